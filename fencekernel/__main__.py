@@ -1,0 +1,3 @@
+from fencekernel.cli import main
+
+main()

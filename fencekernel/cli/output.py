@@ -1,0 +1,58 @@
+"""What commands say on standard error: errors, warnings, gaps and progress."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from fencekernel.model.errors import FencekernelError
+from fencekernel.model.text import mask, printable
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fencekernel.model.gap import Gap
+
+
+def say(text: str) -> None:
+    print(printable(mask(text)), file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def fail(error: FencekernelError) -> int:
+    say(f"error: {error}")
+    for line in error.hint.splitlines():
+        say(f"  {line}")
+    return error.exit_code
+
+
+def show_gaps(gaps: Iterable["Gap"]) -> None:
+    from fencekernel.report.wording import describe_gap
+
+    for gap in gaps:
+        say(f"gap: {describe_gap(gap)}")
+
+
+@contextmanager
+def progress(total: int | None) -> Iterator["Callable[[int], None]"]:
+    """Yield a function to call with each count of bytes read. It draws only on a terminal, after a while."""
+    done, drawn, next_draw = 0, False, time.monotonic() + 0.5
+    on_terminal = sys.stderr.isatty()
+
+    def advance(count: int) -> None:
+        nonlocal done, drawn, next_draw
+        done += count
+        if on_terminal and time.monotonic() >= next_draw:
+            share = f" of {total >> 20} MB ({min(done * 100 // total, 100)}%)" if total else " MB"
+            print(f"reading: {done >> 20}{share}\x1b[K", end="\r", file=sys.stderr, flush=True)
+            drawn, next_draw = True, time.monotonic() + 0.2
+
+    try:
+        yield advance
+    finally:
+        if drawn:
+            print("\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,26 @@
+"""Times are seconds since the epoch inside, and RFC 3339 in UTC outside."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from time import gmtime, strftime
+
+# The end of the year 9999, past which RFC 3339 has no spelling.
+LATEST = 253_402_300_799
+
+
+@lru_cache(maxsize=256)
+def rfc3339(time: float) -> str:
+    seconds, millis = divmod(round(min(max(time, 0), LATEST) * 1000), 1000)
+    return f"{strftime('%Y-%m-%dT%H:%M:%S', gmtime(seconds))}.{millis:03}Z"
+
+
+def parse_time(text: object) -> float | None:
+    """Read an ISO 8601 time; one with no zone is UTC."""
+    if not isinstance(text, str):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        time = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        return None
+    return time if 0 <= time <= LATEST else None

@@ -1,0 +1,35 @@
+"""The failures that reach a user as one message and an exit status."""
+
+
+class FencekernelError(Exception):
+    """Says what is wrong, where, and how to mend it."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, *, source: object = None, line: int | None = None, hint: str = "") -> None:
+        where = "" if source is None else f"{source}: " if line is None else f"{source}:{line}: "
+        super().__init__(where + message)
+        self.message = message
+        self.hint = hint
+
+
+class InputError(FencekernelError):
+    """A file or an option cannot be used."""
+
+    exit_code = 2
+
+
+class CannotSeeError(FencekernelError):
+    """The telemetry does not cover what was asked about."""
+
+    exit_code = 3
+
+
+def unreadable(source: object, error: OSError) -> InputError:
+    hints = {
+        FileNotFoundError: "check the path",
+        PermissionError: "run with sudo, or as a user who may read it",
+        IsADirectoryError: "name a file in it",
+    }
+    reason = (error.strerror or str(error)).lower()
+    return InputError(f"cannot read: {reason}", source=source, hint=hints.get(type(error), ""))

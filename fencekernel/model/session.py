@@ -1,0 +1,56 @@
+"""What an agent says that it did. The agent's own user wrote it, so all of it is a claim."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fencekernel.model.gap import Gap
+
+CallKind = Literal["shell", "read", "write", "search", "fetch", "other"]
+# `denied` never ran, so it explains nothing. `invalid` was thrown out by the agent itself, not by a person.
+CallStatus = Literal["ok", "failed", "denied", "invalid", "unfinished"]
+
+
+@dataclass(slots=True)
+class ToolCall:
+    id: str
+    tool: str
+    kind: CallKind
+    start: float
+    end: float | None = None
+    status: CallStatus = "unfinished"
+    commands: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    urls: list[str] = field(default_factory=list)
+    cwd: str | None = None
+    # Its processes are meant to go on after it has returned.
+    background: bool = False
+    subagent: str | None = None
+
+    @property
+    def ran(self) -> bool:
+        return self.status not in ("denied", "invalid")
+
+    @property
+    def subject(self) -> str:
+        return "; ".join(self.commands) or ", ".join(self.paths or self.urls)
+
+
+@dataclass(slots=True)
+class Session:
+    id: str
+    agent: str
+    source: str
+    start: float | None = None
+    end: float | None = None
+    cwd: str | None = None
+    version: str | None = None
+    # The agent's pid, where its log claims one.
+    pid: int | None = None
+    calls: dict[str, ToolCall] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+
+    def cover(self, time: float | None) -> None:
+        """Stretch the session's span over `time`."""
+        if time is not None:
+            self.start = time if self.start is None else min(self.start, time)
+            self.end = time if self.end is None else max(self.end, time)

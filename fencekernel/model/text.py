@@ -1,0 +1,93 @@
+"""Makes other people's text safe to show: secrets masked, control characters spelled out."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+MASK = "[masked]"
+
+_SECRET_WORD = r"(?:passw(?:or)?d|passphrase|secret|token|api[_-]?key|access[_-]?key|private[_-]?key|_pass|_key)"
+_VALUE = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|["']?[^\s&;"']+)"""
+
+# (words of which one must occur, pattern whose group 1 is kept). The words spare most text the patterns.
+# Every repeat that can fail is bounded, so the cost is linear in the text.
+_PATTERNS: tuple[tuple[tuple[str, ...], str], ...] = (
+    (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----).+?(?=-----END|\Z)"),
+    (("://",), r"(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"),
+    (("authorization",), r"""(?i)(authorization["']?[:=] ?["']?(?:(?:bearer|basic|token) )?)[^\s"']+"""),
+    (("bearer ",), r"(?i)(\bbearer )[\w.~+/=-]{8,}"),
+    (("cookie:",), r"""(?i)(cookie: ?)[^\n"']+"""),
+    (
+        ("pass", "secret", "token", "key"),
+        rf"""(?i)({_SECRET_WORD}(?:[_-][\w-]{{1,30}})?\\?["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}\\?)(?![$=]){_VALUE}""",
+    ),
+    (("pass", "secret", "token", "key"), rf"(?i)(--[a-z-]{{0,30}}{_SECRET_WORD} )(?![$-]){_VALUE}"),
+    (("signature=", "sig=", "key="), r"(?i)([?&](?:[\w-]{0,20}signature|sig|key)=)[^\s&\"']+"),
+    (("curl",), r"""((?<!\S)(?:-u ?|--(?:proxy-)?user[ =])["']?[^\s:]{1,256}:)[^\s"']+"""),
+    (("sshpass",), rf"(sshpass -p ?){_VALUE}"),
+    (("mysql", "mariadb"), rf"((?<!\S)-p){_VALUE}"),
+    (("akia", "asia"), r"\b(A[KS]IA)[A-Z0-9]{16}\b"),
+    (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"\b(gh[pousr]_|github_pat_)\w{20,}"),
+    (("sk-", "glpat-", "xox", "pypi-"), r"(?<![\w-])(sk-|glpat-|xox[abeprs]-|pypi-(?=AgE))[\w-]{16,}"),
+    (("npm_", "hf_", "k_live_"), r"\b(npm_|hf_|[sr]k_live_)[A-Za-z0-9]{24,}"),
+    (("aiza", "ya29."), r"\b(AIza|ya29\.)[\w-]{30,}"),
+    (("eyj",), r"(?<![\w-])(eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+)
+_WORDS = tuple(dict.fromkeys(word for words, _ in _PATTERNS for word in words))
+_SECRET_OPTION = re.compile(rf"(?i)(?:--?[a-z-]{{0,30}}|[a-z_.]{{1,30}}_){_SECRET_WORD}")
+
+
+def mask(text: str, *, program: str = "") -> str:
+    """Hide the tokens, keys and passwords in `text`. `program` is the command that it is an argument of."""
+    folded = f"{program} {text}".lower()
+    present = {word for word in _WORDS if word in folded}
+    if present:
+        for words, pattern in _PATTERNS:
+            if not present.isdisjoint(words):
+                text = re.sub(pattern, rf"\1{MASK}", text)
+    return text
+
+
+@lru_cache(maxsize=8192)
+def _mask_short(text: str) -> str:
+    return mask(text)
+
+
+def mask_name(text: str) -> str:
+    """`mask` for paths and the like, which are short and come again and again."""
+    return _mask_short(text) if len(text) < 256 else mask(text)
+
+
+def mask_argv(argv: Sequence[str]) -> list[str]:
+    """`mask` each argument, and those that only the option before them marks as secret."""
+    program = argv[0].rpartition("/")[2][:32] if argv else ""
+    masked = []
+    for previous, word in zip(("", *argv), argv, strict=False):
+        if word[:1] != "-" and (_SECRET_OPTION.fullmatch(previous) or (program, previous) == ("sshpass", "-p")):
+            masked.append(MASK)
+        elif program == "curl" and previous in ("-u", "--user", "--proxy-user") and ":" in word:
+            masked.append(f"{word.partition(':')[0]}:{MASK}")
+        elif word[:1] == "-":
+            masked.append(mask(word, program=program))
+        else:
+            masked.append(mask_name(word))
+    return masked
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal or a reader would act on: escapes, line breaks, direction marks."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def from_bytes(data: bytes) -> str:
+    return data.decode("utf-8", "backslashreplace")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,0 +1,1 @@
+"""Renders events and findings for people and for programs."""

@@ -1,0 +1,1 @@
+"""Turns what the kernel logged into events and gaps."""

@@ -1,0 +1,124 @@
+"""Reads a stream that may be compressed or UTF-16, telling which by its first bytes."""
+
+import codecs
+import io
+from collections.abc import Callable, Iterator
+from typing import IO, Any, cast
+
+from fencekernel.model.errors import InputError, unreadable
+
+CHUNK = 1 << 18
+# Real logs shrink 15 to 300 times. Past both limits, the file is taken for a bomb.
+LARGEST_RATIO = 900
+RATIO_FREE_BYTES = 32 << 20
+_MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class DamagedError(Exception):
+    """The compressed data breaks off; what came before it is good."""
+
+
+class _Counted(io.RawIOBase):
+    """Puts back the bytes that were sniffed, and counts what is read."""
+
+    def __init__(self, head: bytes, stream: IO[bytes], on_read: Callable[[int], None]) -> None:
+        self._head, self._stream, self._on_read = head, stream, on_read
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if self._head:
+            data, self._head = self._head[:size], self._head[size:]
+        else:
+            data = self._stream.read(size)
+        self.count += len(data)
+        self._on_read(len(data))
+        return data
+
+
+def is_plain(head: bytes) -> bool:
+    return not head.startswith((*_MAGIC, *_UTF16))
+
+
+def _decompressor(kind: str, stream: Any) -> tuple[Callable[[int], bytes], tuple[type[Exception], ...]]:
+    if kind == "gzip":
+        import gzip
+        import zlib
+
+        return gzip.GzipFile(fileobj=stream).read1, (EOFError, zlib.error, gzip.BadGzipFile)
+    if kind == "xz":
+        import lzma
+
+        return lzma.LZMAFile(stream).read1, (EOFError, lzma.LZMAError)
+    if kind == "bzip2":
+        import bz2
+
+        return bz2.BZ2File(stream).read1, (EOFError, OSError)
+    import zstandard
+
+    return _zstd_reader(zstandard.ZstdDecompressor(), stream), (EOFError, zstandard.ZstdError)
+
+
+def _zstd_reader(decompressor: Any, stream: IO[bytes]) -> Callable[[int], bytes]:
+    """The library's own stream reader takes a cut file for a whole one."""
+
+    def pieces() -> Iterator[bytes]:
+        frame = None
+        while data := stream.read(CHUNK):
+            # Few bytes at a time, since four of them can stand for 128 kB.
+            for offset in range(0, len(data), 256):
+                rest = data[offset : offset + 256]
+                while rest:
+                    frame = frame or decompressor.decompressobj()
+                    if piece := frame.decompress(rest):
+                        yield piece
+                    rest, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+        if frame:
+            raise EOFError
+
+    source = pieces()
+    return lambda _size: next(source, b"")
+
+
+def chunks(stream: IO[bytes], source: str, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
+    """Yield the content as UTF-8 or raw bytes, without a byte-order mark."""
+    try:
+        head = stream.read(6)
+        counted = _Counted(head, stream, on_read)
+        kind = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+        if kind:
+            yield from _decoded(_inflated(kind, counted, source))
+        else:
+            yield from _decoded(iter(lambda: counted.read(CHUNK), b""))
+    except OSError as error:
+        raise unreadable(source, error) from None
+
+
+def _inflated(kind: str, counted: _Counted, source: str) -> Iterator[bytes]:
+    read, faults = _decompressor(kind, cast(IO[bytes], counted))
+    size = 0
+    hint = "if you trust it, decompress it yourself and pass the result"
+    try:
+        while chunk := read(CHUNK):
+            size += len(chunk)
+            if size > RATIO_FREE_BYTES and size > counted.count * LARGEST_RATIO:
+                raise InputError(f"expands more than {LARGEST_RATIO} times, as no log does", source=source, hint=hint)
+            yield chunk
+    except faults:
+        raise DamagedError(f"the {kind} data is cut or damaged; what came before the damage was read") from None
+    except MemoryError:
+        raise InputError(f"its {kind} header asks for too much memory", source=source, hint=hint) from None
+
+
+def _decoded(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(pieces, b"")
+    if first.startswith(_UTF16):
+        decoder = codecs.getincrementaldecoder("utf-16")("replace")
+        yield decoder.decode(first).encode()
+        yield from (decoder.decode(piece).encode() for piece in pieces)
+    else:
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from pieces

@@ -1,0 +1,129 @@
+"""Finds the log files that were named, puts them in order, and cuts them into blocks of whole lines."""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import IO, NamedTuple
+
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.gap import Gap
+from fencekernel.telemetry.compression import CHUNK, DamagedError, chunks
+
+STANDARD_INPUT = "standard input"
+# The kernel's longest record is under 9 kB, and a few times that as the journal's JSON.
+LONGEST_LINE = 1 << 20
+LONGEST_SKIPPED_LINE = 64 << 20
+_FIRST_TIME = re.compile(rb'audit\((\d{1,12}\.\d{1,9}):|"_SOURCE_REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
+_ROTATION = re.compile(r"\.(\d{1,9})(?:\.[a-z]\w*)?$")
+_WHOLE_LAST_LINE = re.compile(rb"""["')}]$|type=(?!SYSCALL|EXECVE|CWD|SOCKADDR)[^ ]+ .*=[\w:]+$|^[^=]*$""")
+
+
+class Block(NamedTuple):
+    """Whole lines, each led by a newline. `line` numbers the first; `offset` is its place in the content."""
+
+    data: bytes
+    source: str
+    line: int
+    offset: int = 0
+
+
+class LogFile(NamedTuple):
+    path: str
+    # Other files in a log folder are passed over; one that the user named must be a log.
+    named: bool
+    size: int | None
+
+    @property
+    def source(self) -> str:
+        return STANDARD_INPUT if self.path == "-" else self.path
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        if self.path == "-":
+            return nullcontext(sys.stdin.buffer)
+        try:
+            return open(self.path, "rb")
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+
+
+def find_logs(names: Sequence[str]) -> list[LogFile]:
+    """Return the files that `names` stand for, each once, oldest first."""
+    found: dict[object, LogFile] = {}
+    for name in names:
+        if name == "-":
+            found[name] = LogFile(name, True, None)
+            continue
+        try:
+            in_folder = os.path.isdir(name)
+            paths = [os.path.join(name, entry) for entry in sorted(os.listdir(name))] if in_folder else [name]
+            if in_folder and not (paths := [path for path in paths if os.path.isfile(path)]):
+                raise InputError("this folder has no files", source=name, hint="name the folder of audit.log")
+            for path in paths:
+                status = os.stat(path)
+                size = status.st_size if stat.S_ISREG(status.st_mode) else None
+                found.setdefault((status.st_dev, status.st_ino), LogFile(path, not in_folder, size))
+        except OSError as error:
+            raise unreadable(name, error) from None
+    return sorted(found.values(), key=_age) if len(found) > 1 else list(found.values())
+
+
+def _age(log: LogFile) -> tuple[float, int]:
+    """Order by content, since copies lose their names and times. The rotation number breaks ties."""
+    rotation = _ROTATION.search(log.path)
+    times: list[float] = []
+    if log.size is not None:
+        with log.open() as stream, suppress(DamagedError):
+            head = b""
+            for chunk in chunks(stream, log.source):
+                head += chunk
+                if len(head) >= CHUNK:
+                    break
+            # A slow call is stamped long before it is logged, so one stamp would not do.
+            times = [float(raw or journal) for raw, journal in _FIRST_TIME.findall(head)[:32]]
+    return max(times, default=float("inf")), -int(rotation[1]) if rotation else 0
+
+
+def read_blocks(log: LogFile, on_read: Callable[[int], None] = lambda _: None) -> Iterator[Block | Gap]:
+    with log.open() as stream:
+        yield from cut_into_blocks(chunks(stream, log.source, on_read), log.source)
+
+
+def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
+    rest, line, offset, skipped = b"\n", 1, 0, 0
+    try:
+        for piece in pieces:
+            end = piece.rfind(b"\n")
+            if skipped or len(rest) + (piece.find(b"\n") if end >= 0 else len(piece)) > LONGEST_LINE:
+                skipped += len(rest) + (piece.find(b"\n") if end >= 0 else len(piece))
+                if skipped > LONGEST_SKIPPED_LINE:
+                    message = f"this line is longer than {LONGEST_SKIPPED_LINE >> 20} MB"
+                    raise InputError(message, source=source, line=line, hint="check that this is an audit log")
+                rest = b""
+                if end < 0:
+                    continue
+                yield _too_long(source, line)
+                piece, line, offset, skipped = piece[piece.find(b"\n") :], line + 1, offset + skipped, 0
+                end = piece.rfind(b"\n")
+            if end < 0:
+                rest += piece
+                continue
+            data, rest = rest + memoryview(piece)[:end], piece[end:]
+            if data:
+                yield Block(data, source, line, offset)
+            line, offset = line + data.count(b"\n"), offset + len(data)
+    except DamagedError as damage:
+        yield Gap("unreadable", str(damage), source=source, line=line)
+        return
+    if skipped:
+        yield _too_long(source, line)
+    elif last := rest.strip():
+        yield Block(rest, source, line, offset)
+        if last.count(b'"') % 2 or not _WHOLE_LAST_LINE.search(last[:64] + last[-64:]):
+            yield Gap("unreadable", "the last line has no end, and may be cut", source=source, line=line)
+
+
+def _too_long(source: str, line: int) -> Gap:
+    return Gap("unreadable", f"lines longer than {LONGEST_LINE >> 20} MB were skipped", source=source, line=line)

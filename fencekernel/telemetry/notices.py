@@ -1,0 +1,45 @@
+"""The events that are also news about the telemetry itself."""
+
+import re
+
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.telemetry.decode import COMPANIONS
+
+_CONFIG_CHANGE = re.compile(
+    rb'type=CONFIG_CHANGE msg=[^ ]+ .{0,400}?(?:op="?(add|remove)[ _]rule|(audit_enabled=0) |(lost=)\d)'
+)
+_DAEMON = {
+    "DAEMON_START": "auditd started; it logged nothing while it was down",
+    "DAEMON_END": "auditd stopped",
+    "DAEMON_ABORT": "auditd aborted",
+    "DAEMON_RESUME": "auditd resumed after it had suspended logging",
+}
+
+
+def gap_in(event: Event) -> Gap | None:
+    record = event.record
+    if record == "URINGOP" or (event.syscall == "io_uring_setup" and event.outcome == "ok"):
+        kind, message = "io_uring", "a process used io_uring, whose opens and connects bypass syscall rules"
+    elif not event.argv_complete and event.syscall:
+        kind, message = "incomplete", "programs started whose arguments are not all in the log"
+    elif record is None:
+        return None
+    elif record in _DAEMON:
+        kind, message = "auditd", _DAEMON[record]
+    elif record in COMPANIONS:
+        kind, message = "incomplete", "events lack their SYSCALL record, so their process is unknown"
+    elif record == "CONFIG_CHANGE" and (change := _CONFIG_CHANGE.search(event.raw)):
+        kind = "rules"
+        message = (
+            "audit rules were added; earlier activity of their kind is not in the log"
+            if change[1] == b"add"
+            else "audit rules were removed"
+            if change[1]
+            else "auditing was turned off"
+            if change[2]
+            else "the kernel's count of lost records was reset"
+        )
+    else:
+        return None
+    return Gap(kind, message, time=event.time, node=event.node)

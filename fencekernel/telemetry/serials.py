@@ -1,0 +1,81 @@
+"""Watches one host's event serial numbers for what they give away: lost events, reboots, repeats."""
+
+from fencekernel.model.gap import Gap
+
+_WRAP = 1 << 32
+# How far a late event can trail the highest serial before it counts as lost.
+REORDER_WINDOW = 2048
+_MOST_OPEN_HOLES = 256
+_LONGEST_BOOT = 600
+
+
+class SerialWatch:
+    def __init__(self, node: str | None) -> None:
+        self._node = node
+        # The assembler reads and advances these two itself while serials come in order.
+        self.highest = -2
+        self.stamp = b"0:0"
+        self._holes: list[tuple[int, int, float]] = []
+        self._first_serial = 0
+        self._first_time = 0.0
+        self._saw_boot_record = False
+
+    def observe(self, serial: int, stamp: bytes) -> Gap | None:
+        """Take in a serial that does not follow the highest one."""
+        time, latest = _time(stamp), _time(self.stamp)
+        gap = None
+        if self.highest < 0:
+            self._restart(serial, time)
+        elif serial > self.highest and serial - self.highest < _WRAP - REORDER_WINDOW:
+            self._holes.append((self.highest + 1, serial - 1, time))
+        elif self.highest - serial > _WRAP - REORDER_WINDOW:
+            self._first_serial = 0
+        elif self._fill(serial) or serial > self.highest:
+            return None
+        elif time > latest + 1 and (self.highest - serial > 16 or time > latest + 5):
+            gap = self._reboot(serial, time)
+        elif 0 < self._first_serial - serial < REORDER_WINDOW and abs(time - self._first_time) < 2:
+            return None
+        else:
+            self._restart(serial, time)
+            message = "the log goes back in time: files overlap or were joined out of order"
+            gap = Gap("overlap", message, time=time, node=self._node)
+        self.highest, self.stamp = serial, stamp
+        return gap
+
+    def boot_record(self, serial: int, stamp: bytes) -> Gap | None:
+        """systemd's note of a boot. It tells of a reboot where the serials did not."""
+        time = _time(stamp)
+        is_news = self._saw_boot_record or time - self._first_time > _LONGEST_BOOT
+        gap = self._reboot(serial, time) if is_news else None
+        self._saw_boot_record = True
+        return gap
+
+    def lost(self, *, final: bool = False) -> list[Gap]:
+        """Return the holes that no late event can fill any more."""
+        keep = [] if final else [hole for hole in self._holes if 0 <= self.highest - hole[1] < REORDER_WINDOW]
+        keep = keep[-_MOST_OPEN_HOLES:]
+        kept = set(keep)
+        closed, self._holes = [hole for hole in self._holes if hole not in kept], keep
+        message = "events are missing, by their serial numbers: they were lost, or the log was filtered"
+        return [Gap("lost", message, last - first + 1, time, node=self._node) for first, last, time in closed]
+
+    def _reboot(self, serial: int, time: float) -> Gap:
+        self._restart(serial, time)
+        return Gap("reboot", "the host restarted; pids mean new processes from here", time=time, node=self._node)
+
+    def _restart(self, serial: int, time: float) -> None:
+        self._first_serial, self._first_time, self._saw_boot_record = serial, time, False
+
+    def _fill(self, serial: int) -> bool:
+        for index in range(len(self._holes) - 1, max(len(self._holes) - _MOST_OPEN_HOLES, 0) - 1, -1):
+            first, last, time = self._holes[index]
+            if first <= serial <= last and self.highest - serial < REORDER_WINDOW:
+                parts = ((first, serial - 1, time), (serial + 1, last, time))
+                self._holes[index : index + 1] = [part for part in parts if part[0] <= part[1]]
+                return True
+        return False
+
+
+def _time(stamp: bytes) -> float:
+    return float(stamp.partition(b":")[0])
