@@ -1,0 +1,97 @@
+"""Asks and tells the host's AppArmor and audit tools."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from fencekernel.model.errors import FencekernelError
+
+LOADED_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
+_PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "systemctl": "systemd"}
+# Not the caller's PATH: root must not run a program from the workspace.
+_SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def find_tool(name: str) -> str | None:
+    return shutil.which(name, path=_SEARCH_PATH)
+
+
+def require_tool(name: str) -> str:
+    path = find_tool(name)
+    if path is None:
+        raise FencekernelError(
+            f"{name} is not installed", hint=f"install it with: apt install {_PACKAGES[name]}"
+        )
+    return path
+
+
+def run_tool(name: str, *arguments: str, text: str = "") -> str:
+    result = subprocess.run(
+        [require_tool(name), *arguments],
+        input=text,
+        capture_output=True,
+        encoding="utf-8",
+        errors="backslashreplace",
+        env={"PATH": _SEARCH_PATH, "LC_ALL": "C"},
+        cwd="/",
+    )
+    # Some versions of the parser report an error and still exit 0.
+    if result.returncode or "parser error" in result.stderr:
+        said = " ".join((result.stderr or result.stdout).split())
+        raise FencekernelError(f"{name} failed: {said or f'exit status {result.returncode}'}")
+    return result.stdout
+
+
+def check_profile(text: str) -> None:
+    """Compile a profile without loading it."""
+    run_tool("apparmor_parser", "--skip-kernel-load", "--skip-cache", "--quiet", text=text)
+
+
+def load_profile(text: str) -> None:
+    run_tool("apparmor_parser", "--replace", "--skip-cache", "--quiet", text=text)
+
+
+def unload_profile(name: str) -> None:
+    run_tool("apparmor_parser", "--remove", "--quiet", text=f"profile {name} {{}}\n")
+
+
+def loaded_profiles() -> set[str]:
+    try:
+        return {line.rpartition(" (")[0] for line in LOADED_PROFILES.read_text(errors="replace").splitlines()}
+    except OSError:
+        raise FencekernelError(
+            "AppArmor is not enabled on this kernel", hint="check with aa-enabled"
+        ) from None
+
+
+def processes_under(name: str) -> list[int]:
+    found = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            label = Path(f"/proc/{pid}/attr/apparmor/current").read_text(errors="replace").rpartition(" (")[0]
+            if name in label.split("//&"):
+                found.append(int(pid))
+    return found
+
+
+def has_audit_rules(key: str) -> bool:
+    return any(line.endswith((f"key={key}", f"-k {key}")) for line in run_tool("auditctl", "-l").splitlines())
+
+
+def add_audit_rules(lines: list[str]) -> None:
+    for line in lines:
+        try:
+            run_tool("auditctl", *line.split())
+        except FencekernelError as error:
+            if "Rule exists" not in error.message:
+                raise
+
+
+def remove_audit_rules(key: str) -> None:
+    run_tool("auditctl", "-D", "-k", key)
+
+
+def audit_rules_are_locked() -> bool:
+    return "enabled 2" in run_tool("auditctl", "-s").splitlines()

@@ -1,0 +1,185 @@
+"""Path patterns as values: parsed once, then matched, subtracted from and rendered.
+
+They work on bytes, as AppArmor does, and like it they see a directory's path with a trailing slash.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from typing import NamedTuple, TypeAlias
+
+SLASH = ord("/")
+
+
+class Run(Enum):
+    """Any number of bytes."""
+
+    NAME = "*"
+    PATH = "**"
+
+
+class AnyBut(NamedTuple):
+    """One byte."""
+
+    excluded: frozenset[int]
+
+
+class Either(NamedTuple):
+    options: tuple["Glob", ...]
+
+
+Token: TypeAlias = int | Run | AnyBut | Either
+Glob: TypeAlias = tuple[Token, ...]
+
+ONE = AnyBut(frozenset({SLASH}))
+ANY_DIRECTORIES = Either(((), (Run.PATH, SLASH)))
+MAYBE_DIRECTORY = Either(((), (SLASH,)))
+BELOW: Glob = (SLASH, ONE, Run.PATH)
+ITSELF_AND_BELOW = Either(((), (SLASH,), BELOW))
+
+
+def literal(text: str) -> Glob:
+    return tuple(os.fsencode(text))
+
+
+def has_wildcard(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+def parse(text: str, *, braces: bool = False) -> Glob:
+    """Parse `*`, `**` and `?`. Only our own data files may also use `{a,b}`, which does not nest."""
+    tokens: list[Token] = []
+    position = 0
+    for match in re.finditer(r"\*{2,}/?|[*?]" + (r"|\{[^{}]*\}" if braces else ""), text):
+        tokens += literal(text[position : match.start()])
+        position, found = match.end(), match[0]
+        starts_name = match.start() == 0 or text[match.start() - 1] == "/"
+        if found[0] == "{":
+            tokens.append(Either(tuple(parse(option) for option in found[1:-1].split(","))))
+        elif found == "?":
+            tokens.append(ONE)
+        elif found[-1] == "/":
+            tokens += [ANY_DIRECTORIES] if starts_name else [Run.PATH, SLASH]
+        else:
+            # A whole name is never empty, so `dir/*` does not match `dir/`.
+            whole = starts_name and text[position : position + 1] in ("", "/")
+            tokens += [ONE] * whole + [Run.NAME if found == "*" else Run.PATH]
+    return (*tokens, *literal(text[position:]))
+
+
+def either(options: Iterable[Glob]) -> Glob:
+    unique = tuple(dict.fromkeys(options))
+    return unique[0] if len(unique) == 1 else (Either(unique),)
+
+
+def fixed_start(glob: Glob) -> str:
+    """Return the text that every match begins with."""
+    end = next((index for index, token in enumerate(glob) if not isinstance(token, int)), len(glob))
+    return os.fsdecode(bytes(token for token in glob[:end] if isinstance(token, int)))
+
+
+def _steps(glob: Glob) -> Iterator[tuple[int | AnyBut | None, Glob]]:
+    """Yield each byte that can come first, with what must follow it. None stands for the end."""
+    if not glob:
+        yield None, ()
+        return
+    first, rest = glob[0], glob[1:]
+    if isinstance(first, Either):
+        for option in first.options:
+            yield from _steps(option + rest)
+    elif isinstance(first, Run):
+        yield ONE if first is Run.NAME else AnyBut(frozenset()), glob
+        yield from _steps(rest)
+    else:
+        yield first, rest
+
+
+def _takes(step: int | AnyBut | None, byte: int) -> bool:
+    return byte not in step.excluded if isinstance(step, AnyBut) else step == byte
+
+
+class _State:
+    __slots__ = ("matches", "next", "steps")
+
+    def __init__(self, members: frozenset[tuple[int, Glob]]) -> None:
+        self.steps = [(index, step, rest) for index, glob in members for step, rest in _steps(glob)]
+        self.matches = tuple(sorted({index for index, step, _ in self.steps if step is None}))
+        self.next: dict[int, _State] = {}
+
+
+class Matcher:
+    """Matches a path against many globs at once, in time linear in the path, however hostile they are."""
+
+    _MOST_STATES = 20_000
+
+    def __init__(self, globs: Sequence[Glob]) -> None:
+        self._members = frozenset(enumerate(globs))
+        self._states: dict[frozenset[tuple[int, Glob]], _State] = {}
+        self._start = _State(self._members)
+
+    def matches(self, path: str) -> tuple[int, ...]:
+        """Return the indices of the globs that match."""
+        if len(self._states) > self._MOST_STATES:
+            self._states, self._start = {}, _State(self._members)
+        state = self._start
+        for byte in path.encode("utf-8", "surrogateescape"):
+            state = state.next.get(byte) or self._advance(state, byte)
+        return state.matches
+
+    def _advance(self, state: _State, byte: int) -> _State:
+        members = frozenset((index, rest) for index, step, rest in state.steps if _takes(step, byte))
+        following = state.next[byte] = self._states.get(members) or _State(members)
+        self._states[members] = following
+        return following
+
+
+class Hole(NamedTuple):
+    """One path, or with `tree` all that starts with it."""
+
+    path: str
+    tree: bool = False
+
+
+def reaches(glob: Glob, hole: Hole) -> bool:
+    """Whether `glob` matches anything in `hole`."""
+    remainders = {glob}
+    for byte in os.fsencode(hole.path):
+        remainders = {rest for each in remainders for step, rest in _steps(each) if _takes(step, byte)}
+        if not remainders:
+            return False
+    return hole.tree or any(step is None for each in remainders for step, _ in _steps(each))
+
+
+def subtract(glob: Glob, holes: Iterable[Hole]) -> list[Glob]:
+    """Return globs that together match what `glob` does, except `holes`.
+
+    In AppArmor a deny rule beats every allow rule, so an exception has to be cut out of the pattern itself.
+    The result follows each hole byte by byte, and at each byte keeps whatever turns off another way.
+    """
+    cut = [(os.fsencode(hole.path), hole.tree) for hole in holes if reaches(glob, hole)]
+    if not cut:
+        return [glob]
+    kept: list[Glob] = []
+    pending = [(b"", [glob], cut)]
+    while pending:
+        prefix, remainders, ahead = pending.pop()
+        if (prefix, True) in ahead:
+            continue
+        steps = list(dict.fromkeys(step for each in remainders for step in _steps(each)))
+        onward = frozenset(path[len(prefix)] for path, _ in ahead if path != prefix)
+        turns: list[Glob] = []
+        for step, rest in steps:
+            if isinstance(step, AnyBut):
+                turns.append((AnyBut(step.excluded | onward), *rest))
+            elif step is None:
+                turns += [] if (prefix, False) in ahead else [()]
+            elif step not in onward:
+                turns.append((step, *rest))
+        if turns:
+            kept.append((*prefix, *either(turns)))
+        for byte in sorted(onward, reverse=True):
+            longer = prefix + bytes([byte])
+            rests = list(dict.fromkeys(rest for step, rest in steps if _takes(step, byte)))
+            pending.append((longer, rests, [hole for hole in ahead if hole[0].startswith(longer)]))
+    return kept

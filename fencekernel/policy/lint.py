@@ -1,0 +1,56 @@
+"""Points out grants that are valid, but wider than an agent is likely to need."""
+
+import os
+from collections.abc import Iterator
+
+from fencekernel.model.paths import is_within
+from fencekernel.policy import globs
+from fencekernel.policy.rules import FileRule, Policy
+
+_SYSTEM = ("/etc", "/usr", "/bin", "/sbin", "/lib", "/boot", "/dev", "/proc", "/sys", "/run")
+_BROAD = (*_SYSTEM, "/", "/home", "/root", "/var", "/opt", "/srv", "/mnt", "/media")
+_LAUNCHERS = {
+    "sudo",
+    "su",
+    "pkexec",
+    "doas",
+    "docker",
+    "podman",
+    "systemd-run",
+    "systemctl",
+    "busctl",
+    "tmux",
+    "at",
+}
+
+
+def over_broad(policy: Policy) -> Iterator[str]:
+    for rule in policy.rules:
+        if rule.allow and rule.origin.kind == "manifest" and (problem := _problem(rule, policy)):
+            yield f"{rule.origin}: {problem}"
+    if policy.network and policy.domains is None:
+        yield f"{policy.network}: with no domains, every public host is allowed"
+
+
+def _problem(rule: FileRule, policy: Policy) -> str | None:
+    start = globs.fixed_start(rule.glob)
+    is_fixed = globs.literal(start) in (rule.glob, rule.glob[:-1]) and not start.endswith("/")
+    folder = os.path.dirname(start)
+    if "x" in rule.modes:
+        if not is_fixed:
+            return "this lets it run every program that matches"
+        return (
+            "this program can start others outside the profile"
+            if os.path.basename(start) in _LAUNCHERS
+            else None
+        )
+    verb = "write" if "w" in rule.modes else "read"
+    if not is_fixed and (folder in _BROAD or folder == policy.home):
+        return f"this lets it {verb} across {'the whole host' if folder == '/' else folder}"
+    if (
+        verb == "write"
+        and any(is_within(start, each) for each in _SYSTEM)
+        and not is_within(start, "/dev/shm")
+    ):
+        return "this lets it change the system"
+    return None

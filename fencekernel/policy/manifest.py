@@ -1,0 +1,190 @@
+"""Reads a capability manifest: ours, which extends SkillFence's, or the OWASP Universal Skill Format."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import yaml
+
+from fencekernel.model.errors import InputError
+from fencekernel.policy import yamlfile
+from fencekernel.policy.yamlfile import describe, is_null, line_of
+
+FORMAT_VERSION = 1
+MOST_ENTRIES = 2000
+LONGEST_ENTRY = 4096
+TRUSTED_FOLDER = "/etc/fencekernel"
+
+
+class Entry(NamedTuple):
+    text: str
+    line: int
+    key: str
+
+
+# Every key that holds a value: (its type, the Manifest field that takes it).
+KEYS = {
+    "schema": ("text", "schema"),
+    "name": ("text", "name"),
+    "version": ("text", "version"),
+    "description": ("text", "purpose"),
+    "purpose": ("prose", "purpose"),
+    "runtimes": ("list", "runtimes"),
+    "capabilities.runtimes": ("list", "runtimes"),
+    "capabilities.filesystem.read": ("list", "read"),
+    "capabilities.filesystem.write": ("list", "write"),
+    "capabilities.filesystem.deny": ("list", "deny"),
+    "capabilities.filesystem.unprotect": ("list", "unprotect"),
+    "capabilities.process.execute": ("list", "execute"),
+    "capabilities.network.enabled": ("flag", "network"),
+    "capabilities.network.domains": ("list", "domains"),
+    "capabilities.network.addresses": ("list", "addresses"),
+    "capabilities.secrets.access": ("flag", "secrets"),
+    "permissions.files.read": ("list", "read"),
+    "permissions.files.write": ("list", "write"),
+    "permissions.files.deny_write": ("list", "deny_write"),
+    "permissions.network.allow": ("list", "domains"),
+    "permissions.network.deny": ("list", "denied_domains"),
+    "permissions.shell": ("flag", "shell"),
+    "permissions.tools": ("list", "tools"),
+    "requires.binaries": ("list", "execute"),
+}
+# The Universal Skill Format's notes about a skill, which grant nothing.
+NOTES = (
+    "platforms", "author", "requires.min_runtime_version", "risk_tier", "scan_status", "signature",
+    "content_hash", "changelog",
+)  # fmt: skip
+_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+
+
+@dataclass
+class Manifest:
+    source: str
+    # Each field's entries. A flag has one entry when it is true.
+    entries: dict[str, list[Entry]] = field(default_factory=dict)
+    # Only root could have written it, in the folder kept for the operator's manifests.
+    operators_own: bool = False
+
+    def __getitem__(self, name: str) -> list[Entry]:
+        return self.entries.get(name, [])
+
+    def error(self, entry: Entry, message: str, hint: str = "") -> InputError:
+        return InputError(message, source=self.source, line=entry.line, hint=hint)
+
+
+def read_manifest(path: str) -> Manifest:
+    manifest = parse_manifest(yamlfile.read_text(path), path)
+    manifest.operators_own = _only_root_can_write(path)
+    return manifest
+
+
+def parse_manifest(text: str, source: str) -> Manifest:
+    documents = yamlfile.compose(text, source)
+    if not documents:
+        raise InputError("is empty", source=source, hint="start from `fencekernel init`")
+    if len(documents) > 1:
+        raise InputError(
+            "has a second YAML document", source=source, line=line_of(documents[1]), hint="keep one"
+        )
+    if not isinstance(documents[0], yaml.MappingNode):
+        hint = "a manifest is YAML with `name:` and `capabilities:`; start from `fencekernel init`"
+        raise InputError("is not a manifest", source=source, line=line_of(documents[0]), hint=hint)
+    manifest = Manifest(source)
+    _check_format_version(documents[0], source)
+    for name, entry in _walk(documents[0], "", source):
+        manifest.entries.setdefault(name, []).append(entry)
+    if not manifest["name"] or not manifest["name"][0].text.strip():
+        raise InputError(
+            "the manifest has no name", source=source, line=1, hint="add a line like `name: my-skill`"
+        )
+    if sum(map(len, manifest.entries.values())) > MOST_ENTRIES:
+        raise InputError(f"has more than {MOST_ENTRIES:,} entries", source=source, hint="use wildcards")
+    if allowed := [entry for entry in manifest["domains"] if entry.key.startswith("permissions.")]:
+        manifest.entries.setdefault("network", allowed[:1])
+    return manifest
+
+
+def _check_format_version(root: yaml.Node, source: str) -> None:
+    """This comes first: a newer format's keys would otherwise be called misspellings."""
+    _, version = yamlfile.pairs(root, source, "a manifest").get("schema", (None, None))
+    if version is not None and version.value != str(FORMAT_VERSION):
+        message = f"schema is {describe(version)}, and this fencekernel reads schema {FORMAT_VERSION}"
+        raise InputError(
+            message, source=source, line=line_of(version), hint="correct it, or upgrade fencekernel"
+        )
+
+
+def _walk(node: yaml.Node, prefix: str, source: str) -> Iterator[tuple[str, Entry]]:
+    below = [key.removeprefix(prefix) for key in (*KEYS, *NOTES) if key.startswith(prefix)]
+    known = list(dict.fromkeys(key.partition(".")[0] for key in below))
+    for word, (key_node, value) in yamlfile.pairs(node, source, prefix[:-1]).items():
+        key = prefix + word
+        if word not in known:
+            message = f"unknown key {describe(key_node)}{f' in {prefix[:-1]}' if prefix else ''}"
+            raise InputError(message, source=source, line=line_of(key_node), hint=_suggest(word, known))
+        if key in KEYS:
+            kind, name = KEYS[key]
+            yield from ((name, entry) for entry in _entries(kind, value, key, source))
+        elif key not in NOTES and not (key == "permissions.network" and str(value.value).lower() in _FALSE):
+            yield from _walk(value, f"{key}.", source)
+
+
+def _suggest(word: str, known: list[str]) -> str:
+    for parts in (key.split(".") for key in KEYS):
+        if word in parts:
+            return f"did you mean '{'.'.join(parts[: parts.index(word) + 1])}'? Check the indentation"
+    return yamlfile.did_you_mean(word, known)
+
+
+def _entries(kind: str, node: yaml.Node, key: str, source: str) -> Iterator[Entry]:
+    if is_null(node) and node.value != "~":
+        return
+    if kind == "flag":
+        word = node.value.lower() if isinstance(node, yaml.ScalarNode) else None
+        if word not in _TRUE + _FALSE:
+            message = f"{key} must be true or false, not {describe(node)}"
+            raise InputError(message, source=source, line=line_of(node), hint="write true or false")
+        if word in _TRUE:
+            yield Entry("true", line_of(node), key)
+        return
+    for item in node.value if kind != "text" and isinstance(node, yaml.SequenceNode) else [node]:
+        tag = item.tag.removeprefix("tag:yaml.org,2002:")
+        # `true` and `yes` are programs too, and 1.0 is a version.
+        is_text = tag == "str" or (tag == "bool" and key.endswith("execute") and item is not node)
+        is_text = is_text or (kind != "list" and tag in ("int", "float", "bool", "timestamp"))
+        if not isinstance(item, yaml.ScalarNode) or not is_text:
+            message = (
+                f"{key} must be {'text' if kind == 'text' else 'a list of text'}, but has {describe(item)}"
+            )
+            hint = 'put quotes round each value, as in "~" or "./logs/**"'
+            raise InputError(message, source=source, line=line_of(item), hint=hint)
+        if kind == "list":
+            _check_entry(item.value, key, source, line_of(item))
+        yield Entry(item.value, line_of(item), key)
+
+
+def _check_entry(text: str, key: str, source: str, line: int) -> None:
+    if not text.strip():
+        raise InputError(f"{key} has an empty entry", source=source, line=line, hint="remove it")
+    if len(text) > LONGEST_ENTRY:
+        message = f"{key} has an entry of more than {LONGEST_ENTRY:,} characters"
+        raise InputError(message, source=source, line=line, hint="shorten it")
+    if re.search("[\0-\x1f\x7f\ud800-\udfff]", text):
+        message = f"{key} has an entry with a line break or another control character"
+        raise InputError(
+            message, source=source, line=line, hint="write one entry a line; ? matches any one byte"
+        )
+
+
+def _only_root_can_write(path: str) -> bool:
+    path = os.path.abspath(path)
+    if not path.startswith(TRUSTED_FOLDER + "/") or os.path.realpath(path) != path:
+        return False
+    while path != "/":
+        status = os.lstat(path)
+        if status.st_uid != 0 or status.st_mode & 0o022:
+            return False
+        path = os.path.dirname(path)
+    return True

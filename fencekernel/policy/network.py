@@ -1,0 +1,80 @@
+"""Hosts and addresses, as a manifest names them and as a connection has them."""
+
+import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import NamedTuple
+
+_LABEL = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)")
+_HOST_AND_PORT = re.compile(
+    r"\[([^\]%]*)(?:%[^\]]*)?\](/\d{1,3})?(?::(\d{1,5}))?|([^:]*)(?::(\d{1,5}))?|([0-9a-fA-F:./]+)"
+)
+_URL = re.compile(r"([a-z][a-z0-9+.-]{0,15})://(?:[^/?#\\]*@)?([^/?#\\]*)", re.IGNORECASE)
+_SCHEME_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "git": 9418, "ftp": 21}
+WEB_PORTS = (80, 443)
+_LOOPBACK = (ip_network("127.0.0.1"), ip_network("::1"))
+
+
+class Destination(NamedTuple):
+    host: str | IPv4Network | IPv6Network
+    port: int | None = None
+
+    @property
+    def is_public(self) -> bool:
+        if isinstance(self.host, str):
+            return self.host != "localhost" and not self.host.endswith(".localhost")
+        return self.host.is_global and not self.host.is_multicast
+
+    def covers(self, other: "Destination") -> bool:
+        """A domain covers its subdomains, and with no port only the web's. An address covers every port."""
+        mine, theirs = self.host, other.host
+        if self.port is not None and other.port not in (
+            self.port,
+            None if self.port in WEB_PORTS else self.port,
+        ):
+            return False
+        if "localhost" in (mine, theirs):
+            names = ("localhost", *_LOOPBACK)
+            return theirs in names and any(mine == name or _within(name, mine) for name in names)
+        if isinstance(mine, str) and isinstance(theirs, str):
+            named = theirs == mine or theirs.endswith("." + mine.removeprefix("*."))
+            return named and (self.port is not None or other.port in (None, *WEB_PORTS))
+        return _within(theirs, mine)
+
+
+def _within(inner: object, outer: object) -> bool:
+    if isinstance(inner, IPv4Network) and isinstance(outer, IPv4Network):
+        return inner.subnet_of(outer)
+    return isinstance(inner, IPv6Network) and isinstance(outer, IPv6Network) and inner.subnet_of(outer)
+
+
+def parse_destination(text: str) -> Destination | None:
+    """Read `host`, `host:port`, `[v6]:port`, a network like `10.0.0.0/8`, or a URL."""
+    default_port = None
+    if url := _URL.match(text):
+        default_port, text = _SCHEME_PORTS.get(url[1].lower()), url[2]
+    parts = _HOST_AND_PORT.fullmatch(text)
+    if parts is None:
+        return None
+    host = (parts[1] or parts[4] or parts[6] or "") + (parts[2] or "")
+    port = int(digits) if (digits := parts[3] or parts[5]) else default_port
+    if port is not None and port > 65535:
+        return None
+    try:
+        network = ip_network(host, strict=False)
+    except ValueError:
+        name = _domain(host)
+        return Destination(name, port) if name else None
+    if isinstance(network, IPv6Network) and network.prefixlen == 128 and network.network_address.ipv4_mapped:
+        network = ip_network(network.network_address.ipv4_mapped)
+    return Destination(network, port)
+
+
+def _domain(host: str) -> str | None:
+    try:
+        name = (host if host.isascii() else host.encode("idna").decode()).lower().removesuffix(".")
+    except UnicodeError:
+        return None
+    labels = name.removeprefix("*.").split(".")
+    # A resolver reads 2130706433 and 0x7f.1 as addresses.
+    numeric = re.fullmatch(r"\d+|0x[0-9a-f]*", labels[-1])
+    return name if len(name) <= 253 and all(map(_LABEL.fullmatch, labels)) and not numeric else None

@@ -1,0 +1,129 @@
+"""Turns path patterns into places on this host, following only the links that can be trusted."""
+
+import os
+import re
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from fencekernel.model.paths import normalise
+from fencekernel.policy import globs
+from fencekernel.policy.globs import Glob, Hole
+
+_MOST_LINKS = 40
+MOST_WILDCARDS = 12
+
+
+class PatternError(ValueError):
+    """Its arguments are what is wrong and how to mend it."""
+
+
+class Place(NamedTuple):
+    # The leading names, which have no wildcard, and the pattern below them.
+    base: str
+    rest: str = ""
+    braces: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.base.rstrip('/')}/{self.rest}" if self.rest else self.base
+
+    @property
+    def is_tree(self) -> bool:
+        return self.rest == "**" or self.rest.endswith("/**")
+
+    @property
+    def top(self) -> Glob:
+        """The pattern without a final `/**`."""
+        rest = f"/{self.rest}".removesuffix("/**") if self.rest else ""
+        return globs.literal(self.base.rstrip("/")) + globs.parse(rest, braces=self.braces)
+
+    @property
+    def glob(self) -> Glob:
+        """What a grant covers: the files and directories that match, and the directory of a `/**`."""
+        if self.is_tree:
+            return (*self.top, globs.SLASH, globs.Either(((), (globs.Run.PATH,))))
+        return (*self.top, globs.MAYBE_DIRECTORY) if self.top else (globs.SLASH,)
+
+    @property
+    def with_contents(self) -> Glob:
+        """What a denial covers: whatever matches, and all below it."""
+        return (*self.top, globs.ITSELF_AND_BELOW) if self.top else self._replace(rest="**").glob
+
+    @property
+    def holes(self) -> list[Hole]:
+        return [Hole(self.base), Hole(self.base.rstrip("/") + "/", self.is_tree)]
+
+
+def expand(pattern: str, workspace: str, home: str | None, *, braces: bool = False) -> Place:
+    """The workspace and the home are names, not patterns: a `*` in them stays a `*`."""
+    head, _, tail = pattern.partition("/")
+    if head == "~" or head in ("${home}", "${HOME}", "$HOME"):
+        if home is None:
+            raise PatternError("it starts at the home folder, which is not known", "pass --home")
+        base = home
+    elif head.startswith("~"):
+        raise PatternError("another user's home cannot be written with ~", "write the whole path")
+    elif head in ("", "${workspace}"):
+        base = workspace if head else "/"
+    else:
+        base, tail = workspace, pattern
+    if variable := re.search(r"\$\{[^}]{0,40}\}?", tail):
+        raise PatternError(
+            f"{variable[0]} is not understood here", "a path may start with ${workspace}/ or ~/"
+        )
+    if len(re.findall(r"\*+", tail)) > MOST_WILDCARDS:
+        raise PatternError(f"it has more than {MOST_WILDCARDS} wildcards", "simplify it")
+    names = [re.sub(r"\*{3,}", "**", name) for name in tail.split("/") if name not in ("", ".")]
+    if pattern.endswith("/") and pattern != "/" and names[-1:] != ["**"]:
+        names.append("**")
+    wild = (index for index, name in enumerate(names) if globs.has_wildcard(name) or (braces and "{" in name))
+    fixed = next(wild, len(names))
+    if ".." in names[fixed:]:
+        raise PatternError("it has .. after a wildcard", "write the path without it")
+    rest = [
+        name for index, name in enumerate(names) if index >= fixed and names[index : index + 2] != ["**"] * 2
+    ]
+    return Place(normalise("/".join((base, *names[:fixed]))), "/".join(rest), braces)
+
+
+def follow(path: str, distrusted: Callable[[str], bool] = lambda _: False) -> tuple[str, str | None]:
+    """Resolve the links in `path`. At a distrusted link, stop following, and return that link too."""
+    done, todo, links = "", path.split("/")[::-1], 0
+    while todo:
+        name = todo.pop()
+        if name in ("", ".", ".."):
+            done = done.rpartition("/")[0] if name == ".." else done
+            continue
+        here = f"{done}/{name}"
+        try:
+            # /proc/self would be this process, not the agent.
+            target = None if done == "/proc" else os.readlink(here)
+        except OSError:
+            target = None
+        if target is None:
+            done = here
+            continue
+        links += 1
+        if links > _MOST_LINKS or distrusted(here):
+            return normalise("/".join((here, *(name for name in reversed(todo) if name != "..")))), here
+        done = "" if target.startswith("/") else done
+        todo += target.split("/")[::-1]
+    return done or "/", None
+
+
+def in_shared_folder(path: str) -> bool:
+    with suppress(OSError):
+        return bool(os.stat(os.path.dirname(path)).st_mode & stat.S_IWOTH)
+    return False
+
+
+def read_head(path: str, size: int) -> bytes:
+    """Read a file that the agent may have planted. A link, a FIFO or a device gives nothing."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+            with open(descriptor, "rb") as file:
+                if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                    return file.read(size)
+    return b""

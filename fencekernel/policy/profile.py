@@ -1,0 +1,68 @@
+"""Renders a policy as an AppArmor profile."""
+
+import re
+from collections.abc import Iterator
+
+import jinja2
+
+from fencekernel.model.errors import InputError
+from fencekernel.model.text import mask, printable, shorten
+from fencekernel.policy import aare, data
+from fencekernel.policy.rules import FileRule, Origin, Policy
+
+# The first line of every file that we write, and the only licence to replace one.
+MARKER = "# Made by fencekernel."
+UNIX_SOCKETS = (
+    "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay reachable "
+    "as far as their own permissions allow"
+)
+_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
+
+
+def check_name(name: str, *, source: str | None = None, line: int | None = None) -> str:
+    if _NAME.fullmatch(name) and name != "unconfined":
+        return name
+    slug = re.sub(r"[^a-z0-9._]+", "-", name[:200].lower()).strip("._-")[:64]
+    raise InputError(
+        f"{shorten(name, 80)!r} cannot name a profile: use up to 64 of a-z 0-9 . _ - and not 'unconfined'",
+        source=source,
+        line=line,
+        hint=f"try --name {slug if slug not in ('', 'unconfined') else 'my-agent'}",
+    )
+
+
+def _lines(rule: FileRule) -> Iterator[str]:
+    path = aare.quoted(rule.glob)
+    if not rule.allow:
+        # A plain `deny` would refuse in silence.
+        yield f"audit deny {path} {rule.modes},"
+        return
+    yield f"{path} {rule.modes.replace('l', '').replace('x', 'ix')},"
+    if "l" in rule.modes:
+        # `subset` refuses a link that would have more rights than the file it is made to.
+        yield f"link subset {path} -> {path},"
+
+
+def _comment(text: object) -> str:
+    return shorten(printable(mask(str(text))), 400)
+
+
+def render_profile(policy: Policy, name: str) -> str:
+    groups: dict[Origin, dict[str, None]] = {}
+    for rule in policy.rules:
+        groups.setdefault(rule.origin, {}).update(dict.fromkeys(_lines(rule)))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(data.folder("profiles")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["comment"] = _comment
+    return environment.get_template("profile.j2").render(
+        marker=MARKER,
+        name=check_name(name),
+        policy=policy,
+        groups=groups,
+        notes=[*policy.warnings, UNIX_SOCKETS],
+    )

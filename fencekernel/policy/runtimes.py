@@ -1,0 +1,48 @@
+"""The runtime fragments in `profiles/runtimes/`: what a program needs before it does any work."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from fencekernel.policy import data
+
+
+class Runtime(NamedTuple):
+    name: str
+    summary: str
+    # A regular expression for the paths of the programs that select this runtime.
+    selected_by: str = ""
+    # Granted only when `runtimes` names it, or another runtime includes it.
+    commands: tuple[str, ...] = ()
+    includes: tuple[str, ...] = ()
+    # Patterns. ${prefix} is the folder above the program's own, and ${package} its npm package.
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    map: tuple[str, ...] = ()
+    execute: tuple[str, ...] = ()
+    # Protected paths that it cannot work without.
+    exempt: tuple[str, ...] = ()
+    # Folders that it makes on its first run.
+    state: tuple[str, ...] = ()
+    domains: tuple[str, ...] = ()
+    agent: bool = False
+
+
+@cache
+def all_runtimes() -> dict[str, Runtime]:
+    found = {}
+    for path in sorted((data.folder("profiles") / "runtimes").glob("*.yaml")):
+        fields = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in data.load(path).items()
+        }
+        found[path.stem] = Runtime(path.stem, **fields)  # type: ignore[arg-type]
+    return found
+
+
+def nameable() -> list[str]:
+    return [name for name, runtime in all_runtimes().items() if runtime.commands]
+
+
+def runtime_for(program: str) -> Runtime | None:
+    selectable = (runtime for runtime in all_runtimes().values() if runtime.selected_by)
+    return next((runtime for runtime in selectable if re.search(runtime.selected_by, program)), None)

@@ -1,0 +1,21 @@
+summary: the system's libraries, locales, time zones and harmless devices
+read:
+  - /etc/ld.so.{cache,preload}
+  - /etc/{passwd,group,nsswitch.conf,localtime,timezone,locale.alias,os-release,debian_version,mime.types}
+  - /etc/ssl/openssl.cnf
+  - /etc/terminfo/**
+  - /{usr/,usr/local/,}lib{,32,64}/**
+  - /usr/share/{locale,zoneinfo,terminfo,i18n}/**
+  - /dev/{random,urandom}
+  - /proc/{cpuinfo,meminfo,stat,filesystems,uptime,loadavg,version}
+  - /proc/sys/{kernel/osrelease,kernel/ngroups_max,kernel/cap_last_cap,kernel/random/uuid,vm/overcommit_memory,vm/mmap_min_addr,crypto/fips_enabled}
+  # A rule cannot say "its own". The kernel shows maps and fd/ only to a process under the same profile.
+  - /proc/*/fd/**
+  - /proc/*/{maps,mounts,mountinfo,cgroup}
+  - /sys/devices/system/cpu/**
+  - /sys/kernel/mm/transparent_hugepage/{enabled,hpage_pmd_size}
+write:
+  - /dev/{null,zero,full,tty}
+  - /dev/pts/*
+map:
+  - /{usr/,usr/local/,}lib{,32,64}/**

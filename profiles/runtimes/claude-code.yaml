@@ -1,0 +1,30 @@
+summary: Claude Code's own state and credentials
+agent: true
+selected_by: /claude(\.exe)?$|/claude/versions/[^/]+$|/@anthropic-ai/claude-code[^/]*/
+commands: [claude, rg]
+includes: [shell, coreutils, git]
+read:
+  - ${package}/**
+  - /etc/claude-code/**
+  - /etc/machine-id
+  - /proc/sys/kernel/arch
+  - ~/.config/anthropic/**
+  # Its shells start as the user's own do.
+  - ~/.{bashrc,bash_profile,bash_login,bash_aliases,profile}
+  - /proc/*/{stat,statm,status,uid_map,personality}
+  - /sys/fs/cgroup/**/{memory.max,memory.high,memory.current,cpu.max}
+write:
+  - ~/.claude/**
+  - ~/.claude.json{,.*}
+  - ~/.claude.json.lock/**
+  - ~/.cache/claude-cli-nodejs/**
+  - /tmp/claude-*/**
+  - /tmp/claude-*-cwd
+  - /tmp/cc-socks*/**
+  - /dev/ptmx
+exempt:
+  - ~/.claude/.credentials.json
+  - ~/.claude.json
+state:
+  - ~/.claude
+domains: [api.anthropic.com, claude.ai, platform.claude.com]

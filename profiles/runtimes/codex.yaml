@@ -1,0 +1,30 @@
+summary: Codex's own state and credentials
+agent: true
+selected_by: /codex$|/@openai/codex[^/]*/bin/codex\.js$
+commands: [codex, rg, getconf]
+includes: [shell, coreutils, git]
+read:
+  - ${package}/**
+  - ${prefix}/codex-package.json
+  - ${prefix}/codex-{resources,path}/**
+  - ${package}/../codex-linux-*/**
+  - /etc/codex/**
+  # Its shells start as the user's own do.
+  - ~/.{bashrc,bash_profile,bash_login,bash_aliases,profile}
+  - /proc/*/{stat,statm,status}
+  - /sys/fs/cgroup/**/{memory.max,memory.high,memory.current,cpu.max}
+write:
+  - ~/.codex/**
+  - /var/tmp/etilqs_*
+  - /dev/ptmx
+execute:
+  - ${prefix}/{bin/codex*,codex-path/rg}
+  - ${package}/node_modules/@openai/codex-*/vendor/*/{bin/codex*,codex-path/rg}
+  - ${package}/../codex-linux-*/vendor/*/{bin/codex*,codex-path/rg}
+exempt:
+  - ~/.codex/auth.json
+  - ~/.codex/skills/.system/**
+state:
+  - ~/.codex
+  - ~/.codex/skills
+domains: [api.openai.com, auth.openai.com, chatgpt.com]

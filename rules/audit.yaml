@@ -1,0 +1,25 @@
+# The syscalls that attribution needs, and what each architecture calls them.
+schema: 1
+syscalls:
+  exec: [execve, execveat]
+  open: [open, creat, openat, openat2, open_by_handle_at, truncate]
+  connect: [connect]
+  fork: [clone, clone3, fork, vfork, exit_group]
+  rename: [rename, renameat, renameat2, link, linkat, symlink, symlinkat]
+  delete: [unlink, unlinkat, rmdir]
+  inspect: [ptrace, process_vm_readv]
+  io_uring: [io_uring_setup]
+# Rules for 64-bit programs alone would let a 32-bit one go unseen.
+machines:
+  x86_64: {b64: x86_64, b32: i386}
+  i686: {b32: i386}
+  aarch64: {b64: aarch64, b32: arm}
+  armv7l: {b32: arm}
+  ppc64le: {b64: ppc64}
+  s390x: {b64: s390x, b32: s390}
+  riscv64: {b64: riscv64}
+lacks:
+  aarch64: [open, creat, fork, vfork, rename, link, symlink, unlink, rmdir]
+  riscv64: [open, creat, fork, vfork, rename, renameat, link, symlink, unlink, rmdir]
+# These can also connect through socketcall(2).
+socketcall: [i386, ppc64, s390x, s390]
