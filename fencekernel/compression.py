@@ -83,7 +83,9 @@ def _zstd_reader(decompressor: Any, stream: IO[bytes]) -> Callable[[int], bytes]
     return lambda _size: next(source, b"")
 
 
-def chunks(stream: IO[bytes], source: str, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
+def chunks(
+    stream: IO[bytes], source: str, on_read: Callable[[int], None] = lambda _: None
+) -> Iterator[bytes]:
     """Yield the content as UTF-8 or raw bytes, without a byte-order mark."""
     try:
         head = stream.read(6)
@@ -105,10 +107,14 @@ def _inflated(kind: str, counted: _Counted, source: str) -> Iterator[bytes]:
         while chunk := read(CHUNK):
             size += len(chunk)
             if size > RATIO_FREE_BYTES and size > counted.count * LARGEST_RATIO:
-                raise InputError(f"expands more than {LARGEST_RATIO} times, as no log does", source=source, hint=hint)
+                raise InputError(
+                    f"expands more than {LARGEST_RATIO} times, as no log does", source=source, hint=hint
+                )
             yield chunk
     except faults:
-        raise DamagedError(f"the {kind} data is cut or damaged; what came before the damage was read") from None
+        raise DamagedError(
+            f"the {kind} data is cut or damaged; what came before the damage was read"
+        ) from None
     except MemoryError:
         raise InputError(f"its {kind} header asks for too much memory", source=source, hint=hint) from None
 

@@ -31,7 +31,9 @@ def is_apparmor(record_type: bytes, body: bytes) -> bool:
 def read_verdict(record_type: bytes, body: bytes) -> tuple[Verdict | None, Actor]:
     """Return the refusal in a record, if it is one, and the little that it says of the process."""
     if sentence := _SENTENCE.match(body):
-        verb, mask, name, comm, pid, active = (from_bytes(part) if part else None for part in sentence.groups())
+        verb, mask, name, comm, pid, active = (
+            from_bytes(part) if part else None for part in sentence.groups()
+        )
         verdict = Verdict(_OUTCOMES[str(verb).encode()], None, active, name, mask, mask)
         return verdict, Actor(pid=int(pid) if pid else None, comm=comm, label=active)
 

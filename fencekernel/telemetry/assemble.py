@@ -10,7 +10,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
 from fencekernel.model.text import from_bytes
 from fencekernel.telemetry.files import Block
-from fencekernel.telemetry.forms import STAMP, rewrite
+from fencekernel.telemetry.forms import STAMP, disarm_socket_names, rewrite
 from fencekernel.telemetry.serials import SerialWatch
 
 WINDOW_EVENTS = 1024
@@ -39,6 +39,7 @@ class Assembler:
 
     def feed(self, block: Block) -> list[Item]:
         """Take in a block, and return the events that it closes."""
+        block = block._replace(data=disarm_socket_names(block.data))
         if b"\r" in block.data:
             block = block._replace(data=block.data.replace(b"\r\n", b"\n").removesuffix(b"\r"))
         runs = _RUN.findall(block.data) if block.data.startswith((b"\ntype=", b"\nnode=")) else None

@@ -19,7 +19,9 @@ def no_records(source: str, *, empty: bool) -> InputError:
     )
 
 
-def read_batches(logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None) -> Iterator[list[Item]]:
+def read_batches(
+    logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None
+) -> Iterator[list[Item]]:
     """Yield the undecoded events of `logs`, with gaps in their places. An event may straddle two files."""
     assembler = Assembler()
     problem = None

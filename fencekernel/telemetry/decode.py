@@ -87,9 +87,13 @@ def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
         return None
     event = Event(first[2].decode(), float(first[3]), "other", Actor(), node, raw=raw)
     bodies = dict(reversed(records))
-    readings = [apparmor.read_verdict(kind, body) for kind, body in records if apparmor.is_apparmor(kind, body)]
+    readings = [
+        apparmor.read_verdict(kind, body) for kind, body in records if apparmor.is_apparmor(kind, body)
+    ]
     event.apparmor = tuple(verdict for verdict, _ in readings if verdict)
-    own = [kind for kind, _ in records if kind not in (b"SYSCALL", b"AVC") and from_bytes(kind) not in COMPANIONS]
+    own = [
+        kind for kind, _ in records if kind not in (b"SYSCALL", b"AVC") and from_bytes(kind) not in COMPANIONS
+    ]
     if own:
         event.record = from_bytes(own[0])
 
@@ -191,7 +195,9 @@ def _read_operands(event: Event, text: bytes, architecture: Architecture, args: 
                 event.kind = "other"
         case "link" if name.startswith("symlink"):
             # A link's text is relative to the link, not to the caller.
-            operands.read_two_files(event, text, UNKNOWN_DIRECTORY, second & 0xFFFFFFFF if has_dirfd else dirfd)
+            operands.read_two_files(
+                event, text, UNKNOWN_DIRECTORY, second & 0xFFFFFFFF if has_dirfd else dirfd
+            )
         case "rename" | "link":
             operands.read_two_files(event, text, dirfd, third & 0xFFFFFFFF if has_dirfd else dirfd)
         case "delete":

@@ -10,7 +10,7 @@ from fencekernel.model.text import from_bytes
 
 _FIELD = re.compile(rb"""(?<![^ ])([a-z][\w-]{0,31})=("[^"]*"|[^ ]*)""")
 # The enriched tail starts at 0x1D, or at whatever syslog or a paste has left of it.
-_TAIL = re.compile(rb'\x1d|#035[A-Z]|(?:ARCH|OLD-AUID|[AO]?UID)=')
+_TAIL = re.compile(rb"\x1d|#035[A-Z]|(?:ARCH|OLD-AUID|[AO]?UID)=")
 _QUOTED_OR_TAIL = re.compile(rb'"[^"]*"|(' + _TAIL.pattern + rb")")
 _USER_NAME = re.compile(rb'(?<![A-Z])UID="([^"]*)"')
 # A label is written bare and may hold spaces, so only the next known key ends it.

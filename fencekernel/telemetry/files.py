@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import IO, NamedTuple
 
+from fencekernel.compression import CHUNK, DamagedError, chunks
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
-from fencekernel.telemetry.compression import CHUNK, DamagedError, chunks
 
 STANDARD_INPUT = "standard input"
 # The kernel's longest record is under 9 kB, and a few times that as the journal's JSON.
 LONGEST_LINE = 1 << 20
 LONGEST_SKIPPED_LINE = 64 << 20
+_LONGEST_ADDRESS = 160
 _FIRST_TIME = re.compile(rb'audit\((\d{1,12}\.\d{1,9}):|"_SOURCE_REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
 _ROTATION = re.compile(r"\.(\d{1,9})(?:\.[a-z]\w*)?$")
 _WHOLE_LAST_LINE = re.compile(rb"""["')}]$|type=(?!SYSCALL|EXECVE|CWD|SOCKADDR)[^ ]+ .*=[\w:]+$|^[^=]*$""")
@@ -91,39 +92,52 @@ def read_blocks(log: LogFile, on_read: Callable[[int], None] = lambda _: None) -
         yield from cut_into_blocks(chunks(stream, log.source, on_read), log.source)
 
 
+def last_safe_cut(data: bytes) -> int:
+    """Return the last newline that cannot be inside a socket's name (see `forms.disarm_socket_names`)."""
+    end = data.rfind(b"\n")
+    for _ in range(4):
+        address = data.rfind(b"\x1dSADDR=", max(end - _LONGEST_ADDRESS, 0), max(end, 0))
+        if address < 0:
+            break
+        end = data.rfind(b"\n", 0, address)
+    return end
+
+
 def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
     rest, line, offset, skipped = b"\n", 1, 0, 0
     try:
         for piece in pieces:
-            end = piece.rfind(b"\n")
-            if skipped or len(rest) + (piece.find(b"\n") if end >= 0 else len(piece)) > LONGEST_LINE:
-                skipped += len(rest) + (piece.find(b"\n") if end >= 0 else len(piece))
+            newline = piece.find(b"\n")
+            if skipped or len(rest) + (newline if newline >= 0 else len(piece)) > LONGEST_LINE:
+                skipped, rest = skipped + len(rest) + (newline if newline >= 0 else len(piece)), b""
                 if skipped > LONGEST_SKIPPED_LINE:
                     message = f"this line is longer than {LONGEST_SKIPPED_LINE >> 20} MB"
-                    raise InputError(message, source=source, line=line, hint="check that this is an audit log")
-                rest = b""
-                if end < 0:
+                    raise InputError(
+                        message, source=source, line=line, hint="check that this is an audit log"
+                    )
+                if newline < 0:
                     continue
                 yield _too_long(source, line)
-                piece, line, offset, skipped = piece[piece.find(b"\n") :], line + 1, offset + skipped, 0
-                end = piece.rfind(b"\n")
-            if end < 0:
-                rest += piece
-                continue
-            data, rest = rest + memoryview(piece)[:end], piece[end:]
-            if data:
+                piece, line, offset, skipped = piece[newline:], line + 1, offset + skipped, 0
+            rest += piece
+            if newline >= 0 and (end := last_safe_cut(rest)) > 0:
+                data, rest = rest[:end], rest[end:]
                 yield Block(data, source, line, offset)
-            line, offset = line + data.count(b"\n"), offset + len(data)
+                line, offset = line + data.count(b"\n"), offset + end
     except DamagedError as damage:
         yield Gap("unreadable", str(damage), source=source, line=line)
         return
     if skipped:
         yield _too_long(source, line)
-    elif last := rest.strip():
-        yield Block(rest, source, line, offset)
+    elif rest.strip():
+        yield Block(rest.removesuffix(b"\n"), source, line, offset)
+        last = rest.rpartition(b"\n")[2].strip()
         if last.count(b'"') % 2 or not _WHOLE_LAST_LINE.search(last[:64] + last[-64:]):
-            yield Gap("unreadable", "the last line has no end, and may be cut", source=source, line=line)
+            message = "the last line has no end, and may be cut"
+            yield Gap("unreadable", message, source=source, line=line + rest.count(b"\n") - 1)
 
 
 def _too_long(source: str, line: int) -> Gap:
-    return Gap("unreadable", f"lines longer than {LONGEST_LINE >> 20} MB were skipped", source=source, line=line)
+    return Gap(
+        "unreadable", f"lines longer than {LONGEST_LINE >> 20} MB were skipped", source=source, line=line
+    )

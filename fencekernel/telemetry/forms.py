@@ -1,6 +1,7 @@
 """Rewrites every text form of audit records (syslog, dmesg, the journal's JSON) into auditd's raw one."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, field
 
@@ -30,7 +31,9 @@ _UPTIME = rb"(?:\[[^\]\n]{1,40}\] *)"
 _PREFIX = re.compile(
     rb"\s*(?:[\w./-]{1,200}:(?:\d{1,10}:)?)??(?:<\d{1,3}>(?:1 )?|kern *:\w+ *: |\d{1,3},\d+,\d+,[^;]{1,40};)?"
     rb"(?:(?:" + _DATE + rb"|" + _UPTIME + rb") ?(?:(?P<host>[\w.-]+) )??(?:\w+\.\w+:? )?)??"
-    rb"(?:(?:kernel|audi[\w-]*)(?:\[\d+\])?(?::| [\d-]+ - -) *)?" + _UPTIME + rb"{0,2}(?:(?:audit|kernel): *)?"
+    rb"(?:(?:kernel|audi[\w-]*)(?:\[\d+\])?(?::| [\d-]+ - -) *)?"
+    + _UPTIME
+    + rb"{0,2}(?:(?:audit|kernel): *)?"
 )
 _HARMLESS = (
     rb"[ \t]*(?:\n|\Z)|----|time->|<no matches>|#|\$ |-- |```|\{|(?:\([\w.-]{1,40}\) )?\[?[\w.-]{1,64}@.{1,200}?[$#%] "
@@ -44,7 +47,10 @@ _KERNEL_LOSS = re.compile(
     rb"(?:audit: |kauditd_printk_skb: |audit_printk_skb: )"
     rb"(?:(\d{1,9}) callbacks suppressed|audit_lost=|backlog limit exceeded|kauditd \w+ queue overflow)"
 )
-_INTERPRETED = re.compile(rb"(?:node=.{1,255}? )?type=\w+ msg=audit\([^()]{6,30} \d\d:\d\d:\d\d\.\d+:\d+\) ?:")
+_INTERPRETED = re.compile(
+    rb"(?:node=.{1,255}? )?type=\w+ msg=audit\([^()]{6,30} \d\d:\d\d:\d\d\.\d+:\d+\) ?:"
+)
+_ENRICHED_SOCKET = re.compile(rb"saddr=(?:0100|0001)((?:[0-9A-F]{2}){1,126})\x1dSADDR=\{ \w+=\w+ path=@?")
 _JOURNAL_TEXT = re.compile(rb" audit(?:\[\d+\])?: (?:SYSCALL arch=|AVC apparmor=)")
 
 
@@ -54,6 +60,22 @@ class Rewritten:
     gaps: list[Gap] = field(default_factory=list)
     # Why a file that turns out to have no usable record has none.
     refusal: InputError | None = None
+
+
+def disarm_socket_names(data: bytes) -> bytes:
+    """auditd's enriched format prints a Unix socket's name as it is, line breaks and all.
+
+    Any user could so add lines of their own to the log, by connecting to a name that looks like a record.
+    The kernel's hex copy of the name says which line breaks are the name's; they become spaces.
+    """
+    for match in _ENRICHED_SOCKET.finditer(data) if b"\x1dSADDR=" in data else ():
+        name = bytes.fromhex(match[1].decode()).lstrip(b"\0").partition(b"\0")[0]
+        if b"\n" in name:
+            printed = data[match.end() : match.end() + len(name)]
+            # auditd may print less than the whole name.
+            length = len(os.path.commonprefix([name, printed]))
+            data = data[: match.end()] + printed[:length].replace(b"\n", b" ") + data[match.end() + length :]
+    return data
 
 
 def rewrite(block: Block) -> Rewritten:
@@ -132,12 +154,16 @@ def _find_record(line: bytes, host: bytes | None) -> bytes | None:
     if header is None or prefix is None:
         return None
     record_type = header["type"] or header["late_type"] or b"APPARMOR"
-    return raw_line(header["node"] or prefix["host"] or host, record_type, header["stamp"], line[header.end() :])
+    return raw_line(
+        header["node"] or prefix["host"] or host, record_type, header["stamp"], line[header.end() :]
+    )
 
 
 def _note_loss(message: bytes, result: Rewritten, source: str, line_number: int) -> None:
     if loss := _KERNEL_LOSS.search(message):
-        text = "the kernel says that it dropped audit records; run auditd, with a larger backlog (auditctl -b)"
+        text = (
+            "the kernel says that it dropped audit records; run auditd, with a larger backlog (auditctl -b)"
+        )
         result.gaps.append(Gap("lost", text, int(loss[1] or 1), source=source, line=line_number))
 
 

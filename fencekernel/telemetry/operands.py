@@ -149,7 +149,9 @@ def read_argv(event: Event, text: bytes) -> None:
     for index in indices or sorted(pieces):
         parts = pieces.get(index, {})
         argument = b"".join(parts[piece] for piece in sorted(parts))
-        if parts and (max(parts) >= len(parts) or (index in lengths and _falls_short(argument, lengths[index]))):
+        if parts and (
+            max(parts) >= len(parts) or (index in lengths and _falls_short(argument, lengths[index]))
+        ):
             complete = False
         argv.append(from_bytes(argument))
     while not complete and argv and len(argv) > last:

@@ -62,7 +62,9 @@ class SerialWatch:
 
     def _reboot(self, serial: int, time: float) -> Gap:
         self._restart(serial, time)
-        return Gap("reboot", "the host restarted; pids mean new processes from here", time=time, node=self._node)
+        return Gap(
+            "reboot", "the host restarted; pids mean new processes from here", time=time, node=self._node
+        )
 
     def _restart(self, serial: int, time: float) -> None:
         self._first_serial, self._first_time, self._saw_boot_record = serial, time, False

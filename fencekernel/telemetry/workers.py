@@ -40,7 +40,9 @@ def map_in_order(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> G
         for connection in busy:
             yield connection.recv()
     except (EOFError, ConnectionError):
-        raise FencekernelError("a worker process died", hint="check the kernel log for lack of memory") from None
+        raise FencekernelError(
+            "a worker process died", hint="check the kernel log for lack of memory"
+        ) from None
     finally:
         for pid, connection in workers.items():
             connection.close()
