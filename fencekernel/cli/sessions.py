@@ -1,0 +1,73 @@
+"""`fencekernel sessions`"""
+
+import json
+import os
+import pwd
+
+import click
+
+from fencekernel.cli.options import local_home
+from fencekernel.cli.output import say, show_gaps, warn
+from fencekernel.model.clock import rfc3339
+from fencekernel.model.text import mask, printable
+from fencekernel.report.session_json import session_object
+from fencekernel.sessions.find import Found, find_sessions, log_files, log_folders, read_files
+
+
+def homes_to_search(home: str | None, user: str | None) -> list[str]:
+    """Root looks in everyone's home, unless one is named."""
+    own = local_home(home, user)
+    everyone = [entry.pw_dir for entry in pwd.getpwall()] if os.geteuid() == 0 and not (home or user) else []
+    return list(dict.fromkeys([own, *everyone]))
+
+
+@click.command()
+@click.argument("names", metavar="[SESSION]...", nargs=-1)
+@click.option("--home", metavar="DIR", help="Look in this home.")
+@click.option("--user", metavar="NAME", help="Look in this user's home.")
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@click.option("--no-mask", is_flag=True, help="Show tokens and passwords.")
+def sessions(names: tuple[str, ...], home: str | None, user: str | None, form: str, no_mask: bool) -> None:
+    """List the agent sessions on this host, or those in the given files and folders.
+
+    As root it looks in every user's home. The JSON form also has each session's tool calls.
+
+    \b
+    Example:
+      fencekernel sessions samples/theft/claude.jsonl samples/theft/codex.jsonl
+    """
+    homes = homes_to_search(home, user)
+    results: list[Found] = [find_sessions(name, homes) for name in names]
+    if not names:
+        results = [read_files([path for folder in log_folders(homes) for path in log_files(folder)])]
+    found = [session for result in results for session in result.sessions]
+    for refusal in (refusal for result in results for refusal in result.refusals):
+        warn(str(refusal))
+    show_gaps(gap for session in found for gap in session.gaps)
+    if form == "json":
+        print(
+            json.dumps(
+                {"schema": 1, "sessions": [session_object(each, masked=not no_mask) for each in found]},
+                indent=2,
+            )
+        )
+        return
+    if not found:
+        say(
+            "no session was found in ~/.claude, ~/.codex or ~/.gemini. Name a file or a folder, or pass --user"
+        )
+        return
+    rows = [("SESSION", "AGENT", "STARTED", "CALLS", "FOLDER", "LOG")]
+    for each in found:
+        cells = (
+            each.id,
+            each.agent,
+            rfc3339(each.start or 0)[:19] + "Z",
+            str(len(each.calls)),
+            each.cwd or "-",
+            each.source,
+        )
+        rows.append(tuple(printable(cell if no_mask else mask(cell)) for cell in cells))  # type: ignore[arg-type]
+    widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,1 @@
+"""Reads agents' own logs into sessions and tool calls."""

@@ -1,0 +1,52 @@
+"""Opens a file in a folder that a user controls, with no more than that user's rights."""
+
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from fencekernel.model.errors import InputError
+
+
+@contextmanager
+def _rights_of(uid: int) -> Iterator[None]:
+    groups, gid = os.getgroups(), os.getegid()
+    their_gid = 65534
+    with suppress(KeyError):
+        their_gid = pwd.getpwuid(uid).pw_gid
+    os.setgroups([])
+    os.setegid(their_gid)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(gid)
+        os.setgroups(groups)
+
+
+def open_as_owner(path: str) -> IO[bytes]:
+    """A planted link gains nothing, and a FIFO stalls nothing."""
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
+    if not stat.S_ISREG(os.lstat(path).st_mode):
+        raise InputError(
+            "is not a regular file", source=path, hint="name it directly to read it all the same"
+        )
+    folders = reversed(Path(os.path.abspath(path)).parents) if os.geteuid() == 0 else ()
+    # Root goes as far as the first folder that someone else owns. From there on it is that user.
+    if top := next((folder for folder in folders if os.lstat(folder).st_uid), None):
+        uid, start = os.lstat(top).st_uid, os.open(top, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            with _rights_of(uid):
+                descriptor = os.open(os.path.relpath(os.path.abspath(path), top), flags, dir_fd=start)
+        finally:
+            os.close(start)
+    else:
+        descriptor = os.open(path, flags)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise InputError("is not a regular file", source=path)
+    return open(descriptor, "rb")
