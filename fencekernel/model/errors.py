@@ -6,7 +6,9 @@ class FencekernelError(Exception):
 
     exit_code = 1
 
-    def __init__(self, message: str, *, source: object = None, line: int | None = None, hint: str = "") -> None:
+    def __init__(
+        self, message: str, *, source: object = None, line: int | None = None, hint: str = ""
+    ) -> None:
         where = "" if source is None else f"{source}: " if line is None else f"{source}:{line}: "
         super().__init__(where + message)
         self.message = message

@@ -6,7 +6,9 @@ from functools import lru_cache
 
 MASK = "[masked]"
 
-_SECRET_WORD = r"(?:passw(?:or)?d|passphrase|secret|token|api[_-]?key|access[_-]?key|private[_-]?key|_pass|_key)"
+_SECRET_WORD = (
+    r"(?:passw(?:or)?d|passphrase|secret|token|api[_-]?key|access[_-]?key|private[_-]?key|_pass|_key)"
+)
 _VALUE = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|["']?[^\s&;"']+)"""
 
 # (words of which one must occur, pattern whose group 1 is kept). The words spare most text the patterns.
@@ -63,7 +65,9 @@ def mask_argv(argv: Sequence[str]) -> list[str]:
     program = argv[0].rpartition("/")[2][:32] if argv else ""
     masked = []
     for previous, word in zip(("", *argv), argv, strict=False):
-        if word[:1] != "-" and (_SECRET_OPTION.fullmatch(previous) or (program, previous) == ("sshpass", "-p")):
+        if word[:1] != "-" and (
+            _SECRET_OPTION.fullmatch(previous) or (program, previous) == ("sshpass", "-p")
+        ):
             masked.append(MASK)
         elif program == "curl" and previous in ("-u", "--user", "--proxy-user") and ":" in word:
             masked.append(f"{word.partition(':')[0]}:{MASK}")

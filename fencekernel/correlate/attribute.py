@@ -1,0 +1,226 @@
+"""Gives each event of a family its process, its tool call, and how sure both are."""
+
+import re
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from fencekernel.correlate.calls import SLACK, CallIndex, Fit, shell_script
+from fencekernel.correlate.membership import Family
+from fencekernel.correlate.processes import Process
+from fencekernel.model.attribution import Attributed, CallBasis, Member, weaker
+from fencekernel.model.event import Event
+from fencekernel.model.paths import normalise
+from fencekernel.model.session import ToolCall
+from fencekernel.policy import habits
+
+_THROUGH_DESCRIPTOR = re.compile(r"/(?:proc/(?:self|thread-self)|dev)/fd/(\d{1,6})(/.*)?", re.DOTALL)
+_MOST_DIRECTORIES = 256
+# Tools that hand an argv to the kernel, where the agent's other tools go through a shell.
+_ARGV_TOOLS = ("shell", "local_shell", "container.exec", "write_stdin")
+
+
+class Attributor:
+    def __init__(self, calls: CallIndex) -> None:
+        self.calls, self.session = calls, calls.session
+        self.home: str | None = None
+        # The first process of each call that was seen to start.
+        self.shells: dict[str, Member] = {}
+        self.outside_session = 0
+        self._habits = habits.agents().get(self.session.agent)
+        self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
+        self._last_seen: dict[str, float] = {}
+
+    def attribute(
+        self, event: Event, process: Process, family: Family, upcoming: Sequence[Event]
+    ) -> Attributed | None:
+        """`upcoming` are the process's execs that are already known, though they come after `event`."""
+        member = self._members.get(process) or self._admit(process, family, event, upcoming)
+        if member is None:
+            return None
+        if event.kind == "exec" and event.argv is not None and event.outcome != "denied":
+            self._bind(member, event, family)
+            member.argv = event.argv
+            member.exe = event.actor.exe
+            member.is_agent = (
+                member.call is None
+                and not member.unlogged
+                and (process is family.root or self._runs_agent(member, family))
+            )
+        elif member.exe is None:
+            member.exe = event.actor.exe
+        if event.path is not None:
+            _place_paths(event, member)
+        call, call_basis = member.call, member.call_basis
+        if call:
+            self._last_seen[call.id] = max(self._last_seen.get(call.id, 0), event.time)
+        elif event.kind != "exec" and (event.path or event.target) and not member.unlogged:
+            call = self.calls.match_file(event, self.home)
+            call_basis = "path" if call else None
+        basis = member.adopted_by or family.strongest_basis(event.actor) or "lineage"
+        return Attributed(event, self.session.id, member, member.confidence, basis, call, call_basis)
+
+    def _admit(
+        self, process: Process, family: Family, event: Event, upcoming: Sequence[Event]
+    ) -> Member | None:
+        if process in self._members:
+            return None
+        # From the eldest down, so that each finds its parent ready.
+        chain = [process]
+        for ancestor in () if process is family.root else process.ancestors():
+            if (
+                ancestor in self._members
+                or not family.screen(ancestor)
+                or (ancestor is family.root and not family.is_descendant(chain[-1]))
+            ):
+                break
+            chain.append(ancestor)
+            if ancestor is family.root:
+                break
+        member = None
+        for each in reversed(chain):
+            member = self._members[each] = self._new_member(each, family, process)
+        if member:
+            for execution in ([event] if event.kind == "exec" else []) + list(upcoming[:4]):
+                self._bind(member, execution, family)
+        return member
+
+    def _new_member(self, process: Process, family: Family, witness: Process) -> Member | None:
+        if process is family.root:
+            return Member(process.pid, None, process.first_time, family.confidence, is_agent=True)
+        parent = self._members.get(process.parent) if process.parent else None
+        if parent and (parent.adopted_by or family.is_descendant(process)):
+            process.kept = True
+            call_basis: CallBasis | None = "lineage" if parent.call_basis == "command" else parent.call_basis
+            return Member(
+                process.pid, parent, process.first_time, parent.confidence, parent.adopted_by, parent.exe, parent.argv,
+                parent.is_agent, parent.call, call_basis, parent.unlogged, parent.refused, dict(parent.directories),
+            )  # fmt: skip
+        adoption = family.adopt(witness) if family.screen(witness) else None
+        if adoption is None:
+            return None
+        process.kept = True
+        member = Member(
+            process.pid,
+            None,
+            process.first_time,
+            weaker(adoption.confidence, family.confidence),
+            adoption.basis,
+        )
+        member.call = self._call_by_pid_order(process, family)
+        member.call_basis = "pid-order" if member.call else None
+        return member
+
+    def _call_by_pid_order(self, process: Process, family: Family) -> ToolCall | None:
+        """Return the one call that was running when the kernel handed out this pid, if only one was."""
+        lower, upper = family.table.neighbours(process)
+        if lower is None:
+            return None
+        earliest, latest = (
+            lower.first_time,
+            min(upper.first_time if upper else process.first_time, process.first_time),
+        )
+        fitting = []
+        for call_id, shell in self.shells.items():
+            call = self.session.calls[call_id]
+            end = latest if call.background else max(self.calls.end_of(call), self._last_seen.get(call_id, 0))
+            # Its shell must have had its own pid by then.
+            if (
+                shell.started <= latest
+                and (shell.pid <= lower.pid or shell.started < earliest - SLACK)
+                and end >= earliest
+            ):
+                fitting.append(call)
+        return fitting[0] if len(fitting) == 1 else None
+
+    def _runs_agent(self, member: Member, family: Family) -> bool:
+        if self._habits:
+            return self._habits.is_program(member.exe, member.argv)
+        return any(each.is_program(member.exe, member.argv) for each in habits.agents().values())
+
+    def _bind(self, member: Member, event: Event, family: Family) -> None:
+        if (
+            member.call_basis == "command"
+            or not event.argv
+            or (member.parent is None and not member.adopted_by)
+        ):
+            return
+        matches = self.calls.match_command(event)
+        root = family.root.actor
+        wraps_commands = (
+            bool(self._habits and root and self._habits.is_program(root.exe))
+            or self.session.agent == "gemini"
+        )
+        usable = [
+            match.call
+            for match in matches
+            if match.call.ran
+            and (match.fit != Fit.DIRECT or not wraps_commands or match.call.tool in _ARGV_TOOLS)
+            # Only typing into a live shell starts a new call under an old one.
+            if member.call is None or member.call_basis == "pid-order" or match.call.tool == "write_stdin"
+        ]
+        if usable:
+            # The same command may be asked for again and again; each run has one shell.
+            member.call = next(
+                (
+                    call
+                    for call in usable
+                    if call.id not in self.shells
+                    and self.calls.distance(call, event.time)
+                    <= self.calls.distance(usable[0], event.time) + 0.5
+                ),
+                usable[0],
+            )
+            member.call_basis, member.unlogged, member.is_agent = "command", False, False
+            self.shells.setdefault(member.call.id, member)
+            return
+        if not any(match.call.ran for match in matches):
+            is_probe = wraps_commands and member.call is None
+            refused = (match.call for match in matches if match.fit == Fit.SHELL or not is_probe)
+            member.refused = member.refused or next(refused, None)
+        if member.call is None and (search := self.calls.match_search(event)):
+            member.call, member.call_basis = search, "command"
+        elif member.call is None and not member.unlogged and self._is_tool_shell(event):
+            member.unlogged = True
+            if not (self.session.start or 0) - SLACK <= event.time <= (self.session.end or 0) + SLACK:
+                # One process serves session after session, so this is probably another's.
+                member.confidence = "low"
+                self.outside_session += 1
+
+    def _is_tool_shell(self, event: Event) -> bool:
+        script = shell_script(event.argv or ())
+        return bool(self._habits and script and re.search(self._habits.wrapper, script))
+
+
+def _place_paths(event: Event, member: Member) -> None:
+    """Complete names given relative to a descriptor, from the process's earlier open of that directory."""
+    known = member.directories
+    if event.path is not None:
+        through = _THROUGH_DESCRIPTOR.fullmatch(event.path) if "/fd/" in event.path else None
+        descriptor, rest = (int(through[1]), through[2] or "") if through else (event.dirfd, f"/{event.path}")
+        if descriptor in known and descriptor is not None:
+            event.path, event.path_resolved, event.path_inferred = (
+                normalise(known[descriptor] + rest),
+                True,
+                True,
+            )
+    if event.target is not None:
+        through = _THROUGH_DESCRIPTOR.fullmatch(event.target)
+        descriptor, rest = (
+            (int(through[1]), through[2] or "") if through else (event.target_dirfd, f"/{event.target}")
+        )
+        if descriptor in known and descriptor is not None:
+            event.target, event.target_resolved, event.path_inferred = (
+                normalise(known[descriptor] + rest),
+                True,
+                True,
+            )
+    if event.kind == "open" and event.result is not None and event.result >= 0:
+        if (
+            (event.directory or event.access is None)
+            and event.path_resolved
+            and event.path
+            and len(known) < _MOST_DIRECTORIES
+        ):
+            known[event.result] = event.path
+        else:
+            known.pop(event.result, None)

@@ -1,0 +1,58 @@
+"""The streaming correlator: events in, attributed events out, in order, with bounded memory.
+
+Events wait in a short queue before they are judged. A child is often logged before its parent's fork, and a
+subshell before anything shows whose it is; by the time an event leaves the queue, those records have arrived.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+from fencekernel.correlate.attribute import Attributor
+from fencekernel.correlate.membership import Family
+from fencekernel.correlate.processes import Process
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.event import Event
+
+LOOKAHEAD = 2048
+
+
+class Correlator:
+    def __init__(self, attributor: Attributor) -> None:
+        self.attributor = attributor
+        self.families: list[tuple[str | None, Family]] = []
+        self._queue: deque[tuple[Event, Process, list[Family]]] = deque()
+        self._upcoming: dict[Process, list[Event]] = {}
+
+    def may_be_ours(self, node: str | None, process: Process) -> bool:
+        return any(host == node and not family.is_stranger(process) for host, family in self.families)
+
+    def feed(self, event: Event, process: Process) -> Iterator[Attributed]:
+        """Take in an event that the host's process table has already seen."""
+        possible = []
+        for host, family in self.families:
+            if host == event.node:
+                if process is family.root and event.kind == "exec":
+                    family.note_marks(event.actor)
+                if family.screen(process):
+                    possible.append(family)
+        if possible:
+            self._queue.append((event, process, possible))
+            if event.kind == "exec" and event.argv:
+                self._upcoming.setdefault(process, []).append(event)
+        return self.release(keep=LOOKAHEAD)
+
+    def release(self, *, keep: int = 0, until: float | None = None) -> Iterator[Attributed]:
+        """Judge the waiting events, but for the last `keep` and those later than `until`."""
+        queue = self._queue
+        while len(queue) > keep and (until is None or queue[0][0].time <= until):
+            event, process, possible = queue.popleft()
+            upcoming = self._upcoming.get(process, [])
+            if upcoming and upcoming[0] is event:
+                del upcoming[0]
+                if not upcoming:
+                    del self._upcoming[process]
+            family = possible[-1]
+            if len(possible) > 1:
+                family = next((each for each in possible if each.is_descendant(process)), family)
+            if attributed := self.attributor.attribute(event, process, family, upcoming):
+                yield attributed

@@ -1,0 +1,99 @@
+"""Keeps account of what a log could and could not show of one session."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fencekernel.correlate.calls import SLACK
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.clock import rfc3339
+from fencekernel.model.gap import Gap, GapTally
+from fencekernel.model.session import Session, ToolCall
+from fencekernel.telemetry.notices import gap_in
+
+RULES_HINT = (
+    "before the agent starts, load the exec, open and connect rules that `fencekernel audit-rules` prints"
+)
+_UNSEEN_KINDS = {
+    "exec": "the log has no exec record of this session: programs that it ran are not seen",
+    "open": "the log has no open record of this session: files that it read or wrote are not seen",
+    "connect": "the log has no connect record of this session: it made no connection, or none is seen",
+    "fork": "the log has no fork record of this session: an orphan or a subshell can be missed, or only be a lead",
+    "rename": "the log has no rename record of this session: a file moved into place may not be seen",
+}
+_BLINDING = ("lost", "auditd", "rules", "overlap", "incomplete")
+_MOST_GAPS = 10_000
+
+
+class Coverage:
+    def __init__(self, session: Session, log_range: tuple[float, float]) -> None:
+        self._session, self._log_range = session, log_range
+        self.kinds: Counter[str] = Counter()
+        self.confidences: Counter[str] = Counter()
+        self.first_time: float | None = None
+        self.last_time = 0.0
+        self._gaps: list[Gap] = []
+        self._overflow = GapTally()
+        self._unplaced = 0
+
+    def count(self, attributed: Attributed) -> None:
+        event = attributed.event
+        self.kinds[event.kind if event.outcome != "denied" or event.kind == "denial" else "refused"] += 1
+        self.confidences[attributed.confidence] += 1
+        self.first_time = event.time if self.first_time is None else min(self.first_time, event.time)
+        self.last_time = max(self.last_time, event.time)
+        if (event.record or event.kind == "other") and (gap := gap_in(event)) and gap.kind == "io_uring":
+            self.add_gap(gap)
+        self._unplaced += not event.path_resolved and event.kind == "open" and event.outcome == "ok"
+
+    def add_gap(self, gap: Gap) -> None:
+        if len(self._gaps) < _MOST_GAPS:
+            self._gaps.append(gap)
+        else:
+            self._overflow.add(gap)
+
+    def _span(self) -> tuple[float, float]:
+        start, end = self._session.start or 0, self._session.end or 0
+        return min(start, self.first_time or start), max(end, self.last_time)
+
+    def covers(self, call: ToolCall) -> bool:
+        """Whether the call's shell would be in the log, had it run."""
+        end = (call.end or call.start) + SLACK
+        if (
+            self.first_time is None
+            or not self.first_time <= call.start <= (call.end or call.start) <= self._log_range[1]
+        ):
+            return False
+        # Rules that were removed stay so, while a loss is over when it is noticed.
+        return not any(
+            gap.kind in _BLINDING
+            and gap.time is not None
+            and (self.first_time if gap.kind in ("rules", "auditd") else call.start - SLACK)
+            <= gap.time
+            <= end
+            for gap in self._gaps
+        )
+
+    def gaps(self) -> Iterator[Gap]:
+        first, last = self._span()
+        tally = GapTally()
+        for gap in (*self._gaps, *self._overflow):
+            if gap.time is None or first <= gap.time <= last:
+                tally.add(gap)
+        messages = [message for kind, message in _UNSEEN_KINDS.items() if not self.kinds[kind]]
+        if self._log_range[0] > (self._session.start or 0) + SLACK:
+            messages.append(f"the log begins at {rfc3339(self._log_range[0])}, after the session did")
+        last_call = max((call.end or call.start for call in self._session.calls.values()), default=0)
+        if self._log_range[1] < last_call - SLACK:
+            messages.append(f"the log ends at {rfc3339(self._log_range[1])}, before the session did")
+        for message in messages:
+            tally.add(Gap("coverage", message))
+        if self._unplaced:
+            tally.add(
+                Gap(
+                    "path",
+                    "files were opened relative to a folder that the log does not name",
+                    self._unplaced,
+                )
+            )
+        return (replace(gap, session=self._session.id) for gap in tally)

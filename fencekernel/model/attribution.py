@@ -1,0 +1,52 @@
+"""The tie between a kernel event and the session, process and tool call behind it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fencekernel.model.event import Event
+from fencekernel.model.session import ToolCall
+
+Confidence = Literal["low", "medium", "high"]
+Basis = Literal["label", "cgroup", "audit-session", "lineage", "heuristic"]
+CallBasis = Literal["command", "lineage", "path", "pid-order"]
+
+CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
+
+
+def weaker(first: Confidence, second: Confidence) -> Confidence:
+    return first if first == "low" or second == "high" else second
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class Member:
+    """A process of a session, as it is at the event in hand."""
+
+    pid: int
+    parent: "Member | None"
+    started: float
+    confidence: Confidence
+    # What ties it to the session when its ancestry does not: it, or an ancestor, has no visible parent.
+    adopted_by: Basis | None = None
+    exe: str | None = None
+    argv: list[str] = field(default_factory=list)
+    # The agent's own process, or another that runs the agent's program with no call.
+    is_agent: bool = False
+    call: ToolCall | None = None
+    call_basis: CallBasis | None = None
+    # It is, or descends from, a shell that the agent started for a command that its log lacks.
+    unlogged: bool = False
+    # The call that asked for this very command, and was refused.
+    refused: ToolCall | None = None
+    # Open directories by descriptor, for names given relative to one.
+    directories: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Attributed:
+    event: Event
+    session: str
+    member: Member
+    confidence: Confidence
+    basis: Basis
+    call: ToolCall | None
+    call_basis: CallBasis | None

@@ -1,0 +1,41 @@
+"""Everything that a correlation found, ready for any format."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fencekernel.model.attribution import CONFIDENCES, Confidence
+from fencekernel.model.finding import Finding, rank
+from fencekernel.model.gap import Gap
+from fencekernel.model.session import Session
+
+
+class AgentProcess(NamedTuple):
+    pid: int
+    exe: str | None
+    node: str | None
+    confidence: Confidence
+    evidence: str
+
+
+@dataclass
+class SessionSummary:
+    session: Session
+    processes: list[AgentProcess]
+    home: str | None = None
+    confidences: Counter[str] = field(default_factory=Counter)
+    # Attributed events by tool call; None is the agent's own.
+    events_by_call: Counter[str | None] = field(default_factory=Counter)
+
+
+@dataclass
+class Report:
+    sessions: list[SessionSummary] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    suppressed: list[Finding] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+
+    def sort(self) -> None:
+        self.findings.sort(
+            key=lambda each: (-rank(each.severity), -CONFIDENCES.index(each.confidence), each.time, each.rule)
+        )
