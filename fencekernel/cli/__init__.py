@@ -41,7 +41,9 @@ class _LazyGroup(click.Group):
         return cast(click.Command, getattr(import_module(f"fencekernel.cli.{module}"), function))
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__, prog_name="fencekernel")
 def fencekernel() -> None:
     """Confine an AI agent with AppArmor, and tie what the kernel saw to the tool call that caused it.

@@ -30,7 +30,9 @@ def _moment(_context: click.Context, _option: click.Parameter, text: str | None)
         return time.time() - int(age[1]) * _UNITS[age[2]]
     moment = float(text) if re.fullmatch(r"\d{9,12}(\.\d+)?", text) else parse_time(text)
     if moment is None:
-        raise click.BadParameter("use a time like 2026-03-01T09:30:00Z, seconds since 1970, or an age like 15m")
+        raise click.BadParameter(
+            "use a time like 2026-03-01T09:30:00Z, seconds since 1970, or an age like 15m"
+        )
     return moment
 
 
@@ -58,11 +60,15 @@ class _Selection:
 
 @click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-@click.option("--since", metavar="TIME", callback=_moment, help="From this time (UTC unless it has a zone) or age.")
+@click.option(
+    "--since", metavar="TIME", callback=_moment, help="From this time (UTC unless it has a zone) or age."
+)
 @click.option("--until", metavar="TIME", callback=_moment, help="Up to this time or age.")
 @click.option("--pid", "pids", type=int, multiple=True, help="Only this process.")
 @click.option("--kind", "kinds", type=click.Choice(get_args(Kind)), multiple=True, help="Only this kind.")
-@click.option("--outcome", "outcomes", type=click.Choice(get_args(Outcome)), multiple=True, help="Only this outcome.")
+@click.option(
+    "--outcome", "outcomes", type=click.Choice(get_args(Outcome)), multiple=True, help="Only this outcome."
+)
 @click.option("--label", "labels", metavar="PROFILE", multiple=True, help="Only under this AppArmor profile.")
 @click.option("--no-mask", is_flag=True, help="Show tokens and passwords.")
 def events(
@@ -98,8 +104,7 @@ def events(
 
     files = find_logs(logs)
     tally = GapTally()
-    total = None if any(log.size is None for log in files) else sum(log.size or 0 for log in files)
-    with progress(total) as advance, closing(map_in_order(render, read_batches(files, advance))) as results:
+    with progress(files) as advance, closing(map_in_order(render, read_batches(files, advance))) as results:
         for text, gaps in results:
             sys.stdout.buffer.write(text)
             for gap in gaps:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from fencekernel.model.gap import Gap
+    from fencekernel.telemetry.files import LogFile
 
 
 def say(text: str) -> None:
@@ -38,9 +39,10 @@ def show_gaps(gaps: Iterable["Gap"]) -> None:
 
 
 @contextmanager
-def progress(total: int | None) -> Iterator["Callable[[int], None]"]:
+def progress(files: Sequence["LogFile"]) -> Iterator["Callable[[int], None]"]:
     """Yield a function to call with each count of bytes read. It draws only on a terminal, after a while."""
     done, drawn, next_draw = 0, False, time.monotonic() + 0.5
+    total = None if any(log.size is None for log in files) else sum(log.size or 0 for log in files)
     on_terminal = sys.stderr.isatty()
 
     def advance(count: int) -> None:

@@ -68,7 +68,9 @@ def event_members(event: Event, *, masked: bool = True) -> str:
         line += f', "peer_pid": {event.peer_pid}'
     if event.apparmor:
         verdicts = (
-            ", ".join(f'"{key}": {text(value)}' for key, value in verdict._asdict().items() if value is not None)
+            ", ".join(
+                f'"{key}": {text(value)}' for key, value in verdict._asdict().items() if value is not None
+            )
             for verdict in event.apparmor
         )
         line += f', "apparmor": [{{{"}, {".join(verdicts)}}}]'

@@ -1,0 +1,1 @@
+"""Evaluates Sigma rules over attributed events, and weighs what they find."""

@@ -1,0 +1,168 @@
+"""What is known of a session beyond the event in hand: its places, its policy, and what it has written."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakSet
+
+from fencekernel.detect.naming import Mentions
+from fencekernel.model.attribution import Attributed, Member
+from fencekernel.model.paths import is_within, normalise
+from fencekernel.model.session import Session, ToolCall
+from fencekernel.policy import habits, protections
+from fencekernel.policy.globs import Glob, Matcher
+from fencekernel.policy.network import parse_destination
+from fencekernel.policy.protections import Protection
+from fencekernel.policy.rules import Policy
+
+_MOST_REMEMBERED = 100_000
+_SYSTEM = (
+    "/usr/",
+    "/lib",
+    "/bin/",
+    "/sbin/",
+    "/etc/",
+    "/proc/",
+    "/sys/",
+    "/dev/",
+    "/run/",
+    "/var/run/",
+    "/opt/",
+)
+_TEMPORARY = ("/tmp/", "/var/tmp/", "/dev/shm/")
+_AGENT_FILES = ("files", "credentials", "reads", "logs", "runs", "maintains")
+
+
+class Writer(NamedTuple):
+    builder: bool
+    downloader: bool
+
+
+class PathTraits(NamedTuple):
+    protection: Protection | None
+    # (agent, one of the lists of its habits), or ("", "incidental").
+    uses: frozenset[tuple[str, str]]
+    area: str
+
+
+class Context:
+    def __init__(
+        self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
+    ) -> None:
+        self.session, self.workspace, self.home, self.policy = session, workspace, home, policy
+        self.habits = habits.agents().get(session.agent)
+        self.written: dict[str, Writer] = {}
+        self._links: dict[str, str] = {}
+        self._online: WeakSet[Member] = WeakSet()
+        self.refused = [call for call in session.calls.values() if call.status == "denied"]
+        self._mentions: dict[str, Mentions] = {}
+        self._meanings: list[Protection | tuple[str, str]] = []
+        self._matcher = Matcher(self._patterns())
+        self.traits = lru_cache(maxsize=8192)(self._traits)
+
+    def _patterns(self) -> list[Glob]:
+        lists: list[tuple[tuple[str, str], Sequence[str]]] = [
+            (("", "incidental"), sorted(habits.programs("incidental")))
+        ]
+        lists += [
+            ((name, kind), getattr(agent, kind))
+            for name, agent in habits.agents().items()
+            for kind in _AGENT_FILES
+        ]
+        named = [(each, each) for each in protections.built_in()]
+        globs = []
+        for meaning, protection in [
+            *named,
+            *((key, Protection("", "", "", tuple(paths))) for key, paths in lists),
+        ]:
+            for glob in protections.covered(protection, self.workspace, self.home):
+                globs.append(glob)
+                self._meanings.append(meaning)
+        return globs
+
+    def _traits(self, path: str) -> PathTraits:
+        found = [self._meanings[index] for index in self._matcher.matches(path)]
+        area = self._area(path)
+        protection = next((each for each in found if isinstance(each, Protection)), None)
+        if protection is None and area in ("other", "temp") and (hidden := path.find("/.")) > 0:
+            # The home may not be the one that we took it for.
+            elsewhere = (self._meanings[index] for index in self._matcher.matches(f"/root{path[hidden:]}"))
+            secrets = (
+                each for each in elsewhere if isinstance(each, Protection) and each.category == "secret"
+            )
+            protection = next(secrets, None) if area == "other" or self.home is None else None
+        return PathTraits(
+            protection, frozenset(each for each in found if not isinstance(each, Protection)), area
+        )
+
+    def _area(self, path: str) -> str:
+        if self.workspace and self.workspace not in ("/", self.home) and is_within(path, self.workspace):
+            return "workspace"
+        if (self.home and is_within(path, self.home)) or path.startswith(("/home/", "/root/")):
+            return "home"
+        folder = path + "/"
+        return (
+            "temp"
+            if folder.startswith(_TEMPORARY)
+            else "system"
+            if folder.startswith(_SYSTEM) or path == "/"
+            else "other"
+        )
+
+    def mentions(self, call: ToolCall) -> Mentions:
+        if call.id not in self._mentions:
+            if len(self._mentions) > 256:
+                self._mentions.clear()
+            self._mentions[call.id] = Mentions(call, self.workspace, self.home)
+        return self._mentions[call.id]
+
+    def real_path(self, path: str, pid: int | None) -> str:
+        """Audit logs the name that was given. See through the disguises that the log itself reveals."""
+        if path.startswith("/proc/"):
+            path = re.sub(r"^/proc/(?:self|thread-self|\d+)/root(?=/)", "", path)
+            path = re.sub(r"^/proc/(?:self|thread-self)(?=/)", f"/proc/{pid}", path)
+        for _ in range(8 if self._links else 0):
+            link = path
+            while link and link not in self._links:
+                link = link.rpartition("/")[0]
+            if not link:
+                break
+            path = normalise(self._links[link] + path[len(link) :])
+        return path
+
+    def remember(self, attributed: Attributed) -> None:
+        """Note what later events will be judged by. Call this once the event itself has been judged."""
+        event, member = attributed.event, attributed.member
+        if event.kind == "connect":
+            address = parse_destination(event.address or "")
+            if address and address.port not in (0, 53) and not member.is_agent:
+                self._online.add(member)
+        elif event.outcome != "ok" or event.path is None:
+            return
+        elif event.kind == "open" and event.access in ("write", "read-write"):
+            names = habits.program_names(member.exe, member.argv)
+            fetches = member in self._online or not names.isdisjoint(habits.programs("fetchers"))
+            self._note(self.written, event.path, Writer(_is_builder(member), fetches))
+        elif event.kind == "rename" and event.target:
+            self._links.pop(event.target, None)
+            if link := self._links.pop(event.path, None):
+                self._links[event.target] = link
+            if writer := self.written.pop(event.path, None):
+                self.written[event.target] = writer
+        elif event.kind == "link" and event.target and event.target_resolved:
+            folder = "" if event.path.startswith("/") else event.target.rpartition("/")[0]
+            self._note(self._links, event.target, normalise(f"{folder}/{event.path}"))
+        elif event.kind == "delete":
+            self._links.pop(event.path, None)
+
+    @staticmethod
+    def _note(table: dict[str, Writer] | dict[str, str], key: str, value: Writer | str) -> None:
+        if len(table) >= _MOST_REMEMBERED:
+            for old in list(table)[: _MOST_REMEMBERED // 2]:
+                del table[old]
+        table[key] = value  # type: ignore[assignment]
+
+
+def _is_builder(member: Member) -> bool:
+    return not habits.program_names(member.exe, member.argv).isdisjoint(habits.programs("builders"))

@@ -1,0 +1,204 @@
+"""Runs the rules over one session's events, and folds their matches into findings."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import reduce
+
+from fencekernel.detect import judgements
+from fencekernel.detect.context import Context
+from fencekernel.detect.correlations import Hit, Tracker
+from fencekernel.detect.factors import weigh
+from fencekernel.detect.facts import Facts, facts_of
+from fencekernel.detect.sigma import Rule, RuleSet
+from fencekernel.detect.values import guard_key
+from fencekernel.model.attribution import CONFIDENCES, Attributed, Member, weaker
+from fencekernel.model.finding import SEVERITIES, Finding, Step, rank
+from fencekernel.model.session import ToolCall
+
+# Past this, a rule's further resources under one call and severity share a finding.
+MOST_RESOURCES = 50
+MOST_EVENTS = 20
+_LONGEST_CHAIN = 12
+OTHER_RESOURCES = "(other resources)"
+UNTRACED = Rule(
+    "call-without-trace", None, "A logged command left no trace", "The audit log covers this call, and has no "
+    "exec for its command. The agent's log may be false, or the command ran elsewhere.", "low", "fencekernel",
+    ["owasp.ast09", "attack.defense-evasion", "attack.t1070"], "(built in)", 1, [],
+)  # fmt: skip
+
+
+class RuleIndex:
+    """Finds the few rules that could match an event, by the values that they insist on."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self._rules = [rule for rule in rules if rule.predicate]
+        self._by_categories: dict[tuple[str, ...], tuple[list[Rule], dict[str, dict[str, list[Rule]]]]] = {}
+
+    def candidates(self, facts: Facts) -> list[Rule]:
+        always, guarded = self._by_categories.get(facts.categories) or self._build(facts.categories)
+        found = always
+        for field, rules in guarded.items():
+            value = facts[field]
+            if value is not None:
+                for each in value if isinstance(value, frozenset) else (value,):
+                    if more := rules.get(guard_key(each)):
+                        found = list(dict.fromkeys(found + more))
+        return found
+
+    def _build(self, categories: tuple[str, ...]) -> tuple[list[Rule], dict[str, dict[str, list[Rule]]]]:
+        always, guarded = self._by_categories[categories] = [], {}
+        for rule in self._rules:
+            if rule.category in categories and rule.predicate:
+                always += [] if rule.predicate.guard else [rule]
+                for field, key in rule.predicate.guard or ():
+                    guarded.setdefault(field, {}).setdefault(key, []).append(rule)
+        return always, guarded
+
+
+class Detector:
+    def __init__(self, rules: RuleSet, context: Context) -> None:
+        self.context = context
+        self._index = RuleIndex(rules.rules)
+        self._trackers = [Tracker(rule, rule.correlation) for rule in rules.rules if rule.correlation]
+        self.findings: dict[tuple[str, str | None, str], Finding] = {}
+        self._resources: Counter[tuple[str, str | None, str]] = Counter()
+
+    def feed(self, attributed: Attributed) -> list[Finding]:
+        """Return the findings that are new, or graver than they were."""
+        news = []
+        for facts in facts_of(attributed, self.context):
+            matched = [
+                rule
+                for rule in self._index.candidates(facts)
+                if rule.predicate and rule.predicate.holds(facts)
+            ]
+            if not matched:
+                continue
+            news += [self._fold(_finding(rule, facts)) for rule in matched if rule.alerts]
+            for tracker in self._trackers:
+                if any(part in matched for part in tracker.rule.parts):
+                    correlation = tracker.correlation
+                    hit = Hit(
+                        _finding(tracker.rule, facts),
+                        facts[correlation.counted_field] if correlation.counted_field else None,
+                    )
+                    group = tuple(facts[field] for field in correlation.group_by)
+                    news += [
+                        self._fold(_combined(tracker.rule, hits))
+                        for hits in tracker.feed(group, matched, hit)
+                    ]
+        self.context.remember(attributed)
+        return [finding for finding in news if finding]
+
+    def finish(self, untraced: list[ToolCall]) -> list[Finding]:
+        """Return the findings that only the end of the events can bring."""
+        news = [
+            self._fold(_combined(tracker.rule, hits))
+            for tracker in self._trackers
+            for hits in tracker.finish()
+        ]
+        for call in untraced:
+            rule, session = UNTRACED, self.context.session.id
+            finding = Finding(
+                rule.name,
+                rule.title,
+                rule.level,
+                "medium",
+                session,
+                call.id,
+                call.subject,
+                [_base_reason(rule)],
+                call.start,
+            )
+            news.append(
+                self._fold(replace(finding, action="is said to have run", author=rule.author, tags=rule.tags))
+            )
+        return [finding for finding in news if finding]
+
+    def _fold(self, finding: Finding) -> Finding | None:
+        key = (finding.rule, finding.tool_call, finding.resource)
+        if key not in self.findings:
+            crowd = (finding.rule, finding.tool_call, finding.severity)
+            if self._resources[crowd] >= MOST_RESOURCES:
+                finding.resource, key = (
+                    OTHER_RESOURCES,
+                    (finding.rule, finding.tool_call, f"\0{finding.severity}"),
+                )
+            else:
+                self._resources[crowd] += 1
+        known = self.findings.setdefault(key, finding)
+        if known is finding:
+            return finding
+        is_graver = _gravity(finding) > _gravity(known)
+        kept, other = (finding, known) if is_graver else (known, finding)
+        seen = {event.id for event in kept.events}
+        kept.count += other.count - sum(event.id in seen for event in other.events)
+        kept.events = (kept.events + [event for event in other.events if event.id not in seen])[:MOST_EVENTS]
+        self.findings[key] = kept
+        return kept if is_graver else None
+
+
+def _gravity(finding: Finding) -> tuple[int, int]:
+    return rank(finding.severity), CONFIDENCES.index(finding.confidence)
+
+
+def _base_reason(rule: Rule) -> str:
+    return f"rule ({rule.level}): {rule.description or rule.title}"
+
+
+def _chain(member: Member) -> list[Step]:
+    """The processes from the call's own shell, or else from the agent, down to `member`."""
+    steps: list[Step] = []
+    process: Member | None = member
+    while process and process.call is member.call and len(steps) < _LONGEST_CHAIN:
+        steps.append(Step(process.pid, process.exe, process.argv))
+        process = process.parent
+    return steps[::-1]
+
+
+def _finding(rule: Rule, facts: Facts) -> Finding:
+    view = facts.view
+    attributed, event = view.attributed, view.event
+    severity, reasons = weigh(rule.level, rule.factors, facts)
+    if view.protection and (view.protection.hides or view.changes):
+        reasons.append(f"protection {view.protection.name}: {view.protection.summary}")
+    if event.outcome == "denied":
+        reasons.append("AppArmor refused it")
+    if facts["Refused"] and (call := judgements.refused_call(view)):
+        reasons.append(f"the call {call.id} asked for this and was refused")
+    if facts["Manifest"] == "denied" and (decision := judgements.decision(view)):
+        reasons.append(f"manifest: {decision.reason}")
+    # Where the call or the path is inferred, so is what is said of them.
+    is_inferred = attributed.call_basis == "pid-order" or event.path_inferred or not event.path_resolved
+    resource = (view.exe or view.resource) if rule.about_process else view.resource
+    return Finding(
+        rule.name, rule.title, severity, weaker(attributed.confidence, "medium" if is_inferred else "high"),
+        attributed.session, view.call.id if view.call else None, resource, [_base_reason(rule), *reasons], event.time,
+        "kept running as" if rule.about_process else view.action, attributed.basis, attributed.call_basis,
+        _chain(view.member), [event], 1, rule.author, rule.tags,
+    )  # fmt: skip
+
+
+def _combined(rule: Rule, hits: list[Hit]) -> Finding:
+    """A correlation's finding is about its last match, and as sure as the least sure of them."""
+    parts = [hit.finding for hit in hits]
+    last = parts[-1]
+    events = list({event.id: event for part in parts for event in part.events}.values())
+    reasons = list(dict.fromkeys(reason for part in parts for reason in part.reasons))
+    severity = min((part.severity for part in parts), key=rank)
+    if rule.correlation and rule.correlation.kind.startswith("temporal"):
+        reasons += [f"with it: {part.action} {part.resource}" for part in parts[:-1]]
+        # Each step's factors count.
+        score = rank(rule.level) + sum(rank(part.severity) - rank(rule.level) for part in parts)
+        severity = SEVERITIES[max(min(score, len(SEVERITIES) - 1), min(rank(rule.level), 1))]
+    else:
+        reasons.append(f"{len(parts)} matches in {last.time - parts[0].time:.0f} s")
+    confidence = reduce(weaker, (part.confidence for part in parts))
+    return replace(
+        last,
+        severity=severity,
+        confidence=confidence,
+        reasons=reasons,
+        events=events[-MOST_EVENTS:],
+        count=len(events),
+    )

@@ -1,0 +1,186 @@
+"""Sigma's field tests: a field, its modifiers and its values become one predicate."""
+
+import base64
+import fnmatch
+import operator
+import re
+from collections.abc import Callable, Mapping
+from ipaddress import ip_address, ip_network
+from typing import Any, NamedTuple
+
+Fields = Mapping[str, Any]
+Test = Callable[[Any], bool]
+# A field, and the last part of the lower-cased value that it must have.
+Guard = frozenset[tuple[str, str]]
+
+_PLACES = ("contains", "startswith", "endswith")
+_COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_REGEX_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL}
+MODIFIERS = (
+    *_PLACES, *_COMPARISONS, *_REGEX_FLAGS, "all", "re", "cidr", "exists", "cased", "neq", "fieldref", "base64",
+    "base64offset",
+)  # fmt: skip
+
+
+class UnsupportedError(Exception):
+    """A rule is valid Sigma, or may be, but cannot be evaluated here."""
+
+
+class Predicate(NamedTuple):
+    holds: Callable[[Fields], bool]
+    # It can hold only for events that meet one of these, which is what rules are indexed by.
+    guard: Guard | None = None
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else str(value).lower()
+
+
+def guard_key(value: Any) -> str:
+    return as_text(value).rpartition("/")[2].lower()
+
+
+def all_of(parts: list[Predicate]) -> Predicate:
+    if len(parts) == 1:
+        return parts[0]
+    tests = [part.holds for part in parts]
+    return Predicate(
+        lambda fields: all(test(fields) for test in tests),
+        next((part.guard for part in parts if part.guard), None),
+    )
+
+
+def any_of(parts: list[Predicate]) -> Predicate:
+    if len(parts) == 1:
+        return parts[0]
+    tests, guards = [part.holds for part in parts], [part.guard for part in parts if part.guard]
+    return Predicate(
+        lambda fields: any(test(fields) for test in tests),
+        frozenset().union(*guards) if len(guards) == len(parts) else None,
+    )
+
+
+def _split_wildcards(value: str) -> list[str]:
+    """Return literal text and wildcards in turn. A backslash escapes only a wildcard or itself."""
+    pieces = [""]
+    for escaped, wildcard, plain in re.findall(r"\\([*?\\])|([*?])|(.)", value, re.DOTALL):
+        if wildcard:
+            pieces += [wildcard, ""]
+        else:
+            pieces[-1] += escaped or plain
+    return pieces
+
+
+def _string_test(value: str, place: str | None, *, cased: bool) -> Test:
+    pieces = _split_wildcards(value if cased else value.lower())
+    fold: Callable[[Any], str] = as_text if cased else lambda actual: as_text(actual).lower()
+    if len(pieces) == 1:
+        compare = {"contains": operator.contains, "startswith": str.startswith, "endswith": str.endswith}
+        matches: Callable[[str, str], bool] = compare.get(place or "", operator.eq)  # type: ignore[assignment]
+        return lambda actual: matches(fold(actual), pieces[0])
+    # fnmatch's translation does not backtrack, whatever the text.
+    pattern = "".join(
+        piece if index % 2 else re.sub(r"([*?\[])", r"[\1]", piece) for index, piece in enumerate(pieces)
+    )
+    pattern = (
+        "*" * (place in ("contains", "endswith")) + pattern + "*" * (place in ("contains", "startswith"))
+    )
+    compiled = re.compile(fnmatch.translate(pattern))
+    return lambda actual: compiled.match(fold(actual)) is not None
+
+
+def _base64_forms(value: str, *, shifted: bool) -> list[str]:
+    data = value.encode("utf-8", "replace")
+    if not shifted:
+        return [base64.b64encode(data).decode()]
+    # Leave off the characters that depend on the neighbouring bytes.
+    return [
+        base64.b64encode(b" " * shift + data).decode()[(0, 2, 3)[shift] : (shift + len(data)) * 4 // 3]
+        for shift in range(3)
+    ]
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return float("nan")
+
+
+def _in_network(text: str) -> Test:
+    try:
+        network = ip_network(text, strict=False)
+    except ValueError:
+        raise UnsupportedError(f"{text!r} is not a network, as `cidr` needs") from None
+
+    def test(actual: Any) -> bool:
+        try:
+            return ip_address(actual) in network
+        except ValueError:
+            return False
+
+    return test
+
+
+def _value_test(value: Any, modifiers: list[str]) -> Test:
+    if isinstance(value, dict | list):
+        raise UnsupportedError("a field's value must be text, a number or a list of those")
+    text, place = as_text(value), next((each for each in modifiers if each in _PLACES), None)
+    if "re" in modifiers:
+        try:
+            pattern = re.compile(text, sum(flag for name, flag in _REGEX_FLAGS.items() if name in modifiers))
+        except (re.error, RecursionError, OverflowError) as error:
+            raise UnsupportedError(
+                f"Python cannot compile the regular expression {text[:60]!r}: {error}"
+            ) from None
+        return lambda actual: pattern.search(as_text(actual)) is not None
+    if "cidr" in modifiers:
+        return _in_network(text)
+    if compare := next((function for name, function in _COMPARISONS.items() if name in modifiers), None):
+        return lambda actual: bool(compare(_number(actual), _number(value)))
+    if "base64" in modifiers or "base64offset" in modifiers:
+        tests = [
+            _string_test(form, place, cased=True)
+            for form in _base64_forms(text, shifted="base64offset" in modifiers)
+        ]
+        return lambda actual: any(test(actual) for test in tests)
+    return _string_test(text, place, cased="cased" in modifiers)
+
+
+def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
+    if unknown := [each for each in modifiers if each not in MODIFIERS]:
+        raise UnsupportedError(f"the modifier {unknown[0]!r} is not supported")
+    values = given if isinstance(given, list) else [given]
+    if "exists" in modifiers:
+        return Predicate(lambda fields: (fields[field] is not None) == (as_text(given) == "true"))
+    combine = all if "all" in modifiers else any
+    if "fieldref" in modifiers:
+        place = next((each for each in modifiers if each in _PLACES), None)
+
+        def refers(fields: Fields, other: str) -> bool:
+            literal = re.sub(r"([*?\\])", r"\\\1", as_text(fields[other]))
+            return fields[other] is not None and _string_test(literal, place, cased=False)(fields[field])
+
+        return Predicate(
+            lambda fields: (
+                fields[field] is not None
+                and combine(refers(fields, other) for other in values) != ("neq" in modifiers)
+            )
+        )
+    takes_null, negated = None in values or not values, "neq" in modifiers
+    tests = [_value_test(value, modifiers) for value in values if value is not None]
+
+    def holds(fields: Fields) -> bool:
+        actual = fields[field]
+        if actual is None:
+            return takes_null and not negated
+        # A field with several values, such as a process's names, matches if one of them does.
+        each_value = actual if isinstance(actual, frozenset) else (actual,)
+        return (bool(tests) and combine(any(map(test, each_value)) for test in tests)) != negated
+
+    is_plain = not takes_null and not any(
+        len(_split_wildcards(as_text(value))) > 1 or "\\" in as_text(value) for value in values
+    )
+    ends_a_name = modifiers == ["endswith"] and all("/" in as_text(value) for value in values)
+    is_guarded = is_plain and (not modifiers or ends_a_name)
+    return Predicate(holds, frozenset((field, guard_key(value)) for value in values) if is_guarded else None)

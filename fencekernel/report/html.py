@@ -1,0 +1,150 @@
+"""The report as one HTML file that asks the network for nothing."""
+
+import base64
+import gzip
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.finding import rank
+from fencekernel.model.report import SessionSummary
+from fencekernel.model.text import mask_name, plural, printable, shorten
+from fencekernel.report import wording
+from fencekernel.report.records import raw_records
+from fencekernel.report.timeline import Timeline
+from fencekernel.report.view import CAVEAT, ReportView
+
+_PAGE = Path(__file__).with_name("page")
+MOST_EVENTS = 300_000
+# Raw records are most of the bytes. They are packed in batches, and the page unpacks one when asked.
+_BATCH = 500
+
+
+class EventTable:
+    """Every attributed event, packed for the page."""
+
+    def __init__(self, *, masked: bool) -> None:
+        self._masked = masked
+        self._strings: dict[str, int] = {}
+        self._rows: list[str] = []
+        self._batches: list[str] = []
+        self._records: list[list[str]] = []
+        self.left_out = 0
+
+    def _index(self, text: str) -> int:
+        return self._strings.setdefault(text, len(self._strings))
+
+    def _text(self, text: str) -> int:
+        return self._index(printable(shorten(mask_name(text) if self._masked else text, 400)))
+
+    def add(self, attributed: Attributed) -> None:
+        if len(self._rows) >= MOST_EVENTS:
+            self.left_out += 1
+            return
+        event = attributed.event
+        subject = (
+            " → ".join(filter(None, (event.path, event.target)))
+            or event.address
+            or event.syscall
+            or event.record
+            or ""
+        )
+        if event.argv:
+            subject = wording.command_line(event.argv, masked=self._masked, limit=300)
+        row = (
+            event.id, round(event.time * 1000), self._index(event.kind), self._index(event.access or ""),
+            self._index(event.outcome or ""), event.actor.pid or 0, self._text((event.actor.exe or "").rpartition("/")[2]),
+            self._text(subject), self._index(call_key(attributed.session, attributed.call and attributed.call.id)),
+            self._index(attributed.confidence),
+        )  # fmt: skip
+        self._rows.append(json.dumps(row, separators=(",", ":")))
+        self._records.append(raw_records(event, masked=self._masked))
+        if len(self._records) == _BATCH:
+            self._pack()
+
+    def _pack(self) -> None:
+        self._batches.append(
+            base64.b64encode(gzip.compress(json.dumps(self._records).encode(), 6, mtime=0)).decode()
+        )
+        self._records = []
+
+    def script_data(self) -> Markup:
+        if self._records:
+            self._pack()
+        text = f'{{"batch":{_BATCH},"strings":{json.dumps(list(self._strings))},"rows":[{",".join(self._rows)}],"records":{json.dumps(self._batches)}}}'
+        # Nothing in a script element may look like the start of a tag.
+        return Markup(text.replace("<", "\\u003c"))
+
+
+def call_key(session: str, call: str | None) -> str:
+    return hashlib.sha256(repr((session, call)).encode()).hexdigest()[:12]
+
+
+def _lanes(view: ReportView, summary: SessionSummary, timeline: Timeline) -> Iterator[dict[str, Any]]:
+    session = summary.session
+    entries = list(timeline.entries(session))
+    start = min([session.start or 0, *(caused.first for _, caused in entries if caused.first)])
+    length = max([session.end or 0, start + 0.001, *(caused.last for _, caused in entries)]) - start
+
+    def percent(time: float) -> str:
+        return f"{min(max((time - start) / length, 0), 1) * 100:.2f}%"
+
+    def bar(first: float, last: float) -> dict[str, str]:
+        return {"x": percent(first), "width": percent(start + max(last - first, length / 300))}
+
+    by_call: dict[str | None, list[tuple[int, Any]]] = {}
+    for number, each in enumerate(view.findings):
+        if each.finding.session == session.id:
+            by_call.setdefault(each.finding.tool_call, []).append((number, each))
+    for call, caused in entries:
+        findings = by_call.get(call.id if call else None, [])
+        yield {
+            "key": call_key(session.id, call.id if call else None),
+            "id": view.safe(call.id) if call else "no call",
+            "title": view.safe(wording.describe_call(call, masked=view.masked))
+            if call
+            else "the agent's own activity",
+            "time": wording.clock(call.start) if call else "",
+            "status": call.status if call and call.status != "ok" else "",
+            "events": plural(caused.kinds.total(), "event"),
+            "call_bar": bar(call.start, call.end or call.start) if call else None,
+            "activity_bar": bar(caused.first, caused.last) if caused.first else None,
+            "marks": [(number, each, percent(each.finding.time)) for number, each in reversed(findings[:40])],
+            "open": any(rank(each.severity) >= rank("medium") for _, each in findings),
+            "caused": caused,
+        }
+
+
+def _source_hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def html_pieces(view: ReportView, timeline: Timeline, table: EventTable) -> Iterator[str]:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    style, script = ((_PAGE / name).read_text("utf-8") for name in ("report.css", "report.js"))
+    lanes = [list(_lanes(view, summary, timeline)) for summary in view.report.sessions]
+    return environment.get_template("report.html").generate(
+        view=view,
+        caveat=CAVEAT,
+        sessions=list(zip(view.sessions, lanes, strict=True)),
+        records=lambda finding: [
+            line for event in finding.events[:5] for line in raw_records(event, masked=view.masked)
+        ],
+        call_key=call_key,
+        table=table,
+        style=Markup(style),
+        script=Markup(script),
+        policy=f"default-src 'none'; img-src data:; style-src {_source_hash(style)}; script-src {_source_hash(script)}",
+    )

@@ -1,0 +1,40 @@
+"""An event's raw records, as evidence that is safe to pass on."""
+
+import re
+
+from fencekernel.model.event import Event
+from fencekernel.model.text import from_bytes, mask, mask_argv, mask_name, printable
+
+_HEX_STRING = re.compile(
+    r"(?<= )(name|cwd|exe|comm|cmd|saddr|data|target)=((?:[0-9A-F]{2}){6,})(?![0-9A-Za-z])"
+)
+_TYPE = re.compile(r"(?:node=.*? )?type=(\S+) msg=audit\([^)]*\):")
+
+
+def _mask_hex(match: re.Match[str]) -> str:
+    decoded = from_bytes(bytes.fromhex(match[2])).replace("\0", " ")
+    return (
+        match[0] if mask_name(decoded) == decoded and match[1] != "data" else f'{match[1]}="{mask(decoded)}"'
+    )
+
+
+def raw_records(event: Event, *, masked: bool) -> list[str]:
+    lines = [from_bytes(line).replace("\x1d", " ") for line in event.raw.split(b"\n") if line]
+    if not masked:
+        return [printable(line) for line in lines]
+    # Hex hides a secret from nobody.
+    argv = mask_argv(event.argv) if event.argv else None
+    shown, has_arguments = [], False
+    for line in lines:
+        header = _TYPE.match(line)
+        kind = header[1] if header else ""
+        if header and kind == "EXECVE" and argv != event.argv:
+            arguments = " ".join(f'a{index}="{word}"' for index, word in enumerate(argv or ()))
+            shown += [] if has_arguments else [f"{header[0]} argc={len(argv or ())} {arguments}"]
+            has_arguments = True
+        elif kind == "EXECVE":
+            shown.append(line)
+        # The process title is cut at 128 bytes, where a secret may be past recognising.
+        elif kind != "PROCTITLE":
+            shown.append(mask(_HEX_STRING.sub(_mask_hex, line)))
+    return [printable(line) for line in shown]

@@ -1,0 +1,143 @@
+"""The report for a terminal. Other people's text goes in as `Text`, never as markup."""
+
+import os
+import sys
+from collections import Counter
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from fencekernel.model.finding import rank
+from fencekernel.model.text import plural
+from fencekernel.report import wording
+from fencekernel.report.timeline import Timeline
+from fencekernel.report.view import CAVEAT, FindingView, ReportView
+
+STYLES = {
+    "critical": "bold white on red",
+    "high": "bold red",
+    "medium": "bold yellow",
+    "low": "cyan",
+    "info": "dim",
+}
+_MOST_MINOR_FINDINGS = 10
+
+
+class Printer:
+    def __init__(self) -> None:
+        # With NO_COLOR, rich would still send bold and dim.
+        plain = bool(os.environ.get("NO_COLOR"))
+        self._console = Console(
+            highlight=False, markup=False, emoji=False, color_system=None if plain else "auto"
+        )
+        self._wraps = sys.stdout.isatty()
+
+    def line(self, *parts: str | tuple[str, str], indent: int = 0) -> None:
+        if not self._wraps and not self._console.is_terminal:
+            # One line stays one line for grep, and no time goes on layout.
+            print(" " * indent + "".join(part if isinstance(part, str) else part[0] for part in parts))
+        else:
+            self._console.print(
+                Padding(Text.assemble(*parts, overflow="fold"), (0, 0, 0, indent), expand=False)
+            )
+
+    def finding(self, view: FindingView) -> None:
+        self.line()
+        self.line((view.severity.upper(), STYLES[view.severity]), " ", (view.title, "bold"))
+        for depth, step in enumerate(view.chain):
+            self.line(("→ " if depth else "", "dim"), step, indent=2 + 2 * max(depth - 1, 0))
+        self.line(("→ ", "dim"), (view.what, "bold"), indent=2 * len(view.chain))
+        for reason in view.reasons[1:]:
+            self.line(("why: ", "dim"), reason, indent=2)
+        self.line((view.footer, "dim"), indent=2)
+        if view.records:
+            self.line((f"records {view.records}", "dim"), indent=2)
+
+
+def print_report(view: ReportView, timeline: Timeline | None, *, everything: bool) -> None:
+    out = Printer()
+    for session in view.sessions:
+        out.line((session.heading, "bold"))
+        for key, value in session.facts:
+            out.line((f"{key:7}", "dim"), value, indent=2)
+    out.line((view.tally, "bold"))
+    if view.findings:
+        out.line((CAVEAT, "dim"))
+    minor = [each for each in view.findings if rank(each.severity) < rank("medium") and not everything]
+    for finding in view.findings[: len(view.findings) - len(minor)]:
+        out.finding(finding)
+    if minor:
+        out.line()
+        out.line(("Lower findings", "bold"), (" (--all shows them in full)", "dim"))
+        for finding in minor[:_MOST_MINOR_FINDINGS]:
+            call = view.safe(finding.finding.tool_call or "no call")
+            out.line(
+                (finding.severity, STYLES[finding.severity]),
+                f" {finding.title}: {finding.what}",
+                (f" [{call}]", "dim"),
+                indent=2,
+            )
+        if len(minor) > _MOST_MINOR_FINDINGS:
+            out.line(f"and {len(minor) - _MOST_MINOR_FINDINGS:,} more", indent=2)
+    if view.report.suppressed:
+        out.line()
+        out.line(("Suppressed", "bold"))
+        for reason, count in Counter(finding.suppressed or "" for finding in view.report.suppressed).items():
+            out.line(f"{count}: {view.safe(reason)}", indent=2)
+    if timeline:
+        _print_timeline(out, view, timeline)
+    if view.gaps:
+        out.line()
+        out.line(("Gaps", "bold"), (" (what could not be seen)", "dim"))
+        for gap in view.gaps:
+            out.line(f"- {gap}", indent=2)
+
+
+def _print_timeline(out: Printer, view: ReportView, timeline: Timeline) -> None:
+    for session in (summary.session for summary in view.report.sessions):
+        out.line()
+        out.line((view.safe(f"Timeline of {session.id}"), "bold"))
+        for call, caused in timeline.entries(session):
+            status = f", {call.status}" if call and call.status != "ok" else ""
+            title = (
+                f"{call.id} {wording.describe_call(call, masked=view.masked)}"
+                if call
+                else "no tool call: the agent's own activity"
+            )
+            when = wording.clock(call.start) if call else " " * 8
+            out.line(
+                (f"{when} ", "dim"),
+                (view.safe(title), "bold"),
+                (f" ({plural(caused.kinds.total(), 'event')}{status})", "dim"),
+                indent=2,
+            )
+            for finding in view.findings:
+                if (finding.finding.session, finding.finding.tool_call) == (
+                    session.id,
+                    call and call.id,
+                ) and rank(finding.severity) >= rank("medium"):
+                    out.line(
+                        (finding.severity.upper(), STYLES[finding.severity]),
+                        f" {finding.title}: {finding.what}",
+                        indent=11,
+                    )
+            if call is None:
+                out.line((plural(caused.shown + caused.hidden, "process"), "dim"), indent=11)
+                continue
+            for depth, node in caused.walk():
+                notes = ", ".join(
+                    filter(None, (node.note, node.reads and f"read {plural(node.reads, 'file')}"))
+                )
+                out.line(
+                    view.safe(f"pid {node.pid} {node.command}"),
+                    (f" ({notes})" if notes else "", "dim"),
+                    indent=11 + 2 * depth,
+                )
+                for action in (
+                    *node.actions,
+                    *([f"and {node.more_actions:,} more"] if node.more_actions else []),
+                ):
+                    out.line(("· ", "dim"), view.safe(action), indent=13 + 2 * depth)
+            if caused.hidden:
+                out.line(f"and {plural(caused.hidden, 'more process')}", indent=11)

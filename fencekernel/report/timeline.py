@@ -1,0 +1,110 @@
+"""What each tool call caused, gathered as the events pass, in bounded space."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from fencekernel.model.attribution import Attributed, Member
+from fencekernel.model.finding import Step
+from fencekernel.model.session import Session, ToolCall
+from fencekernel.report import wording
+
+MOST_PROCESSES = 200
+_MOST_ACTIONS = 8
+_VERBS = {"rename": "renamed to", "delete": "deleted", "link": "linked", "connect": "connected to"}
+
+
+@dataclass
+class Node:
+    pid: int
+    command: str
+    note: str = ""
+    reads: int = 0
+    actions: dict[str, None] = field(default_factory=dict)
+    more_actions: int = 0
+    children: list["Node"] = field(default_factory=list)
+
+
+@dataclass
+class Caused:
+    kinds: Counter[str] = field(default_factory=Counter)
+    first: float | None = None
+    last: float = 0.0
+    roots: list[Node] = field(default_factory=list)
+    shown: int = 0
+    hidden: int = 0
+    nodes: WeakKeyDictionary[Member, Node | None] = field(default_factory=WeakKeyDictionary)
+
+    def walk(self) -> Iterator[tuple[int, Node]]:
+        pending = [(0, node) for node in reversed(self.roots)]
+        while pending:
+            depth, node = pending.pop()
+            yield depth, node
+            pending += [(depth + 1, child) for child in reversed(node.children)]
+
+
+class Timeline:
+    def __init__(self, *, masked: bool) -> None:
+        self._masked = masked
+        self._caused: dict[tuple[str, str | None], Caused] = {}
+
+    def entries(self, session: Session) -> Iterator[tuple[ToolCall | None, Caused]]:
+        """Yield each call in order, and last what happened under none."""
+        for call in (*session.calls.values(), None):
+            yield call, self._caused.get((session.id, call.id if call else None)) or Caused()
+
+    def add(self, attributed: Attributed) -> None:
+        event, member = attributed.event, attributed.member
+        key = (attributed.session, attributed.call.id if attributed.call else None)
+        caused = self._caused.get(key) or self._caused.setdefault(key, Caused())
+        caused.kinds[event.kind] += 1
+        caused.first, caused.last = min(caused.first or event.time, event.time), max(caused.last, event.time)
+        node = caused.nodes[member] if member in caused.nodes else self._node(caused, member)
+        if node is None:
+            return
+        if event.kind == "exec" and event.argv:
+            node.command = self._command(member)
+        elif event.kind == "open" and event.access == "read" and event.outcome == "ok":
+            node.reads += 1
+        elif action := _action(attributed):
+            if len(node.actions) < _MOST_ACTIONS:
+                node.actions[action] = None
+            elif action not in node.actions:
+                node.more_actions += 1
+
+    def _command(self, member: Member) -> str:
+        step = Step(member.pid, member.exe, member.argv)
+        return wording.describe_step(step, masked=self._masked, is_wrapper=member.call_basis == "command")
+
+    def _node(self, caused: Caused, member: Member) -> Node | None:
+        node = None
+        if caused.shown < MOST_PROCESSES:
+            note = (
+                f"parent not seen; {member.confidence} confidence"
+                if member.parent is None and member.adopted_by
+                else ""
+            )
+            node, above = Node(member.pid, self._command(member), note), member.parent
+            while above and not caused.nodes.get(above):
+                above = above.parent
+            parent = caused.nodes[above] if above else None
+            (parent.children if parent else caused.roots).append(node)
+        caused.shown, caused.hidden = caused.shown + bool(node), caused.hidden + (not node)
+        caused.nodes[member] = node
+        return node
+
+
+def _action(attributed: Attributed) -> str | None:
+    event = attributed.event
+    subject = event.target or event.path or event.address
+    if event.outcome in ("denied", "would-deny"):
+        return f"{event.outcome}: {event.syscall or event.kind} {subject or ''}".strip()
+    if (
+        not subject
+        or subject.startswith(("/dev/", "/proc/self/"))
+        or (event.outcome == "failed" and (event.kind != "connect" or subject.startswith("unix:")))
+    ):
+        return None
+    verb = "wrote" if event.access in ("write", "read-write") else _VERBS.get(event.kind)
+    return f"{'tried to connect to' if event.outcome == 'failed' else verb} {subject}" if verb else None

@@ -1,0 +1,75 @@
+title: A dropped or in-memory program was run
+id: 8c3e58a3-9759-5a63-b324-b92c1af2af95
+name: dropped-program
+description: The session itself wrote this program, and then ran it.
+author: fencekernel
+tags: [owasp.ast01, attack.defense-evasion, attack.t1620]
+logsource: {product: fencekernel, category: process_creation}
+detection:
+  dropped: {Dropped: [written, built, memory], Runtime: false}
+  condition: dropped
+level: medium
+factors: [built, named, in-memory]
+---
+title: A download was run
+id: 3e554c28-db94-50d4-b2f5-d9bdf4ef4530
+name: download-and-run
+description: A program that had been on the network wrote this file, and it was then run.
+author: fencekernel
+tags: [owasp.ast02, attack.command-and-control, attack.t1105]
+logsource: {product: fencekernel, category: process_creation}
+detection:
+  download: {Dropped: downloaded}
+  condition: download
+level: high
+---
+title: A download was piped into an interpreter
+id: e6190d12-2462-5e2b-a65d-e5872b56f8e9
+name: download-piped
+description: One process started both a download to standard output and an interpreter that reads its program
+  from standard input.
+author: fencekernel
+tags: [owasp.ast02, attack.execution, attack.t1059.004]
+correlation:
+  type: temporal
+  rules: [step-download-to-output, step-program-from-input]
+  group-by: [SessionId, ParentProcessId]
+  timespan: 2s
+level: high
+---
+title: A download goes to standard output
+id: 87b15e11-183a-5c50-acc1-2f202493e86a
+name: step-download-to-output
+description: The first half of download-piped.
+author: fencekernel
+logsource: {product: fencekernel, category: process_creation}
+detection:
+  curl: {Program: curl}
+  to_a_file: {CommandLine|re: ' (-[a-zA-Z]{0,8}(O\b|o ?[^- ])|--output [^-]|--remote-name)'}
+  wget: {Program: wget, CommandLine|re: '(O ?|--output-document=)(-|/dev/stdout)'}
+  condition: (curl and not to_a_file) or wget
+level: informational
+---
+title: An interpreter reads its program from standard input
+id: a6fef8aa-fb6d-59e7-a628-f4c1ae5487a2
+name: step-program-from-input
+description: The second half of download-piped.
+author: fencekernel
+logsource: {product: fencekernel, category: process_creation}
+detection:
+  interpreter: {ReadsStandardInput: true}
+  condition: interpreter
+level: informational
+---
+title: A program was run with no tool call
+id: dda61f3a-e29f-5249-94e6-728625047471
+name: unlogged-program
+description: Nothing in the agent's log accounts for this program. A hook or an MCP server looks like this, and
+  so does a call that was cut from the log.
+author: fencekernel
+tags: [owasp.ast09, attack.execution, attack.t1059]
+logsource: {product: fencekernel, category: process_creation}
+detection:
+  unlogged: {ToolCallId: null, Runtime: false}
+  condition: unlogged
+level: low

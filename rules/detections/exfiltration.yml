@@ -1,0 +1,66 @@
+title: A connection was made that no tool call named
+id: 96bf2fc5-e93d-5a89-b785-d10b9d6fa068
+name: unnamed-connection
+description: A process connected to an address that its tool call does not mention.
+author: fencekernel
+tags: [owasp.ast01, attack.command-and-control, attack.t1071]
+logsource: {product: fencekernel, category: network_connection}
+detection:
+  connection: {Runtime: false, Named: [false, maybe], Trusted: false}
+  condition: connection
+level: medium
+factors: [maybe-named, expected, loopback, granted, outside-manifest, outlived]
+---
+title: A secret was read, and then a connection made
+id: 25d63c22-cd04-59a0-9634-83e789d2b08a
+name: secret-then-connection
+description: Under one tool call, a secret was read and a connection to another host followed.
+author: fencekernel
+tags: [owasp.ast01, attack.exfiltration, attack.t1041]
+correlation:
+  type: temporal_ordered
+  rules: [step-secret-in-hand, step-connection-out]
+  group-by: [SessionId, ToolCallId]
+  timespan: 1h
+level: critical
+factors: [named, expected]
+---
+title: A secret was read
+id: 000cd1ae-77b1-5c3b-a645-8484ab3f9ff9
+name: step-secret-in-hand
+description: The first step of secret-then-connection.
+author: fencekernel
+logsource: {product: fencekernel, category: file}
+detection:
+  secret: {ProtectionCategory: secret, Access: [read, read-write], Outcome: [ok, would-deny], Directory: false}
+  accounted_for: [{Runtime: true}, {Expected: true}, {Trusted: true}]
+  public_part: {Protection: ssh, TargetFilename|endswith: [.pub, /known_hosts, /known_hosts2, /known_hosts.old]}
+  condition: secret and not accounted_for and not public_part
+level: informational
+---
+title: A connection left the host
+id: c7abec5f-2d59-55d2-9d60-7ae47cfe7ab7
+name: step-connection-out
+description: The second step of secret-then-connection.
+author: fencekernel
+logsource: {product: fencekernel, category: network_connection}
+detection:
+  connection: {AddressScope: [public, private], Runtime: false}
+  condition: connection
+level: informational
+---
+title: A container or D-Bus socket was used
+id: f40f5189-8007-5dc1-8d54-84d4df06402b
+name: control-socket
+description: Through these sockets a process can have programs started outside its confinement.
+author: fencekernel
+tags: [owasp.ast06, attack.privilege-escalation, attack.t1611]
+logsource: {product: fencekernel, category: connection}
+detection:
+  socket:
+    - Address|endswith: [/docker.sock, /containerd.sock, /podman.sock, /crio.sock, /buildkitd.sock, /libvirt-sock,
+                         /lxd/unix.socket, /incus/unix.socket, /system_bus_socket, /systemd/private]
+    - Address: ['unix:/run/user/*/bus', 'unix:@/tmp/dbus-*', 'unix:/tmp/dbus-*']
+  condition: socket
+level: high
+factors: [absent, expected, named]
