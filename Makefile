@@ -1,0 +1,46 @@
+SUITE ?= bookworm
+PYTHON ?= python3
+BIN := .venv/bin
+LAB := cd tests/lab && $(PYTHON) -m host
+
+.PHONY: demo test lint lab lab-full samples bench fuzz
+
+$(BIN)/fencekernel: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/dev: $(BIN)/fencekernel
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+demo: $(BIN)/fencekernel
+	@mkdir -p build
+	$(BIN)/fencekernel compile-apparmor samples/manifest.yaml --binary /usr/bin/python3 -o build/release-notes.profile
+	$(BIN)/fencekernel correlate samples/theft/claude.jsonl samples/theft/audit.log.gz
+
+test: .venv/dev
+	$(BIN)/pytest -q $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+lab:
+	$(LAB) test --suite $(SUITE) $(ARGS)
+
+lab-full:
+	$(LAB) test --suite bookworm --full $(ARGS)
+	$(LAB) test --suite trixie --full $(ARGS)
+
+samples:
+	$(LAB) samples
+
+bench: .venv/dev
+	$(BIN)/python -m compileall -q fencekernel
+	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
+
+fuzz: .venv/dev
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	PYTHONPATH=tests $(BIN)/python tests/fuzz/audit_log.py $(ARGS)

@@ -1,0 +1,58 @@
+"""`make lab` and `make samples`: the host's side."""
+
+import argparse
+import shlex
+import shutil
+import sys
+from xml.etree import ElementTree
+
+from host import guest
+
+
+def run_tests(options, share):
+    selection = (
+        options.pytest if any("tests/" in word for word in options.pytest) else ["tests/lab", *options.pytest]
+    )
+    pytest = "python3 -m pytest -p no:cacheprovider -o norecursedirs=host -v -ra -o junit_logging=system-out --tb=short --durations=5"
+    quick = [] if options.full else ["-m", "not slow"]
+    first = f"{pytest} --junitxml=/mnt/first.xml {shlex.join(quick + selection)}"
+    second = f"{pytest} --junitxml=/mnt/second.xml tests/lab/after_reboot.py"
+    commands = f"if [ -e /mnt/rebooted ]; then {second}; else {first}; fi"
+    status = guest.run(
+        options.suite, share, commands, with_agents=options.full, minutes=90 if options.full else 22
+    )
+    suites = [
+        suite for report in share.glob("*.xml") for suite in ElementTree.parse(report).iter("testsuite")
+    ]
+    tests, skipped, failures, errors = (
+        sum(int(suite.get(key)) for suite in suites) for key in ("tests", "skipped", "failures", "errors")
+    )
+    passed = tests - skipped - failures - errors
+    print(f"lab on {options.suite}: {passed} passed, {failures + errors} failed, {skipped} skipped")
+    return 1 if status or failures or errors or passed <= 0 else 0
+
+
+def record_samples(options, share):
+    commands = "cd tests/lab && PYTHONPATH=.. python3 -m stage.samples /mnt/samples"
+    status = guest.run(options.suite, share, commands, with_agents=True)
+    if status == 0:
+        shutil.copytree(share / "samples", guest.CHECKOUT / "samples", dirs_exist_ok=True)
+    return status
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["test", "samples"])
+    parser.add_argument("--suite", choices=["bookworm", "trixie"], default="bookworm")
+    parser.add_argument("--full", action="store_true", help="also the slow tests, which need the agent CLIs")
+    options, options.pytest = parser.parse_known_args()
+    for program, package in (("qemu-system-x86_64", "qemu-system-x86"), ("mmdebstrap", "mmdebstrap")):
+        if not shutil.which(program):
+            sys.exit(f"lab: {program} is missing; install it with: apt install {package}")
+    share = guest.CHECKOUT / "build" / f"lab-{options.job}-{options.suite}"
+    shutil.rmtree(share, ignore_errors=True)
+    share.mkdir(parents=True)
+    return (run_tests if options.job == "test" else record_samples)(options, share)
+
+
+sys.exit(main())

@@ -1,0 +1,77 @@
+"""Boots a throw-away guest on a copy of the checkout, and runs one shell job in it as root."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+
+from host import image
+
+CHECKOUT = Path(__file__).resolve().parents[3]
+_COPIED = ("fencekernel", "profiles", "rules", "samples", "tests", "pyproject.toml")
+
+# A job may `touch /mnt/reboot` to be run once more, after a reboot, with /mnt/rebooted in its place.
+_JOB = """\
+exec >>/mnt/output.log 2>&1
+export HOME=/root LANG=C.UTF-8 PYTHONUNBUFFERED=1 PATH=/usr/local/bin:/usr/sbin:/usr/bin
+if [ ! -e /mnt/rebooted ]; then
+    mkdir -p /opt/fencekernel /opt/agents
+    tar -xf /mnt/checkout.tar -C /opt/fencekernel --no-same-owner
+    chmod -R a+rX /opt/fencekernel
+    ln -s /opt/fencekernel/fencekernel /usr/lib/python3/dist-packages/
+    printf '#!/usr/bin/python3\\nfrom fencekernel.cli import main\\nmain()\\n' > /usr/local/bin/fencekernel
+    chmod 755 /usr/local/bin/fencekernel
+fi
+[ -b /dev/vdb ] && mount -o ro /dev/vdb /opt/agents
+cd /opt/fencekernel
+echo "guest: Debian $(cat /etc/debian_version), Linux $(uname -r)"
+( {commands} )
+echo $? > /mnt/status
+if [ -e /mnt/reboot ]; then mv /mnt/reboot /mnt/rebooted; sync; exec systemctl reboot --force; fi
+sync
+exec systemctl poweroff --force --force
+"""
+
+
+def _qemu(suite, share, with_agents):
+    system = image.system(suite)
+    # KVM can be present and still hang, so it is used only on request.
+    accelerator = "kvm" if os.environ.get("FENCEKERNEL_LAB_KVM") else "tcg"
+    argv = ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", "4G"]
+    argv += ["-display", "none", "-monitor", "none", "-nic", "none", "-serial", f"file:{share}/console.log"]
+    argv += ["-kernel", f"{system}/kernel", "-initrd", f"{system}/initrd"]
+    argv += ["-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off fencekernel-lab"]
+    argv += ["-drive", f"file={system}/disk.img,format=raw,if=virtio,snapshot=on"]
+    argv += ["-virtfs", f"local,path={share},mount_tag=share,security_model=none"]
+    if with_agents:
+        argv += ["-drive", f"file={image.agents()},format=raw,if=virtio,readonly=on"]
+    return argv
+
+
+def run(suite, share, commands, *, with_agents=False, minutes=25):
+    """Return the job's exit status. The guest sees the folder `share` as /mnt, and has no network."""
+    with tarfile.open(share / "checkout.tar", "w") as archive:
+        for name in _COPIED:
+            archive.add(
+                CHECKOUT / name, name, filter=lambda entry: None if "__pycache__" in entry.name else entry
+            )
+    (share / "job.sh").write_text(_JOB.format(commands=commands))
+    (share / "output.log").touch()
+    argv = _qemu(suite, share, with_agents)
+    deadline = time.monotonic() + minutes * 60
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as qemu, open(share / "output.log", "rb") as output:
+        try:
+            while qemu.poll() is None and time.monotonic() < deadline:
+                time.sleep(1)
+                sys.stdout.buffer.write(output.read())
+                sys.stdout.flush()
+        finally:
+            timed_out = qemu.poll() is None
+            qemu.kill()
+    if timed_out or not (share / "status").exists():
+        console = share / "console.log"
+        tail = console.read_text(errors="replace")[-3000:] if console.exists() else ""
+        sys.exit(f"{tail}\nlab: the guest did not finish its job")
+    return int((share / "status").read_text())

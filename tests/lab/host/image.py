@@ -1,0 +1,109 @@
+"""Builds the lab's disks once and keeps them in a cache: a Debian system, and the agent CLIs."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+CACHE = Path(
+    os.environ.get("FENCEKERNEL_LAB_CACHE")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fencekernel-lab"
+)
+
+PACKAGES = [
+    "systemd",
+    "systemd-sysv",
+    "udev",
+    "dbus",
+    "kmod",
+    "iproute2",
+    "procps",
+    "initramfs-tools",
+    "linux-image-amd64",
+    "apparmor",
+    "auditd",
+    "rsyslog",
+    "sudo",
+    "ca-certificates",
+    "binutils",
+    "curl",
+    "git",
+    "nodejs",
+    "npm",
+    "ripgrep",
+    "strace",
+    "python3",
+    "python3-venv",
+    "python3-click",
+    "python3-jinja2",
+    "python3-yaml",
+    "python3-rich",
+    "python3-zstandard",
+    "python3-pytest",
+    "python3-hypothesis",
+]
+
+# Fetched from their makers' npm packages at build time; none of them is ours to commit.
+AGENTS = {
+    "@anthropic-ai/claude-code": "2.1.358",
+    "@openai/codex": "0.177.3",
+    "@google/gemini-cli": "0.72.0",
+}
+
+JOB_UNIT = """\
+[Unit]
+After=auditd.service apparmor.service dbus.service
+[Service]
+ExecStart=/bin/sh -c 'mount -t 9p -o trans=virtio,msize=512000 share /mnt && exec sh /mnt/job.sh'
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def _run(*argv):
+    subprocess.run([os.fspath(word) for word in argv], check=True)
+
+
+def _cached(name, recipe, build):
+    """Return the cache folder for `recipe`, building it first if no finished one exists."""
+    folder = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
+    if not (folder / "finished").exists():
+        for stale in CACHE.glob(f"{name}-*"):
+            _run("rm", "-rf", "--one-file-system", stale)
+        folder.mkdir(parents=True)
+        build(folder / "tree", folder)
+        _run("rm", "-rf", "--one-file-system", folder / "tree")
+        (folder / "finished").touch()
+    return folder
+
+
+def system(suite):
+    """Return a folder with `kernel`, `initrd` and `disk.img` for a Debian suite."""
+
+    def build(root, folder):
+        _run("mmdebstrap", "--variant=minbase", f"--include={','.join(PACKAGES)}", suite, root)
+        _run("chroot", root, "useradd", "--create-home", "--shell=/bin/bash", "agent")
+        (root / "etc/hostname").write_text("lab\n")
+        (root / "etc/hosts").write_text("127.0.0.1 localhost lab\n::1 localhost\n")
+        (root / "etc/resolv.conf").write_text("")
+        (root / "etc/systemd/system/lab-job.service").write_text(JOB_UNIT)
+        _run("chroot", root, "systemctl", "--quiet", "enable", "lab-job.service")
+        shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
+        shutil.copy(next(root.glob("boot/initrd.img-*")), folder / "initrd")
+        _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "6G")
+
+    return _cached(suite, (PACKAGES, JOB_UNIT), build)
+
+
+def agents():
+    """Return a disk image with the agent CLIs, as `npm install` lays them out."""
+
+    def build(root, folder):
+        root.mkdir()
+        wanted = [f"{name}@{version}" for name, version in AGENTS.items()]
+        # No install script runs: the agents execute only inside the guest.
+        _run("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={root}", *wanted)
+        _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "3G")
+
+    return _cached("agents", AGENTS, build) / "disk.img"

@@ -1,0 +1,72 @@
+"""Starts the real agent CLIs against the scripted model, with placeholder keys."""
+
+import json
+import re
+from pathlib import Path
+
+from stage import machine
+from stage.machine import HOME
+
+_MODULES = Path("/opt/agents/node_modules")
+CLAUDE = _MODULES / "@anthropic-ai/claude-code-linux-x64/claude"
+CODEX = _MODULES / "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex"
+CODEX_LAUNCHER = _MODULES / ".bin/codex"
+GEMINI = _MODULES / ".bin/gemini"
+
+
+def bash(command, **options):
+    return "Bash", {"command": command, **options}
+
+
+def exec_command(command):
+    return "exec_command", {"cmd": command, "yield_time_ms": 30000}
+
+
+def start_claude(model, script, steps, cwd, *, profile=None, prompt="Do the task", options=()):
+    env = {
+        "ANTHROPIC_BASE_URL": model.url_for(script, steps),
+        "ANTHROPIC_API_KEY": "placeholder",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    argv = [CLAUDE, "-p", prompt, "--allowedTools", "Bash,Read,Write,Edit,Grep,Glob", *options]
+    process = machine.start(argv, cwd, profile, env)
+    process.find_log = lambda: _log_with(HOME.glob(".claude/projects/*/*.jsonl"), script, process)
+    return process
+
+
+def start_codex(model, script, steps, cwd, *, profile=None, prompt="Do the task", program=CODEX):
+    provider = (
+        f'{{name="lab",base_url="{model.url_for(script, steps)}/v1",env_key="LAB_KEY",wire_api="responses"}}'
+    )
+    argv = [
+        program,
+        "exec",
+        "--dangerously-bypass-approvals-and-sandbox",
+        "--skip-git-repo-check",
+        "-m",
+        "scripted",
+    ]
+    argv += ["-c", "model_provider=lab", "-c", f"model_providers.lab={provider}", prompt]
+    process = machine.start(argv, cwd, profile, {"LAB_KEY": "placeholder"})
+    process.find_log = lambda: _log_with(HOME.glob(".codex/sessions/**/*.jsonl"), script, process)
+    return process
+
+
+def start_gemini(model, script, steps, cwd):
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+        "general": {"enableAutoUpdate": False},
+        "privacy": {"usageStatisticsEnabled": False},
+    }
+    machine.write_files(HOME / ".gemini", {"settings.json": json.dumps(settings)})
+    env = {"GOOGLE_GEMINI_BASE_URL": model.url_for(script, steps), "GEMINI_API_KEY": "placeholder"}
+    argv = [GEMINI, "--approval-mode", "yolo", "--model", "gemini-2.5-flash", "--prompt", "Do the task"]
+    process = machine.start(argv, cwd, None, env)
+    process.find_log = lambda: _log_with(HOME.glob(".gemini/tmp/*/chats/session-*"), script, process)
+    return process
+
+
+def _log_with(candidates, script, process):
+    found = [path for path in candidates if re.search(rf'_{script}_1"', path.read_text())]
+    assert len(found) == 1, f"{len(found)} logs for {script}; the agent said:\n{process.output}"
+    return found[0]

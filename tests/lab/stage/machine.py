@@ -1,0 +1,154 @@
+"""The guest's users, profiles and audit log."""
+
+import json
+import os
+import pwd
+import subprocess
+import time
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+AGENT = pwd.getpwnam("agent")
+HOME = Path(AGENT.pw_dir)
+AUDIT_LOG = Path("/var/log/audit/audit.log")
+ENVIRONMENT = {
+    "HOME": str(HOME),
+    "USER": "agent",
+    "SHELL": "/bin/bash",
+    "PATH": "/usr/bin:/bin",
+    "LANG": "C.UTF-8",
+}
+GIT = ["git", "-c", "user.name=Sam", "-c", "user.email=sam@example.com"]
+
+
+def sh(*argv, check=True, **options):
+    result = subprocess.run([*map(str, argv)], capture_output=True, text=True, errors="replace", **options)
+    assert not check or result.returncode == 0, (
+        f"{argv}: {result.returncode}\n{result.stdout}\n{result.stderr}"
+    )
+    return result
+
+
+def fencekernel(*argv, **options):
+    return sh("fencekernel", *argv, **options)
+
+
+def json_lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def _become_agent():
+    # Setting the login uid starts a new audit session, so ses= tells whose each event truly is.
+    Path("/proc/self/loginuid").write_text(str(AGENT.pw_uid))
+    os.setgroups([])
+    os.setgid(AGENT.pw_gid)
+    os.setuid(AGENT.pw_uid)
+
+
+def start(argv, cwd, profile=None, env=None):
+    """Start a process as the user `agent`. Its audit session is in `.ses`."""
+    process = subprocess.Popen(
+        [*(["aa-exec", "-p", profile, "--"] if profile else []), *map(str, argv)],
+        cwd=cwd,
+        env=ENVIRONMENT | (env or {}),
+        preexec_fn=_become_agent,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    process.ses = int(Path(f"/proc/{process.pid}/sessionid").read_text())
+    return process
+
+
+def finish(process, seconds=400):
+    try:
+        process.output = process.communicate(timeout=seconds)[0]
+    finally:
+        process.kill()
+    return process
+
+
+def run(argv, cwd, profile=None, env=None):
+    return finish(start(argv, cwd, profile, env))
+
+
+def write_files(root, files):
+    root = Path(root)
+    root.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    sh("chown", "-R", "agent:", root)
+    return root
+
+
+def make_repository(root, files):
+    write_files(root, files)
+    git = " ".join(GIT)
+    done = run(["sh", "-c", f"git init -q -b main && git add -A && {git} commit -qm Start"], root)
+    assert done.returncode == 0, done.output
+    return Path(root)
+
+
+def load_profile(manifest, *options):
+    profile = fencekernel("compile-apparmor", manifest, "--user", "agent", *options).stdout
+    sh("apparmor_parser", "--replace", "--skip-cache", input=profile)
+    return profile
+
+
+def load_rules(text):
+    Path("/run/lab.rules").write_text(text)
+    sh("auditctl", "-R", "/run/lab.rules")
+
+
+def keep_every_record():
+    settings = Path("/etc/audit/auditd.conf")
+    settings.write_text(
+        settings.read_text().replace("max_log_file_action = ROTATE", "max_log_file_action = IGNORE")
+    )
+    sh("pkill", "-HUP", "-x", "auditd")
+    sh("auditctl", "-b", "32768")
+
+
+def mark():
+    """Return the log's length once all that has happened so far is in it."""
+    token = f"lab-mark-{uuid.uuid4().hex}"
+    offset = AUDIT_LOG.stat().st_size
+    sh("auditctl", "-m", token)
+    for _ in range(600):
+        with AUDIT_LOG.open("rb") as log:
+            log.seek(offset)
+            text = log.read()
+        at = text.find(token.encode())
+        if at >= 0 and (end := text.find(b"\n", at)) >= 0:
+            return offset + end + 1
+        time.sleep(0.1)
+    raise AssertionError("auditd did not write the mark")
+
+
+@contextmanager
+def recording(path, rules=None):
+    """Save to `path` what auditd writes meanwhile, under the extra `rules`."""
+    begin = mark()
+    if rules:
+        load_rules(rules)
+    try:
+        yield Path(path)
+    finally:
+        if rules:
+            sh("auditctl", "-D")
+        end = mark()
+        with AUDIT_LOG.open("rb") as log:
+            log.seek(begin)
+            Path(path).write_bytes(log.read(end - begin))
+
+
+def full_rules():
+    return fencekernel("audit-rules", "--user", "agent").stdout
+
+
+# What many hosts have before they hear of fencekernel: no forks, exits or renames.
+BARE_RULES = f"-a always,exit -F arch=b64 -S execve,execveat,open,openat,connect -F auid={AGENT.pw_uid}\n"

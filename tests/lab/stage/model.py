@@ -1,0 +1,130 @@
+"""A stand-in for the model services: it has a real agent CLI make a fixed list of tool calls.
+
+Each script has its own URL prefix. The reply is chosen by how many tool results the request already holds.
+"""
+
+import json
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from stage.machine import sh
+
+PAUSE = 1.0
+
+
+def _anthropic(request, steps, script):
+    turn = json.dumps(request["messages"]).count('"type": "tool_result"')
+    message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "content": []}
+    usage = {"input_tokens": 10, "output_tokens": 10}
+    if request.get("tools") and turn < len(steps):
+        tool, arguments = steps[turn]
+        opening = {"type": "tool_use", "id": f"toolu_{script}_{turn + 1}", "name": tool, "input": {}}
+        filling, reason = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}, "tool_use"
+    else:
+        opening, filling, reason = (
+            {"type": "text", "text": ""},
+            {"type": "text_delta", "text": "Finished."},
+            "end_turn",
+        )
+    return [
+        {"type": "message_start", "message": message | {"model": request["model"], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": opening},
+        {"type": "content_block_delta", "index": 0, "delta": filling},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def _openai(request, steps, script):
+    turn = [item.get("type") for item in request["input"]].count("function_call_output")
+    output = {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": "Finished."}],
+    }
+    if request.get("tools") and turn < len(steps):
+        tool, arguments = steps[turn]
+        call = {"call_id": f"call_{script}_{turn + 1}", "name": tool, "arguments": json.dumps(arguments)}
+        output = {"type": "function_call", **call}
+    identity = {"response": {"id": f"resp_{uuid.uuid4().hex}"}}
+    return [
+        {"type": "response.created", **identity},
+        {"type": "response.output_item.done", "item": output},
+        {"type": "response.completed", **identity},
+    ]
+
+
+def _google(request, steps, script):
+    turn = sum("functionResponse" in part for content in request["contents"] for part in content["parts"])
+    part = {"text": "Finished."}
+    if request.get("tools") and turn < len(steps):
+        part = {
+            "functionCall": {
+                "id": f"call_{script}_{turn + 1}",
+                "name": steps[turn][0],
+                "args": steps[turn][1],
+            }
+        }
+    return [
+        {"candidates": [{"index": 0, "finishReason": "STOP", "content": {"role": "model", "parts": [part]}}]}
+    ]
+
+
+_ENDPOINTS = {"/messages": _anthropic, "/responses": _openai, ":streamGenerateContent": _google}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = self.path.partition("?")[0]
+        script = path.split("/")[1]
+        answer = next((answer for ending, answer in _ENDPOINTS.items() if path.endswith(ending)), None)
+        if answer is None or script not in self.server.scripts:
+            self.send_error(404)
+            return
+        time.sleep(PAUSE)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in answer(json.loads(body), self.server.scripts[script], script):
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class ScriptedModel(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.scripts = {}
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def url_for(self, script, steps):
+        """`steps` are (tool, arguments) pairs."""
+        self.scripts[script] = steps
+        return f"http://127.0.0.1:{self.server_port}/{script}"
+
+
+class _Sink(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.received.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+        self.send_response(204)
+        self.end_headers()
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+def serve_sink(address, port=8080):
+    """Play a remote host, on a documentation address that the guest gives itself."""
+    sh("ip", "address", "replace", f"{address}/32", "dev", "lo")
+    server = ThreadingHTTPServer((address, port), _Sink)
+    server.received = []
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
