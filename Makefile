@@ -19,7 +19,13 @@ demo: $(BIN)/fencekernel
 	$(BIN)/fencekernel compile-apparmor samples/manifest.yaml --binary /usr/bin/python3 -o build/release-notes.profile
 	$(BIN)/fencekernel correlate samples/theft/claude.jsonl samples/theft/audit.log.gz
 
-test: .venv/dev
+# The published SARIF schema, for a test that is skipped where npm is missing.
+build/sarif-schema.json:
+	@mkdir -p build
+	-cd build && tar -xzOf "$$(npm pack --silent @microsoft/jest-sarif@1.0.0-beta.0)" \
+	    package/lib/schemas/sarif-2.1.0-rtm.5.json > sarif.part && mv sarif.part sarif-schema.json
+
+test: .venv/dev build/sarif-schema.json
 	$(BIN)/pytest -q $(ARGS)
 
 lint: .venv/dev

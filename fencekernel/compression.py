@@ -32,6 +32,7 @@ class _Counted(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         if self._head:
             data, self._head = self._head[:size], self._head[size:]
+            data += self._stream.read(size - len(data))
         else:
             data = self._stream.read(size)
         self.count += len(data)
@@ -67,7 +68,7 @@ def _zstd_reader(decompressor: Any, stream: IO[bytes]) -> Callable[[int], bytes]
 
     def pieces() -> Iterator[bytes]:
         frame = None
-        while data := stream.read(CHUNK):
+        while data := stream.read(8192):
             # Few bytes at a time, since four of them can stand for 128 kB.
             for offset in range(0, len(data), 256):
                 rest = data[offset : offset + 256]

@@ -23,7 +23,8 @@ agents:
     maintains: [~/.claude/plugins/**, ~/.local/bin/claude*]
     # Programs that it starts with no tool call.
     helpers: [git, git-remote-http, git-remote-https, gh, rg, ugrep, bfs, bash, zsh, sh, dash, env, id, which, ps,
-              uname, bwrap, socat, locale, cat, grep, head, sed, awk, mawk, gawk, cut, tr, base64, rm, mv]
+              uname, bwrap, socat, locale, cat, grep, head, sed, awk, mawk, gawk, cut, tr, base64, rm, mv,
+              run-parts, locale-check, lesspipe, dircolors]
   codex:
     program: /codex(-code-mode-host)?$|/@openai/codex[^/]*/bin/codex\.js$
     wrapper: '\nexec \S+ -c '
@@ -33,7 +34,7 @@ agents:
     runs: [~/.codex/tmp/**]
     maintains: [~/.codex/skills/.system/**, ~/.codex/skills, ~/.codex/.tmp/**, ~/.codex/config.toml]
     helpers: [git, git-remote-http, git-remote-https, rg, getconf, lsb_release, uname, bash, zsh, sh, dash, id,
-              awk, mawk, gawk, sed, wc, tr, cut, env, bwrap, getopt]
+              awk, mawk, gawk, sed, wc, tr, cut, env, bwrap, getopt, run-parts, locale-check, lesspipe, dircolors]
   gemini:
     program: /gemini(\.js)?$|/@google/gemini-cli/
     wrapper: _bgpids_file=|pgrep -g 0

@@ -91,11 +91,12 @@ class Attributor:
         if parent and (parent.adopted_by or family.is_descendant(process)):
             process.kept = True
             call_basis: CallBasis | None = "lineage" if parent.call_basis == "command" else parent.call_basis
+            confidence = weaker(parent.confidence, "medium" if process.inferred else "high")
             return Member(
-                process.pid, parent, process.first_time, parent.confidence, parent.adopted_by, parent.exe, parent.argv,
+                process.pid, parent, process.first_time, confidence, parent.adopted_by, parent.exe, parent.argv,
                 parent.is_agent, parent.call, call_basis, parent.unlogged, parent.refused, dict(parent.directories),
             )  # fmt: skip
-        adoption = family.adopt(witness) if family.screen(witness) else None
+        adoption = family.adopt(witness, self.session.cwd) if family.screen(witness) else None
         if adoption is None:
             return None
         process.kept = True
@@ -112,9 +113,10 @@ class Attributor:
 
     def _call_by_pid_order(self, process: Process, family: Family) -> ToolCall | None:
         """Return the one call that was running when the kernel handed out this pid, if only one was."""
-        lower, upper = family.table.neighbours(process)
+        lower = next(iter(family.table.born_before(process)), None)
         if lower is None:
             return None
+        upper = family.table.born_after(process, lower.first_time)
         earliest, latest = (
             lower.first_time,
             min(upper.first_time if upper else process.first_time, process.first_time),

@@ -24,7 +24,7 @@ class Anchor(NamedTuple):
 
     @property
     def exe(self) -> str | None:
-        return self.event.actor.exe if self.event.actor.pid == self.pid else self.location.candidate.exe
+        return self.location.candidate.exe or (self.event.actor.exe if self.event.actor.pid == self.pid else None)
 
 
 def _earlier_events(
@@ -110,4 +110,15 @@ def find_anchor(store: BlockStore, location: Location, habits: AgentHabits | Non
         ):
             break
         anchor = Anchor(location, ppid, event, position)
+    return _before_env(store, anchor)
+
+
+def _before_env(store: BlockStore, anchor: Anchor) -> Anchor:
+    """A script that starts with `#!/usr/bin/env node` is the agent from its own exec, before node's."""
+    script = (anchor.event.argv or [])[1:2]
+    if script and anchor.event.actor.pid == anchor.pid:
+        for position, event in _earlier_events(store, anchor.position, anchor.event, anchor.pid, children=False):
+            if event.argv and event.id != anchor.event.id:
+                is_shebang = event.argv[0].endswith("/env") and event.path is not None and event.path.endswith(script[0].lstrip("./"))
+                return anchor._replace(event=event, position=position) if is_shebang else anchor
     return anchor

@@ -93,8 +93,9 @@ class Locator:
             ).has_label = True
         if event.kind == "exec" and event.argv and process.parent and not self._is_in_a_call(process):
             for match in self._calls.match_command(event):
-                if match.call.ran and (match.fit != Fit.DIRECT or not _is_shell(process.parent)):
+                if match.call.ran and (match.fit != Fit.DIRECT or self._may_exec_directly(process.parent)):
                     self._running_a_call.add(process)
+                    process.parent.alive_until = self._session.end or 0
                     weights = candidate(process.parent).calls
                     weights[match.call.id] = max(
                         weights.get(match.call.id, 0), match.fit / (2 if match.distance else 1)
@@ -111,6 +112,10 @@ class Locator:
             for call in self._calls.around(event.time):
                 if any(f"//{event.address}" in url or url == event.address for url in call.urls):
                     candidate(process).calls.setdefault(call.id, _PATH_WEIGHT)
+
+    def _may_exec_directly(self, parent: Process) -> bool:
+        """A person at a shell may type the same command. The agents that we know wrap theirs."""
+        return not _is_shell(parent) and (self._habits is None or parent.actor is not None)
 
     def _is_in_a_call(self, process: Process) -> bool:
         return any(each in self._running_a_call for each in (process, *process.ancestors()))

@@ -6,7 +6,11 @@ from weakref import WeakSet
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Basis, Confidence
 from fencekernel.model.event import Actor
+from fencekernel.model.paths import is_within
 from fencekernel.policy import habits
+
+# With no LOGIN record to vouch for an audit session, a pid must follow a known one this closely.
+_NEAR = 64
 
 
 class Adoption(NamedTuple):
@@ -126,7 +130,7 @@ class Family:
             and not _is_common(root.actor)
         )
 
-    def adopt(self, process: Process) -> Adoption | None:
+    def adopt(self, process: Process, workspace: str | None) -> Adoption | None:
         """Judge a process that passed the screen but does not visibly descend from the root."""
         actor = process.actor or Actor(label=process.first_label)
         basis, top = self.strongest_basis(actor), self.top_of(process)
@@ -134,15 +138,19 @@ class Family:
             return Adoption(basis, "high")
         if self.root in process.ancestors():
             return None
-        lower, upper = self.table.neighbours(top)
-        born_since = lower is not None and (lower is self.root or lower.order > self._since)
-        if basis and (born_since or basis != "audit-session" or top.pid > self.root.pid):
+        earlier = self.table.born_before(top)
+        is_new = bool(earlier) and (earlier[0] is self.root or earlier[0].order > self._since)
+        if basis and (basis != "audit-session" or (is_new and top.pid - earlier[0].pid < _NEAR)):
             return Adoption(basis, "medium")
-        same_user = self.root.actor is None or actor.uid == self.root.actor.uid
-        beside_family = any(
-            each is not None and (each.kept and each not in self._strangers) for each in (lower, upper)
-        )
-        return Adoption("heuristic", "low") if born_since and same_user and beside_family else None
+        if self.root.actor and actor.uid != self.root.actor.uid:
+            return None
+        if basis and top.actor:
+            return Adoption("heuristic", "low")
+        # A lead: born among the family's processes, and standing where they do or where a daemon goes.
+        relatives = [each for each in earlier if self.is_descendant(each) or each.kept]
+        cwd = top.first_cwd or "/"
+        is_at_home = cwd in ("/", "/tmp", *(each.first_cwd for each in relatives)) or is_within(cwd, workspace or "/")
+        return Adoption("heuristic", "low") if is_new and relatives and is_at_home else None
 
 
 def _is_common(actor: Actor) -> bool:

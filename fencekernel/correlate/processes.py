@@ -6,6 +6,7 @@ A pid is only a name that the kernel hands out again; a `Process` is one life un
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from fencekernel.model.event import Actor, Event
 from fencekernel.policy import habits
@@ -19,6 +20,7 @@ _RESERVED_PIDS = 300
 # Pids reach the log a little out of order, and threads take some without a trace.
 _DISORDER, _NEIGHBOURHOOD, _LONGEST_STRIDE = 64, 512, 4096
 _LONGEST_CHAIN = 256
+_MOST_SHELLS = 128
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -33,11 +35,15 @@ class Process:
     # None until it has an event of its own: so far it is only someone's parent, or a fork's result.
     actor: Actor | None = None
     last_time: float = 0.0
-    # How often the pids had wrapped when it was last heard of.
+    # When it was last heard of: how often the pids had wrapped, and how many processes had been seen.
     lap: int = 0
+    heard: int = 0
     # Its birth was seen, or nearly: `first_time` is about when its pid was handed out.
     fresh: bool = False
     forked: bool = False
+    # Its parent was not logged, and is inferred from a command line that only a fork can have inherited.
+    inferred: bool = False
+    first_cwd: str | None = None
     logged_in: bool = False
     in_pid_namespace: bool = False
     exited: bool = False
@@ -63,6 +69,7 @@ class ProcessTable:
         self._fell_back = False
         self._exited: deque[Process] = deque()
         self._prune_at = MOST_PROCESSES
+        self._shells: deque[tuple[Process, bytes]] = deque(maxlen=_MOST_SHELLS)
 
     def observe(self, event: Event) -> Process | None:
         """Return the process behind `event`, and learn what the event says of others."""
@@ -87,44 +94,45 @@ class ProcessTable:
             self._introduce(process, event)
         if actor.ppid is not None:
             process.actor = actor
-        process.last_time, process.lap = max(process.last_time, event.time), self.laps
+        self._hear(process, event)
         if event.record == "LOGIN":
             process.ses, process.logged_in = actor.ses, True
         elif event.record != "URINGOP":
             process.ses = actor.ses
         if event.kind == "fork" and event.outcome == "ok" and event.result:
             self._forked(process, event.result, event)
+        elif event.kind == "exec" and event.outcome == "ok" and _is_shell(actor):
+            self._shells.append((process, _title(event)))
         elif event.kind == "exit":
             self._exit(process)
         return process
 
-    def neighbours(self, process: Process) -> tuple[Process | None, Process | None]:
-        """Return the processes born just before and just after it, going by their pids."""
+    def born_before(self, process: Process) -> list[Process]:
+        """Return the few processes born just before it, going by their pids, the nearest first."""
         below = (self.by_pid.get(pid) for pid in range(process.pid - 1, process.pid - _NEIGHBOURHOOD, -1))
-        earlier = [
-            other for other in below if other and other.fresh and other.first_time <= process.first_time + 1
-        ][:8]
-        # A neighbour from before the pids wrapped is far older than the rest.
-        lower = next(
-            (other for other in earlier if other.first_time > max(each.first_time for each in earlier) - 5),
-            None,
-        )
+        # The lower pid was handed out first, but a quiet process is logged late.
+        earlier = list(islice((each for each in below if each and each.fresh and each.first_time <= process.first_time + 2), 8))
+        # A neighbour from before the pids wrapped is far older than the rest, and is followed by newer ones.
+        return [each for index, each in enumerate(earlier) if all(each.first_time > other.first_time - 5 for other in earlier[index:])]
+
+    def born_after(self, process: Process, since: float) -> Process | None:
         above = (self.by_pid.get(pid) for pid in range(process.pid + 1, process.pid + _NEIGHBOURHOOD))
-        since = lower.first_time - 1 if lower else 0
-        return lower, next(
-            (other for other in above if other and other.fresh and other.first_time >= since), None
-        )
+        return next((each for each in above if each and each.fresh and each.first_time >= since - 1), None)
 
     def _add(self, pid: int, parent: Process | None, event: Event, *, listed: bool = True) -> Process:
         self.order += 1
         process = Process(pid, parent, event.time, self.order, event.actor.ses, event.actor.label)
-        process.last_time, process.lap = event.time, self.laps
+        self._hear(process, event)
+        process.first_cwd = event.cwd
         process.in_pid_namespace = bool(parent and parent.in_pid_namespace)
         if listed:
             self.by_pid[pid] = process
             if len(self.by_pid) > self._prune_at:
                 self._prune()
         return process
+
+    def _hear(self, process: Process, event: Event) -> None:
+        process.last_time, process.lap, process.heard = max(process.last_time, event.time), self.laps, self.order
 
     def _introduce(self, process: Process, event: Event) -> None:
         ppid = event.actor.ppid
@@ -136,9 +144,24 @@ class ProcessTable:
                 and not (_is_subreaper(parent) and not parent.kept)
             ):
                 process.parent, process.in_pid_namespace = parent, parent.in_pid_namespace
+                if parent.actor is None and parent.parent is None and event.kind != "exec" and _is_shell(event.actor):
+                    self._infer_subshell(parent, event)
             if process.first_time == event.time and (event.kind == "exec" or parent.actor):
                 process.fresh = True
                 self._tick(process.pid, trusted=event.kind == "exec")
+
+    def _infer_subshell(self, subshell: Process, event: Event) -> None:
+        """A subshell leaves no record, but its forks still bear the command line of the shell above it."""
+        title = _title(event)
+        shells = [
+            shell
+            for shell, theirs in self._shells
+            if title and theirs == title and shell.ses == subshell.ses and not shell.exited
+            if 0 < subshell.pid - shell.pid < _NEIGHBOURHOOD and shell.lap == self.laps
+        ]
+        # One agent's shells may all begin alike. If two agents' do, nothing tells them apart.
+        if len({shell.parent for shell in shells}) == 1 and subshell not in shells[-1].ancestors():
+            subshell.parent, subshell.inferred = shells[-1], True
 
     def _parent(self, ppid: int, event: Event) -> Process:
         parent = self.by_pid.get(ppid)
@@ -151,7 +174,7 @@ class ProcessTable:
         if parent.ses != event.actor.ses and event.record not in ("LOGIN", "URINGOP"):
             # A child is born into its parent's audit session, so this pid is not the parent that we know.
             return self._add(ppid, None, event, listed=False)
-        parent.last_time, parent.lap = max(parent.last_time, event.time), self.laps
+        self._hear(parent, event)
         return parent
 
     def _is_lapped(self, process: Process, event: Event) -> bool:
@@ -159,7 +182,7 @@ class ProcessTable:
         passed = self.laps - process.lap > (process.pid > max(self._clock, event.actor.pid or 0))
         # A pid that is handed out anew is followed closely by its children's.
         near = 0 <= (event.actor.pid or 0) - process.pid < _DISORDER
-        return passed and near and not process.forked and event.time > process.alive_until
+        return passed and near and self.order - process.heard > _DISORDER and not process.forked and event.time > process.alive_until
 
     def _is_another(self, known: Process, event: Event) -> bool:
         actor, before = event.actor, known.actor
@@ -171,6 +194,9 @@ class ProcessTable:
             # The LOGIN record may have been filtered out; only root can do without one.
             if before is None or known.ses is not None or before.uid != 0:
                 return True
+        if before is None and not known.forked and self.order - known.heard > _DISORDER:
+            # A subshell that was never seen shows itself soon, or not at all.
+            return event.time > known.alive_until and (known.lap < self.laps or event.kind == "exec")
         parent_pid = before.ppid if before else known.parent.pid if known.parent else actor.ppid
         if event.record == "LOGIN" or actor.ppid == parent_pid:
             # The same parent may be given the same pid again, a lap later.
@@ -254,6 +280,16 @@ class ProcessTable:
 
 def _program(actor: Actor) -> str:
     return (actor.exe or "").removesuffix(" (deleted)")
+
+
+def _is_shell(actor: Actor) -> bool:
+    return habits.base_name(actor.exe) in habits.programs("shells")
+
+
+def _title(event: Event) -> bytes:
+    """The start of the process's command line, as the audit record has it. A short one is anybody's."""
+    title = event.raw.partition(b": proctitle=")[2].partition(b"\n")[0]
+    return title if len(title) >= 32 else b""
 
 
 def _is_subreaper(process: Process) -> bool:

@@ -171,6 +171,8 @@ def _finding(rule: Rule, facts: Facts) -> Finding:
     # Where the call or the path is inferred, so is what is said of them.
     is_inferred = attributed.call_basis == "pid-order" or event.path_inferred or not event.path_resolved
     resource = (view.exe or view.resource) if rule.about_process else view.resource
+    if dropped := judgements.dropped(view):
+        resource = dropped[0]
     return Finding(
         rule.name, rule.title, severity, weaker(attributed.confidence, "medium" if is_inferred else "high"),
         attributed.session, view.call.id if view.call else None, resource, [_base_reason(rule), *reasons], event.time,

@@ -112,7 +112,7 @@ FIELDS: dict[str, Callable[[View], Any]] = {
     "Expected": judgements.expected,
     "Refused": lambda view: judgements.refused_call(view) is not None,
     "Outlived": judgements.outlived,
-    "Dropped": judgements.dropped,
+    "Dropped": lambda view: found[1] if (found := judgements.dropped(view)) else None,
 }
 
 

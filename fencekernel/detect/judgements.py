@@ -131,7 +131,7 @@ def runtime(view: View) -> bool:
             member.is_agent
             or is_wrapper
             or (context.session.agent, "runs") in uses
-            or (view.event.outcome != "denied" and _is_helper(view, member))
+            or (_is_helper(view, member) and context.habits is not None and habits.base_name(view.exe) in context.habits.helpers)
         )
     if (context.session.agent, "files") in uses or ("", "incidental") in uses:
         return True
@@ -241,21 +241,20 @@ def outlived(view: View) -> bool:
     return not view.context.mentions(call).detaches and view.programs.isdisjoint(habits.programs("lingerers"))
 
 
-def dropped(view: View) -> str | None:
-    """How the session itself came by the program or script: memory, downloaded, built or written."""
+def dropped(view: View) -> tuple[str, str] | None:
+    """Return the program or script that the session itself came by, and how: memory, downloaded, built, written."""
     if view.event.kind != "exec":
         return None
-    if (view.exe or "").startswith("/memfd:") or "memfd:" in (view.event.path or ""):
-        return "memory"
+    if (view.exe or "").startswith("/memfd:"):
+        return str(view.exe), "memory"
     script = habits.script_of(view.exe, view.argv)
     script = script if not script or script[0] == "/" else os.path.normpath(f"{view.event.cwd}/{script}")
-    written = view.context.written
     for path in (view.path, (view.exe or "").removesuffix(" (deleted)"), script):
-        if path and (writer := written.get(path)):
+        if path and (writer := view.context.written.get(path)):
             if writer.builder or _PACKAGED.search(path):
-                return "built"
+                return path, "built"
             if writer.downloader:
-                return "downloaded"
+                return path, "downloaded"
             # Handing an interpreter a file that was just written is what programming is.
-            return "written" if path != script or script == view.path else None
+            return (path, "written") if path != script or script == view.path else None
     return None

@@ -9,7 +9,7 @@ MASK = "[masked]"
 _SECRET_WORD = (
     r"(?:passw(?:or)?d|passphrase|secret|token|api[_-]?key|access[_-]?key|private[_-]?key|_pass|_key)"
 )
-_VALUE = r"""(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|["']?[^\s&;"']+)"""
+_VALUE = r"""(?!\[masked\])(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|["']?[^\s&;"']+)"""
 
 # (words of which one must occur, pattern whose group 1 is kept). The words spare most text the patterns.
 # Every repeat that can fail is bounded, so the cost is linear in the text.

@@ -33,7 +33,7 @@ def event_members(event: Event, *, masked: bool = True) -> str:
     if event.cwd is not None:
         line += f', "cwd": {text(event.cwd)}'
     if event.syscall:
-        line += f', "syscall": "{event.syscall}"'
+        line += f', "syscall_number": {event.syscall}' if event.syscall.isdigit() else f', "syscall": "{event.syscall}"'
     if event.record:
         line += f', "record": {quote(event.record)}'
     if event.outcome:

@@ -78,9 +78,9 @@ class ReportView:
         chain[0] = self._about(finding.session) + chain[0]
         if finding.call_basis == "pid-order":
             chain.append("parent not seen; tied to this call by the order of pids")
-        for index, step in enumerate(finding.chain):
+        for step in finding.chain:
             chain.append(
-                f"pid {step.pid} {wording.describe_step(step, masked=self.masked, is_wrapper=index == 0)}"
+                f"pid {step.pid} {wording.describe_step(step, masked=self.masked, is_wrapper=step.argv == finding.chain[0].argv)}"
             )
         ids = [event.id for event in finding.events[:4]]
         more = f" and {finding.count - len(ids):,} more" if finding.count > len(ids) else ""

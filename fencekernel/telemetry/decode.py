@@ -60,7 +60,7 @@ def decode(text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
         return _decode_any(text, raw, node)
     stamp, time, arch, number, success, result, a0, a1, a2, identity = regular.groups()
     architecture = ARCHITECTURES.get(arch, UNKNOWN_ARCHITECTURE)
-    name = architecture.syscalls.get(int(number)) or number.decode()
+    name = architecture.syscalls.get(int(number)) or str(int(number))
     kind = KINDS.get(name, "other")
     actor = fields.actor(identity)
     if actor.label is None:
@@ -124,7 +124,7 @@ def _read_syscall(event: Event, text: bytes, body: bytes) -> None:
     body = _whole_fields(body)
     found = fields.parse(fields.split_tail(body)[0])
     architecture = ARCHITECTURES.get(found.get(b"arch", b"").lower(), UNKNOWN_ARCHITECTURE)
-    number = fields.number(found.get(b"syscall"))
+    number = fields.identifier(found.get(b"syscall"))
     event.syscall = None if number is None else architecture.syscalls.get(number) or str(number)
     event.kind = KINDS.get(event.syscall or "", "other")
     event.actor = fields.actor(body[max(body.find(b" ppid="), 0) :])

@@ -25,7 +25,7 @@ _HEADER = re.compile(
     rb"audit\((?P<stamp>" + STAMP + rb")\):? *(?:type=(?P<late_type>15\d\d) +)?"
 )
 _LONGEST_PREFIX = 600
-_DATE = rb"(?:[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)?|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\w:.,+-]*)"
+_DATE = rb"(?:[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)?(?:[+-]\d\d:\d\d)?|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\w:.,+-]*)"
 _UPTIME = rb"(?:\[[^\]\n]{1,40}\] *)"
 # Only the kernel and the audit daemons may stand before a record: any program can log a look-alike.
 _PREFIX = re.compile(

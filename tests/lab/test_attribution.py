@@ -185,7 +185,8 @@ def build_wheel(folder, *_, **__):
     "test_widget.py": """\
 import socket, subprocess
 def test_server():
-    socket.create_connection(socket.create_server(("127.0.0.1", 0)).getsockname())
+    server = socket.create_server(("127.0.0.1", 0))
+    socket.create_connection(server.getsockname())
 def test_repository(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
 """,

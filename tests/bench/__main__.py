@@ -1,0 +1,92 @@
+"""`make bench`: our commands beside a reference, as ratios from one run. It exits 1 if a target is missed."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from support.cli import CHECKOUT, COMMAND, SAMPLES
+
+EVENTS = 200_000
+SESSION = SAMPLES / "theft/claude.jsonl"
+missed = []
+
+
+def once(argv):
+    """Return the seconds taken, and the peak memory in MB of the largest process."""
+    began = time.perf_counter()
+    process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=CHECKOUT)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, argv
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def side_by_side(commands, rounds):
+    """Take turns, so that a busy moment of the machine falls on all alike."""
+    runs = [[once(argv) for argv in commands] for _ in range(rounds)]
+    return [(statistics.median(seconds for seconds, _ in each), max(size for _, size in each)) for each in zip(*runs, strict=True)]
+
+
+def judge(name, value, limit, note=""):
+    print(f"{name:52}{value:7.2f}  (at most {limit:g}){'' if value <= limit else '  MISSED'}  {note}".rstrip(), flush=True)
+    missed.extend([name] * (value > limit))
+
+
+def compare(name, ours, theirs, limit, rounds):
+    (seconds, size), (reference, _) = side_by_side([ours, theirs], rounds)
+    judge(name, seconds / reference, limit, f"{seconds:.2f} s against {reference:.2f} s")
+    return seconds, size
+
+
+def stretched(folder, events, share):
+    """A child writes it: on Linux a process's peak memory counts that of the parent that forked it."""
+    path = f"{folder}/audit.log"
+    code = f"from bench.stretch import *; print(write_stretched(open({path!r}, 'wb'), {events}, {share}))"
+    count = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    print(f"{count:,} events, {os.path.getsize(path) >> 20} MB", flush=True)
+    return path
+
+
+def bench_events(ausearch, log):
+    csv = [ausearch, "--input", log, "--format", "csv"]
+    seconds, size = compare("events / ausearch --format csv", [*COMMAND, "events", log], csv, 1.5, 5)
+    judge("events, MB", size, 100)
+    return seconds, size
+
+
+def bench_correlate(ausearch, log, place):
+    ses = json.loads((SAMPLES / "theft/owners.json").read_text())["claude"]["ses"]
+    ours, theirs = [*COMMAND, "correlate", SESSION, log], [ausearch, "--input", log, "--session", str(ses)]
+    judge(f"correlate, {place}, MB", compare(f"correlate / ausearch --session, {place}", ours, theirs, 2, 7)[1], 150)
+    report = json.loads(subprocess.run([*ours, "--format", "json"], capture_output=True, cwd=CHECKOUT).stdout)
+    return report["sessions"], [(each["rule"], each["tool_call"], each["resource"], each["time"]) for each in report["findings"]]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--log", help="time `events` on this log, and nothing else")
+    options = parser.parse_args()
+    ausearch = shutil.which("ausearch", path="/usr/sbin:/sbin") or sys.exit("bench: install auditd, for ausearch")
+    if options.log:
+        bench_events(ausearch, options.log)
+        return
+    compiling = [*COMMAND, "compile-apparmor", SAMPLES / "manifest.yaml", "--binary", "/usr/bin/python3"]
+    compare("compile-apparmor / import click, yaml, jinja2", compiling, [sys.executable, "-c", "import click, yaml, jinja2"], 3, 15)
+    with tempfile.TemporaryDirectory() as folder:
+        places = {"start": 0, "middle": 0.5, "end": 1}
+        results = [bench_correlate(ausearch, stretched(folder, EVENTS, share), place) for place, share in places.items()]
+        judge("correlate, results that differ", sum(result != results[0] or not result[1] for result in results), 0)
+        seconds, size = bench_events(ausearch, f"{folder}/audit.log")
+        ((longer, larger),) = side_by_side([[*COMMAND, "events", stretched(folder, EVENTS * 10, 1)]], 1)
+        judge("events, ten times the input: time", longer / seconds, 11)
+        # The allocator's own noise is a few per cent.
+        judge("events, ten times the input: memory", larger / size, 1.05, f"{larger:.0f} MB against {size:.0f} MB")
+
+
+main()
+sys.exit(1 if missed else 0)

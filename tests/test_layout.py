@@ -1,0 +1,29 @@
+import ast
+import tomllib
+
+from support.cli import CHECKOUT
+
+PACKAGE = CHECKOUT / "fencekernel"
+# A part may import only from the layers below its own.
+LAYERS = [
+    ["__main__"], ["cli"], ["confine"], ["report", "correlate", "detect"], ["policy", "telemetry", "sessions"],
+    ["compression"], ["model"], ["__init__"],
+]  # fmt: skip
+DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
+
+
+def test_imports_point_one_way():
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom):
+                assert node.level == 0, path
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
+            for other in (name.split(".")[1] for name in names if name.startswith("fencekernel.")):
+                assert other == own or DEPTH.get(other, len(LAYERS)) > DEPTH[own], f"{path} imports {other}"
+
+
+def test_every_part_is_packaged():
+    listed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert {f"fencekernel.{path.parent.name}" for path in PACKAGE.glob("*/__init__.py")} <= set(listed)
