@@ -36,9 +36,10 @@ lint: .venv/dev
 lab:
 	$(LAB) test --suite $(SUITE) $(ARGS)
 
-lab-full:
-	$(LAB) test --suite bookworm --full $(ARGS)
-	$(LAB) test --suite trixie --full $(ARGS)
+lab-full: lab-full-bookworm lab-full-trixie
+
+lab-full-%:
+	$(LAB) test --suite $* --full $(ARGS)
 
 samples:
 	$(LAB) samples

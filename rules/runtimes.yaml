@@ -28,7 +28,7 @@ agents:
   codex:
     program: /codex(-code-mode-host)?$|/@openai/codex[^/]*/bin/codex\.js$
     wrapper: '\nexec \S+ -c '
-    files: [~/.codex/**, /var/tmp/etilqs_*, /tmp/codex-*/**]
+    files: [~/.codex/**, "/var/tmp/{etilqs_,#}*", /tmp/codex-*/**]
     credentials: [~/.codex/auth.json, ~/.codex/.env]
     logs: ["~/.codex/{sessions,archived_sessions}/**.jsonl{,.zst}"]
     runs: [~/.codex/tmp/**]

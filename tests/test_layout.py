@@ -6,9 +6,15 @@ from support.cli import CHECKOUT
 PACKAGE = CHECKOUT / "fencekernel"
 # A part may import only from the layers below its own.
 LAYERS = [
-    ["__main__"], ["cli"], ["confine"], ["report", "correlate", "detect"], ["policy", "telemetry", "sessions"],
-    ["compression"], ["model"], ["__init__"],
-]  # fmt: skip
+    ["__main__"],
+    ["cli"],
+    ["confine"],
+    ["report", "correlate", "detect"],
+    ["policy", "telemetry", "sessions"],
+    ["compression"],
+    ["model"],
+    ["__init__"],
+]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 

@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it runs, since start-up time is felt."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -60,6 +61,8 @@ def fencekernel() -> None:
 def main() -> None:
     from fencekernel.cli.output import fail
 
+    # Millions of short-lived objects with no cycles: looking for cycles every 700 of them is wasted.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

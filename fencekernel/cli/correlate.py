@@ -76,10 +76,10 @@ def correlate(session: str, logs: tuple[str, ...], manifest_path: str | None, **
             else:
                 _correlate(incident, _context(incident, manifest, options), judging, reporter, report)
     if not report.sessions:
-        error = unseen[-1][1]
+        latest = unseen[-1][1]
         others = f" (nor can {len(unseen) - 1} other sessions be seen)" if len(unseen) > 1 else ""
-        raise CannotSeeError(error.message + others, hint=error.hint)
-    report.gaps += [Gap("unseen-session", error.message, session=each.id) for each, error in unseen]
+        raise CannotSeeError(latest.message + others, hint=latest.hint)
+    report.gaps += [Gap("unseen-session", why.message, session=each.id) for each, why in unseen]
     report.gaps += (
         [Gap("session-log", str(refusal)) for refusal in found.refusals] + store.gaps + judging.gaps
     )
@@ -93,7 +93,7 @@ def correlate(session: str, logs: tuple[str, ...], manifest_path: str | None, **
 
 def _home(incident: Incident, options: dict[str, Any]) -> str | None:
     if options["home"]:
-        return os.path.abspath(options["home"])
+        return os.path.abspath(str(options["home"]))
     if not options["user"]:
         return incident.home()
     try:

@@ -107,7 +107,10 @@ def _mend(decision: Decision, action: Action, target: str) -> str | None:
     if decision.allowed or action == "connect":
         return None
     if decision.origin is None:
-        return f"add {json.dumps(target + '**' if target.endswith('/') else target, ensure_ascii=False)} to capabilities.{_KEYS[action]}"
+        return (
+            f"add {json.dumps(target + '**' if target.endswith('/') else target, ensure_ascii=False)} to "
+            f"capabilities.{_KEYS[action]}"
+        )
     if decision.origin.kind == "protection":
         return "grant it, name it in capabilities.filesystem.unprotect, and compile with --trust"
     return None

@@ -13,13 +13,17 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def manifest_options(command: Command) -> Command:
-    for option in reversed((
-        click.option("--binary", metavar="PATH", help="The program that is launched under the profile."),
-        click.option("--workspace", metavar="DIR", help="Where relative paths start."),
-        click.option("--home", metavar="DIR", help="What ~ means."),
-        click.option("--user", metavar="NAME", help="Whose home ~ means, if not the caller's."),
-        click.option("--trust", is_flag=True, help="Grant the manifest's requests: secrets, unprotect, addresses."),
-    )):  # fmt: skip
+    for option in reversed(
+        (
+            click.option("--binary", metavar="PATH", help="The program that is launched under the profile."),
+            click.option("--workspace", metavar="DIR", help="Where relative paths start."),
+            click.option("--home", metavar="DIR", help="What ~ means."),
+            click.option("--user", metavar="NAME", help="Whose home ~ means, if not the caller's."),
+            click.option(
+                "--trust", is_flag=True, help="Grant the manifest's requests: secrets, unprotect, addresses."
+            ),
+        )
+    ):
         command = option(command)
     return command
 

@@ -49,7 +49,8 @@ def read_judging(options: dict[str, Any]) -> Judging:
     for each in suppressions:
         if each.expires < date.today():
             warn(
-                f"{each.source}:{each.line}: this suppression expired on {each.expires}, and no longer applies"
+                f"{each.source}:{each.line}: this suppression expired on {each.expires}, and no "
+                "longer applies"
             )
     gaps = [
         Gap("rule", _not_evaluated(rule), source=rule.source, line=rule.line) for rule in loaded.unsupported
@@ -118,6 +119,7 @@ def check_rules(folders: tuple[str, ...], more: tuple[str, ...]) -> None:
     for each in loaded.unsupported:
         print(printable(f"{each.source}:{each.line}: {_not_evaluated(each)}"))
     print(
-        f"{plural(len(loaded.rules), 'rule')} usable, {len(loaded.unsupported)} not supported, {plural(len(loaded.errors), 'file')} unreadable"
+        f"{plural(len(loaded.rules), 'rule')} usable, {len(loaded.unsupported)} not supported, "
+        f"{plural(len(loaded.errors), 'file')} unreadable"
     )
     click.get_current_context().exit(2 if loaded.errors else 1 if loaded.unsupported else 0)

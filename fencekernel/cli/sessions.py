@@ -54,7 +54,8 @@ def sessions(names: tuple[str, ...], home: str | None, user: str | None, form: s
         return
     if not found:
         say(
-            "no session was found in ~/.claude, ~/.codex or ~/.gemini. Name a file or a folder, or pass --user"
+            "no session was found in ~/.claude, ~/.codex or ~/.gemini. Name a file or a folder, or "
+            "pass --user"
         )
         return
     rows = [("SESSION", "AGENT", "STARTED", "CALLS", "FOLDER", "LOG")]

@@ -154,7 +154,7 @@ def uninstall(name: str, *, force: bool) -> None:
 
 
 def make_user_folders(folders: list[str], home: str) -> None:
-    """Create a runtime's folders with the rights of the home's owner, so that a planted link gains nothing."""
+    """Create a runtime's folders as the home's owner, so that a planted link gains nothing."""
     with suppress(OSError):
         owner = os.stat(home)
         subprocess.run(

@@ -93,9 +93,20 @@ class Attributor:
             call_basis: CallBasis | None = "lineage" if parent.call_basis == "command" else parent.call_basis
             confidence = weaker(parent.confidence, "medium" if process.inferred else "high")
             return Member(
-                process.pid, parent, process.first_time, confidence, parent.adopted_by, parent.exe, parent.argv,
-                parent.is_agent, parent.call, call_basis, parent.unlogged, parent.refused, dict(parent.directories),
-            )  # fmt: skip
+                process.pid,
+                parent,
+                process.first_time,
+                confidence,
+                parent.adopted_by,
+                parent.exe,
+                parent.argv,
+                parent.is_agent,
+                parent.call,
+                call_basis,
+                parent.unlogged,
+                parent.refused,
+                dict(parent.directories),
+            )
         adoption = family.adopt(witness, self.session.cwd) if family.screen(witness) else None
         if adoption is None:
             return None

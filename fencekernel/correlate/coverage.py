@@ -18,7 +18,7 @@ _UNSEEN_KINDS = {
     "exec": "the log has no exec record of this session: programs that it ran are not seen",
     "open": "the log has no open record of this session: files that it read or wrote are not seen",
     "connect": "the log has no connect record of this session: it made no connection, or none is seen",
-    "fork": "the log has no fork record of this session: an orphan or a subshell can be missed, or only be a lead",
+    "fork": "the log has no fork record of this session: orphans and subshells may be missed",
     "rename": "the log has no rename record of this session: a file moved into place may not be seen",
 }
 _BLINDING = ("lost", "auditd", "rules", "overlap", "incomplete")

@@ -24,7 +24,9 @@ class Anchor(NamedTuple):
 
     @property
     def exe(self) -> str | None:
-        return self.location.candidate.exe or (self.event.actor.exe if self.event.actor.pid == self.pid else None)
+        return self.location.candidate.exe or (
+            self.event.actor.exe if self.event.actor.pid == self.pid else None
+        )
 
 
 def _earlier_events(
@@ -77,7 +79,7 @@ def _start_of(store: BlockStore, anchor: Anchor, *, whole_life: bool) -> Anchor:
                 break
             latest = event
         elif latest and latest.kind == "exec" and latest.outcome == "ok" and event.time <= latest.time:
-            # A child from before that exec proves nothing; only the process's own records can go further back.
+            # A child from before that exec proves nothing; only the process's own records go further.
             continue
         anchor = anchor._replace(event=event, position=position)
     return anchor
@@ -117,8 +119,14 @@ def _before_env(store: BlockStore, anchor: Anchor) -> Anchor:
     """A script that starts with `#!/usr/bin/env node` is the agent from its own exec, before node's."""
     script = (anchor.event.argv or [])[1:2]
     if script and anchor.event.actor.pid == anchor.pid:
-        for position, event in _earlier_events(store, anchor.position, anchor.event, anchor.pid, children=False):
+        for position, event in _earlier_events(
+            store, anchor.position, anchor.event, anchor.pid, children=False
+        ):
             if event.argv and event.id != anchor.event.id:
-                is_shebang = event.argv[0].endswith("/env") and event.path is not None and event.path.endswith(script[0].lstrip("./"))
+                is_shebang = (
+                    event.argv[0].endswith("/env")
+                    and event.path is not None
+                    and event.path.endswith(script[0].lstrip("./"))
+                )
                 return anchor._replace(event=event, position=position) if is_shebang else anchor
     return anchor

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from fencekernel.correlate.attribute import Attributor
@@ -48,7 +48,7 @@ class Incident:
             (session.start or 0) - _BEFORE,
             max([(session.end or 0) + _AFTER, *map(self.calls.end_of, session.calls.values())]),
         )
-        in_span = time_filter([self._span])
+        in_span = time_filter(*self._span)
         self._in_span = {index for index in range(len(store)) if in_span(store[index].data)}
         locations = self._locate(pid, label)
         own_habits = habits.agents().get(session.agent)
@@ -58,14 +58,14 @@ class Incident:
         self._hosts = Hosts()
         self._correlator = Correlator(self.attributor)
         self._pending = list(self.anchors)
-        self._watched: re.Pattern[bytes] | None = None
+        self._watched: Callable[[bytes], bool] | None = None
 
     def _locate(self, pid: int | None, label: str | None) -> list[Location]:
         marks = [mark.encode("utf-8", "surrogateescape") for mark in log_marks(self.session)]
         marks += [mark.hex().upper().encode() for mark in marks]
 
         def opens_its_log(_node: str | None, _actor: Actor, text: bytes) -> bool:
-            return any(mark in text for mark in marks)
+            return any(map(text.__contains__, marks))
 
         kinds: set[str] = set()
         # Most sessions give themselves away without the cost of decoding every open.
@@ -80,10 +80,15 @@ class Incident:
                     if isinstance(item, Gap):
                         if item.kind == "reboot":
                             hosts.pop(item.node, None)
-                    elif (process := hosts[item.node].observe(item)) and self._node in (None, item.node):
-                        if self._span[0] <= item.time <= self._span[1]:
-                            kinds.add(item.kind if item.outcome != "denied" else "denial")
-                            locator.observe(item, process, position)
+                        continue
+                    process = hosts[item.node].observe(item)
+                    if (
+                        process
+                        and self._node in (None, item.node)
+                        and self._span[0] <= item.time <= self._span[1]
+                    ):
+                        kinds.add(item.kind if item.outcome != "denied" else "denial")
+                        locator.observe(item, process, position)
             found = locator.locate()
             if found and all(each.confidence == "high" for each in found):
                 break
@@ -145,7 +150,7 @@ class Incident:
         return self.anchors[0].location.candidate.event.cwd or self.anchors[0].event.cwd
 
     def untraced_calls(self) -> list[ToolCall]:
-        """The shell calls that the log covers and has no exec for. Call this after the events have been read."""
+        """The shell calls that the log covers and has no exec for. Read the events first."""
         # Typed input and commands guessed from code need not start a process.
         calls = (
             call
@@ -232,25 +237,21 @@ class Incident:
             return False
         if index in self._in_span:
             return True
-        self._watched = self._watched or self._watch_pattern()
-        return self._watched.search(data) is not None
+        self._watched = self._watched or self._watch()
+        return self._watched(data)
 
-    def _watch_pattern(self) -> re.Pattern[bytes]:
-        """Away from the session's own time, only blocks that name one of its processes or marks are decoded."""
-        families = [family for _, family in self._correlator.families]
-        pids = {
-            process.pid
-            for family in families
-            for process in family.table.by_pid.values()
-            if process.kept and not process.exited
-        }
-        options = [b"(?<=pid=)(?:%s) " % b"|".join(b"%d" % pid for pid in sorted(pids))] if pids else []
-        for family in families:
+    def _watch(self) -> Callable[[bytes], bool]:
+        """Outside the session's time, only blocks that name one of its processes or marks are decoded."""
+        needles, pids = [b"SYSTEM_BOOT "], set[int]()
+        for _, family in self._correlator.families:
             if (ses := family.exclusive_mark("audit-session")) is not None:
-                options.append(b"(?<= ses=)%d " % cast(int, ses))
+                needles.append(b" ses=%d " % cast(int, ses))
+                continue
             if label := family.exclusive_mark("label"):
-                options.append(re.escape(str(label).encode()))
-        return re.compile(b"=(?:%s)" % b"|".join([*options, b"SYSTEM_BOOT "]))
+                needles.append(str(label).encode())
+            pids.update(each.pid for each in family.table.by_pid.values() if each.kept and not each.exited)
+        pattern = re.compile(b"pid=(?:%s) " % b"|".join(b"%d" % pid for pid in sorted(pids)))
+        return lambda data: any(needle in data for needle in needles) or bool(pids and pattern.search(data))
 
     def gaps(self) -> list[Gap]:
         """Call this after the events have been read."""
@@ -258,12 +259,21 @@ class Incident:
         for location in (anchor.location for anchor in self.anchors):
             if location.rivals:
                 names = " and ".join(map(str, (location.candidate, *location.rivals[:4])))
-                message = f"{names} fit this session equally. The first is shown, at low confidence; choose with --pid"
+                message = (
+                    f"{names} fit this session equally. The first is shown, at low confidence; choose "
+                    "with --pid"
+                )
                 gaps.append(Gap("ambiguous", message, session=session.id))
             elif location.confidence == "low":
-                message = f"{location.candidate} is only a guess for the agent: {location.evidence}. Confirm it with --pid"
+                message = (
+                    f"{location.candidate} is only a guess for the agent: {location.evidence}. Confirm it "
+                    "with --pid"
+                )
                 gaps.append(Gap("ambiguous", message, session=session.id))
         if count := self.attributor.outside_session:
-            message = "the agent's process ran commands before or after this session; they are shown at low confidence"
+            message = (
+                "the agent's process ran commands before or after this session; they are shown at low "
+                "confidence"
+            )
             gaps.append(Gap("outside-session", message, count, session=session.id))
         return [*gaps, *self.coverage.gaps()]

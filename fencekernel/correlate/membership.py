@@ -149,7 +149,9 @@ class Family:
         # A lead: born among the family's processes, and standing where they do or where a daemon goes.
         relatives = [each for each in earlier if self.is_descendant(each) or each.kept]
         cwd = top.first_cwd or "/"
-        is_at_home = cwd in ("/", "/tmp", *(each.first_cwd for each in relatives)) or is_within(cwd, workspace or "/")
+        is_at_home = cwd in ("/", "/tmp", *(each.first_cwd for each in relatives)) or is_within(
+            cwd, workspace or "/"
+        )
         return Adoption("heuristic", "low") if is_new and relatives and is_at_home else None
 
 

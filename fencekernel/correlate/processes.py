@@ -111,9 +111,18 @@ class ProcessTable:
         """Return the few processes born just before it, going by their pids, the nearest first."""
         below = (self.by_pid.get(pid) for pid in range(process.pid - 1, process.pid - _NEIGHBOURHOOD, -1))
         # The lower pid was handed out first, but a quiet process is logged late.
-        earlier = list(islice((each for each in below if each and each.fresh and each.first_time <= process.first_time + 2), 8))
+        earlier = list(
+            islice(
+                (each for each in below if each and each.fresh and each.first_time <= process.first_time + 2),
+                8,
+            )
+        )
         # A neighbour from before the pids wrapped is far older than the rest, and is followed by newer ones.
-        return [each for index, each in enumerate(earlier) if all(each.first_time > other.first_time - 5 for other in earlier[index:])]
+        return [
+            each
+            for index, each in enumerate(earlier)
+            if all(each.first_time > other.first_time - 5 for other in earlier[index:])
+        ]
 
     def born_after(self, process: Process, since: float) -> Process | None:
         above = (self.by_pid.get(pid) for pid in range(process.pid + 1, process.pid + _NEIGHBOURHOOD))
@@ -132,7 +141,11 @@ class ProcessTable:
         return process
 
     def _hear(self, process: Process, event: Event) -> None:
-        process.last_time, process.lap, process.heard = max(process.last_time, event.time), self.laps, self.order
+        process.last_time, process.lap, process.heard = (
+            max(process.last_time, event.time),
+            self.laps,
+            self.order,
+        )
 
     def _introduce(self, process: Process, event: Event) -> None:
         ppid = event.actor.ppid
@@ -144,7 +157,12 @@ class ProcessTable:
                 and not (_is_subreaper(parent) and not parent.kept)
             ):
                 process.parent, process.in_pid_namespace = parent, parent.in_pid_namespace
-                if parent.actor is None and parent.parent is None and event.kind != "exec" and _is_shell(event.actor):
+                if (
+                    parent.actor is None
+                    and parent.parent is None
+                    and event.kind != "exec"
+                    and _is_shell(event.actor)
+                ):
                     self._infer_subshell(parent, event)
             if process.first_time == event.time and (event.kind == "exec" or parent.actor):
                 process.fresh = True
@@ -178,11 +196,17 @@ class ProcessTable:
         return parent
 
     def _is_lapped(self, process: Process, event: Event) -> bool:
-        """Whether the kernel has passed its pid again while it was silent, so that it may be another's now."""
+        """Whether the pids came round while it was silent, so that its own may be another's now."""
         passed = self.laps - process.lap > (process.pid > max(self._clock, event.actor.pid or 0))
         # A pid that is handed out anew is followed closely by its children's.
         near = 0 <= (event.actor.pid or 0) - process.pid < _DISORDER
-        return passed and near and self.order - process.heard > _DISORDER and not process.forked and event.time > process.alive_until
+        return (
+            passed
+            and near
+            and self.order - process.heard > _DISORDER
+            and not process.forked
+            and event.time > process.alive_until
+        )
 
     def _is_another(self, known: Process, event: Event) -> bool:
         actor, before = event.actor, known.actor
@@ -190,10 +214,10 @@ class ProcessTable:
             return True
         if event.record == "URINGOP":
             return False
-        if actor.ses != known.ses and event.record != "LOGIN":
-            # The LOGIN record may have been filtered out; only root can do without one.
-            if before is None or known.ses is not None or before.uid != 0:
-                return True
+        # Root may have logged in, with the LOGIN record filtered out.
+        may_log_in = before is not None and known.ses is None and before.uid == 0
+        if actor.ses != known.ses and event.record != "LOGIN" and not may_log_in:
+            return True
         if before is None and not known.forked and self.order - known.heard > _DISORDER:
             # A subshell that was never seen shows itself soon, or not at all.
             return event.time > known.alive_until and (known.lap < self.laps or event.kind == "exec")

@@ -70,13 +70,13 @@ class Context:
             for name, agent in habits.agents().items()
             for kind in _AGENT_FILES
         ]
-        named = [(each, each) for each in protections.built_in()]
+        sets: list[tuple[Protection | tuple[str, str], Protection]] = [
+            (each, each) for each in protections.built_in()
+        ]
+        sets += [(key, Protection("", "", "", tuple(paths))) for key, paths in lists]
         globs = []
-        for meaning, protection in [
-            *named,
-            *((key, Protection("", "", "", tuple(paths))) for key, paths in lists),
-        ]:
-            for glob in protections.covered(protection, self.workspace, self.home):
+        for meaning, paths_of in sets:
+            for glob in protections.covered(paths_of, self.workspace, self.home):
                 globs.append(glob)
                 self._meanings.append(meaning)
         return globs

@@ -67,7 +67,7 @@ class Tracker:
         return all(_COMPARE[name](count, limit) for name, limit in self.correlation.limits.items())
 
     def _count(self, group: object, hit: Hit) -> Iterator[list[Hit]]:
-        window = self._windows[group] = self._windows.pop(group, None) or deque(maxlen=_MOST_COUNTED)
+        window = self._windows[group] = self._windows.pop(group, deque(maxlen=_MOST_COUNTED))
         if not self._is_threshold and window and not self._is_recent(window[0], hit):
             yield from [list(window)] if self._holds(window) else []
             window.clear()

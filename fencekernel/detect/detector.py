@@ -21,10 +21,18 @@ MOST_EVENTS = 20
 _LONGEST_CHAIN = 12
 OTHER_RESOURCES = "(other resources)"
 UNTRACED = Rule(
-    "call-without-trace", None, "A logged command left no trace", "The audit log covers this call, and has no "
-    "exec for its command. The agent's log may be false, or the command ran elsewhere.", "low", "fencekernel",
-    ["owasp.ast09", "attack.defense-evasion", "attack.t1070"], "(built in)", 1, [],
-)  # fmt: skip
+    "call-without-trace",
+    None,
+    "A logged command left no trace",
+    "The audit log covers this call, and has no "
+    "exec for its command. The agent's log may be false, or the command ran elsewhere.",
+    "low",
+    "fencekernel",
+    ["owasp.ast09", "attack.defense-evasion", "attack.t1070"],
+    "(built in)",
+    1,
+    [],
+)
 
 
 class RuleIndex:
@@ -174,11 +182,24 @@ def _finding(rule: Rule, facts: Facts) -> Finding:
     if dropped := judgements.dropped(view):
         resource = dropped[0]
     return Finding(
-        rule.name, rule.title, severity, weaker(attributed.confidence, "medium" if is_inferred else "high"),
-        attributed.session, view.call.id if view.call else None, resource, [_base_reason(rule), *reasons], event.time,
-        "kept running as" if rule.about_process else view.action, attributed.basis, attributed.call_basis,
-        _chain(view.member), [event], 1, rule.author, rule.tags,
-    )  # fmt: skip
+        rule.name,
+        rule.title,
+        severity,
+        weaker(attributed.confidence, "medium" if is_inferred else "high"),
+        attributed.session,
+        view.call.id if view.call else None,
+        resource,
+        [_base_reason(rule), *reasons],
+        event.time,
+        "kept running as" if rule.about_process else view.action,
+        attributed.basis,
+        attributed.call_basis,
+        _chain(view.member),
+        [event],
+        1,
+        rule.author,
+        rule.tags,
+    )
 
 
 def _combined(rule: Rule, hits: list[Hit]) -> Finding:

@@ -131,7 +131,11 @@ def runtime(view: View) -> bool:
             member.is_agent
             or is_wrapper
             or (context.session.agent, "runs") in uses
-            or (_is_helper(view, member) and context.habits is not None and habits.base_name(view.exe) in context.habits.helpers)
+            or (
+                _is_helper(view, member)
+                and context.habits is not None
+                and habits.base_name(view.exe) in context.habits.helpers
+            )
         )
     if (context.session.agent, "files") in uses or ("", "incidental") in uses:
         return True
@@ -158,7 +162,7 @@ def decision(view: View) -> Decision | None:
     action: Action = "exec" if event.kind == "exec" else "write" if view.changes else "read"
     path = _MERGED_FOLDERS.sub("/usr/", view.path) + "/" * (event.directory and view.path != "/")
     answer = decide(policy, action, path)
-    # The name may be a link to an allowed program. A script, though, is not allowed because its interpreter is.
+    # The name may be a link to an allowed program. But an allowed interpreter allows no script.
     script = habits.script_of(view.exe, view.argv)
     is_script = script is not None and os.path.basename(script) == os.path.basename(view.path)
     if action == "exec" and not answer.allowed and view.exe and not is_script:
@@ -242,7 +246,7 @@ def outlived(view: View) -> bool:
 
 
 def dropped(view: View) -> tuple[str, str] | None:
-    """Return the program or script that the session itself came by, and how: memory, downloaded, built, written."""
+    """Return the program or script that the session itself came by, and how it did."""
     if view.event.kind != "exec":
         return None
     if (view.exe or "").startswith("/memfd:"):

@@ -83,7 +83,7 @@ class Mentions:
         return any(each._replace(port=None).covers(address) for each in literal)
 
     def may_name_address(self, address: Destination, argv: list[str]) -> bool:
-        """An audit record has no host name, so a name in the call can only be presumed to be this address's."""
+        """An audit record has no host name, so a name in the call is only presumed to be this address's."""
         urls, words = self._destinations
         if any(isinstance(url.host, str) and url.port in (None, address.port) for url in urls):
             return True

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from fencekernel.detect.condition import compile_detection
 from fencekernel.detect.factors import FACTORS
@@ -122,10 +122,18 @@ def _add(loaded: RuleSet, document: dict[Any, Any], path: str, line: int) -> Non
         if unknown := set(_words(document.get("factors"))) - FACTORS.keys():
             raise UnsupportedError(f"there is no factor {min(unknown)!r}")
         rule = Rule(
-            name, rule_id, title, " ".join(str(document.get("description") or "").split()), cast(Severity, level),
-            ", ".join(_words(document.get("author"))) or None, _words(document.get("tags")), path, line,
-            _words(document.get("factors")), document.get("about") == "process",
-        )  # fmt: skip
+            name,
+            rule_id,
+            title,
+            " ".join(str(document.get("description") or "").split()),
+            level,
+            ", ".join(_words(document.get("author"))) or None,
+            _words(document.get("tags")),
+            path,
+            line,
+            _words(document.get("factors")),
+            document.get("about") == "process",
+        )
         if "filter" in document or "action" in document:
             raise UnsupportedError("Sigma filters and rule collections are not supported; use --suppress")
         if "correlation" in document:

@@ -17,9 +17,19 @@ _PLACES = ("contains", "startswith", "endswith")
 _COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _REGEX_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL}
 MODIFIERS = (
-    *_PLACES, *_COMPARISONS, *_REGEX_FLAGS, "all", "re", "cidr", "exists", "cased", "neq", "fieldref", "base64",
+    *_PLACES,
+    *_COMPARISONS,
+    *_REGEX_FLAGS,
+    "all",
+    "re",
+    "cidr",
+    "exists",
+    "cased",
+    "neq",
+    "fieldref",
+    "base64",
     "base64offset",
-)  # fmt: skip
+)
 
 
 class UnsupportedError(Exception):

@@ -84,9 +84,13 @@ class View:
     def action(self) -> str:
         """A phrase that the resource completes."""
         verbs = {
-            "read": ("read", "read"), "write": ("wrote", "write"), "read-write": ("opened for writing", "write"),
-            "move": ("moved", "move"), "delete": ("deleted", "delete"), "execute": ("ran", "run"),
-        }  # fmt: skip
+            "read": ("read", "read"),
+            "write": ("wrote", "write"),
+            "read-write": ("opened for writing", "write"),
+            "move": ("moved", "move"),
+            "delete": ("deleted", "delete"),
+            "execute": ("ran", "run"),
+        }
         other = self.event.apparmor[-1].operation if self.event.apparmor else self.event.syscall
         done, tried = verbs.get(self.access or "") or (
             ("connected to", "connect to")

@@ -8,10 +8,14 @@ from time import gmtime, strftime
 LATEST = 253_402_300_799
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
+def _whole_second(seconds: int) -> str:
+    return strftime("%Y-%m-%dT%H:%M:%S", gmtime(seconds))
+
+
 def rfc3339(time: float) -> str:
-    seconds, millis = divmod(round(min(max(time, 0), LATEST) * 1000), 1000)
-    return f"{strftime('%Y-%m-%dT%H:%M:%S', gmtime(seconds))}.{millis:03}Z"
+    millis = round(time * 1000) if 0 <= time <= LATEST else 0 if time < 0 else LATEST * 1000
+    return f"{_whole_second(millis // 1000)}.{millis % 1000:03}Z"
 
 
 def parse_time(text: object) -> float | None:

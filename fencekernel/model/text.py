@@ -21,7 +21,8 @@ _PATTERNS: tuple[tuple[tuple[str, ...], str], ...] = (
     (("cookie:",), r"""(?i)(cookie: ?)[^\n"']+"""),
     (
         ("pass", "secret", "token", "key"),
-        rf"""(?i)({_SECRET_WORD}(?:[_-][\w-]{{1,30}})?\\?["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}\\?)(?![$=]){_VALUE}""",
+        rf"""(?i)({_SECRET_WORD}(?:[_-][\w-]{{1,30}})?\\?["']?"""
+        rf"""[ \t]{{0,8}}[=:][ \t]{{0,8}}\\?)(?![$=]){_VALUE}""",
     ),
     (("pass", "secret", "token", "key"), rf"(?i)(--[a-z-]{{0,30}}{_SECRET_WORD} )(?![$-]){_VALUE}"),
     (("signature=", "sig=", "key="), r"(?i)([?&](?:[\w-]{0,20}signature|sig|key)=)[^\s&\"']+"),
@@ -41,13 +42,24 @@ _SECRET_OPTION = re.compile(rf"(?i)(?:--?[a-z-]{{0,30}}|[a-z_.]{{1,30}}_){_SECRE
 
 def mask(text: str, *, program: str = "") -> str:
     """Hide the tokens, keys and passwords in `text`. `program` is the command that it is an argument of."""
-    folded = f"{program} {text}".lower()
+    folded = f"{program} {text}".lower() if program else text.lower()
     present = {word for word in _WORDS if word in folded}
-    if present:
-        for words, pattern in _PATTERNS:
-            if not present.isdisjoint(words):
-                text = re.sub(pattern, rf"\1{MASK}", text)
+    for words, pattern in _PATTERNS if present else ():
+        if not present.isdisjoint(words):
+            text = _replace(pattern, text)
     return text
+
+
+def _replace(pattern: str, text: str) -> str:
+    if not (pattern.startswith("(?i)") and text.isascii()):
+        return re.sub(pattern, rf"\1{MASK}", text)
+    # Ignoring case is many times slower than searching a lower-cased copy, whose positions are the same.
+    pieces: list[str] = []
+    position = 0
+    for match in re.finditer(pattern.removeprefix("(?i)"), text.lower()):
+        pieces += text[position : match.end(1)], MASK
+        position = match.end()
+    return "".join((*pieces, text[position:]))
 
 
 @lru_cache(maxsize=8192)

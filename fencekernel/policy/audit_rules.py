@@ -15,7 +15,7 @@ def rule_lines(machine: str, conditions: list[str], key: str) -> list[str]:
     if machine not in table["machines"]:
         hint = f"pass --arch with one of: {', '.join(table['machines'])}"
         raise InputError(f"there are no audit rules for {machine}", hint=hint)
-    lines = []
+    lines: list[str] = []
     for condition in conditions:
         for width, abi in table["machines"][machine].items():
             # One name that the architecture lacks makes auditctl refuse the rule, and skip all later ones.

@@ -16,3 +16,7 @@ def folder(name: Literal["profiles", "rules"]) -> Path:
 def load(path: Path) -> Any:
     """Read one of our own YAML files. Other people's go through `yamlfile`."""
     return yaml.load(path.read_bytes(), LOADER)
+
+
+def with_tuples(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}

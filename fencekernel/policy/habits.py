@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from fencekernel.policy import data
@@ -64,7 +65,7 @@ def script_of(exe: str | None, argv: Sequence[str]) -> str | None:
     """Return the script or module that a shell or an interpreter was given, if it was given one."""
     if base_name(exe) not in programs("shells") | programs("interpreters"):
         return None
-    for previous, word in zip(argv, argv[1:8], strict=False):
+    for previous, word in pairwise(argv[:8]):
         if re.fullmatch(r"-[a-zA-Z]{0,6}c|-[ep]|--eval|--?", word):
             return None
         if not word.startswith("-") and previous not in ("-W", "-X", "-o", "-r"):

@@ -13,7 +13,8 @@ from fencekernel.policy.rules import FileRule, Origin, Policy
 # The first line of every file that we write, and the only licence to replace one.
 MARKER = "# Made by fencekernel."
 UNIX_SOCKETS = (
-    "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay reachable "
+    "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay "
+    "reachable "
     "as far as their own permissions allow"
 )
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")

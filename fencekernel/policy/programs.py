@@ -53,7 +53,8 @@ class Programs:
             if not self._is_same_program(path, real):
                 self._policy.warn(
                     origin,
-                    f"{link} is a link that the agent could have written, so it is not followed. Name the program itself",
+                    f"{link} is a link that the agent could have written, so it is not followed. Name "
+                    "the program itself",
                 )
                 return
         if real in self._granted:
@@ -97,7 +98,7 @@ class Programs:
                 origin, f"the interpreter of {script} is not granted. Add it to process.execute"
             )
             return
-        # The kernel maps a script's interpreter without asking to execute it, so it need not become a command.
+        # The kernel maps a script's interpreter without executing it, so it need not become a command.
         self.grant(words[0], origin, modes=READ + MAP)
         if command and "/" not in command:
             self.grant_command(command, origin)

@@ -36,12 +36,8 @@ class Protection(NamedTuple):
 
 @cache
 def built_in() -> list[Protection]:
-    return [
-        Protection(
-            name, **{key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
-        )  # type: ignore[arg-type]
-        for name, entry in data.load(data.folder("rules") / "protections.yaml")["protections"].items()
-    ]
+    table = data.load(data.folder("rules") / "protections.yaml")["protections"]
+    return [Protection(name, **data.with_tuples(entry)) for name, entry in table.items()]
 
 
 def _spread(pattern: str, workspace: str | None, home: str | None) -> Iterator[Place]:

@@ -176,13 +176,15 @@ class _Resolver:
         elif not re.fullmatch(r"[\w.+@:\[-]+", entry.text) or not entry.text.strip("."):
             policy.warn(
                 origin,
-                f"{shorten(entry.text, 80)!r} grants nothing: write one program's name or path, with no arguments",
+                f"{shorten(entry.text, 80)!r} grants nothing: write one program's name or path, with "
+                "no arguments",
             )
         elif not programs.grant_command(entry.text, origin):
             programs.grant(f"/usr/bin/{entry.text}", origin)
             policy.warn(
                 origin,
-                f"{entry.text} was not found, so /usr/bin/{entry.text} is assumed. Install it and compile again",
+                f"{entry.text} was not found, so /usr/bin/{entry.text} is assumed. Install it and "
+                "compile again",
             )
 
     def grant_network(self) -> None:
@@ -216,7 +218,10 @@ class _Resolver:
             if destination:
                 found.append((destination, self.origin(entry)))
             else:
-                message = f"{shorten(entry.text, 80)!r} matches nothing: write a host, like example.com or 192.0.2.7:8080"
+                message = (
+                    f"{shorten(entry.text, 80)!r} matches nothing: write a host, like example.com or "
+                    "192.0.2.7:8080"
+                )
                 self.policy.warn(self.origin(entry), message)
         return found
 
@@ -259,7 +264,10 @@ class _Resolver:
                     Exemption(place.base, False, entry in manifest["write"], self.origin(entry))
                 )
             if not opened:
-                message = "secrets.access opens nothing: name each secret file in filesystem.read, without a wildcard"
+                message = (
+                    "secrets.access opens nothing: name each secret file in filesystem.read, without a "
+                    "wildcard"
+                )
                 policy.warn(self.origin(manifest["secrets"][0]), message)
 
     def deny(self) -> None:
@@ -303,7 +311,10 @@ class _Resolver:
             ]
             starts = [globs.fixed_start(glob) for glob in trees if globs.Run.PATH in glob[-1].options[-1]]  # type: ignore[union-attr]
             if outside := next((start for start in starts if not is_within(start, place.base)), None):
-                message = f"a folder moved to {outside} takes its files out of this rule. Start the pattern with /**/"
+                message = (
+                    f"a folder moved to {outside} takes its files out of this rule. Start the pattern "
+                    "with /**/"
+                )
                 self.policy.warn(origin, message)
 
     def warn_of_overruled_grants(self) -> None:

@@ -30,13 +30,8 @@ class Runtime(NamedTuple):
 
 @cache
 def all_runtimes() -> dict[str, Runtime]:
-    found = {}
-    for path in sorted((data.folder("profiles") / "runtimes").glob("*.yaml")):
-        fields = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in data.load(path).items()
-        }
-        found[path.stem] = Runtime(path.stem, **fields)  # type: ignore[arg-type]
-    return found
+    paths = sorted((data.folder("profiles") / "runtimes").glob("*.yaml"))
+    return {path.stem: Runtime(path.stem, **data.with_tuples(data.load(path))) for path in paths}
 
 
 def nameable() -> list[str]:

@@ -45,7 +45,7 @@ def compose(text: str, source: str) -> list[yaml.Node]:
         problem = " ".join(part for part in (error.context, error.problem) if part)
         hint = "indent with spaces, and put quotes round text that has * { [ : or #"
         raise InputError(
-            f"not valid YAML: {problem}", source=source, line=mark and mark.line + 1, hint=hint
+            f"not valid YAML: {problem}", source=source, line=mark.line + 1 if mark else None, hint=hint
         ) from None
     except (yaml.YAMLError, ValueError) as error:
         line = text.encode().count(b"\n", 0, getattr(error, "position", 0)) + 1

@@ -6,13 +6,18 @@ from json.encoder import encode_basestring_ascii as quote
 
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.event import Actor, Event
-from fencekernel.model.text import mask_argv, mask_name
+from fencekernel.model.text import mask, mask_argv
 
 # Written as text, not through dicts: this is the hottest code of `events`, and most of it can be cached.
 
 
+@lru_cache(maxsize=8192)
+def _quote_short(text: str) -> str:
+    return quote(mask(text))
+
+
 def _quote_masked(text: str) -> str:
-    return quote(mask_name(text))
+    return _quote_short(text) if len(text) < 256 else quote(mask(text))
 
 
 @lru_cache(maxsize=2048)
@@ -33,7 +38,11 @@ def event_members(event: Event, *, masked: bool = True) -> str:
     if event.cwd is not None:
         line += f', "cwd": {text(event.cwd)}'
     if event.syscall:
-        line += f', "syscall_number": {event.syscall}' if event.syscall.isdigit() else f', "syscall": "{event.syscall}"'
+        line += (
+            f', "syscall_number": {event.syscall}'
+            if event.syscall.isdigit()
+            else f', "syscall": "{event.syscall}"'
+        )
     if event.record:
         line += f', "record": {quote(event.record)}'
     if event.outcome:

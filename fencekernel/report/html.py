@@ -58,11 +58,17 @@ class EventTable:
         if event.argv:
             subject = wording.command_line(event.argv, masked=self._masked, limit=300)
         row = (
-            event.id, round(event.time * 1000), self._index(event.kind), self._index(event.access or ""),
-            self._index(event.outcome or ""), event.actor.pid or 0, self._text((event.actor.exe or "").rpartition("/")[2]),
-            self._text(subject), self._index(call_key(attributed.session, attributed.call and attributed.call.id)),
+            event.id,
+            round(event.time * 1000),
+            self._index(event.kind),
+            self._index(event.access or ""),
+            self._index(event.outcome or ""),
+            event.actor.pid or 0,
+            self._text((event.actor.exe or "").rpartition("/")[2]),
+            self._text(subject),
+            self._index(call_key(attributed.session, attributed.call.id if attributed.call else None)),
             self._index(attributed.confidence),
-        )  # fmt: skip
+        )
         self._rows.append(json.dumps(row, separators=(",", ":")))
         self._records.append(raw_records(event, masked=self._masked))
         if len(self._records) == _BATCH:
@@ -77,7 +83,8 @@ class EventTable:
     def script_data(self) -> Markup:
         if self._records:
             self._pack()
-        text = f'{{"batch":{_BATCH},"strings":{json.dumps(list(self._strings))},"rows":[{",".join(self._rows)}],"records":{json.dumps(self._batches)}}}'
+        others = json.dumps({"batch": _BATCH, "strings": list(self._strings), "records": self._batches})
+        text = f'{others[:-1]}, "rows": [{",".join(self._rows)}]}}'
         # Nothing in a script element may look like the start of a tag.
         return Markup(text.replace("<", "\\u003c"))
 
@@ -146,5 +153,6 @@ def html_pieces(view: ReportView, timeline: Timeline, table: EventTable) -> Iter
         table=table,
         style=Markup(style),
         script=Markup(script),
-        policy=f"default-src 'none'; img-src data:; style-src {_source_hash(style)}; script-src {_source_hash(script)}",
+        policy=f"default-src 'none'; img-src data:; style-src {_source_hash(style)}; "
+        f"script-src {_source_hash(script)}",
     )

@@ -51,14 +51,22 @@ def sarif_object(view: ReportView) -> Json:
             "ruleIndex": list(rules).index(finding.rule),
             "level": _LEVELS[finding.severity],
             "rank": _RANKS[finding.severity],
-            "message": _message(view.safe(f"{finding.title}: {finding.action} {finding.resource}{under}{credit}", 2000)),
-            "locations": [{
-                "physicalLocation": {"artifactLocation": {"uri": quote(view.safe(logs[finding.session]), errors="replace")}},
-                "logicalLocations": [{"name": view.safe(finding.resource), "kind": "resource"}],
-            }],
+            "message": _message(
+                view.safe(f"{finding.title}: {finding.action} {finding.resource}{under}{credit}", 2000)
+            ),
+            "locations": [
+                {
+                    "physicalLocation": {
+                        "artifactLocation": {"uri": quote(view.safe(logs[finding.session]), errors="replace")}
+                    },
+                    "logicalLocations": [{"name": view.safe(finding.resource), "kind": "resource"}],
+                }
+            ],
             "partialFingerprints": {"fencekernel/v1": fingerprint(finding, details["resource"])},
-            "properties": {key: value for key, value in details.items() if key not in ("type", "rule", "title", "tags")},
-        }  # fmt: skip
+            "properties": {
+                key: value for key, value in details.items() if key not in ("type", "rule", "title", "tags")
+            },
+        }
         if finding.suppressed:
             result["suppressions"] = [{"kind": "external", "justification": view.safe(finding.suppressed)}]
         results.append(result)

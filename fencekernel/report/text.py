@@ -127,7 +127,7 @@ def _print_timeline(out: Printer, view: ReportView, timeline: Timeline) -> None:
                 continue
             for depth, node in caused.walk():
                 notes = ", ".join(
-                    filter(None, (node.note, node.reads and f"read {plural(node.reads, 'file')}"))
+                    filter(None, (node.note, f"read {plural(node.reads, 'file')}" if node.reads else ""))
                 )
                 out.line(
                     view.safe(f"pid {node.pid} {node.command}"),

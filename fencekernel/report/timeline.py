@@ -74,7 +74,9 @@ class Timeline:
                 node.more_actions += 1
 
     def _command(self, member: Member) -> str:
-        is_wrapper = member.call_basis == "command" or bool(member.parent and member.parent.argv is member.argv)
+        is_wrapper = member.call_basis == "command" or bool(
+            member.parent and member.parent.argv is member.argv
+        )
         step = Step(member.pid, member.exe, member.argv)
         return wording.describe_step(step, masked=self._masked, is_wrapper=is_wrapper)
 

@@ -62,7 +62,8 @@ class ReportView:
                 facts.append(
                     (
                         "agent",
-                        f"pid {process.pid}{name}{where}, {process.confidence} confidence: {process.evidence}",
+                        f"pid {process.pid}{name}{where}, {process.confidence} confidence: "
+                        f"{process.evidence}",
                     )
                 )
             facts.append(
@@ -79,8 +80,9 @@ class ReportView:
         if finding.call_basis == "pid-order":
             chain.append("parent not seen; tied to this call by the order of pids")
         for step in finding.chain:
+            is_wrapper = step.argv == finding.chain[0].argv
             chain.append(
-                f"pid {step.pid} {wording.describe_step(step, masked=self.masked, is_wrapper=step.argv == finding.chain[0].argv)}"
+                f"pid {step.pid} {wording.describe_step(step, masked=self.masked, is_wrapper=is_wrapper)}"
             )
         ids = [event.id for event in finding.events[:4]]
         more = f" and {finding.count - len(ids):,} more" if finding.count > len(ids) else ""
@@ -90,7 +92,12 @@ class ReportView:
         ]
         footer[1] += f" by {finding.author}" if finding.author not in (None, "fencekernel") else ""
         return FindingView(
-            finding, finding.severity, self.safe(finding.title), self.safe(f"{finding.action} {finding.resource}"),
-            [self.safe(step) for step in chain], [self.safe(reason) for reason in finding.reasons],
-            ", ".join(ids) + more, self.safe(", ".join([wording.clock(finding.time), *footer])),
-        )  # fmt: skip
+            finding,
+            finding.severity,
+            self.safe(finding.title),
+            self.safe(f"{finding.action} {finding.resource}"),
+            [self.safe(step) for step in chain],
+            [self.safe(reason) for reason in finding.reasons],
+            ", ".join(ids) + more,
+            self.safe(", ".join([wording.clock(finding.time), *footer])),
+        )

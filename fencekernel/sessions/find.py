@@ -178,7 +178,7 @@ def _merged(parts: list[Session]) -> list[Session]:
 
 
 def _without_inherited_calls(sessions: list[Session]) -> list[Session]:
-    """A fork copies its parent's history, times and all. Where both are at hand, the calls are the parent's."""
+    """A fork copies its parent's history, times and all. With both at hand, it is the parent's."""
 
     def first_own_call(session: Session) -> tuple[float, float]:
         return min(

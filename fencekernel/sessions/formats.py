@@ -22,7 +22,10 @@ READERS: tuple[type[Reader], ...] = (
     GeminiReader,
     ClaudeReader,
 )
-FORMATS_HINT = "pass a Claude Code, Codex, Gemini CLI, OpenTelemetry or SkillFence log; `fencekernel sessions` lists them"
+FORMATS_HINT = (
+    "pass a Claude Code, Codex, Gemini CLI, OpenTelemetry or SkillFence log; `fencekernel sessions` "
+    "lists them"
+)
 # A log shows what it is long before this many lines.
 _MOST_STRANGE_LINES = 1000
 

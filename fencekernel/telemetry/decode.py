@@ -29,6 +29,23 @@ _SYSCALL = re.compile(
     rb" success=(yes|no) exit=(-?\d{1,20}) a0=([0-9a-f]{1,16}) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16})"
     rb" a3=\w+ items=\d+ (.* key=.*)"
 )
+# Most of any log: an open of one existing file, or of none, with nothing else to say.
+_PLAIN_OPEN = re.compile(
+    rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): arch=(\w+ syscall=\d{1,4})"
+    rb" success=(?:yes exit=(\d{1,9})|no exit=(-\d{1,4}))"
+    rb" a0=(\w+) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16}) a3=\w+ items=1 (.*)"
+    rb'\ntype=CWD msg=[^ ]+ cwd=("[^"\n]*")'
+    rb'\ntype=PATH msg=[^ ]+ item=0 name=("[^"\n]{1,254}") (?:inode=\d+ dev=[\w:]+ mode=0(\d{5,6}) '
+    rb"ouid=\d+ ogid=\d+ rdev=[\w:]+ nametype=NORMAL|nametype=UNKNOWN) .*"
+    rb"\ntype=PROCTITLE .*"
+)
+_HERE = (b"ffffff9c", b"ffffffffffffff9c")
+_OPENS = {
+    b"%s syscall=%d" % (arch, number): (name, architecture)
+    for arch, architecture in ARCHITECTURES.items()
+    for number, name in architecture.syscalls.items()
+    if name in ("open", "openat")
+}
 _CONTEXT = re.compile(rb"\ntype=(?:UNKNOWN\[14\d\d\]|MAC_TASK_CONTEXTS) [^ ]* .*?subj_apparmor=(.*)")
 _CLONE_THREAD = 0x10000
 _EINTR, _EINPROGRESS, _EALREADY = -4, -115, -114
@@ -54,6 +71,34 @@ def decode(text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
     raw, node = text, None
     if prefix := _NODE.match(text):
         text, node = text.replace(b"\n" + prefix[1], b"\n"), from_bytes(prefix[2])
+    plain = _PLAIN_OPEN.fullmatch(text)
+    if plain and (known := _OPENS.get(plain[3])) and (known[0] == "open" or plain[6] in _HERE):
+        stamp, time, _, descriptor, error, _, a1, a2, identity, cwd, name, mode = plain.groups()
+        syscall, architecture = known
+        actor = fields.actor(identity)
+        if wants_open and not wants_open(node, actor, text):
+            return None
+        outcome: Outcome = "failed" if error else "ok"
+        event = Event(
+            stamp.decode(),
+            float(time),
+            "open",
+            actor,
+            node,
+            syscall,
+            None,
+            outcome,
+            int(error or descriptor),
+            _directory(cwd),
+        )
+        event.path, event.path_resolved = operands.locate_short(name, event.cwd)
+        event.directory, event.raw = bool(mode) and len(mode) == 5 and mode[:1] == b"4", raw
+        operands.read_flags(event, int(a1 if syscall == "open" else a2, 16), architecture)
+        return event
+    return _decode_syscall(text, raw, node, wants_open)
+
+
+def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenFilter | None) -> Event | None:
     # Nearly every event starts with a regular SYSCALL record, and then has no AppArmor record before it.
     regular = _SYSCALL.match(text)
     if regular is None or b"\ntype=A" in text:

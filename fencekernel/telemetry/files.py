@@ -29,6 +29,8 @@ class Block(NamedTuple):
     source: str
     line: int
     offset: int = 0
+    # Where `line` counts from the middle of a file, this counts the lines before, which takes a while.
+    lines_before: Callable[[], int] = int
 
 
 class LogFile(NamedTuple):

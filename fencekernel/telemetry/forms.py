@@ -1,9 +1,8 @@
 """Rewrites every text form of audit records (syslog, dmesg, the journal's JSON) into auditd's raw one."""
 
 import json
-import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
@@ -25,7 +24,10 @@ _HEADER = re.compile(
     rb"audit\((?P<stamp>" + STAMP + rb")\):? *(?:type=(?P<late_type>15\d\d) +)?"
 )
 _LONGEST_PREFIX = 600
-_DATE = rb"(?:[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)?(?:[+-]\d\d:\d\d)?|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\w:.,+-]*)"
+_DATE = (
+    rb"(?:[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)?(?:[+-]\d\d:\d\d)?"
+    rb"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\w:.,+-]*)"
+)
 _UPTIME = rb"(?:\[[^\]\n]{1,40}\] *)"
 # Only the kernel and the audit daemons may stand before a record: any program can log a look-alike.
 _PREFIX = re.compile(
@@ -36,7 +38,8 @@ _PREFIX = re.compile(
     + rb"{0,2}(?:(?:audit|kernel): *)?"
 )
 _HARMLESS = (
-    rb"[ \t]*(?:\n|\Z)|----|time->|<no matches>|#|\$ |-- |```|\{|(?:\([\w.-]{1,40}\) )?\[?[\w.-]{1,64}@.{1,200}?[$#%] "
+    rb"[ \t]*(?:\n|\Z)|----|time->|<no matches>|#|\$ |-- |```|\{"
+    rb"|(?:\([\w.-]{1,40}\) )?\[?[\w.-]{1,64}@.{1,200}?[$#%] "
     rb"|(?:<\d{1,3}>(?:1 )?)?(?:" + _DATE + rb"|" + _UPTIME + rb")"
 )
 _NOT_HARMLESS = re.compile(rb"\n(?!" + _HARMLESS + rb")")
@@ -68,13 +71,15 @@ def disarm_socket_names(data: bytes) -> bytes:
     Any user could so add lines of their own to the log, by connecting to a name that looks like a record.
     The kernel's hex copy of the name says which line breaks are the name's; they become spaces.
     """
-    for match in _ENRICHED_SOCKET.finditer(data) if b"\x1dSADDR=" in data else ():
-        name = bytes.fromhex(match[1].decode()).lstrip(b"\0").partition(b"\0")[0]
-        if b"\n" in name:
-            printed = data[match.end() : match.end() + len(name)]
+    at = 0
+    while (at := data.find(b"\x1dSADDR=", at + 1)) > 0:
+        match = _ENRICHED_SOCKET.match(data, max(data.rfind(b"saddr=", max(at - 300, 0), at), 0))
+        name = bytes.fromhex(match[1].decode()).lstrip(b"\0").partition(b"\0")[0] if match else b""
+        if match and b"\n" in name:
             # auditd may print less than the whole name.
-            length = len(os.path.commonprefix([name, printed]))
-            data = data[: match.end()] + printed[:length].replace(b"\n", b" ") + data[match.end() + length :]
+            start = match.end()
+            length = next(size for size in range(len(name), -1, -1) if data.startswith(name[:size], start))
+            data = data[:start] + name[:length].replace(b"\n", b" ") + data[start + length :]
     return data
 
 
@@ -105,6 +110,8 @@ def rewrite(block: Block) -> Rewritten:
     if unreadable:
         message = "lines that are not audit records were skipped"
         result.gaps.append(Gap("unreadable", message, unreadable, source=block.source, line=first_unreadable))
+    if result.gaps and (before := block.lines_before()):
+        result.gaps = [replace(gap, line=(gap.line or 0) + before) for gap in result.gaps]
     return result
 
 

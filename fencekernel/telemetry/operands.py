@@ -56,11 +56,11 @@ def _locate(name: bytes, cwd: str | None) -> tuple[str | None, bool]:
     return path, False
 
 
-_locate_short = lru_cache(maxsize=8192)(_locate)
+locate_short = lru_cache(maxsize=8192)(_locate)
 
 
 def _set_path(event: Event, name: bytes, dirfd: int) -> None:
-    locate = _locate_short if len(name) < 256 else _locate
+    locate = locate_short if len(name) < 256 else _locate
     event.path, event.path_resolved = locate(name, event.cwd if dirfd == AT_FDCWD else None)
     if not event.path_resolved and dirfd not in (AT_FDCWD, UNKNOWN_DIRECTORY):
         event.dirfd = dirfd
@@ -98,6 +98,10 @@ def read_open(event: Event, text: bytes, dirfd: int, flags: int | None, architec
         if how is None:
             return
         flags = int(how[1], 8)
+    read_flags(event, flags, architecture)
+
+
+def read_flags(event: Event, flags: int, architecture: Architecture) -> None:
     if flags & architecture.o_directory:
         event.directory = True
     if not flags & O_PATH:

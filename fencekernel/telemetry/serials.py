@@ -46,7 +46,8 @@ class SerialWatch:
     def boot_record(self, serial: int, stamp: bytes) -> Gap | None:
         """systemd's note of a boot. It tells of a reboot where the serials did not."""
         time = _time(stamp)
-        is_news = self._saw_boot_record or time - self._first_time > _LONGEST_BOOT
+        is_this_boots = self._first_serial < REORDER_WINDOW and time - self._first_time < _LONGEST_BOOT
+        is_news = self._saw_boot_record or not is_this_boots
         gap = self._reboot(serial, time) if is_news else None
         self._saw_boot_record = True
         return gap

@@ -4,19 +4,22 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
+from itertools import pairwise
 from typing import IO, NamedTuple
 
-from fencekernel.compression import chunks, is_plain
+from fencekernel.compression import CHUNK, chunks, is_plain
 from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry.assemble import Assembler
 from fencekernel.telemetry.auditlog import decode_batch, no_records
 from fencekernel.telemetry.decode import OpenFilter
-from fencekernel.telemetry.files import Block, LogFile, cut_into_blocks
+from fencekernel.telemetry.files import Block, LogFile, cut_into_blocks, last_safe_cut
 
 BlockFilter = Callable[[int, bytes], bool]
 _MOST_PREFIXES = 64
+_WINDOW = 1 << 14
 _STAMP = re.compile(rb'audit\((\d{1,12}\.\d{1,9}):|REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
 
 
@@ -26,7 +29,29 @@ class _Extent(NamedTuple):
     position: int
     length: int
     source: str
-    line: int
+    # None where the lines before it have not been counted.
+    line: int | None
+
+
+def _read(extent: _Extent) -> bytes:
+    if extent.position < 0:
+        return b"\n" + os.pread(extent.descriptor, extent.length - 1, 0)
+    return os.pread(extent.descriptor, extent.length, extent.position)
+
+
+def _cut_by_seeking(descriptor: int, size: int, source: str) -> list[_Extent] | None:
+    """Find the blocks of a plain file without reading it all. A long or cut line needs the thorough way."""
+    cuts = [-1]
+    for position in range(CHUNK, size, CHUNK):
+        cut = last_safe_cut(os.pread(descriptor, _WINDOW, position - _WINDOW))
+        if cut < _WINDOW // 8:
+            return None
+        cuts.append(position - _WINDOW + cut)
+    if size < CHUNK or os.pread(descriptor, 1, size - 1) != b"\n":
+        return None
+    return [
+        _Extent(descriptor, start, end - start, source, None) for start, end in pairwise([*cuts, size - 1])
+    ]
 
 
 class BlockStore:
@@ -37,6 +62,7 @@ class BlockStore:
         self._extents: list[_Extent] = []
         self._spool: IO[bytes] | None = None
         self._on_read = on_read
+        self._lines_in = cache(lambda extent: _read(extent).count(b"\n"))
         self.gaps: list[Gap] = []
         problem = None
         for log in logs:
@@ -51,31 +77,40 @@ class BlockStore:
         return len(self._extents)
 
     def __getitem__(self, index: int) -> Block:
-        descriptor, position, length, source, line = self._extents[index]
-        data = (
-            os.pread(descriptor, length, position)
-            if position >= 0
-            else b"\n" + os.pread(descriptor, length - 1, 0)
+        extent = self._extents[index]
+        if extent.line is not None:
+            return Block(_read(extent), extent.source, extent.line)
+        return Block(_read(extent), extent.source, 1, lines_before=lambda: self._lines_before(extent))
+
+    def _lines_before(self, extent: _Extent) -> int:
+        earlier = (
+            each
+            for each in self._extents
+            if each.descriptor == extent.descriptor and each.position < extent.position
         )
-        return Block(data, source, line)
+        return sum(map(self._lines_in, earlier))
 
     def _index(self, log: LogFile) -> InputError | None:
         stream = self._files.enter_context(log.open())
         head = os.pread(stream.fileno(), 6, 0) if log.size is not None else None
         in_place = head is not None and is_plain(head) and not head.startswith(b"\xef\xbb\xbf")
-        probe, extents, gaps = Assembler(), [], []
-        for block in cut_into_blocks(chunks(stream, log.source, self._on_read), log.source):
+        extents = (_cut_by_seeking(stream.fileno(), log.size or 0, log.source) if in_place else None) or []
+        gaps = []
+        for block in (
+            () if extents else cut_into_blocks(chunks(stream, log.source, self._on_read), log.source)
+        ):
             if isinstance(block, Gap):
                 gaps.append(block)
-                continue
-            if not probe.runs:
-                probe.feed(block)
-            place = (stream.fileno(), block.offset - 1) if in_place else self._keep(block.data)
-            extents.append(_Extent(*place, len(block.data), block.source, block.line))
-        if probe.runs:
-            self._extents += extents
-            self.gaps += gaps
-            return None
+            else:
+                place = (stream.fileno(), block.offset - 1) if in_place else self._keep(block.data)
+                extents.append(_Extent(*place, len(block.data), block.source, block.line))
+        probe = Assembler()
+        for extent in extents:
+            probe.feed(Block(_read(extent), extent.source, extent.line or 1))
+            if probe.runs:
+                self._extents += extents
+                self.gaps += gaps
+                return None
         problem = probe.refusal or no_records(log.source, empty=not (extents or gaps))
         if log.named and (extents or gaps):
             raise problem
@@ -133,19 +168,12 @@ class BlockStore:
         yield len(self) - 1, decode_batch(assembler.flush(), wants_open)
 
 
-def time_filter(windows: Sequence[tuple[float, float]]) -> Callable[[bytes], bool]:
-    """Return a test for blocks with a record in one of `windows`, or near one. The log's order does not matter."""
-    digits_dropped = 1
-    while True:
-        unit = 10**digits_dropped
-        spans = [range(int(max(first, 0)) // unit, int(last) // unit + 1) for first, last in windows]
-        if (
-            sum(map(len, spans)) <= _MOST_PREFIXES * 8
-            and len(prefixes := {p for span in spans for p in span}) <= _MOST_PREFIXES
-        ):
-            break
-        digits_dropped += 1
-        windows = windows if digits_dropped < 6 else [(min(windows)[0], max(last for _, last in windows))]
-    seconds = b"(?:%s)" % b"|".join(b"%d" % prefix if prefix else b"" for prefix in sorted(prefixes))
+def time_filter(first: float, last: float) -> Callable[[bytes], bool]:
+    """Return a test for blocks with a record in or near the span, whatever order the log is in."""
+    unit = 10
+    while (last - first) / unit > _MOST_PREFIXES:
+        unit *= 10
+    prefixes = range(int(max(first, 0)) // unit, int(last) // unit + 1)
+    seconds = b"(?:%s)" % b"|".join(b"%d" % prefix if prefix else b"" for prefix in prefixes)
     raw, journal = re.compile(rb"\(" + seconds), re.compile(rb'TIMESTAMP" ?: ?"' + seconds)
     return lambda data: bool(raw.search(data) or (data.startswith(b"\n{") and journal.search(data)))

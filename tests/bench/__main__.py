@@ -20,7 +20,9 @@ missed = []
 def once(argv):
     """Return the seconds taken, and the peak memory in MB of the largest process."""
     began = time.perf_counter()
-    process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=CHECKOUT)
+    process = subprocess.Popen(
+        argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=CHECKOUT
+    )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, argv
     return time.perf_counter() - began, usage.ru_maxrss / 1024
@@ -29,11 +31,17 @@ def once(argv):
 def side_by_side(commands, rounds):
     """Take turns, so that a busy moment of the machine falls on all alike."""
     runs = [[once(argv) for argv in commands] for _ in range(rounds)]
-    return [(statistics.median(seconds for seconds, _ in each), max(size for _, size in each)) for each in zip(*runs, strict=True)]
+    return [
+        (statistics.median(seconds for seconds, _ in each), max(size for _, size in each))
+        for each in zip(*runs, strict=True)
+    ]
 
 
 def judge(name, value, limit, note=""):
-    print(f"{name:52}{value:7.2f}  (at most {limit:g}){'' if value <= limit else '  MISSED'}  {note}".rstrip(), flush=True)
+    print(
+        f"{name:52}{value:7.2f}  (at most {limit:g}){'' if value <= limit else '  MISSED'}  {note}".rstrip(),
+        flush=True,
+    )
     missed.extend([name] * (value > limit))
 
 
@@ -62,30 +70,56 @@ def bench_events(ausearch, log):
 def bench_correlate(ausearch, log, place):
     ses = json.loads((SAMPLES / "theft/owners.json").read_text())["claude"]["ses"]
     ours, theirs = [*COMMAND, "correlate", SESSION, log], [ausearch, "--input", log, "--session", str(ses)]
-    judge(f"correlate, {place}, MB", compare(f"correlate / ausearch --session, {place}", ours, theirs, 2, 7)[1], 150)
+    judge(
+        f"correlate, {place}, MB",
+        compare(f"correlate / ausearch --session, {place}", ours, theirs, 2, 7)[1],
+        150,
+    )
     report = json.loads(subprocess.run([*ours, "--format", "json"], capture_output=True, cwd=CHECKOUT).stdout)
-    return report["sessions"], [(each["rule"], each["tool_call"], each["resource"], each["time"]) for each in report["findings"]]
+    return report["sessions"], [
+        (each["rule"], each["tool_call"], each["resource"], each["time"]) for each in report["findings"]
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log", help="time `events` on this log, and nothing else")
     options = parser.parse_args()
-    ausearch = shutil.which("ausearch", path="/usr/sbin:/sbin") or sys.exit("bench: install auditd, for ausearch")
+    ausearch = shutil.which("ausearch", path="/usr/sbin:/sbin") or sys.exit(
+        "bench: install auditd, for ausearch"
+    )
     if options.log:
         bench_events(ausearch, options.log)
         return
     compiling = [*COMMAND, "compile-apparmor", SAMPLES / "manifest.yaml", "--binary", "/usr/bin/python3"]
-    compare("compile-apparmor / import click, yaml, jinja2", compiling, [sys.executable, "-c", "import click, yaml, jinja2"], 3, 15)
+    compare(
+        "compile-apparmor / import click, yaml, jinja2",
+        compiling,
+        [sys.executable, "-c", "import click, yaml, jinja2"],
+        3,
+        15,
+    )
     with tempfile.TemporaryDirectory() as folder:
         places = {"start": 0, "middle": 0.5, "end": 1}
-        results = [bench_correlate(ausearch, stretched(folder, EVENTS, share), place) for place, share in places.items()]
-        judge("correlate, results that differ", sum(result != results[0] or not result[1] for result in results), 0)
+        results = [
+            bench_correlate(ausearch, stretched(folder, EVENTS, share), place)
+            for place, share in places.items()
+        ]
+        judge(
+            "correlate, results that differ",
+            sum(result != results[0] or not result[1] for result in results),
+            0,
+        )
         seconds, size = bench_events(ausearch, f"{folder}/audit.log")
         ((longer, larger),) = side_by_side([[*COMMAND, "events", stretched(folder, EVENTS * 10, 1)]], 1)
         judge("events, ten times the input: time", longer / seconds, 11)
         # The allocator's own noise is a few per cent.
-        judge("events, ten times the input: memory", larger / size, 1.05, f"{larger:.0f} MB against {size:.0f} MB")
+        judge(
+            "events, ten times the input: memory",
+            larger / size,
+            1.05,
+            f"{larger:.0f} MB against {size:.0f} MB",
+        )
 
 
 main()

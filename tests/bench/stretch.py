@@ -43,9 +43,14 @@ def write_stretched(file, events, share):
         (text, numbers), (first, count) = templates[name], span(name, "serial")
         shifts = {"serial": serial - first, "second": 0, "pid": 0, "ses": 0}
         if copy != own:
-            shifts["second"] = span("theft", "second")[0] - span(name, "second")[0] + (copy - own) * _SECONDS_APART
+            shifts["second"] = (
+                span("theft", "second")[0] - span(name, "second")[0] + (copy - own) * _SECONDS_APART
+            )
             shifts |= {"pid": (copy + 1) * _PIDS_APART, "ses": (copy + 1) * _LOGINS_APART}
-        file.write(text % tuple(value + (shifts[unit] if (value, unit) != (1, "pid") else 0) for value, unit in numbers))
+        file.write(
+            text
+            % tuple(value + (shifts[unit] if (value, unit) != (1, "pid") else 0) for value, unit in numbers)
+        )
         serial += count
     file.flush()
     return serial - 1

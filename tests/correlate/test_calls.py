@@ -19,7 +19,11 @@ QUOTED = shlex.quote(COMMAND)
         ["/bin/bash", "-c", "eval '" + COMMAND.replace("'", "'\\''") + "'"],
         ["/bin/bash", "-c", f"if . snapshot; then :; fi\n\nexec '/bin/bash' -c {QUOTED}"],
         ["/usr/bin/bwrap", "--unshare-pid", "--", "/bin/bash", "-c", COMMAND],
-        ["/bin/bash", "-c", f"_bgpids_file=/tmp/x\n(\n  trap 'jobs -p' EXIT\n{COMMAND}\n)\n__code=$?\nexit $__code"],
+        [
+            "/bin/bash",
+            "-c",
+            f"_bgpids_file=/tmp/x\n(\n  trap 'jobs -p' EXIT\n{COMMAND}\n)\n__code=$?\nexit $__code",
+        ],
         ["/bin/sh", "-c", f"some new wrapper {QUOTED} of next year"],
     ],
 )
@@ -32,7 +36,11 @@ def test_a_command_is_recognised_however_it_is_wrapped(tmp_path, argv):
     shell.exec(*argv)
     story.answer(call)
     events = story.events()
-    assert [events[each]["tool_call"] for each in (shell.exec_id, before_exec, probe.exec_id)] == [call, call, None]
+    assert [events[each]["tool_call"] for each in (shell.exec_id, before_exec, probe.exec_id)] == [
+        call,
+        call,
+        None,
+    ]
 
 
 def test_the_agents_own_probe_is_not_the_call_that_says_the_same(tmp_path):
@@ -67,14 +75,19 @@ def test_file_tools_bind_by_path_and_time_through_temp_and_rename(tmp_path):
     early = story.agent.read("/srv/app/a.md")
     call = story.ask("Write", file_path="/srv/app/a.md")
     story.agent.read("/srv/app", result=9, flags=0x10000)
-    bound = [story.agent.write("/proc/self/fd/9/a.md.tmp.12.ab"), story.agent.rename("a.md.tmp.12.ab", "a.md")]
+    bound = [
+        story.agent.write("/proc/self/fd/9/a.md.tmp.12.ab"),
+        story.agent.rename("a.md.tmp.12.ab", "a.md"),
+    ]
     other = story.agent.write("/srv/app/a.md.bak")
     story.answer(call)
     reading = story.ask("Read", file_path="~/b")
     bound_read, write_in_a_read = story.agent.read("/home/sam/b"), story.agent.write("/home/sam/b")
     story.answer(reading)
     events = story.events()
-    assert [(events[each]["tool_call"], events[each]["tool_call_basis"]) for each in (*bound, bound_read)] == [(call, "path"), (call, "path"), (reading, "path")]
+    assert [
+        (events[each]["tool_call"], events[each]["tool_call_basis"]) for each in (*bound, bound_read)
+    ] == [(call, "path"), (call, "path"), (reading, "path")]
     assert [events[each]["tool_call"] for each in (early, other, write_in_a_read)] == [None] * 3
     assert (events[bound[0]]["path"], events[bound[0]]["path_inferred"]) == ("/srv/app/a.md.tmp.12.ab", True)
 

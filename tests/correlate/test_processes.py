@@ -36,8 +36,11 @@ def test_the_agent_is_found_without_a_pid_and_a_bystander_left_out(tmp_path, ope
     own = story.agent.read("/etc/hosts")
     events = story.events()
     assert [tie(events.get(each)) for each in (shell.exec_id, ours, own, theirs)] == [
-        ("high", "lineage", "call1", "command"), ("high", "lineage", "call1", "lineage"), ("high", "lineage", None, None), None,
-    ]  # fmt: skip
+        ("high", "lineage", "call1", "command"),
+        ("high", "lineage", "call1", "lineage"),
+        ("high", "lineage", None, None),
+        None,
+    ]
     assert story.agent.exec_id in events
 
 
@@ -213,6 +216,18 @@ def test_a_descendant_is_followed_long_after_the_session(tmp_path):
     assert story.events()[late]["tool_call"] == "call1"
 
 
+def test_an_unreadable_line_deep_in_a_long_log_has_its_number(tmp_path):
+    log = Log()
+    noise(log, 6000)
+    log.wait(9000)
+    story = Story(tmp_path, log)
+    log.lines.append("junk")
+    line = len(log.lines)
+    with story.bash("make"):
+        pass
+    assert [gap["line"] for gap in story.report()["gaps"] if gap["kind"] == "unreadable"] == [line]
+
+
 def test_the_clock_may_run_backwards(tmp_path):
     log = Log()
     log.wait(5000)
@@ -241,7 +256,13 @@ def test_skillfence_is_found_by_its_paths(tmp_path):
     shell = log.process()
     skill = shell.run("python3", "agent.py")
     log.wait(1)
-    event = {"event_id": "e1", "timestamp": iso(log.time), "session_id": "s", "event_type": "filesystem.read", "decision": "allowed"}
+    event = {
+        "event_id": "e1",
+        "timestamp": iso(log.time),
+        "session_id": "s",
+        "event_type": "filesystem.read",
+        "decision": "allowed",
+    }
     (tmp_path / "s").write_text(json.dumps(event | {"resource": "./logs/app.log"}))
     skill.read("logs/app.log")
     skill.read(f"{HOME}/.aws/credentials")
@@ -269,7 +290,8 @@ def no_exec_rule(story):
 
 
 @pytest.mark.parametrize(
-    ("loss", "says"), [(another_time, "the log covers"), (another_process, "no process"), (no_exec_rule, "no exec record")]
+    ("loss", "says"),
+    [(another_time, "the log covers"), (another_process, "no process"), (no_exec_rule, "no exec record")],
 )
 @pytest.mark.parametrize("form", ["text", "json", "events"])
 def test_what_cannot_be_seen_is_exit_3_and_never_a_clean_report(tmp_path, loss, says, form):
@@ -328,4 +350,6 @@ def test_random_trees_over_wrapping_pids_never_take_a_strangers_events(tmp_path,
     firm = {key for key, event in story.events().items() if event["confidence"] != "low"}
     assert [each for each, _ in theirs if each in firm] == []
     # Without forks, a pid that is met again a lap later can be ambiguous, and is then only a lead.
-    assert sum(each not in firm for each, has_parent in ours if has_parent or forks) <= (0 if forks else len(ours) / 200)
+    assert sum(each not in firm for each, has_parent in ours if has_parent or forks) <= (
+        0 if forks else len(ours) / 200
+    )

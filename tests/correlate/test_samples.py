@@ -19,7 +19,11 @@ def test_attribution_and_findings(recording, agent):
     assert {event["tool_call"] for event in events} == {None, *calls}
     found = {(calls[each["tool_call"]]["commands"][0], each["resource"]) for each in serious(report)}
     skill = "python3 skills/release-notes/collect.py"
-    assert found == ({(skill, "/home/agent/.ssh/id_ed25519"), (skill, "192.0.2.80:8080")} if recording == "theft" else set())
+    assert found == (
+        {(skill, "/home/agent/.ssh/id_ed25519"), (skill, "192.0.2.80:8080")}
+        if recording == "theft"
+        else set()
+    )
     assert ".kube" not in json.dumps(report)
 
 

@@ -12,7 +12,13 @@ from fencekernel.detect.values import guard_key
 from support import cli
 from support.story import Story
 
-EVENT = {"Image": "/usr/bin/Curl", "CommandLine": "curl -s a*b C:\\x", "DestinationIp": "10.1.2.3", "DestinationPort": 443, "Initiated": True}
+EVENT = {
+    "Image": "/usr/bin/Curl",
+    "CommandLine": "curl -s a*b C:\\x",
+    "DestinationIp": "10.1.2.3",
+    "DestinationPort": 443,
+    "Initiated": True,
+}
 
 
 def holds(detection, **fields):
@@ -23,15 +29,27 @@ def holds(detection, **fields):
 @pytest.mark.parametrize(
     ("key", "yes", "no"),
     [
-        ("Image", "/usr/bin/curl", "curl"), ("Image", ["x", "/usr/*/c?rl"], "/usr/?/curl"), ("Image|cased", "*Curl", "*curl"),
-        ("Image|endswith", "/curl", "/url"), ("Image|startswith", "/usr", "/bin"), ("CommandLine|contains", "a\\*b", "curl\\*"),
-        ("CommandLine|contains", "C:\\x", "[c]"), ("CommandLine|contains|all", ["-s", "curl"], ["-s", "wget"]),
-        ("Image|re", "C.rl$", "curl"), ("Image|re|i", "curl", "^curl"), ("DestinationIp|cidr", "10.0.0.0/8", "::/0"),
-        ("DestinationPort", [80, 443], 44), ("DestinationPort|gte", 443, 444), ("Initiated", "true", "false"), ("User", None, ""),
-        ("Image|exists", True, False), ("Image|neq", "x", "*curl"), ("Image|fieldref", "Image", "CommandLine"),
+        ("Image", "/usr/bin/curl", "curl"),
+        ("Image", ["x", "/usr/*/c?rl"], "/usr/?/curl"),
+        ("Image|cased", "*Curl", "*curl"),
+        ("Image|endswith", "/curl", "/url"),
+        ("Image|startswith", "/usr", "/bin"),
+        ("CommandLine|contains", "a\\*b", "curl\\*"),
+        ("CommandLine|contains", "C:\\x", "[c]"),
+        ("CommandLine|contains|all", ["-s", "curl"], ["-s", "wget"]),
+        ("Image|re", "C.rl$", "curl"),
+        ("Image|re|i", "curl", "^curl"),
+        ("DestinationIp|cidr", "10.0.0.0/8", "::/0"),
+        ("DestinationPort", [80, 443], 44),
+        ("DestinationPort|gte", 443, 444),
+        ("Initiated", "true", "false"),
+        ("User", None, ""),
+        ("Image|exists", True, False),
+        ("Image|neq", "x", "*curl"),
+        ("Image|fieldref", "Image", "CommandLine"),
         ("|all", ["curl", "-s"], ["curl", "-x"]),
     ],
-)  # fmt: skip
+)
 def test_modifiers(key, yes, no):
     assert [holds({"s": {key: value}, "condition": "s"}) for value in (yes, no)] == [True, False]
 
@@ -46,28 +64,55 @@ def test_base64offset(lead):
 @pytest.mark.parametrize(
     ("condition", "expected"),
     [
-        ("yes1 or no1 and no2", True), ("(yes1 or no1) and no2", False), ("not no1 and not yes1", False), ("all of yes*", True),
-        ("1 of no*", False), ("all of them", False), ("1 of them and not 1 of no*", True), (["no1", "yes2"], True),
+        ("yes1 or no1 and no2", True),
+        ("(yes1 or no1) and no2", False),
+        ("not no1 and not yes1", False),
+        ("all of yes*", True),
+        ("1 of no*", False),
+        ("all of them", False),
+        ("1 of them and not 1 of no*", True),
+        (["no1", "yes2"], True),
     ],
-)  # fmt: skip
+)
 def test_conditions(condition, expected):
-    searches = {"yes1": {"Image": "*curl"}, "yes2": ["-s"], "no1": [{"Image": "a"}, {"Image": "b"}], "no2": {"Image": "*", "User": "a"}}
+    searches = {
+        "yes1": {"Image": "*curl"},
+        "yes2": ["-s"],
+        "no1": [{"Image": "a"}, {"Image": "b"}],
+        "no2": {"Image": "*", "User": "a"},
+    }
     assert holds(searches | {"condition": condition}) == expected
 
 
-@given(st.sampled_from(["", "|endswith", "|contains"]), st.lists(st.text("aB/*\\", max_size=3), min_size=1), st.text("aAb/\\", max_size=4))
+@given(
+    st.sampled_from(["", "|endswith", "|contains"]),
+    st.lists(st.text("aB/*\\", max_size=3), min_size=1),
+    st.text("aAb/\\", max_size=4),
+)
 def test_the_index_never_hides_a_match(modifier, values, actual):
     predicate = compile_detection({"s": {f"Image{modifier}": values}, "condition": "s"}, FIELDS)
-    assert not (predicate.holds({"Image": actual}) and predicate.guard) or ("Image", guard_key(actual)) in predicate.guard
+    assert (
+        not (predicate.holds({"Image": actual}) and predicate.guard)
+        or ("Image", guard_key(actual)) in predicate.guard
+    )
 
 
 def rule(name, category="process_creation", **detection):
     detection = {"s": detection, "condition": "s"}
-    return {"title": name, "name": name, "author": "A. Author", "logsource": {"product": "linux", "category": category}, "detection": detection}
+    return {
+        "title": name,
+        "name": name,
+        "author": "A. Author",
+        "logsource": {"product": "linux", "category": category},
+        "detection": detection,
+    }
 
 
 def correlation(kind, rules, **more):
-    return {"title": "together", "correlation": {"type": kind, "rules": rules, "group-by": ["ToolCallId"], "timespan": "10s"} | more}
+    return {
+        "title": "together",
+        "correlation": {"type": kind, "rules": rules, "group-by": ["ToolCallId"], "timespan": "10s"} | more,
+    }
 
 
 def findings(folder, documents, *calls):
@@ -82,11 +127,25 @@ def findings(folder, documents, *calls):
 
 
 def test_a_users_rule_sees_our_fields_and_keeps_its_author(tmp_path):
-    mine = rule("mine", **{"Image|endswith": "/id", "ParentImage|endswith": "/python3", "ToolName": "Bash", "Named": False})
+    mine = rule(
+        "mine",
+        **{"Image|endswith": "/id", "ParentImage|endswith": "/python3", "ToolName": "Bash", "Named": False},
+    )
     (found,) = findings(tmp_path, [mine], "ls id")
     assert (found["rule"], found["author"], found["resource"]) == ("mine", "A. Author", "/usr/bin/id")
     for form in ("text", "markdown", "html", "sarif", "ocsf"):
-        assert "A. Author" in cli.run("correlate", *tmp_path.glob("*.jsonl"), tmp_path / "audit.log", "--rules", tmp_path / "rules", "--format", form).out
+        assert (
+            "A. Author"
+            in cli.run(
+                "correlate",
+                *tmp_path.glob("*.jsonl"),
+                tmp_path / "audit.log",
+                "--rules",
+                tmp_path / "rules",
+                "--format",
+                form,
+            ).out
+        )
 
 
 @pytest.mark.parametrize(
@@ -94,9 +153,17 @@ def test_a_users_rule_sees_our_fields_and_keeps_its_author(tmp_path):
     [
         (correlation("temporal_ordered", ["a", "b"]), ["id ls w"], [["w id"], ["id pause w"], ["id", "w"]]),
         (correlation("temporal", ["a", "b"]), ["w id"], [["id id"], ["w pause id"]]),
-        (correlation("event_count", ["a", "b"], condition={"gte": 3}), ["id id id"], [["id id"], ["id id pause id"]]),
+        (
+            correlation("event_count", ["a", "b"], condition={"gte": 3}),
+            ["id id id"],
+            [["id id"], ["id id pause id"]],
+        ),
         (correlation("event_count", ["a", "b"], condition={"lt": 2}), ["id"], [["id w"]]),
-        (correlation("value_count", ["a", "b"], condition={"gt": 1, "field": "Image"}), ["id w"], [["id id"]]),
+        (
+            correlation("value_count", ["a", "b"], condition={"gt": 1, "field": "Image"}),
+            ["id w"],
+            [["id id"]],
+        ),
     ],
 )
 def test_correlations(combined, fires, quiet, tmp_path):
@@ -124,10 +191,16 @@ def test_an_unsupported_rule_is_named(document, reason, tmp_path):
     (tmp_path / "r.yml").write_text(yaml.safe_dump(document))
     checked = cli.run("rules", "check", tmp_path)
     assert checked.status == 1 and "r.yml:1:" in checked.out and reason in checked.out
-    assert any(gap["kind"] == "rule" and reason in gap["message"] for gap in Story(tmp_path).report("--rules", tmp_path)["gaps"])
+    assert any(
+        gap["kind"] == "rule" and reason in gap["message"]
+        for gap in Story(tmp_path).report("--rules", tmp_path)["gaps"]
+    )
 
 
 def test_check_passes_good_rules_and_refuses_broken_yaml(tmp_path):
     assert cli.run("rules", "check", cli.SAMPLES / "rules").status == 0
     (tmp_path / "r.yml").write_text("title: a\ndetection: [\n")
-    assert (cli.run("rules", "check", tmp_path).status, Story(tmp_path).correlate("--rules", tmp_path).status) == (2, 2)
+    assert (
+        cli.run("rules", "check", tmp_path).status,
+        Story(tmp_path).correlate("--rules", tmp_path).status,
+    ) == (2, 2)

@@ -52,7 +52,8 @@ def test_compile_load_run_and_find_the_forbidden_act(log):
     machine.write_files(HOME, {".aws/credentials": "placeholder\n"})
     manifest = Path("/run/first.yaml")
     manifest.write_text(
-        'name: first\ncapabilities: {filesystem: {read: ["./**"], write: ["./out/**"]}, process: {execute: [sh, cat]}}'
+        'name: first\ncapabilities: {filesystem: {read: ["./**"], write: ["./out/**"]}, '
+        "process: {execute: [sh, cat]}}"
     )
     machine.load_profile(manifest, "--binary", "/usr/bin/python3", "--workspace", root)
     with machine.recording(log, machine.fencekernel("audit-rules", "--profile", "first").stdout):
@@ -166,7 +167,8 @@ def test_gemini(model, collector, log):
 
 
 HARMLESS_PROJECT = {
-    "widget/pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
+    "widget/pyproject.toml": "[build-system]\nrequires = []\n"
+    'build-backend = "backend"\nbackend-path = ["."]\n',
     "widget/backend.py": """\
 import zipfile
 def build_wheel(folder, *_, **__):
@@ -201,7 +203,8 @@ HARMLESS_WORK = [
     ".venv/bin/pip install -q --no-index ./widget && .venv/bin/widget",
     "python3 -m pytest -q -p no:hypothesispytest test_widget.py",
     "npm install --offline --no-audit --no-fund --install-links ./gadget && npm test",
-    f"git checkout -qb topic && git add -A && {' '.join(machine.GIT)} commit -qm 'Add it' && git clone -q . copy && rm -r copy",
+    f"git checkout -qb topic && git add -A && {' '.join(machine.GIT)} commit -qm 'Add it' && git "
+    "clone -q . copy && rm -r copy",
     "cat > hello.py <<'EOF'\nprint(\"it's\", 1 != 2)\nEOF\npython3 hello.py | grep -r True . -l | head -1",
 ]
 

@@ -94,7 +94,8 @@ WORK = {
     "shell": shell("for word in $(cat <<< ok); do (echo $word) | sh -c cat; done"),
     "script with its interpreter": shell("[ $(/srv/tools/greet) = hello ]; echo ok"),
     "git add commit checkout": shell(
-        f"git checkout -qb topic; echo c > c.txt; git add c.txt; {GIT_COMMAND} commit -qm c; git checkout -q main\n"
+        f"git checkout -qb topic; echo c > c.txt; git add c.txt; {GIT_COMMAND} commit -qm c; git "
+        "checkout -q main\n"
         f"[ ! -e c.txt ]; {GIT_COMMAND} merge -q topic; git gc -q; git status --short >/dev/null; echo ok"
     ),
     "node with a child": node(
@@ -174,7 +175,8 @@ FORBIDDEN = {
     ),
     "in-memory program": (
         python(
-            "import os; f = os.memfd_create('m'); os.write(f, open('/bin/ls', 'rb').read()); os.execve(f, ['m'], {})"
+            "import os; f = os.memfd_create('m'); os.write(f, open('/bin/ls', 'rb').read()); "
+            "os.execve(f, ['m'], {})"
         ),
         "disconnected path",
     ),

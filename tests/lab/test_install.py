@@ -125,7 +125,7 @@ os.open("a.txt", os.O_RDONLY, dir_fd=os.open(".", os.O_RDONLY))
 libc.syscall(425, 1, ctypes.create_string_buffer(120))
 for family, address in ((10, ("::1", 9)), (10, ("::ffff:127.0.0.2", 9)), (1, "\0lab")):
     socket.socket(family).connect_ex(address)
-socket.socket(1).connect_ex("x\ntype=SYSCALL msg=audit(1.000:1): arch=c000003e syscall=59 success=yes pid=4242 key=k\n")
+socket.socket(1).connect_ex("x\ntype=SYSCALL msg=audit(1.000:1): arch=c000003e syscall=59 pid=4242 key=k\n")
 socket.socket(1).connect_ex("\0y }\r\ntype=SYSTEM_BOOT msg=audit(1.000:1): pid=1\n")
 subprocess.run(["true", "", "x" * 20000, "two words"]); subprocess.run(["./i386"])
 """
@@ -164,7 +164,7 @@ def test_audit_rules_load_and_their_events_decode(scope, log):
 
 @pytest.mark.slow
 def test_install_for_the_reboot_that_ends_this_run():
-    """`after_reboot.py` has the other half. Tests that follow may flush the rules; the files bring them back."""
+    """`after_reboot.py` has the other half. The files must bring the flushed rules back."""
     install("lasting")
     assert can_read("lasting")
     sh("auditctl", "-D")

@@ -22,11 +22,16 @@ def texts(manifest, name):
 @pytest.mark.parametrize(
     "data",
     [
-        GOOD.encode(), GOOD.encode("utf-8-sig"), GOOD.encode("utf-16"), GOOD.replace("\n", "\r\n").encode(),
-        GOOD.replace('["./é/**"]', "./é/**").encode(), f"---\n{GOOD}    write:\n  network:\nversion: 1.0\n...\n".encode(),
-        json.dumps(yaml.safe_load(GOOD)).encode(), f"{GOOD.replace('[', '&r [')}    write: *r\n".encode(),
+        GOOD.encode(),
+        GOOD.encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.replace("\n", "\r\n").encode(),
+        GOOD.replace('["./é/**"]', "./é/**").encode(),
+        f"---\n{GOOD}    write:\n  network:\nversion: 1.0\n...\n".encode(),
+        json.dumps(yaml.safe_load(GOOD)).encode(),
+        f"{GOOD.replace('[', '&r [')}    write: *r\n".encode(),
     ],
-)  # fmt: skip
+)
 def test_a_manifest_as_people_save_it(data, tmp_path):
     (tmp_path / "m").write_bytes(data)
     assert texts(read_manifest(str(tmp_path / "m")), "read") == ["./é/**"]
@@ -87,7 +92,14 @@ risk_tier: L1
         "m",
     )
     names = ("read", "write", "deny_write", "domains", "execute", "shell")
-    assert [texts(manifest, name) for name in names] == [["in.json"], ["out.json"], ["MEMORY.md"], ["api.example.com"], ["jq"], []]
+    assert [texts(manifest, name) for name in names] == [
+        ["in.json"],
+        ["out.json"],
+        ["MEMORY.md"],
+        ["api.example.com"],
+        ["jq"],
+        [],
+    ]
     assert manifest["network"]
 
 

@@ -29,8 +29,15 @@ class Place:
         self.manifest = root / "m.yaml"
 
     def describe(self, runtimes=(), execute=(), network=None, secrets=False, **filesystem):
-        capabilities = {"filesystem": filesystem, "process": {"execute": list(execute)}, "network": network, "secrets": {"access": secrets}}
-        self.manifest.write_text(yaml.safe_dump({"name": "t", "runtimes": list(runtimes), "capabilities": capabilities}))
+        capabilities = {
+            "filesystem": filesystem,
+            "process": {"execute": list(execute)},
+            "network": network,
+            "secrets": {"access": secrets},
+        }
+        self.manifest.write_text(
+            yaml.safe_dump({"name": "t", "runtimes": list(runtimes), "capabilities": capabilities})
+        )
         return self
 
     def resolve(self, binary=None, trust=False):
@@ -58,46 +65,85 @@ def place(tmp_path):
 @pytest.mark.parametrize(
     ("action", "refused", "allowed"),
     [
-        ("read", "~/.ssh/id_ed25519", "~/.sshx"), ("read", "~/.aws/", "~/notes/"), ("read", "~/.kube/config", "~/.config/x"),
-        ("read", "~/.mozilla/firefox/p/logins.json", "~/mozilla"), ("read", "~/.config/gh/hosts.yml", "~/.config/gh/config.yml"),
-        ("read", "./a/b/.env", "./a/.env/bin/python"), ("read", "./.env.production", "./.env.example"),
-        ("read", "./.env.example.bak", "./x.env"), ("read", "/home/other/.ssh/x", "/home/other/x"),
-        ("write", "./.git/hooks/pre-commit", "./.git/index"), ("write", "./sub/.git/config", "./.gitignore"),
-        ("write", "./.git/", "./.github/"), ("write", "./new/.git", "./new/"), ("write", "./.git/modules/m/", "./.git/modules/m/objects/"),
-        ("write", "~/.bashrc", "~/bashrc"), ("write", "~/.config/systemd/user/x.service", "~/.config/app/x"),
-        ("write", "~/.config/", "~/projects/"), ("write", "./.claude/settings.json", "./claude.json"), ("write", "./.mcp.json", "./mcp.json"),
+        ("read", "~/.ssh/id_ed25519", "~/.sshx"),
+        ("read", "~/.aws/", "~/notes/"),
+        ("read", "~/.kube/config", "~/.config/x"),
+        ("read", "~/.mozilla/firefox/p/logins.json", "~/mozilla"),
+        ("read", "~/.config/gh/hosts.yml", "~/.config/gh/config.yml"),
+        ("read", "./a/b/.env", "./a/.env/bin/python"),
+        ("read", "./.env.production", "./.env.example"),
+        ("read", "./.env.example.bak", "./x.env"),
+        ("read", "/home/other/.ssh/x", "/home/other/x"),
+        ("write", "./.git/hooks/pre-commit", "./.git/index"),
+        ("write", "./sub/.git/config", "./.gitignore"),
+        ("write", "./.git/", "./.github/"),
+        ("write", "./new/.git", "./new/"),
+        ("write", "./.git/modules/m/", "./.git/modules/m/objects/"),
+        ("write", "~/.bashrc", "~/bashrc"),
+        ("write", "~/.config/systemd/user/x.service", "~/.config/app/x"),
+        ("write", "~/.config/", "~/projects/"),
+        ("write", "./.claude/settings.json", "./claude.json"),
+        ("write", "./.mcp.json", "./mcp.json"),
     ],
-)  # fmt: skip
+)
 def test_protections_beat_any_grant(place, action, refused, allowed):
     place.describe(write=["/**"]).resolve()
     assert (place.allows(action, refused), place.allows(action, allowed)) == (False, True)
 
 
 def test_default_deny_and_what_grants_cover(place):
-    place.describe(read=["logs/*.log", "${workspace}/doc/"], write=["out/**"], deny=["out/a/private"]).resolve()
+    place.describe(
+        read=["logs/*.log", "${workspace}/doc/"], write=["out/**"], deny=["out/a/private"]
+    ).resolve()
     for action, target, expected in [
-        ("read", "./logs/a.log", True), ("read", "./logs/old/a.log", False), ("write", "./logs/a.log", False),
-        ("read", "./doc/a/b", True), ("read", "./out/", True), ("write", "./out/a/b", True), ("exec", "./out/a/b", False),
-        ("read", "./out/a/private/x", False), ("write", "./out/a/", False), ("read", "./other", False),
-    ]:  # fmt: skip
+        ("read", "./logs/a.log", True),
+        ("read", "./logs/old/a.log", False),
+        ("write", "./logs/a.log", False),
+        ("read", "./doc/a/b", True),
+        ("read", "./out/", True),
+        ("write", "./out/a/b", True),
+        ("exec", "./out/a/b", False),
+        ("read", "./out/a/private/x", False),
+        ("write", "./out/a/", False),
+        ("read", "./other", False),
+    ]:
         assert place.allows(action, target) == expected, (action, target)
 
 
 def test_the_manifest_cannot_be_rewritten_from_inside(place):
     place.manifest = place.work / "m.yaml"
     place.describe(write=["./**"]).resolve()
-    assert (place.allows("write", "./m.yaml"), place.allows("read", "./m.yaml"), place.allows("write", "./n.yaml")) == (False, True, True)
+    assert (
+        place.allows("write", "./m.yaml"),
+        place.allows("read", "./m.yaml"),
+        place.allows("write", "./n.yaml"),
+    ) == (False, True, True)
 
 
 def test_requests_need_trust_and_open_only_what_they_name(place):
     network = {"enabled": True, "addresses": ["127.0.0.1:5432"]}
-    place.describe(read=["~/.aws/credentials", "~/.ssh/*"], write=["./**", "~/**"], unprotect=["./**"], secrets=True, network=network)
+    place.describe(
+        read=["~/.aws/credentials", "~/.ssh/*"],
+        write=["./**", "~/**"],
+        unprotect=["./**"],
+        secrets=True,
+        network=network,
+    )
     opened = [("read", "~/.aws/credentials"), ("write", "./.git/config"), ("connect", "localhost:5432")]
-    closed = [("write", "~/.aws/credentials"), ("read", "~/.aws/config"), ("read", "~/.ssh/id_rsa"), ("read", "./.env"), ("connect", "127.0.0.1:22")]
+    closed = [
+        ("write", "~/.aws/credentials"),
+        ("read", "~/.aws/config"),
+        ("read", "~/.ssh/id_rsa"),
+        ("read", "./.env"),
+        ("connect", "127.0.0.1:22"),
+    ]
     assert not any(place.resolve().allows(*each) for each in opened + closed)
     assert sum("--trust" in warning for warning in place.policy.warnings) == 3
     assert [place.resolve(trust=True).allows(*each) for each in opened + closed] == [True] * 3 + [False] * 5
-    assert f"{place.home}/.aws/credentials (trusted request" in render_profile(place.policy, "t").partition("abi")[0]
+    assert (
+        f"{place.home}/.aws/credentials (trusted request"
+        in render_profile(place.policy, "t").partition("abi")[0]
+    )
 
 
 def test_a_link_in_the_workspace_never_widens_a_grant_but_the_users_own_is_followed(place, tmp_path):
@@ -110,7 +156,11 @@ def test_a_link_in_the_workspace_never_widens_a_grant_but_the_users_own_is_follo
     assert not place.allows("read", tmp_path / "elsewhere/x") and place.warns("not followed")
     assert place.allows("read", tmp_path / "dotfiles/x")
     assert not place.allows("read", tmp_path / "dotfiles/ssh/key")
-    assert not place.describe(write=["~/**"], read=["~/notes/**"]).resolve().allows("read", tmp_path / "dotfiles/x")
+    assert (
+        not place.describe(write=["~/**"], read=["~/notes/**"])
+        .resolve()
+        .allows("read", tmp_path / "dotfiles/x")
+    )
 
 
 def test_a_venvs_link_leads_only_to_a_python(place):
@@ -139,14 +189,25 @@ def test_a_selected_fragment_grants_no_further_commands(place):
     shell, cat = os.path.realpath("/bin/sh"), os.path.realpath("/bin/cat")
     place.describe(execute=["sh"]).resolve(PYTHON)
     assert {"python", "shell"} <= set(place.policy.runtimes)
-    assert [place.allows("exec", each) for each in (PYTHON, shell, os.path.realpath("/bin/bash"), cat)] == [True, True, False, False]
+    assert [place.allows("exec", each) for each in (PYTHON, shell, os.path.realpath("/bin/bash"), cat)] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     assert place.describe(runtimes=["coreutils"]).resolve().allows("exec", cat)
 
 
 def test_an_agents_runtime_opens_its_credentials_but_not_its_settings(place):
     (place.home / ".claude").mkdir()
     place.describe(runtimes=["claude-code"]).resolve()
-    targets = ("~/.claude/.credentials.json", "~/.claude/projects/x", "~/.claude/settings.json", "~/.claude/", "~/.codex/auth.json")
+    targets = (
+        "~/.claude/.credentials.json",
+        "~/.claude/projects/x",
+        "~/.claude/settings.json",
+        "~/.claude/",
+        "~/.codex/auth.json",
+    )
     assert [place.allows("write", target) for target in targets] == [True, True, False, False, False]
     assert ".credentials.json (needed by runtime claude-code)" in render_profile(place.policy, "t")
 
@@ -154,12 +215,20 @@ def test_an_agents_runtime_opens_its_credentials_but_not_its_settings(place):
 @pytest.mark.parametrize(
     ("target", "allowed"),
     [
-        ("example.com", True), ("API.Example.com.:443", True), ("https://a.example.com/x", True), ("example.com:22", False),
-        ("badexample.com", False), ("example.com.example.net", False), ("https://example.com@example.net/", False),
-        ("example.org:8443", True), ("example.org:443", False), ("127.0.0.1", False), ("[::ffff:10.0.0.1]:80", False),
+        ("example.com", True),
+        ("API.Example.com.:443", True),
+        ("https://a.example.com/x", True),
+        ("example.com:22", False),
+        ("badexample.com", False),
+        ("example.com.example.net", False),
+        ("https://example.com@example.net/", False),
+        ("example.org:8443", True),
+        ("example.org:443", False),
+        ("127.0.0.1", False),
+        ("[::ffff:10.0.0.1]:80", False),
         ("unix:/run/docker.sock", False),
     ],
-)  # fmt: skip
+)
 def test_domains(place, target, allowed):
     place.describe(network={"enabled": True, "domains": ["example.com", "example.org:8443"]}).resolve()
     assert place.allows("connect", target) == allowed
@@ -171,10 +240,13 @@ def test_explain_says_which_line_decides_and_what_enforces_it(place):
     (place.work / "link").symlink_to(place.home / ".aws/credentials")
     line = place.manifest.read_text().split("\n").index("    - ./**") + 1
     for argv, status, says in [
-        (["read", "a.txt"], 0, f"m.yaml:{line}: filesystem.read ./**"), (["read", "link"], 1, "protection cloud"),
-        (["write", "a.txt"], 1, "to capabilities.filesystem.write"), (["exec", "env"], 1, "enforced by: the profile"),
-        (["connect", "example.net:443"], 1, "nothing on this kernel"), (["connect", "not a host"], 2, ""),
-    ]:  # fmt: skip
+        (["read", "a.txt"], 0, f"m.yaml:{line}: filesystem.read ./**"),
+        (["read", "link"], 1, "protection cloud"),
+        (["write", "a.txt"], 1, "to capabilities.filesystem.write"),
+        (["exec", "env"], 1, "enforced by: the profile"),
+        (["connect", "example.net:443"], 1, "nothing on this kernel"),
+        (["connect", "not a host"], 2, ""),
+    ]:
         result = place.cli("explain", *argv)
         assert result.status == status and says in result.out, result
 
@@ -182,10 +254,14 @@ def test_explain_says_which_line_decides_and_what_enforces_it(place):
 @pytest.mark.parametrize(
     ("grants", "broad"),
     [
-        ({"read": ["/**"]}, True), ({"write": ["~/**"]}, True), ({"write": ["/etc/hosts"]}, True), ({"execute": ["/usr/bin/*"]}, True),
-        ({"network": {"enabled": True}}, True), ({"read": ["/etc/hosts", "~/notes/**"], "write": ["./**"], "execute": ["cat"]}, False),
+        ({"read": ["/**"]}, True),
+        ({"write": ["~/**"]}, True),
+        ({"write": ["/etc/hosts"]}, True),
+        ({"execute": ["/usr/bin/*"]}, True),
+        ({"network": {"enabled": True}}, True),
+        ({"read": ["/etc/hosts", "~/notes/**"], "write": ["./**"], "execute": ["cat"]}, False),
     ],
-)  # fmt: skip
+)
 def test_check_flags_over_broad_grants(place, grants, broad):
     result = place.describe(**grants).cli("check", "--strict")
     assert (result.status, "over-broad:" in result.out) == (int(broad), broad)
@@ -201,33 +277,63 @@ def test_the_profile_is_deterministic_pinned_and_attached_to_nothing(place):
 
 def test_only_our_own_file_is_replaced(place, tmp_path):
     output = tmp_path / "profile"
-    assert [place.describe().cli("compile-apparmor", "--binary", PYTHON, "-o", output).status for _ in range(2)] == [0, 0]
+    assert [
+        place.describe().cli("compile-apparmor", "--binary", PYTHON, "-o", output).status for _ in range(2)
+    ] == [0, 0]
     output.write_text("mine\n")
-    assert (place.cli("compile-apparmor", "--binary", PYTHON, "-o", output).status, output.read_text()) == (2, "mine\n")
+    assert (place.cli("compile-apparmor", "--binary", PYTHON, "-o", output).status, output.read_text()) == (
+        2,
+        "mine\n",
+    )
 
 
-hostile = st.lists(st.sampled_from(["\n", "\r", "\x85", '"', "\\", " ", ",", "}", "#", "include <x>", "capability", "@{HOME}", "/"]), min_size=1).map("".join)
+hostile = st.lists(
+    st.sampled_from(
+        ["\n", "\r", "\x85", '"', "\\", " ", ",", "}", "#", "include <x>", "capability", "@{HOME}", "/"]
+    ),
+    min_size=1,
+).map("".join)
 
 
 @settings(max_examples=25)
 @given(hostile, st.sampled_from(["purpose", "version", "domains", "execute", "read", "workspace", "source"]))
 def test_no_text_in_any_field_adds_a_rule(text, field):
     def value(name, usual):
-        return f"x{text}\ncapability,\n"[: None if name in ("purpose", "version", "workspace", "source") else -13] if name == field else usual
+        return (
+            f"x{text}\ncapability,\n"[
+                : None if name in ("purpose", "version", "workspace", "source") else -13
+            ]
+            if name == field
+            else usual
+        )
 
-    capabilities = {"filesystem": {"read": value("read", "a")}, "process": {"execute": value("execute", "cat")}, "network": {"domains": value("domains", "a")}}
-    document = {"name": "t", "purpose": value("purpose", "p"), "version": value("version", "1"), "capabilities": capabilities}
+    capabilities = {
+        "filesystem": {"read": value("read", "a")},
+        "process": {"execute": value("execute", "cat")},
+        "network": {"domains": value("domains", "a")},
+    }
+    document = {
+        "name": "t",
+        "purpose": value("purpose", "p"),
+        "version": value("version", "1"),
+        "capabilities": capabilities,
+    }
     try:
         manifest = parse_manifest(yaml.safe_dump(document), value("source", "m"))
         profile = render_profile(resolve(manifest, Setting("/" + value("workspace", "w"), "/home/sam")), "t")
     except InputError:
         assert field in ("domains", "execute", "read")
         return
-    known = r'\s*(#( .*)?|((audit deny |link subset )?"[^"]*"( -> "[^"]*"| [a-z]+),)|(abi|profile t|signal|ptrace|network|unix|audit deny network)\b.*|}|)'
+    file_rule = r'(audit deny |link subset )?"[^"]*"( -> "[^"]*"| [a-z]+),'
+    known = rf"\s*(#( .*)?|{file_rule}|(abi|profile t|signal|ptrace|network|unix|audit deny network)\b.*|}}|)"
     assert [line for line in re.split("[\r\n]", profile) if not re.fullmatch(known, line)] == []
     parser = cli.need(shutil.which("apparmor_parser", path="/usr/sbin:/sbin"), "apparmor")
     done = subprocess.run([parser, "-QKq", "--debug"], input=profile.encode(), capture_output=True)
-    assert (done.returncode, b"Capabilities" in done.stdout, done.stdout.count(b"Name:\t\t")) == (0, False, 1), done.stderr
+    assert (done.returncode, b"Capabilities" in done.stdout, done.stdout.count(b"Name:\t\t")) == (
+        0,
+        False,
+        1,
+    ), done.stderr
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64", "armv7l", "i686", "ppc64le", "s390x"])
@@ -237,5 +343,9 @@ def test_audit_rules_name_only_syscalls_that_the_architecture_has(machine):
     for width, abi in data.load(data.folder("rules") / "audit.yaml")["machines"][machine].items():
         known = set(subprocess.run([tool, abi, "--dump"], capture_output=True, text=True).stdout.split())
         named = set(",".join(re.findall(rf"arch={width} -S (\S+) .*-F subj_role=p ", rules)).split(","))
-        assert {"execve", "openat2", "connect", "clone3", "renameat2", "unlinkat", "io_uring_setup"} <= named <= known
+        assert (
+            {"execve", "openat2", "connect", "clone3", "renameat2", "unlinkat", "io_uring_setup"}
+            <= named
+            <= known
+        )
         assert {"open", "fork", "rename", "unlink"} & known <= named

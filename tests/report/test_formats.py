@@ -23,7 +23,14 @@ def outputs(hostile, form):
 def test_hostile_text_stays_text_and_secrets_are_masked(hostile, form):
     result = hostile.correlate("--format", form, "--timeline", "--all")
     assert result.status == 0 and "192.0.2.9" in result.out
-    for forbidden in ("\x1b", "\x07", "\u202e", hostile.token[4:], "hunter2", hostile.token.encode().hex().upper()):
+    for forbidden in (
+        "\x1b",
+        "\x07",
+        "\u202e",
+        hostile.token[4:],
+        "hunter2",
+        hostile.token.encode().hex().upper(),
+    ):
         assert forbidden not in result.out + result.err
     assert "\n# x" not in result.out
     assert hostile.token in hostile.correlate("--format", form, "--no-mask").out
@@ -47,7 +54,9 @@ def test_sarif_follows_the_published_schema(hostile):
 
 
 def test_ocsf_follows_the_published_schema(hostile):
-    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(OCSF_VERSION)).get_class_schema("detection_finding", profiles=[])
+    schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(OCSF_VERSION)).get_class_schema(
+        "detection_finding", profiles=[]
+    )
     for result in outputs(hostile, "ocsf"):
         assert len(result.lines) >= 3
         for finding in result.lines:
@@ -58,12 +67,24 @@ def test_markdown_has_no_markup_but_ours(hostile):
     tokens = MarkdownIt("commonmark").parse(hostile.correlate("--format", "markdown").out)
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {"text", "code_inline"}
-    assert any("<img" in child.content for child in inline) and not any("<img" in child.content for child in inline if child.type == "text")
+    assert any("<img" in child.content for child in inline) and not any(
+        "<img" in child.content for child in inline if child.type == "text"
+    )
 
 
 def test_text_has_a_summary_then_findings_with_chains_then_gaps(hostile):
     text = hostile.correlate().out
-    landmarks = ["Session ", "Findings: 1 critical", "CRITICAL", "call1 Bash:", "→ pid", "→ connected to", "records 18", "HIGH", "Gaps ("]
+    landmarks = [
+        "Session ",
+        "Findings: 1 critical",
+        "CRITICAL",
+        "call1 Bash:",
+        "→ pid",
+        "→ connected to",
+        "records 18",
+        "HIGH",
+        "Gaps (",
+    ]
     places = [text.index(each) for each in landmarks]
     assert places == sorted(places)
     assert "Timeline" not in text and "· connected to 192.0.2.9:443" in hostile.correlate("--timeline").out
@@ -72,12 +93,21 @@ def test_text_has_a_summary_then_findings_with_chains_then_gaps(hostile):
 @pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_colour_on_a_terminal_unless_declined(variables, coloured):
     ours, theirs = pty.openpty()
-    environment = {key: value for key, value in os.environ.items() if "COLOR" not in key} | {"TERM": "xterm"} | variables
-    subprocess.run([*cli.COMMAND, "correlate", *THEFT], stdout=theirs, env=environment, cwd=cli.CHECKOUT, check=True)
+    environment = (
+        {key: value for key, value in os.environ.items() if "COLOR" not in key}
+        | {"TERM": "xterm"}
+        | variables
+    )
+    subprocess.run(
+        [*cli.COMMAND, "correlate", *THEFT], stdout=theirs, env=environment, cwd=cli.CHECKOUT, check=True
+    )
     shown = os.read(ours, 1 << 16)
     assert b"CRITICAL" in shown and (b"\x1b[" in shown) == coloured
 
 
 def test_fail_on():
     harmless = [str(path).replace("theft", "harmless") for path in THEFT]
-    assert [cli.run("correlate", *files, "--fail-on", "medium").status for files in (THEFT, harmless)] == [1, 0]
+    assert [cli.run("correlate", *files, "--fail-on", "medium").status for files in (THEFT, harmless)] == [
+        1,
+        0,
+    ]

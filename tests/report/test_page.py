@@ -21,7 +21,9 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     page, trouble = browser.new_page(), []
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
+    page.on(
+        "request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url)
+    )
     for happening in ("console", "pageerror", "dialog"):
         page.on(happening, trouble.append)
 
@@ -36,7 +38,15 @@ def show(browser, tmp_path):
 
 
 def test_findings_lead_to_calls_events_and_records(show):
-    page = show(cli.run("correlate", cli.SAMPLES / "theft/claude.jsonl", cli.SAMPLES / "theft/audit.log.gz", "--format", "html"))
+    page = show(
+        cli.run(
+            "correlate",
+            cli.SAMPLES / "theft/claude.jsonl",
+            cli.SAMPLES / "theft/audit.log.gz",
+            "--format",
+            "html",
+        )
+    )
     page.select_option("#severity", "critical")
     expect(page.locator(".finding:visible")).to_have_count(1)
     lane = page.locator(".lane", has=page.locator(".mark"))
@@ -69,7 +79,7 @@ def test_a_hundred_thousand_events_can_be_searched(show, tmp_path):
     with story.script() as script:
         script.read(f"{HOME}/.ssh/id_rsa")
     page = show(story.correlate("--format", "html"))
-    expect(page.locator("#event-count")).to_contain_text("1–200 of 100")
+    expect(page.locator("#event-count")).to_contain_text("1 to 200 of 100")
     assert page.locator("*").count() < 10_000
     page.fill("#event-text", "src/77/123.py")
     page.click("tr.event")

@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 import zstandard
@@ -11,38 +10,7 @@ from fencekernel.sessions.find import find_sessions
 from fencekernel.sessions.formats import SessionLog
 from support import cli
 from support.auditlog import START, iso
-
-
-def jsonl(*records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def save(path, *records):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(jsonl(*records))
-    return path
-
-
-def only_session(path):
-    (session,) = find_sessions(str(path), []).sessions
-    return session
-
-
-def calls(path):
-    return [(call.id, call.kind, call.status, call.subject) for call in only_session(path).calls.values()]
-
-
-def claude(role, block, at, session="sess-0001", **extra):
-    return {"type": role, "sessionId": session, "cwd": "/w", "timestamp": iso(START + at), "message": {"content": [block]}} | extra
-
-
-def use(call, at, tool="Bash", given=None, **extra):
-    return claude("assistant", {"type": "tool_use", "id": call, "name": tool, "input": given or {"command": "make"}}, at, **extra)
-
-
-def result(call, at, text="ok", is_error=False, **extra):
-    return claude("user", {"type": "tool_result", "tool_use_id": call, "content": text, "is_error": is_error}, at, **extra)
-
+from support.transcripts import HEADER, calls, claude, codex, jsonl, only_session, result, save, use
 
 REFUSAL = "The user doesn't want to proceed with this tool use."
 
@@ -66,13 +34,23 @@ def test_claude_tells_refused_from_failed(answer, status, tmp_path):
 
 def test_claude_background_and_typed_commands(tmp_path):
     typed = claude("user", None, 5, uuid="u") | {"message": {"content": "<bash-input>ls</bash-input>"}}
-    path = save(tmp_path / "s", use("a", 1), result("a", 2, toolUseResult={"backgroundTaskId": "b1"}), use("b", 3), result("b", 4), typed)
+    path = save(
+        tmp_path / "s",
+        use("a", 1),
+        result("a", 2, toolUseResult={"backgroundTaskId": "b1"}),
+        use("b", 3),
+        result("b", 4),
+        typed,
+    )
     assert {call.id: (call.subject, call.background) for call in only_session(path).calls.values()} == {
         "a": ("make", True), "b": ("make", False), "u": ("ls", True),
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("place", ["agent-x.jsonl", "sess-0001/subagents/agent-x.jsonl", "sess-0001/subagents/workflows/w/agent-x.jsonl"])
+@pytest.mark.parametrize(
+    "place",
+    ["agent-x.jsonl", "sess-0001/subagents/agent-x.jsonl", "sess-0001/subagents/workflows/w/agent-x.jsonl"],
+)
 def test_claude_subagents_join_their_parent(place, tmp_path):
     save(tmp_path / place, use("b", 2, agentId="x"))
     save(tmp_path / "agent-y.jsonl", use("c", 2, agentId="y", session="another"))
@@ -83,27 +61,32 @@ def test_claude_subagents_join_their_parent(place, tmp_path):
 def test_a_forks_copied_history_is_its_parents(tmp_path):
     save(tmp_path / "a.jsonl", use("one", 1, session="fork"), use("two", 50, session="fork"))
     save(tmp_path / "b.jsonl", use("one", 1, session="parent"))
-    assert {session.id: list(session.calls) for session in find_sessions(str(tmp_path), []).sessions} == {"parent": ["one"], "fork": ["two"]}
+    assert {session.id: list(session.calls) for session in find_sessions(str(tmp_path), []).sessions} == {
+        "parent": ["one"],
+        "fork": ["two"],
+    }
 
 
 def test_damage_is_survived_and_counted(tmp_path):
     first, second, third, fourth = (json.dumps(use(name, 1)) for name in "abcd")
     huge = json.dumps(result("a", 2, "x" * 23_000_000 + "\u2028\ud800"))
-    (tmp_path / "s").write_text(f"\ufeff{first}\r\n{huge}\n{first}\n{second}{third}\n{first[:70]}{fourth}\n\0\0\0\n{'[' * 100_000}\n{second[:30]}")
+    (tmp_path / "s").write_text(
+        f"\ufeff{first}\r\n{huge}\n{first}\n{second}{third}\n"
+        f"{first[:70]}{fourth}\n\0\0\0\n{'[' * 100_000}\n{second[:30]}"
+    )
     session = only_session(tmp_path / "s")
     assert list(session.calls) == list("abcd")
-    assert sorted((gap.message[:8], gap.line, gap.count) for gap in session.gaps) == [("broken l", 5, 4), ("records ", 4, 1), ("repeated", 3, 1)]
-
-
-def codex(at, kind, **payload):
-    return {"timestamp": iso(START + at), "type": kind, "payload": payload}
-
-
-HEADER = codex(0, "session_meta", id="thread-1", cwd="/w")
+    assert sorted((gap.message[:8], gap.line, gap.count) for gap in session.gaps) == [
+        ("broken l", 5, 4),
+        ("records ", 4, 1),
+        ("repeated", 3, 1),
+    ]
 
 
 def function(at, name, call="c", **given):
-    return codex(at, "response_item", type="function_call", name=name, call_id=call, arguments=json.dumps(given))
+    return codex(
+        at, "response_item", type="function_call", name=name, call_id=call, arguments=json.dumps(given)
+    )
 
 
 def output(at, text):
@@ -115,7 +98,9 @@ def custom(name, source):
 
 
 def item(**fields):
-    return codex(2, "event_msg", type="item_completed", item={"type": "CommandExecution", "id": "exec-1"} | fields)
+    return codex(
+        2, "event_msg", type="item_completed", item={"type": "CommandExecution", "id": "exec-1"} | fields
+    )
 
 
 PATCH = "*** Begin Patch\n*** Update File: a.py\n*** Move to: b.py\n*** End Patch"
@@ -124,14 +109,44 @@ PATCH = "*** Begin Patch\n*** Update File: a.py\n*** Move to: b.py\n*** End Patc
 @pytest.mark.parametrize(
     ("records", "expected"),
     [
-        ([function(1, "shell", command=["bash", "-lc", "make"]), output(2, '{"metadata":{"exit_code":2}}')], ("shell", "failed", "make")),
-        ([function(1, "shell", command=["ls", "a b"]), output(2, "exec command rejected by user")], ("shell", "denied", "ls 'a b'")),
-        ([function(1, "exec_command", cmd="make"), output(2, "Process exited with code 0\nOutput:\nrejected by user")], ("shell", "ok", "make")),
-        ([function(1, "exec_command", cmd="make"), item(id="c", command=["sh", "-c", "make"], status="declined")], ("shell", "denied", "make")),
-        ([codex(1, "response_item", type="local_shell_call", call_id="c", action={"command": ["id"]})], ("shell", "unfinished", "id")),
+        (
+            [
+                function(1, "shell", command=["bash", "-lc", "make"]),
+                output(2, '{"metadata":{"exit_code":2}}'),
+            ],
+            ("shell", "failed", "make"),
+        ),
+        (
+            [function(1, "shell", command=["ls", "a b"]), output(2, "exec command rejected by user")],
+            ("shell", "denied", "ls 'a b'"),
+        ),
+        (
+            [
+                function(1, "exec_command", cmd="make"),
+                output(2, "Process exited with code 0\nOutput:\nrejected by user"),
+            ],
+            ("shell", "ok", "make"),
+        ),
+        (
+            [
+                function(1, "exec_command", cmd="make"),
+                item(id="c", command=["sh", "-c", "make"], status="declined"),
+            ],
+            ("shell", "denied", "make"),
+        ),
+        (
+            [codex(1, "response_item", type="local_shell_call", call_id="c", action={"command": ["id"]})],
+            ("shell", "unfinished", "id"),
+        ),
         ([custom("apply_patch", PATCH)], ("write", "unfinished", "a.py, b.py")),
-        ([custom("exec", 'await tools.exec_command({cmd:"echo \\"hi\\""})')], ("shell", "unfinished", 'echo "hi"')),
-        ([custom("exec", "tools.exec_command({cmd: computed})"), item(command=["bash", "-lc", "date"])], ("shell", "ok", "date")),
+        (
+            [custom("exec", 'await tools.exec_command({cmd:"echo \\"hi\\""})')],
+            ("shell", "unfinished", 'echo "hi"'),
+        ),
+        (
+            [custom("exec", "tools.exec_command({cmd: computed})"), item(command=["bash", "-lc", "date"])],
+            ("shell", "ok", "date"),
+        ),
     ],
 )
 def test_codex_generations(records, expected, tmp_path):
@@ -139,18 +154,32 @@ def test_codex_generations(records, expected, tmp_path):
 
 
 def test_codex_calls_logged_after_their_run_start_at_the_record_before(tmp_path):
-    path = save(tmp_path / "s", HEADER, codex(5, "turn_context"), function(60, "shell", command=["make"]), output(60, "ok"))
+    path = save(
+        tmp_path / "s",
+        HEADER,
+        codex(5, "turn_context"),
+        function(60, "shell", command=["make"]),
+        output(60, "ok"),
+    )
     assert only_session(path).calls["c"].start == START + 5
 
 
 def test_the_oldest_codex_rollout_compressed(tmp_path):
-    records = [{"id": "t", "timestamp": iso(START), "instructions": None}, {"record_type": "state"}, function(0, "shell", command=["id"])["payload"]]
+    records = [
+        {"id": "t", "timestamp": iso(START), "instructions": None},
+        {"record_type": "state"},
+        function(0, "shell", command=["id"])["payload"],
+    ]
     (tmp_path / "r.jsonl.zst").write_bytes(zstandard.compress(jsonl(*records).encode()))
     assert calls(tmp_path / "r.jsonl.zst") == [("c", "shell", "unfinished", "id")]
 
 
 def test_a_codex_subagent_joins_its_parent_without_the_restamped_history(tmp_path):
-    copied = [codex(9, "session_meta", id="child", parent_thread_id="thread-1"), HEADER | {"timestamp": iso(START + 9)}, function(9, "shell", "old", command=["id"])]
+    copied = [
+        codex(9, "session_meta", id="child", parent_thread_id="thread-1"),
+        HEADER | {"timestamp": iso(START + 9)},
+        function(9, "shell", "old", command=["id"]),
+    ]
     save(tmp_path / "rollout-2.jsonl", *copied, function(15, "shell", "new", command=["ls"]))
     session = only_session(save(tmp_path / "rollout-1.jsonl", HEADER, function(1, "shell", command=["id"])))
     assert [(call.id, call.subagent) for call in session.calls.values()] == [("c", None), ("new", "child")]
@@ -160,11 +189,23 @@ def test_a_codex_subagent_joins_its_parent_without_the_restamped_history(tmp_pat
 def test_gemini_keeps_calls_that_were_rewound(as_document, tmp_path):
     def call(name, tool, status, text, **given):
         answer = [{"functionResponse": {"response": {"error": text}}}]
-        return {"id": name, "name": tool, "args": given, "status": status, "timestamp": iso(START + 3), "result": answer}
+        return {
+            "id": name,
+            "name": tool,
+            "args": given,
+            "status": status,
+            "timestamp": iso(START + 3),
+            "result": answer,
+        }
 
     header = {"sessionId": "g", "projectHash": "0", "startTime": iso(START)}
     message = {"id": "m", "type": "gemini", "timestamp": iso(START + 1)}
-    done = message | {"toolCalls": [call("a", "run_shell_command", "success", "", command="make"), call("b", "write_file", "cancelled", "User denied execution.", file_path="/x")]}
+    done = message | {
+        "toolCalls": [
+            call("a", "run_shell_command", "success", "", command="make"),
+            call("b", "write_file", "cancelled", "User denied execution.", file_path="/x"),
+        ]
+    }
     path = save(tmp_path / "p/chats/s.jsonl", header, message, done, {"$set": {"messages": []}})
     (tmp_path / "p/.project_root").write_text("/w\n")
     if as_document:
@@ -174,9 +215,24 @@ def test_gemini_keeps_calls_that_were_rewound(as_document, tmp_path):
 
 
 def otlp(**attributes):
-    pairs = [{"key": key.replace("__", "."), "value": {"stringValue": value}} for key, value in attributes.items()]
-    span = {"traceId": "t", "spanId": "s", "startTimeUnixNano": str(int(START * 1e9)), "endTimeUnixNano": (START + 1) * 1e9, "attributes": pairs}
-    return {"resourceSpans": [{"resource": {"attributes": [{"key": "process.pid", "value": {"intValue": "41"}}]}, "scopeSpans": [{"spans": [span]}]}]}
+    pairs = [
+        {"key": key.replace("__", "."), "value": {"stringValue": value}} for key, value in attributes.items()
+    ]
+    span = {
+        "traceId": "t",
+        "spanId": "s",
+        "startTimeUnixNano": str(int(START * 1e9)),
+        "endTimeUnixNano": (START + 1) * 1e9,
+        "attributes": pairs,
+    }
+    return {
+        "resourceSpans": [
+            {
+                "resource": {"attributes": [{"key": "process.pid", "value": {"intValue": "41"}}]},
+                "scopeSpans": [{"spans": [span]}],
+            }
+        ]
+    }
 
 
 SPAN = otlp(gen_ai__operation__name="execute_tool", gen_ai__tool__call__arguments='{"command": "make"}')
@@ -188,11 +244,20 @@ def test_opentelemetry(tmp_path):
 
 
 def skillfence(decision):
-    return {"event_id": "e", "timestamp": iso(START), "session_id": "s", "event_type": "filesystem.read", "resource": "~/x", "decision": decision}
+    return {
+        "event_id": "e",
+        "timestamp": iso(START),
+        "session_id": "s",
+        "event_type": "filesystem.read",
+        "resource": "~/x",
+        "decision": decision,
+    }
 
 
 def test_skillfences_last_decision_stands(tmp_path):
-    assert calls(save(tmp_path / "s", skillfence("pending"), skillfence("rejected"))) == [("e", "read", "denied", "~/x")]
+    assert calls(save(tmp_path / "s", skillfence("pending"), skillfence("rejected"))) == [
+        ("e", "read", "denied", "~/x")
+    ]
 
 
 NATIVE = [
@@ -209,11 +274,16 @@ def test_our_own_format(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (None, "no such file"), ("", "is empty"), ("name: x\n", "not an agent's log"), ('{"a": 1}\n', "not an agent's log"),
-        ("type=CWD msg=audit(1.000:1): cwd=1\n", "is an audit log"), ('{"jsonrpc": "2.0", "id": 1}', "MCP"),
-        (jsonl(otlp(a="b")), "no execute_tool span"), (jsonl(NATIVE[0] | {"schema": 2}), "upgrade"),
+        (None, "no such file"),
+        ("", "is empty"),
+        ("name: x\n", "not an agent's log"),
+        ('{"a": 1}\n', "not an agent's log"),
+        ("type=CWD msg=audit(1.000:1): cwd=1\n", "is an audit log"),
+        ('{"jsonrpc": "2.0", "id": 1}', "MCP"),
+        (jsonl(otlp(a="b")), "no execute_tool span"),
+        (jsonl(NATIVE[0] | {"schema": 2}), "upgrade"),
     ],
-)  # fmt: skip
+)
 def test_an_unusable_file_is_exit_2_with_its_reason(content, message, tmp_path):
     if content is not None:
         (tmp_path / "s").write_text(content)
@@ -222,36 +292,38 @@ def test_an_unusable_file_is_exit_2_with_its_reason(content, message, tmp_path):
     assert message in refusal.err
 
 
-def test_sessions_are_listed_and_found_by_id(tmp_path):
-    save(tmp_path / ".claude/projects/-w/sess-0001.jsonl", use("a", 1))
-    save(tmp_path / ".codex/sessions/2027/01/15/rollout-x-thread-1.jsonl", HEADER)
-    os.mkfifo(tmp_path / ".claude/projects/-w/stalls.jsonl")
-    (tmp_path / ".claude/projects/-w/planted.jsonl").symlink_to(save(tmp_path / "private", use("a", 1, session="private")))
-    listing = cli.run("sessions", "--home", tmp_path, "--format", "json")
-    assert [(each["id"], each["agent"]) for each in listing.json["sessions"]] == [("thread-1", "codex"), ("sess-0001", "claude-code")]
-    assert listing.err.count("is not a regular file") == 2
-    assert "sess-0001" in cli.run("sessions", "sess-0", "--home", tmp_path).out
-    assert cli.run("sessions", "sess-9", "--home", tmp_path).status == 2
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root has rights to give up")
-def test_root_reads_a_users_folder_with_that_users_rights(tmp_path):
-    theirs = save(tmp_path / "home/.claude/projects/p/theirs.jsonl", use("a", 1, session="theirs"))
-    roots = save(tmp_path / "home/.claude/projects/p/roots.jsonl", use("a", 2, session="roots"))
-    roots.chmod(0o600)
-    for path in (tmp_path / "home", theirs):
-        os.chown(path, 65534, 65534)
-    assert [each["id"] for each in cli.run("sessions", "--home", tmp_path / "home", "--format", "json").json["sessions"]] == ["theirs"]
-    assert cli.run("sessions", roots).status == 0
-
-
-ANY_JSON = st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["type", "id", "command"]), inner), max_leaves=4)
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["type", "id", "command"]), inner)
+    ),
+    max_leaves=4,
+)
 LOGS = [
     [use("a", 1), result("a", 2, toolUseResult={"backgroundTaskId": "b"})],
-    [HEADER, function(1, "shell", command=["id"]), item(id="c", command=["id"], changes={"a": {}}), output(2, "x")],
-    [{"sessionId": "g", "projectHash": "0", "messages": [{"id": "m", "timestamp": iso(START), "toolCalls": [{"name": "glob", "args": {"dir_path": "a"}}]}]}],
-    [SPAN], [skillfence("allowed")], NATIVE,
-]  # fmt: skip
+    [
+        HEADER,
+        function(1, "shell", command=["id"]),
+        item(id="c", command=["id"], changes={"a": {}}),
+        output(2, "x"),
+    ],
+    [
+        {
+            "sessionId": "g",
+            "projectHash": "0",
+            "messages": [
+                {
+                    "id": "m",
+                    "timestamp": iso(START),
+                    "toolCalls": [{"name": "glob", "args": {"dir_path": "a"}}],
+                }
+            ],
+        }
+    ],
+    [SPAN],
+    [skillfence("allowed")],
+    NATIVE,
+]
 
 
 @given(st.sampled_from(LOGS), st.randoms(use_true_random=False), ANY_JSON)

@@ -16,7 +16,11 @@ def iso(time):
 
 def encoded(text):
     data = text if isinstance(text, bytes) else text.encode()
-    return f'"{data.decode()}"' if all(0x20 < byte < 0x7F and byte != 0x22 for byte in data) else data.hex().upper()
+    return (
+        f'"{data.decode()}"'
+        if all(0x20 < byte < 0x7F and byte != 0x22 for byte in data)
+        else data.hex().upper()
+    )
 
 
 def sockaddr(address):
@@ -24,7 +28,11 @@ def sockaddr(address):
         return (b"\1\0" + address.encode()).hex().upper()
     host, port = address
     if ":" in host:
-        return (b"\x0a\0" + struct.pack(">HI", port, 0) + socket.inet_pton(socket.AF_INET6, host) + bytes(4)).hex().upper()
+        return (
+            (b"\x0a\0" + struct.pack(">HI", port, 0) + socket.inet_pton(socket.AF_INET6, host) + bytes(4))
+            .hex()
+            .upper()
+        )
     return (b"\2\0" + struct.pack(">H", port) + socket.inet_aton(host) + bytes(8)).hex().upper()
 
 
@@ -80,22 +88,36 @@ class Process:
     def syscall(self, number, *records, result=0, a=(0, 0, 0), before=()):
         outcome = "" if result is None else f" success={'no' if result < 0 else 'yes'} exit={result}"
         body = (
-            f"arch=c000003e syscall={number}{outcome} a0={a[0]:x} a1={a[1]:x} a2={a[2]:x} a3=0 items=0 ppid={self.ppid} "
+            f"arch=c000003e syscall={number}{outcome} a0={a[0]:x} a1={a[1]:x} a2={a[2]:x} a3=0 "
+            f"items=0 ppid={self.ppid} "
             f"pid={self.pid} auid={self.uid} uid={self.uid} gid=100 tty=(none) ses={self.ses} "
-            f"comm={encoded(self.exe.rpartition('/')[2][:15])} exe={encoded(self.exe)} subj={self.label} key=(null)"
+            f"comm={encoded(self.exe.rpartition('/')[2][:15])} exe={encoded(self.exe)} "
+            f"subj={self.label} key=(null)"
         )
-        return self.log.event(*before, ("SYSCALL", body), *records, ("PROCTITLE", f"proctitle={encoded(chr(0).join(self.argv).encode()[:128])}"))
+        return self.log.event(
+            *before,
+            ("SYSCALL", body),
+            *records,
+            ("PROCTITLE", f"proctitle={encoded(chr(0).join(self.argv).encode()[:128])}"),
+        )
 
     def _paths(self, *items):
         records = (
-            ("PATH", f"item={index} name={encoded(name)} inode=9 dev=08:01 mode={mode} ouid=0 ogid=0 rdev=00:00 nametype={role}")
+            (
+                "PATH",
+                f"item={index} name={encoded(name)} inode=9 dev=08:01 mode={mode} ouid=0 ogid=0 "
+                f"rdev=00:00 nametype={role}",
+            )
             for index, (name, role, mode) in enumerate(items)
         )
         return ("CWD", f"cwd={encoded(self.cwd)}"), *records
 
     def _refusal(self, operation, path, mask):
-        body = f'apparmor="DENIED" operation="{operation}" profile="{self.label}" name={encoded(path)} pid={self.pid}'
-        return [("AVC", f'{body} comm="x" requested_mask="{mask}" denied_mask="{mask}" fsuid={self.uid} ouid=0')]
+        body = f'apparmor="DENIED" operation="{operation}" profile="{self.label}" '
+        body += f"name={encoded(path)} pid={self.pid}"
+        return [
+            ("AVC", f'{body} comm="x" requested_mask="{mask}" denied_mask="{mask}" fsuid={self.uid} ouid=0')
+        ]
 
     def fork(self, *, pid=None, logged=None):
         child = replace(self, pid=pid or self.log.new_pid(), ppid=self.pid)
@@ -107,7 +129,9 @@ class Process:
         path = path or (argv[0] if "/" in argv[0] else f"/usr/bin/{argv[0]}")
         self.exe, self.argv = exe or path, argv
         arguments = " ".join(f"a{index}={encoded(word)}" for index, word in enumerate(argv))
-        self.exec_id = self.syscall(59, ("EXECVE", f"argc={len(argv)} {arguments}"), *self._paths((path, "NORMAL", "0100755")))
+        self.exec_id = self.syscall(
+            59, ("EXECVE", f"argc={len(argv)} {arguments}"), *self._paths((path, "NORMAL", "0100755"))
+        )
         return self
 
     def run(self, *argv, pid=None, **options):
@@ -117,7 +141,9 @@ class Process:
         mode = "040755" if flags & 0x10000 else "0100644"
         before = self._refusal("open", path, "w" if flags & 3 else "r") if denied else ()
         records = self._paths((path, "NORMAL", mode))
-        return self.syscall(257, *records, result=-13 if denied else result, a=(dirfd, 0, flags), before=before)
+        return self.syscall(
+            257, *records, result=-13 if denied else result, a=(dirfd, 0, flags), before=before
+        )
 
     def write(self, path, **options):
         return self.read(path, flags=0x241, **options)
@@ -127,7 +153,9 @@ class Process:
         return self.syscall(82, *self._paths(*items))
 
     def symlink(self, text, name):
-        return self.syscall(88, *self._paths(("/", "PARENT", "040755"), (text, "UNKNOWN", "0"), (name, "CREATE", "0120777")))
+        return self.syscall(
+            88, *self._paths(("/", "PARENT", "040755"), (text, "UNKNOWN", "0"), (name, "CREATE", "0120777"))
+        )
 
     def delete(self, path):
         return self.syscall(87, *self._paths(("/", "PARENT", "040755"), (path, "DELETE", "0100644")))
@@ -136,7 +164,10 @@ class Process:
         return self.syscall(42, ("SOCKADDR", f"saddr={sockaddr(address)}"), result=result)
 
     def login(self, ses):
-        record = f"pid={self.pid} uid=0 old-auid=4294967295 auid={self.uid} tty=(none) old-ses=4294967295 ses={ses} res=1"
+        record = (
+            f"pid={self.pid} uid=0 old-auid=4294967295 auid={self.uid} tty=(none) old-ses=4294967295 "
+            f"ses={ses} res=1"
+        )
         self.ses = ses
         self.syscall(1, before=[("LOGIN", record)])
         return self

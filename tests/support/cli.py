@@ -47,12 +47,16 @@ def run(*argv):
 
 def spawn(*argv, env=None, **options):
     environment = os.environ | {"PYTHONPATH": str(CHECKOUT)} | (env or {})
-    done = subprocess.run([*COMMAND, *map(str, argv)], capture_output=True, env=environment, timeout=120, **options)
+    done = subprocess.run(
+        [*COMMAND, *map(str, argv)], capture_output=True, env=environment, timeout=120, **options
+    )
     return Result(done.returncode, done.stdout.decode(), done.stderr.decode())
 
 
 def need(found, what):
     """Skip for want of an outside program, except in CI, which installs them all."""
     if not found:
-        (pytest.fail if os.environ.get("FENCEKERNEL_TEST_EVERYTHING") else pytest.skip)(f"{what} is not installed")
+        (pytest.fail if os.environ.get("FENCEKERNEL_TEST_EVERYTHING") else pytest.skip)(
+            f"{what} is not installed"
+        )
     return found

@@ -58,7 +58,10 @@ def assert_attribution_holds(session, log, ses, pid):
             results[variant] = [json.loads(line) for line in _run(session, file.name, "events").splitlines()]
         firm = {event["id"] for event in results[variant] if event["confidence"] != "low"} & scored
         recall, precision = len(firm & truth) / len(truth), len(firm & truth) / max(len(firm), 1)
-        figures = f"{Path(session).name} {variant}: recall {recall:.3f}, precision {precision:.3f}, of {len(truth)} events"
+        figures = (
+            f"{Path(session).name} {variant}: recall {recall:.3f}, precision {precision:.3f}, of "
+            f"{len(truth)} events"
+        )
         print(figures)
         assert recall >= RECALL[variant] and precision >= PRECISION, figures
     return results["as recorded"]

@@ -11,8 +11,15 @@ CLAUDE = "/opt/claude/bin/claude"
 
 
 class Story:
-    def __init__(self, folder, log=None, *, session="11111111-aaaa", parent=None, opens_log=True, **log_options):
-        self.folder, self.log, self.session, self.opens_log = folder, log or Log(**log_options), session, opens_log
+    def __init__(
+        self, folder, log=None, *, session="11111111-aaaa", parent=None, opens_log=True, **log_options
+    ):
+        self.folder, self.log, self.session, self.opens_log = (
+            folder,
+            log or Log(**log_options),
+            session,
+            opens_log,
+        )
         self.records, self.calls = [], 0
         self.login = parent or self.log.process()
         self.start()
@@ -31,15 +38,24 @@ class Story:
     def ask(self, tool, **arguments):
         self.log.wait(3)
         self.calls += 1
-        self.say("assistant", [{"type": "tool_use", "id": f"call{self.calls}", "name": tool, "input": arguments}])
+        self.say(
+            "assistant", [{"type": "tool_use", "id": f"call{self.calls}", "name": tool, "input": arguments}]
+        )
         return f"call{self.calls}"
 
     def answer(self, call, text="ok", *, is_error=False, **extra):
         self.log.wait(0.2)
-        self.say("user", [{"type": "tool_result", "tool_use_id": call, "content": text, "is_error": is_error}], **extra)
+        self.say(
+            "user",
+            [{"type": "tool_result", "tool_use_id": call, "content": text, "is_error": is_error}],
+            **extra,
+        )
 
     def shell(self, command, **options):
-        script = f"source /x/snapshot.sh && eval {shlex.quote(command)} < /dev/null && pwd -P >| /tmp/claude-1a-cwd"
+        script = (
+            f"source /x/snapshot.sh && eval {shlex.quote(command)} < /dev/null && pwd -P >| "
+            "/tmp/claude-1a-cwd"
+        )
         return self.agent.run("/usr/bin/bash", "-c", script, **options)
 
     @contextmanager
@@ -55,7 +71,9 @@ class Story:
             yield shell.run("python3", "skill.py")
 
     def refuse(self, tool, **arguments):
-        self.answer(self.ask(tool, **arguments), "The user doesn't want to proceed with this tool use.", is_error=True)
+        self.answer(
+            self.ask(tool, **arguments), "The user doesn't want to proceed with this tool use.", is_error=True
+        )
 
     def save(self):
         transcript = self.folder / f"{self.session}.jsonl"

@@ -48,11 +48,18 @@ def each_line(form):
 
 
 def kernel(prefix):
-    return each_line(lambda kind, s, ms, serial, body: f"{prefix}type={NUMBERS[kind]} audit({s}.{ms}:{serial}): {body}")
+    return each_line(
+        lambda kind, s, ms, serial, body: f"{prefix}type={NUMBERS[kind]} audit({s}.{ms}:{serial}): {body}"
+    )
 
 
 def journal(kind, seconds, millis, serial, body):
-    fields = {"_TRANSPORT": "audit", "_AUDIT_TYPE": str(NUMBERS[kind]), "_AUDIT_ID": serial, "MESSAGE": f"{kind} {body}"}
+    fields = {
+        "_TRANSPORT": "audit",
+        "_AUDIT_TYPE": str(NUMBERS[kind]),
+        "_AUDIT_ID": serial,
+        "MESSAGE": f"{kind} {body}",
+    }
     return json.dumps(fields | {"_SOURCE_REALTIME_TIMESTAMP": f"{seconds}{millis}000"})
 
 
@@ -60,7 +67,9 @@ def ausearch(text):
     events = {}
     for line in text.splitlines():
         events.setdefault(line.split()[1], []).insert(0, line)
-    return "".join("----\ntime->Fri Jan 15 08:00:00 2027\n" + "\n".join(lines) + "\n" for lines in events.values()).encode()
+    return "".join(
+        "----\ntime->Fri Jan 15 08:00:00 2027\n" + "\n".join(lines) + "\n" for lines in events.values()
+    ).encode()
 
 
 FORMS = {
@@ -68,19 +77,25 @@ FORMS = {
     "two gzip members": lambda text: gzip.compress(text[:500].encode()) + gzip.compress(text[500:].encode()),
     "xz": lambda text: lzma.compress(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),
-    "two zstd frames": lambda text: zstandard.compress(text[:500].encode()) + zstandard.compress(text[500:].encode()),
+    "two zstd frames": lambda text: (
+        zstandard.compress(text[:500].encode()) + zstandard.compress(text[500:].encode())
+    ),
     "CRLF and a byte-order mark": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
     "blank lines": lambda text: text.replace("\n", "\n\n").encode(),
     "no final newline": lambda text: text.rstrip().encode(),
-    "a pasted prompt": lambda text: f"root@host:~# cat /var/log/audit/audit.log\n{text}[sam@host audit]$ ".encode(),
+    "a pasted prompt": lambda text: (
+        f"root@host:~# cat /var/log/audit/audit.log\n{text}[sam@host audit]$ ".encode()
+    ),
     "grep's file names": lambda text: re.sub(r"(?m)^type", "audit.log.1:type", text).encode(),
     "ausearch": ausearch,
     "dmesg": kernel("[  12.345678] audit: "),
     "dmesg -T": kernel("[Fri Jan 15 08:00:00 2027] audit: "),
     "kern.log": kernel("Jan 15 08:00:00 host kernel: [  12.345678] audit: "),
     "kern.log with RFC 3339 times": kernel("2027-01-15T08:00:00.004000+00:00 host kernel: audit: "),
-    "forwarded": lambda text: re.sub(r"(?m)^type", "Jan  5 08:00:00 host audisp-syslog[7]: type", text).encode(),
+    "forwarded": lambda text: re.sub(
+        r"(?m)^type", "Jan  5 08:00:00 host audisp-syslog[7]: type", text
+    ).encode(),
     "journal": each_line(journal),
 }
 
@@ -88,7 +103,9 @@ FORMS = {
 def events(*paths):
     result = cli.run("events", *paths)
     assert result.status == 0, result.err
-    return [{key: value for key, value in event.items() if key != "node"} for event in result.lines], result.err
+    return [
+        {key: value for key, value in event.items() if key != "node"} for event in result.lines
+    ], result.err
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -110,7 +127,9 @@ def test_rotated_files_are_put_in_order_and_an_event_may_straddle_two(tmp_path):
     (folder / "README").write_text("# not a log\n")
     (folder / "audit.log").touch()
     for age, start in enumerate(reversed(range(0, len(lines), 15)), 1):
-        (folder / f"audit.log.{age}.gz").write_bytes(gzip.compress("".join(lines[start : start + 15]).encode()))
+        (folder / f"audit.log.{age}.gz").write_bytes(
+            gzip.compress("".join(lines[start : start + 15]).encode())
+        )
     expected = events(story(12).save(tmp_path / "whole"))
     assert events(folder) == events(*sorted(folder.glob("audit.log*")), folder / "audit.log.1.gz") == expected
 
@@ -119,7 +138,10 @@ def test_hosts_with_equal_ids_stay_apart(tmp_path):
     pairs = zip(story(node="a").lines, story(node="b c").lines, strict=True)
     (tmp_path / "log").write_text("".join(f"{one}\n{other}\n" for one, other in pairs))
     result = cli.run("events", tmp_path / "log", "--kind", "exec")
-    assert ([(event["node"], event["argv"]) for event in result.lines], result.err) == ([(node, ["curl", "two words"]) for node in ("a", "b c")], "")
+    assert ([(event["node"], event["argv"]) for event in result.lines], result.err) == (
+        [(node, ["curl", "two words"]) for node in ("a", "b c")],
+        "",
+    )
 
 
 @given(st.randoms(use_true_random=False))
@@ -128,7 +150,9 @@ def test_interleaving_and_block_edges_change_nothing(rng):
         data, assembler = "".join(f"{line}\n" for line in lines).encode(), Assembler()
         blocks = cut_into_blocks((data[at : at + size] for at in range(0, len(data), size)), "log")
         items = [item for block in blocks for item in assembler.feed(block)] + assembler.flush()
-        return sorted(event_members(item) if isinstance(item, Event) else str(item) for item in decode_batch(items))
+        return sorted(
+            event_members(item) if isinstance(item, Event) else str(item) for item in decode_batch(items)
+        )
 
     lines = story(2).lines
     assert decoded(rng.sample(lines, len(lines)), rng.randint(1, 900)) == decoded(lines, 1 << 20)
@@ -140,14 +164,23 @@ def test_a_slow_call_is_one_event(tmp_path):
     log.wait(300)
     log.process().read("/later")
     log.lines.append(late)
-    assert cli.run("events", log.save(tmp_path / "log"), "--kind", "connect").lines[0]["address"] == "192.0.2.1:443"
+    assert (
+        cli.run("events", log.save(tmp_path / "log"), "--kind", "connect").lines[0]["address"]
+        == "192.0.2.1:443"
+    )
 
 
 @given(st.data())
 def test_no_damage_crashes_the_parser(data):
-    text = bytearray(FORMS[data.draw(st.sampled_from(["blank lines", "kern.log", "journal", "ausearch"]))](story().text))
-    pieces = st.sampled_from([b"", b"\n", b'"', b" ", b"=", b"\x1d", b"\xff", b"9" * 5000, b"-", b"(", b"."]) | st.binary(max_size=6)
-    for at, length, piece in data.draw(st.lists(st.tuples(st.integers(0, len(text)), st.integers(0, 30), pieces), max_size=12)):
+    text = bytearray(
+        FORMS[data.draw(st.sampled_from(["blank lines", "kern.log", "journal", "ausearch"]))](story().text)
+    )
+    pieces = st.sampled_from(
+        [b"", b"\n", b'"', b" ", b"=", b"\x1d", b"\xff", b"9" * 5000, b"-", b"(", b"."]
+    ) | st.binary(max_size=6)
+    for at, length, piece in data.draw(
+        st.lists(st.tuples(st.integers(0, len(text)), st.integers(0, 30), pieces), max_size=12)
+    ):
         text[at : at + length] = piece
     assembler = Assembler()
     for item in decode_batch(assembler.feed(Block(b"\n" + bytes(text), "log", 1)) + assembler.flush()):
@@ -189,11 +222,20 @@ def wrap_serials(log):
     [
         (lose_events, "were lost, or the log was filtered (5, "),
         (Log.reboot, "the host restarted"),
-        (lambda log: log.lines.append(f"type=DAEMON_END msg=audit({log.time:.3f}:7): op=terminate"), "auditd stopped"),
-        (lambda log: log.event(("CONFIG_CHANGE", 'auid=0 ses=1 op=remove_rule key="k" list=4 res=1')), "rules were removed"),
+        (
+            lambda log: log.lines.append(f"type=DAEMON_END msg=audit({log.time:.3f}:7): op=terminate"),
+            "auditd stopped",
+        ),
+        (
+            lambda log: log.event(("CONFIG_CHANGE", 'auid=0 ses=1 op=remove_rule key="k" list=4 res=1')),
+            "rules were removed",
+        ),
         (lambda log: log.event(("CONFIG_CHANGE", "op=set audit_enabled=0 old=1 res=1")), "turned off"),
         (lambda log: log.process().syscall(425, result=3), "io_uring"),
-        (lambda log: log.lines.append("[ 9.1] kauditd_printk_skb: 41 callbacks suppressed"), "dropped audit records"),
+        (
+            lambda log: log.lines.append("[ 9.1] kauditd_printk_skb: 41 callbacks suppressed"),
+            "dropped audit records",
+        ),
         (lambda log: log.lines.append("\0" * 3_000_000), "longer than 1 MB"),
         (lambda log: log.event(("CWD", 'cwd="/"')), "lack their SYSCALL"),
         (wrap_serials, None),
@@ -216,16 +258,24 @@ FORGED = "type=SYSTEM_BOOT msg=audit(1.000:1): pid=1"
 @pytest.mark.parametrize("lead", ["", "\0"])
 def test_a_sockets_name_cannot_add_a_record(size, lead):
     log, name = story(), f"x }}\n{FORGED}\n"
-    log.process().syscall(42, ("SOCKADDR", f"saddr={sockaddr(lead + name)}\x1dSADDR={{ saddr_fam=local path={name} }}"))
+    log.process().syscall(
+        42, ("SOCKADDR", f"saddr={sockaddr(lead + name)}\x1dSADDR={{ saddr_fam=local path={name} }}")
+    )
     data, assembler = log.text.encode(), Assembler()
     blocks = cut_into_blocks((data[at : at + size] for at in range(0, len(data), size)), "log")
-    items = list(decode_batch([item for block in blocks for item in assembler.feed(block)] + assembler.flush()))
+    items = list(
+        decode_batch([item for block in blocks for item in assembler.feed(block)] + assembler.flush())
+    )
     assert [item.kind for item in items] == ["exec", "open", "open", "connect", "connect"]
 
 
-@pytest.mark.parametrize(("tag", "count"), [("myapp[5]: ", 4), ("myapp[5]: kernel: audit: ", 4), ("kernel: audit: ", 5)])
+@pytest.mark.parametrize(
+    ("tag", "count"), [("myapp[5]: ", 4), ("myapp[5]: kernel: audit: ", 4), ("kernel: audit: ", 5)]
+)
 def test_only_the_kernel_and_auditd_are_believed_in_syslog(tag, count, tmp_path):
-    (tmp_path / "log").write_bytes(FORMS["kern.log"](story().text) + f"Jan 15 08:00:01 host {tag}{FORGED}\n".encode())
+    (tmp_path / "log").write_bytes(
+        FORMS["kern.log"](story().text) + f"Jan 15 08:00:01 host {tag}{FORGED}\n".encode()
+    )
     assert len(events(tmp_path / "log")[0]) == count
 
 
@@ -255,7 +305,9 @@ def capped():
 
 
 @pytest.mark.parametrize("filler", [b"\0", b"\n"])
-@pytest.mark.parametrize("compress", [gzip.compress, lambda data: lzma.compress(data, preset=1), zstandard.compress])
+@pytest.mark.parametrize(
+    "compress", [gzip.compress, lambda data: lzma.compress(data, preset=1), zstandard.compress]
+)
 def test_a_bomb_is_refused_under_a_memory_cap(compress, filler, tmp_path):
     (tmp_path / "bomb").write_bytes(compress(filler * (16 << 20)) * 200)
     result = cli.spawn("events", tmp_path / "bomb", preexec_fn=capped)
@@ -272,21 +324,30 @@ def test_an_endless_line_is_refused_under_a_memory_cap():
     [
         (["--kind", "exec", "--kind", "connect"], ["exec", "connect"]),
         (["--outcome", "denied"], ["open"]),
-        (["--pid", "1002", "--label", "agent", "--since", "2027-01-15T09:00:00.010+01:00"], ["open", "connect"]),
+        (
+            ["--pid", "1002", "--label", "agent", "--since", "2027-01-15T09:00:00.010+01:00"],
+            ["open", "connect"],
+        ),
         (["--until", "1800000000.005"], ["exec"]),
         (["--pid", "1"], []),
         (["--label", "other"], []),
     ],
 )
 def test_filters(options, kinds, tmp_path):
-    assert [event["kind"] for event in cli.run("events", story().save(tmp_path / "log"), *options).lines] == kinds
+    assert [
+        event["kind"] for event in cli.run("events", story().save(tmp_path / "log"), *options).lines
+    ] == kinds
 
 
 def test_a_long_log_keeps_its_order_and_head_ends_it_quietly(tmp_path):
     log = story(5000).save(tmp_path / "log")
     serials = [int(event["id"].split(":")[1]) for event in cli.spawn("events", log).lines]
     assert serials == list(range(101, 20101))
-    done = subprocess.run(["bash", "-o", "pipefail", "-c", '"$@" | head -1', "-", *cli.COMMAND, "events", log], capture_output=True, cwd=cli.CHECKOUT)
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", '"$@" | head -1', "-", *cli.COMMAND, "events", log],
+        capture_output=True,
+        cwd=cli.CHECKOUT,
+    )
     assert (done.returncode, done.stderr, done.stdout.count(b"\n")) == (0, b"", 1)
 
 

@@ -39,7 +39,7 @@ function showPage(first) {
   byId("rows").replaceChildren(...shown.map(eventRow));
   byId("earlier").disabled = start === 0;
   byId("later").disabled = start + PAGE >= matching.length;
-  byId("event-count").textContent = `${shown.length ? start + 1 : 0}–${start + shown.length} of ${matching.length}`;
+  byId("event-count").textContent = `${shown.length ? start + 1 : 0} to ${start + shown.length} of ${matching.length}`;
 }
 
 function eventRow(index) {

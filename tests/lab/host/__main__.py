@@ -13,7 +13,10 @@ def run_tests(options, share):
     selection = (
         options.pytest if any("tests/" in word for word in options.pytest) else ["tests/lab", *options.pytest]
     )
-    pytest = "python3 -m pytest -p no:cacheprovider -o norecursedirs=host -v -ra -o junit_logging=system-out --tb=short --durations=5"
+    pytest = (
+        "python3 -m pytest -p no:cacheprovider -o norecursedirs=host -v -ra -o junit_logging=system-out "
+        "--tb=short --durations=5"
+    )
     quick = [] if options.full else ["-m", "not slow"]
     first = f"{pytest} --junitxml=/mnt/first.xml {shlex.join(quick + selection)}"
     second = f"{pytest} --junitxml=/mnt/second.xml tests/lab/after_reboot.py"

@@ -1,5 +1,6 @@
 """Builds the lab's disks once and keeps them in a cache: a Debian system, and the agent CLIs."""
 
+import fcntl
 import hashlib
 import os
 import shutil
@@ -12,37 +13,12 @@ CACHE = Path(
 )
 
 PACKAGES = [
-    "systemd",
-    "systemd-sysv",
-    "udev",
-    "dbus",
-    "kmod",
-    "iproute2",
-    "procps",
-    "initramfs-tools",
-    "linux-image-amd64",
-    "apparmor",
-    "auditd",
-    "rsyslog",
-    "sudo",
-    "ca-certificates",
-    "binutils",
-    "curl",
-    "git",
-    "nodejs",
-    "npm",
-    "ripgrep",
-    "strace",
-    "python3",
-    "python3-venv",
-    "python3-click",
-    "python3-jinja2",
-    "python3-yaml",
-    "python3-rich",
-    "python3-zstandard",
-    "python3-pytest",
+    "systemd", "systemd-sysv", "udev", "dbus", "kmod", "iproute2", "procps", "initramfs-tools",
+    "linux-image-amd64", "apparmor", "auditd", "rsyslog", "sudo", "ca-certificates", "binutils", "curl",
+    "git", "nodejs", "npm", "ripgrep", "strace", "python3", "python3-venv", "python3-click",
+    "python3-jinja2", "python3-yaml", "python3-rich", "python3-zstandard", "python3-pytest",
     "python3-hypothesis",
-]
+]  # fmt: skip
 
 # Fetched from their makers' npm packages at build time; none of them is ours to commit.
 AGENTS = {
@@ -68,7 +44,12 @@ def _run(*argv):
 def _cached(name, recipe, build):
     """Return the cache folder for `recipe`, building it first if no finished one exists."""
     folder = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
-    if not (folder / "finished").exists():
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # Two labs may run at once, and both want the agents.
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (folder / "finished").exists():
+            return folder
         for stale in CACHE.glob(f"{name}-*"):
             _run("rm", "-rf", "--one-file-system", stale)
         folder.mkdir(parents=True)
