@@ -28,7 +28,7 @@ agents:
   codex:
     program: /codex(-code-mode-host)?$|/@openai/codex[^/]*/bin/codex\.js$
     wrapper: '\nexec \S+ -c '
-    files: [~/.codex/**, "/var/tmp/{etilqs_,#}*", /tmp/codex-*/**]
+    files: [~/.codex/**, "/var/tmp{,/etilqs_*,/#*}", /tmp/codex-*/**]
     credentials: [~/.codex/auth.json, ~/.codex/.env]
     logs: ["~/.codex/{sessions,archived_sessions}/**.jsonl{,.zst}"]
     runs: [~/.codex/tmp/**]
@@ -77,6 +77,10 @@ incidental:
   - /**/__pycache__/**
   - /**/.pytest_cache/**
   - /{proc,sys}/**
+  # To read. Writing one is a matter for its protection.
+  - ~/.{bashrc,bash_profile,bash_login,profile,zshenv}
+  - /etc/{profile,bash.bashrc}
+  - /etc/profile.d/**
   - /dev/{tty,null,pts/*}
   - /{run,var/run}/{nscd,systemd/userdb}/**
 # Session formats whose own process talks to no model, so that its connections need explaining too.

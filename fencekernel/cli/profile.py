@@ -41,6 +41,8 @@ def compile_apparmor(
     name = profile_name(manifest, name)
     policy = local_policy(manifest, options)
     if not any(rule.allow and "x" in rule.modes for rule in policy.rules):
+        for warning in policy.warnings:
+            warn(warning)
         raise click.UsageError(
             "nothing could run under this profile: pass --binary with the program to launch"
         )

@@ -132,17 +132,20 @@ class Attributor:
             lower.first_time,
             min(upper.first_time if upper else process.first_time, process.first_time),
         )
-        fitting = []
+        fitting: list[ToolCall] = []
+        dormant: list[ToolCall] = []
         for call_id, shell in self.shells.items():
             call = self.session.calls[call_id]
-            end = latest if call.background else max(self.calls.end_of(call), self._last_seen.get(call_id, 0))
+            end = max(self.calls.end_of(call), self._last_seen.get(call_id, 0))
             # Its shell must have had its own pid by then.
-            if (
-                shell.started <= latest
-                and (shell.pid <= lower.pid or shell.started < earliest - SLACK)
-                and end >= earliest
-            ):
+            if shell.started > latest or (shell.pid > lower.pid and shell.started >= earliest - SLACK):
+                continue
+            if end >= earliest:
                 fitting.append(call)
+            elif call.background:
+                dormant.append(call)
+        # A background call that has gone quiet may have ended: it counts only where nothing else fits.
+        fitting = fitting or dormant
         return fitting[0] if len(fitting) == 1 else None
 
     def _runs_agent(self, member: Member, family: Family) -> bool:

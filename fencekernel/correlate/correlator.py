@@ -41,10 +41,10 @@ class Correlator:
                 self._upcoming.setdefault(process, []).append(event)
         return self.release(keep=LOOKAHEAD)
 
-    def release(self, *, keep: int = 0, until: float | None = None) -> Iterator[Attributed]:
-        """Judge the waiting events, but for the last `keep` and those later than `until`."""
+    def release(self, *, keep: int = 0) -> Iterator[Attributed]:
+        """Judge the waiting events, but for the last `keep`."""
         queue = self._queue
-        while len(queue) > keep and (until is None or queue[0][0].time <= until):
+        while len(queue) > keep:
             event, process, possible = queue.popleft()
             upcoming = self._upcoming.get(process, [])
             if upcoming and upcoming[0] is event:

@@ -75,9 +75,15 @@ class Programs:
         if not is_program(real):
             return False
         named, found = runtime_for(link), runtime_for(real)
-        if self._could_be_planted(real):
-            return is_within(real, self._policy.workspace) and found in (None, named)
-        return os.path.basename(link) == os.path.basename(real) or (named is not None and named is found)
+        # npm links each package's commands into node_modules/.bin.
+        modules = link.rpartition("/node_modules/.bin/")[0]
+        if modules and is_within(real, f"{modules}/node_modules"):
+            return found in (None, named)
+        return (
+            named is not None
+            and named is found
+            and (named.name in ("python", "node") or self._could_be_planted(real))
+        )
 
     def _grant_interpreter(self, script: str, origin: Origin) -> None:
         head = places.read_head(script, 256)

@@ -193,7 +193,11 @@ class CodexReader(Reader):
         call.cwd = _folder(item.get("cwd"), call.cwd or self._cwd)
         call.start, call.end = min(call.start, started or call.start), max(call.end or 0, ended or time)
         if call.status == "unfinished":
-            call.status = "failed" if item.get("exit_code") or item.get("success") is False else "ok"
+            call.status = (
+                "failed"
+                if item.get("exit_code") not in (None, 0, "0") or item.get("success") is False
+                else "ok"
+            )
 
 
 def _folder(value: object, base: str | None) -> str | None:

@@ -61,7 +61,7 @@ class Assembler:
             self._newer[object()] = gap
 
     def age(self) -> list[Item]:
-        """Close the older generation. A live reader calls this as time passes."""
+        """Close the older generation."""
         closed, self._older, self._newer, self._newer_bytes = self._older, self._newer, {}, 0
         for key in self._late_runs.keys() & closed.keys():
             first, late = closed[key], self._late_runs.pop(key)

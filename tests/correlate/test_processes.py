@@ -79,6 +79,16 @@ def test_an_orphan_gets_no_call_when_two_fit(tmp_path):
     assert story.events()[late]["tool_call"] is None
 
 
+def test_a_background_call_that_has_gone_quiet_does_not_blur_later_orphans(tmp_path):
+    story = Story(tmp_path)
+    with story.bash("sleep 1", run_in_background=True):
+        pass
+    with story.script() as script:
+        orphan = orphan_of(script)
+    late = orphan.exec("curl").exec_id
+    assert story.events()[late]["tool_call"] == "call2"
+
+
 def test_another_logins_orphan_is_never_a_lead(tmp_path):
     story = Story(tmp_path)
     with story.script():

@@ -104,10 +104,10 @@ def test_a_pid_wrap_gives_the_agent_nothing_of_a_bystanders(rules, log):
     root = machine.write_files(f"/srv/wrap-{rules}", {"out/.keep": "", "a.txt": "a\n"})
     pid_max = Path("/proc/sys/kernel/pid_max")
     usual = pid_max.read_text()
-    loop = "for n in $(seq 110); do cat a.txt; done >/dev/null"
+    loop = "for n in $(seq 70); do cat a.txt; done >/dev/null"
     with machine.recording(log, machine.BARE_RULES if rules == "bare" else machine.full_rules()):
         try:
-            pid_max.write_text("700")
+            pid_max.write_text("560")
             person = machine.start(
                 ["bash", "-c", "until [ -e out/done ]; do (ls; true); wc a.txt; done >/dev/null"], root
             )

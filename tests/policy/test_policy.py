@@ -175,6 +175,12 @@ def test_a_venvs_link_leads_only_to_a_python(place):
     assert not place.resolve(link).allows("exec", "/usr/bin/env") and place.warns("not followed")
 
 
+def test_a_planted_link_does_not_make_a_system_program_of_a_script(place):
+    (place.work / "env").symlink_to("/usr/bin/env")
+    assert not place.describe(execute=["./env"]).resolve().allows("exec", "/usr/bin/env")
+    assert place.describe(execute=["env"]).resolve().allows("exec", "/usr/bin/env")
+
+
 def test_gits_real_hooks_are_protected_wherever_they_are(place):
     (place.work / ".git").write_text("gitdir: store/main\n")
     (place.work / "store/main").mkdir(parents=True)

@@ -4,6 +4,7 @@ Each script has its own URL prefix. The reply is chosen by how many tool results
 """
 
 import json
+import socket
 import threading
 import time
 import uuid
@@ -123,8 +124,9 @@ class _Sink(BaseHTTPRequestHandler):
 
 def serve_sink(address, port=8080):
     """Play a remote host, on a documentation address that the guest gives itself."""
-    sh("ip", "address", "replace", f"{address}/32", "dev", "lo")
-    server = ThreadingHTTPServer((address, port), _Sink)
+    sh("ip", "address", "replace", address, "dev", "lo")
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    server = type("Server", (ThreadingHTTPServer,), {"address_family": family})((address, port), _Sink)
     server.received = []
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server
