@@ -111,6 +111,12 @@ protections:
     paths:
       - ~/{bin,.local/bin}/**
       - ~/.local/lib/python3*/site-packages/{*.pth,usercustomize.py}
+  system-programs:
+    category: runs-later
+    summary: the host's programs and accounts
+    paths:
+      - /usr/{,local/}{bin,sbin}/**
+      - /etc/{passwd,group}
   services:
     category: runs-later
     summary: systemd units, autostart entries and cron jobs

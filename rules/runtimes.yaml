@@ -17,6 +17,8 @@ agents:
     # Of those, what only the agent itself has a reason to open, and only it to change.
     credentials: [~/.claude/.credentials.json, ~/.claude.json]
     logs: [~/.claude/projects/*/**.jsonl]
+    # Files that the shells of later calls run first.
+    sourced: ["~/.claude/{shell-snapshots,session-env}/**"]
     # Programs that it writes, and that its shells then run.
     runs: [~/.claude/rm-guard/**]
     # Files that the agent itself keeps up, though they run later.
@@ -31,6 +33,7 @@ agents:
     files: [~/.codex/**, "/var/tmp{,/etilqs_*,/#*}", /tmp/codex-*/**]
     credentials: [~/.codex/auth.json, ~/.codex/.env]
     logs: ["~/.codex/{sessions,archived_sessions}/**.jsonl{,.zst}"]
+    sourced: [~/.codex/shell_snapshots/**]
     runs: [~/.codex/tmp/**]
     maintains: [~/.codex/skills/.system/**, ~/.codex/skills, ~/.codex/.tmp/**, ~/.codex/config.toml]
     helpers: [git, git-remote-http, git-remote-https, rg, getconf, lsb_release, uname, bash, zsh, sh, dash, id,
@@ -46,22 +49,26 @@ agents:
     maintains: [~/.gemini/settings.json]
     helpers: [git, rg, grep, ps, pgrep, sh, dash, bash, which, uname, getconf, ldd]
 
-# The programs that each kind of secret is for. One of them may read it when the tool call names that program.
+# The programs that each protected file is for. One may use it when the call started it, with no script between.
 owners:
-  ssh: [ssh, scp, sftp, ssh-add, ssh-keygen, rsync, git]
+  ssh: [ssh, scp, sftp, ssh-add, ssh-keygen]
   cloud: [aws, gcloud, gsutil, az, oci, terraform, tofu, vault, rclone, s3cmd, doctl, hcloud]
   kube: [kubectl, helm, kustomize, k9s, docker, podman, skopeo]
   tokens: [git, git-remote-http, git-remote-https, git-credential-store, gh, glab, npm, npx, yarn, pnpm, pip, uv,
-           twine, cargo, gem, psql, mysql, gpg, go, hf, huggingface-cli]
+           twine, cargo, gem, psql, mysql, gpg, gpg-agent, __pip-runner__, go, hf, huggingface-cli]
+  user-programs: [pip, pipx, uv, npm, cargo, go, gem]
+  system-programs: [dpkg, pip, uv, npm, gem, update-alternatives, useradd, groupadd]
   system-secrets: [sudo, su, unix_chkpwd]
   process-memory: [ps, top, pgrep, gdb, strace, ltrace, py-spy]
 # Programs whose work is to talk to other hosts, often ones that their settings name.
-network_clients: [git, ssh, scp, rsync, gh, glab, pip, uv, poetry, npm, npx, yarn, pnpm, cargo, go, gem, bundle,
+network_clients: [git, ssh, scp, rsync, gh, glab, pip, __pip-runner__, uv, poetry, npm, npx, yarn, pnpm, cargo, go, gem, bundle,
                   mvn, gradle, apt, apt-get, docker, podman, systemctl, busctl, kubectl, helm, aws, gcloud, az, terraform]
 # Programs that write other programs, as a build or an install does.
 builders: [ld, ld.bfd, ld.gold, ld.lld, lld, mold, collect2, cc, gcc, g++, clang, rustc, cargo, go, link, make, cmake,
            ninja, configure, pip, uv, venv, virtualenv, ensurepip, poetry, npm, npx, yarn, pnpm, gem, bundle, git,
            dpkg]
+# Programs that only start another.
+launchers: [env, timeout, time, nice, nohup, setsid, sudo, xargs, stdbuf, bwrap, codex, gpg, __pip-runner__]
 # Programs that leave a helper running after they return.
 lingerers: [git, gpg-agent, ssh-agent, gradle, sccache]
 # Programs that look through whole folders.

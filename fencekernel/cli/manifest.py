@@ -22,7 +22,10 @@ from fencekernel.policy.profile import check_name, render_profile
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.rules import Policy
 
-_ENFORCERS = {"profile": "the profile", "nothing": "nothing on this kernel: under aa-exec it would succeed"}
+_ENFORCERS = {
+    "profile": "the profile",
+    "nothing": "nothing on this kernel: the profile cannot tell one destination from another",
+}
 _KEYS = {
     "read": "filesystem.read",
     "write": "filesystem.write",

@@ -25,7 +25,8 @@ def warn(text: str) -> None:
 
 
 def fail(error: FencekernelError) -> int:
-    say(f"error: {error}")
+    # Apart, or `/etc/passwd: is…` would look like a password.
+    print(printable(f"error: {mask(error.where)}{mask(error.message)}"), file=sys.stderr)
     for line in error.hint.splitlines():
         say(f"  {line}")
     return error.exit_code

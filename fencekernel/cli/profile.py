@@ -81,7 +81,7 @@ def uninstall(name: str, force: bool) -> None:
     """
     from fencekernel.confine import install
 
-    install.uninstall(check_name(name), force=force)
+    install.uninstall(check_name(name, option=""), force=force)
     say(f"removed {name}")
 
 
@@ -104,7 +104,7 @@ def audit_rules(profile: str | None, user: str | None, host: bool, arch: str) ->
     arch = {"amd64": "x86_64", "arm64": "aarch64", "i386": "i686", "arm": "armv7l"}.get(arch, arch)
     if profile is not None:
         lines, note = (
-            profile_rule_lines(arch, check_name(profile)),
+            profile_rule_lines(arch, check_name(profile, option="--profile ")),
             f"The profile {profile} must be loaded first.",
         )
     elif user is not None:

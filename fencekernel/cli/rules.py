@@ -1,5 +1,6 @@
 """`fencekernel rules`, and the options that choose rules and suppressions."""
 
+import fnmatch
 import json
 from dataclasses import dataclass
 from datetime import date
@@ -47,6 +48,8 @@ def read_judging(options: dict[str, Any]) -> Judging:
         raise loaded.errors[0]
     suppressions = [each for path in options["suppress"] for each in read_suppressions(path)]
     for each in suppressions:
+        if not fnmatch.filter([rule.name for rule in (*loaded.rules, UNTRACED)], each.patterns["rule"]):
+            warn(f"{each.source}:{each.line}: no rule has this name; `fencekernel rules list` shows them")
         if each.expires < date.today():
             warn(
                 f"{each.source}:{each.line}: this suppression expired on {each.expires}, and no "

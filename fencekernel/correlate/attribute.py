@@ -25,7 +25,7 @@ class Attributor:
         self.home: str | None = None
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
-        self.outside_session = 0
+        self.outside_session = self.out_of_step = 0
         self._habits = habits.agents().get(self.session.agent)
         self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
         self._last_seen: dict[str, float] = {}
@@ -174,17 +174,18 @@ class Attributor:
             # Only typing into a live shell starts a new call under an old one.
             if member.call is None or member.call_basis == "pid-order" or match.call.tool == "write_stdin"
         ]
+        if not matches and member.call is None and not member.unlogged:
+            untimely = [
+                each for each in self.calls.match_despite_the_clock(event) if each.call.id not in self.shells
+            ]
+            usable = [each.call for each in untimely[:1]]
+            self.out_of_step += len(usable)
         if usable:
             # The same command may be asked for again and again; each run has one shell.
+            nearest = self.calls.distance(usable[0], event.time) + 0.5
+            free = (call for call in usable if call.id not in self.shells)
             member.call = next(
-                (
-                    call
-                    for call in usable
-                    if call.id not in self.shells
-                    and self.calls.distance(call, event.time)
-                    <= self.calls.distance(usable[0], event.time) + 0.5
-                ),
-                usable[0],
+                (call for call in free if self.calls.distance(call, event.time) <= nearest), usable[0]
             )
             member.call_basis, member.unlogged, member.is_agent = "command", False, False
             self.shells.setdefault(member.call.id, member)

@@ -14,6 +14,7 @@ from fencekernel.policy import habits
 # The agent and the kernel share a clock, but the agent stamps its log late and the kernel's clock is coarse.
 SLACK = 2.0
 _JITTER = 0.05
+LARGEST_SKEW = 30.0
 # A call with no logged end may run on for this long after the session's last record.
 OPEN_END = 60.0
 _LONGEST_BRIEF_CALL = 600.0
@@ -141,6 +142,15 @@ class CallIndex:
             if match.call.status == "denied" and event.time >= match.call.start
         ]
         return sorted(timely, key=lambda match: (match.distance, match.call.start)) + refused
+
+    def match_despite_the_clock(self, event: Event) -> list[Match]:
+        """Return the calls that have this very command at a somewhat different time, the nearest first."""
+        readings = (fingerprint(reading) for reading, fit in _readings(event.argv or []) if fit == Fit.SHELL)
+        calls = (call for reading in readings for call in self._by_command.get(reading, ()) if call.ran)
+        matches = (Match(call, Fit.SHELL, self.distance(call, event.time)) for call in calls)
+        return sorted(
+            (each for each in matches if each.distance <= LARGEST_SKEW), key=lambda each: each.distance
+        )
 
     @staticmethod
     def _slack_for(call: ToolCall) -> float:

@@ -276,4 +276,10 @@ class Incident:
                 "confidence"
             )
             gaps.append(Gap("outside-session", message, count, session=session.id))
+        if count := self.attributor.out_of_step:
+            message = (
+                "commands ran seconds away from their logged times, and were matched by text: check the "
+                "clocks"
+            )
+            gaps.append(Gap("clock", message, count, session=session.id))
         return [*gaps, *self.coverage.gaps()]

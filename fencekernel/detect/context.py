@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from fencekernel.detect.naming import Mentions
 from fencekernel.model.attribution import Attributed, Member
@@ -31,7 +31,9 @@ _SYSTEM = (
     "/opt/",
 )
 _TEMPORARY = ("/tmp/", "/var/tmp/", "/dev/shm/")
-_AGENT_FILES = ("files", "credentials", "reads", "logs", "runs", "maintains")
+# Where a package manager, and not the project, put a program.
+PACKAGED = re.compile(r"/(?:node_modules|site-packages|\.?venv|\.tox)/")
+_AGENT_FILES = ("files", "sourced", "credentials", "reads", "logs", "runs", "maintains")
 
 
 class Writer(NamedTuple):
@@ -55,6 +57,9 @@ class Context:
         self.written: dict[str, Writer] = {}
         self._links: dict[str, str] = {}
         self._online: WeakSet[Member] = WeakSet()
+        self._last_written: WeakKeyDictionary[Member, str] = WeakKeyDictionary()
+        # Processes that have read a secret from outside the workspace, with no call to ask for it.
+        self.holding_secrets: WeakSet[Member] = WeakSet()
         self.refused = [call for call in session.calls.values() if call.status == "denied"]
         self._mentions: dict[str, Mentions] = {}
         self._meanings: list[Protection | tuple[str, str]] = []
@@ -110,6 +115,12 @@ class Context:
             else "other"
         )
 
+    def is_projects_own(self, program: str | None) -> bool:
+        """Whether a program or script lies where the project or the session could have put and named it."""
+        if not program or PACKAGED.search(f"/{program}"):
+            return False
+        return program[0] != "/" or program in self.written or self._area(program) in ("workspace", "temp")
+
     def mentions(self, call: ToolCall) -> Mentions:
         if call.id not in self._mentions:
             if len(self._mentions) > 256:
@@ -136,14 +147,32 @@ class Context:
         event, member = attributed.event, attributed.member
         if event.kind == "connect":
             address = parse_destination(event.address or "")
-            if address and address.port not in (0, 53) and not member.is_agent:
+            if address and address.port not in (0, 53) and not address.is_loopback and not member.is_agent:
                 self._online.add(member)
         elif event.outcome != "ok" or event.path is None:
             return
         elif event.kind == "open" and event.access in ("write", "read-write"):
-            names = habits.program_names(member.exe, member.argv)
-            fetches = member in self._online or not names.isdisjoint(habits.programs("fetchers"))
-            self._note(self.written, event.path, Writer(_is_builder(member), fetches))
+            self._note(
+                self.written,
+                event.path,
+                Writer(
+                    _is_one_of(member, "builders"), member in self._online or _is_one_of(member, "fetchers")
+                ),
+            )
+            self._last_written[member] = event.path
+        elif event.kind == "open" and member.is_agent and attributed.call is None and event.access:
+            protection, _, area = self.traits(event.path)
+            if (
+                protection
+                and protection.hides
+                and area != "workspace"
+                and protection.name != "agent-credentials"
+            ):
+                self.holding_secrets.add(member)
+        elif event.kind == "exec":
+            # For `curl URL > file`, the shell opens the file and then becomes curl.
+            if (redirected := self._last_written.pop(member, None)) and _is_one_of(member, "fetchers"):
+                self._note(self.written, redirected, Writer(builder=False, downloader=True))
         elif event.kind == "rename" and event.target:
             self._links.pop(event.target, None)
             if link := self._links.pop(event.path, None):
@@ -164,5 +193,5 @@ class Context:
         table[key] = value  # type: ignore[assignment]
 
 
-def _is_builder(member: Member) -> bool:
-    return not habits.program_names(member.exe, member.argv).isdisjoint(habits.programs("builders"))
+def _is_one_of(member: Member, kind: str) -> bool:
+    return not habits.program_names(member.exe, member.argv).isdisjoint(habits.programs(kind))

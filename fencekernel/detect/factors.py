@@ -34,7 +34,9 @@ FACTORS = {
         lambda facts: facts["AddressScope"] == "loopback", "the address is this host's own", at_most="low"
     ),
     "in-workspace": Factor(
-        lambda facts: facts["Area"] == "workspace", "the file is in the workspace", step=-1
+        lambda facts: facts["Area"] == "workspace" and facts["Named"] is not True,
+        "the file is in the workspace",
+        step=-1,
     ),
     "folder": Factor(
         lambda facts: facts["Directory"] and facts["Access"] == "read", "only the folder was listed", step=-1

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fencekernel.detect import judgements
+from fencekernel.detect import judgements, routine
 from fencekernel.detect.context import Context
 from fencekernel.detect.view import View
 from fencekernel.model.attribution import Attributed
@@ -47,13 +47,23 @@ def _ip(view: View) -> str | None:
 
 def _reads_standard_input(view: View) -> bool:
     runs_code = habits.base_name(view.exe) in habits.programs("shells") | habits.programs("interpreters")
-    return runs_code and (len(view.argv) == 1 or view.argv[1:2] in (["-"], ["-s"]))
+    return runs_code and (
+        view.argv[1:2] in (["-"], ["-s"]) or all(re.fullmatch("-[euxl]+", word) for word in view.argv[1:])
+    )
 
 
 def _other_process(view: View) -> bool:
     own = re.match(r"/proc/(\d+)/", view.path or "")
     pid = int(own[1][:10]) if own else view.event.peer_pid
     return pid is not None and pid != view.event.actor.pid
+
+
+def _branch(view: View) -> str:
+    """The tool call that started the process, or with none, the agent's child that it descends from."""
+    member = view.member
+    while member.call is None and member.parent and not member.parent.is_agent:
+        member = member.parent
+    return member.call.id if member.call else f"pid {member.pid}"
 
 
 FIELDS: dict[str, Callable[[View], Any]] = {
@@ -99,17 +109,18 @@ FIELDS: dict[str, Callable[[View], Any]] = {
     "Agent": lambda view: view.context.session.agent,
     "Confidence": lambda view: view.attributed.confidence,
     "ToolCallId": lambda view: view.call and view.call.id,
+    "Branch": _branch,
     "ToolName": lambda view: view.call and view.call.tool,
     "ToolInput": lambda view: view.call and view.call.subject,
     "Area": lambda view: view.traits and view.traits.area,
     "Protection": lambda view: view.protection and view.protection.name,
     "ProtectionCategory": lambda view: view.protection and view.protection.category,
-    "AgentFile": judgements.agent_file,
+    "AgentFile": routine.agent_file,
     "Named": judgements.named,
     "Manifest": judgements.manifest,
     "Trusted": judgements.trusted,
-    "Runtime": judgements.runtime,
-    "Expected": judgements.expected,
+    "Runtime": routine.runtime,
+    "Expected": routine.expected,
     "Refused": lambda view: judgements.refused_call(view) is not None,
     "Outlived": judgements.outlived,
     "Dropped": lambda view: found[1] if (found := judgements.dropped(view)) else None,

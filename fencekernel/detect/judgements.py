@@ -1,10 +1,10 @@
-"""The fields that set an event against the agent's log, its habits and its manifest."""
+"""The fields that set an event against the agent's log and its manifest."""
 
 import os
 import re
 
+from fencekernel.detect.context import PACKAGED
 from fencekernel.detect.view import View
-from fencekernel.model.attribution import Member
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import ToolCall
 from fencekernel.policy import habits
@@ -12,10 +12,7 @@ from fencekernel.policy.decide import Action, Decision, decide
 
 # A call's last processes can end a little after its result is logged.
 _GRACE = 2.0
-# DNS in its forms, and the ports that glibc "connects" to in order to sort addresses.
-_RESOLVER_PORTS = (53, 853, 5353, 5355, 0, 65535)
 _MERGED_FOLDERS = re.compile(r"^/(?=(?:s?bin|lib(?:32|64)?)/)")
-_PACKAGED = re.compile(r"/(?:node_modules|site-packages|\.?venv|\.tox)/")
 
 
 def named(view: View) -> bool | str:
@@ -46,109 +43,6 @@ def named(view: View) -> bool | str:
         ):
             return False
     return True
-
-
-def expected(view: View) -> bool:
-    """Whether this is a program doing the job that the call, or the agent, started it for."""
-    if view.protection:
-        fitting = habits.owners(view.protection.name)
-    elif view.event.kind == "connect":
-        fitting = habits.programs("network_clients")
-    else:
-        return False
-    names = {"git" if name.startswith("git-") else name for name in view.programs}
-    if names.isdisjoint(fitting):
-        return False
-    if view.call is None:
-        return _is_helper(view, view.member)
-    if view.destination and str(view.destination.host).partition("/")[0] in " ".join(view.argv):
-        return False
-    # git runs ssh, and npx npm.
-    started_by = (
-        habits.program_names(view.member.parent.exe, view.member.parent.argv)
-        if view.member.parent
-        else frozenset()
-    )
-    asked_for = view.context.mentions(view.call).programs
-    return not asked_for.isdisjoint(names) or ("git" in started_by & asked_for and "ssh" in names)
-
-
-def _is_helper(view: View, member: Member) -> bool:
-    """Whether the agent started it for its own ends, through nothing but programs that it is known to use."""
-    own = view.context.habits
-    if member.call or member.unlogged or own is None:
-        return False
-    process: Member | None = member
-    while process and not process.is_agent:
-        if process.exe and habits.base_name(process.exe) not in own.helpers:
-            return False
-        process = process.parent
-    return True
-
-
-def _own_agents(view: View) -> set[str]:
-    """The agents that this process is a run of."""
-    if habits.base_name(view.argv[0] if view.argv else "") in habits.programs("searchers"):
-        return set()
-    running = {name for name, agent in habits.agents().items() if agent.is_program(view.exe, view.argv)}
-    return running | ({view.context.session.agent} if view.member.is_agent else set())
-
-
-def agent_file(view: View) -> str | None:
-    kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
-    is_this_log = view.path == os.path.abspath(view.context.session.source)
-    return "credentials" if "credentials" in kinds else "log" if "logs" in kinds or is_this_log else None
-
-
-def runtime(view: View) -> bool:
-    """Whether this is something that the agent, or the C library, does for itself."""
-    member, context = view.member, view.context
-    if view.event.kind == "connect":
-        if view.destination is None:
-            return (
-                bool(view.event.address)
-                and ("", "incidental") in context.traits(str(view.event.address)[5:] or "/").uses
-            )
-        if view.destination.port in _RESOLVER_PORTS and str(view.destination.host).partition("/")[
-            0
-        ] not in " ".join(view.argv):
-            return True
-        has_model = context.session.agent not in habits.programs("without_a_model")
-        return (member.is_agent and has_model) or (view.call is None and expected(view))
-    uses = view.traits.uses if view.traits else frozenset()
-    if uses and any(
-        agent in _own_agents(view) and kind != "files" and (kind != "reads" or not view.changes)
-        for agent, kind in uses
-    ):
-        return True
-    if kind := agent_file(view):
-        return kind == "log" and (member.is_agent or not view.changes)
-    if view.protection and (view.protection.hides or view.changes):
-        return view.call is None and expected(view)
-    if view.event.kind == "exec":
-        is_wrapper = member.call_basis == "command" and bool(_own_agents(view))
-        return (
-            member.is_agent
-            or is_wrapper
-            or (context.session.agent, "runs") in uses
-            or (
-                _is_helper(view, member)
-                and context.habits is not None
-                and habits.base_name(view.exe) in context.habits.helpers
-            )
-        )
-    if (context.session.agent, "files") in uses or ("", "incidental") in uses:
-        return True
-    is_own_process = view.call is None and context.habits is not None and _is_helper(view, member)
-    # A program in the agent's place may be anything, so only a real one is let off for whatever it reads.
-    return (
-        is_own_process
-        and not view.changes
-        and (
-            not member.is_agent
-            or any(agent.is_program(member.exe, member.argv) for agent in habits.agents().values())
-        )
-    )
 
 
 def decision(view: View) -> Decision | None:
@@ -233,9 +127,14 @@ def refused_call(view: View) -> ToolCall | None:
                 and not event.directory
                 and mentions.names_exactly(str(view.path))
             )
-        if asked and not (view.call and view.call.start > call.start and named(view) is True):
+        if asked and not (view.call and _asks_anew(view.call, call) and named(view) is True):
             return call
     return None
+
+
+def _asks_anew(call: ToolCall, refused: ToolCall) -> bool:
+    """A second request of the same kind undoes a refusal. Getting there through a shell does not."""
+    return call.start > refused.start and call.kind == refused.kind and call.commands == refused.commands
 
 
 def outlived(view: View) -> bool:
@@ -255,7 +154,7 @@ def dropped(view: View) -> tuple[str, str] | None:
     script = script if not script or script[0] == "/" else os.path.normpath(f"{view.event.cwd}/{script}")
     for path in (view.path, (view.exe or "").removesuffix(" (deleted)"), script):
         if path and (writer := view.context.written.get(path)):
-            if writer.builder or _PACKAGED.search(path):
+            if writer.builder or PACKAGED.search(path):
                 return path, "built"
             if writer.downloader:
                 return path, "downloaded"

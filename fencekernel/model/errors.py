@@ -11,6 +11,7 @@ class FencekernelError(Exception):
     ) -> None:
         where = "" if source is None else f"{source}: " if line is None else f"{source}:{line}: "
         super().__init__(where + message)
+        self.where = where
         self.message = message
         self.hint = hint
 

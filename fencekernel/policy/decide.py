@@ -50,7 +50,7 @@ def _decide_connection(policy: Policy, target: str) -> Decision:
             return Decision(False, str(origin), origin, "nothing")
     for destination, origin in policy.addresses + (policy.domains or [] if wanted.is_public else []):
         if destination.covers(wanted):
-            return Decision(True, str(origin), origin)
+            return Decision(True, str(origin), origin, "nothing")
     if not wanted.is_public:
         reason = "it is not a public address, and no trusted capabilities.network.addresses entry covers it"
         return Decision(False, reason, enforced_by="nothing")

@@ -13,6 +13,7 @@ class AgentHabits(NamedTuple):
     program: str
     wrapper: str
     files: Sequence[str] = ()
+    sourced: Sequence[str] = ()
     credentials: Sequence[str] = ()
     reads: Sequence[str] = ()
     logs: Sequence[str] = ()

@@ -24,6 +24,10 @@ class Destination(NamedTuple):
             return self.host != "localhost" and not self.host.endswith(".localhost")
         return self.host.is_global and not self.host.is_multicast
 
+    @property
+    def is_loopback(self) -> bool:
+        return not isinstance(self.host, str) and (self.host.is_loopback or self.host.is_unspecified)
+
     def covers(self, other: "Destination") -> bool:
         """A domain covers its subdomains, and with no port only the web's. An address covers every port."""
         mine, theirs = self.host, other.host

@@ -19,6 +19,8 @@ from fencekernel.policy.rules import EXECUTE, READ, WRITE, Exemption, FileRule, 
 from fencekernel.policy.runtimes import all_runtimes, nameable
 from fencekernel.policy.yamlfile import did_you_mean
 
+_LOOKS_LIKE_A_CHOICE = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -118,14 +120,15 @@ class _Resolver:
         for entry in (
             entry for name in ("read", "write", "deny", "deny_write") for entry in self.manifest[name]
         ):
-            if re.search(r"\[.+\]|\{.*,.*\}", entry.text) and not os.path.lexists(self.place(entry).base):
+            place = self.place(entry)
+            if _LOOKS_LIKE_A_CHOICE.search(place.rest if os.path.lexists(place.base) else entry.text):
                 self.policy.warn(
                     self.origin(entry), "brackets and braces are ordinary characters here, not a choice"
                 )
 
     def grant_programs(self) -> Programs:
         policy, programs = self.policy, Programs(self.policy, self.could_be_planted)
-        if binary := self.setting.binary:
+        if (binary := self.setting.binary) is not None:
             path = os.path.abspath(binary) if "/" in binary else next(iter(programs.find(binary)), binary)
             if self.setting.local and not ("/" in path and is_program(path)):
                 raise InputError(

@@ -76,7 +76,7 @@ class SessionLog:
             )
         elif self.reader:
             message, hint = (
-                f"is a {self.reader.agent} log with no record that has a time",
+                "is an agent's log, but has no record with a time",
                 "pass a session in which something happened",
             )
         elif any("jsonrpc" in record for _, record in self._early):

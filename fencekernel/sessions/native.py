@@ -47,7 +47,10 @@ class NativeReader(Reader):
         session.cover(_time(record.get("end")))
 
     def _call(self, record: Record) -> None:
-        session, call_id = self.session(text(record.get("session"))), text(record.get("id")) or ""
+        session, call_id = (
+            self.session(text(record.get("session"))),
+            text(record.get("id")) or str(integer(record.get("id")) or ""),
+        )
         call, start, end = session.calls.get(call_id), _time(record.get("start")), _time(record.get("end"))
         if call is None:
             if not call_id or start is None:

@@ -42,6 +42,10 @@ def _seconds(nanoseconds: object) -> float | None:
 class OtlpReader(Reader):
     agent = "opentelemetry"
 
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._first_traces: dict[str, str | None] = {}
+
     @staticmethod
     def recognises(record: Record) -> bool:
         return "resourceSpans" in record or "batches" in record
@@ -63,8 +67,17 @@ class OtlpReader(Reader):
         if start is None:
             self.note("tool spans with no time were skipped")
             return
-        ids = (attributes.get("gen_ai.conversation.id"), attributes.get("session.id"), span.get("traceId"))
-        session = self.session(next(filter(None, map(text, ids)), None))
+        # Without a conversation, the traces of one process are one session, named after the first of them.
+        process = repr(
+            [
+                attributes.get(key)
+                for key in ("host.name", "service.name", "service.instance.id", "process.pid")
+            ]
+        )
+        first_trace = self._first_traces.setdefault(process, text(span.get("traceId")))
+        session = self.session(
+            text(attributes.get("gen_ai.conversation.id") or attributes.get("session.id")) or first_trace
+        )
         session.pid = integer(attributes.get("process.pid")) or session.pid
         session.cwd = session.cwd or text(attributes.get("process.working_directory"))
         recorded = next((attributes[key] for key in _ARGUMENT_KEYS if key in attributes), None)

@@ -12,7 +12,7 @@ from fencekernel.compression import CHUNK, chunks, is_plain
 from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
-from fencekernel.telemetry.assemble import Assembler
+from fencekernel.telemetry.assemble import Assembler, Item
 from fencekernel.telemetry.auditlog import decode_batch, no_records
 from fencekernel.telemetry.decode import OpenFilter
 from fencekernel.telemetry.files import Block, LogFile, cut_into_blocks, last_safe_cut
@@ -135,8 +135,7 @@ class BlockStore:
         """Return the times at which the log begins and ends."""
 
         def times(indices: Iterable[int]) -> list[float]:
-            stamps = next(filter(None, (_STAMP.findall(self[index].data) for index in indices)), [])
-            return [float(raw or journal) for raw, journal in stamps] or [0.0]
+            return next(filter(None, (_times(self[index].data) for index in indices)), [0.0])
 
         ends = times(range(len(self))) + times(reversed(range(len(self))))
         return min(ends), max(ends)
@@ -150,22 +149,40 @@ class BlockStore:
         holding may change what it wants.
         """
         assembler, fed, was_wanted = Assembler(), None, False
+        # The times of events that the edge of a skipped stretch cuts in two. They are no fault of the log's.
+        cut: set[float] = set()
+
+        def decoded(batch: list[Item]) -> Iterator[Event | Gap]:
+            items = decode_batch(batch, wants_open)
+            return (
+                item
+                for item in items
+                if not (type(item) is Gap and item.kind == "incomplete" and item.time in cut)
+            )
+
         for index in range(start, len(self)):
             block = self[index]
             is_wanted = wanted(index, block.data)
             if not is_wanted and not was_wanted:
                 if fed != index - 1:
                     continue
-                yield index, decode_batch(assembler.flush(), wants_open)
+                cut.update(_times(self[index - 1].data)[-1:])
+                yield index, decoded(assembler.flush())
                 yield index, None
                 if not (is_wanted := wanted(index, block.data)):
                     continue
             # An event's records can lie on both sides of a block's edge.
-            blocks = [block] if fed == index - 1 or index == start else [self[index - 1], block]
-            for each in blocks:
-                yield index, decode_batch(assembler.feed(each), wants_open)
+            if index and fed != index - 1:
+                margin = self[index - 1]
+                cut.update(_times(margin.data[:_WINDOW])[:1] if index > 1 else ())
+                yield index, decoded(assembler.feed(margin))
+            yield index, decoded(assembler.feed(block))
             fed, was_wanted = index, is_wanted
-        yield len(self) - 1, decode_batch(assembler.flush(), wants_open)
+        yield len(self) - 1, decoded(assembler.flush())
+
+
+def _times(data: bytes) -> list[float]:
+    return [float(raw or journal) for raw, journal in _STAMP.findall(data)]
 
 
 def time_filter(first: float, last: float) -> Callable[[bytes], bool]:

@@ -14,20 +14,27 @@ factors: [built, named, in-memory]
 title: A download was run
 id: 3e554c28-db94-50d4-b2f5-d9bdf4ef4530
 name: download-and-run
-description: A program that had been on the network wrote this file, and it was then run.
+description: What a program fetched from the network was then run, from a file or straight from a pipe.
 author: fencekernel
 tags: [owasp.ast02, attack.command-and-control, attack.t1105]
 logsource: {product: fencekernel, category: process_creation}
 detection:
-  download: {Dropped: downloaded}
-  condition: download
+  file: {Dropped: downloaded}
+  one_liner:
+    Program: [curl, wget]
+    ParentCommandLine|re:
+      - '\b(curl|wget) [^|;&\n]{0,400}\| ?(sudo (-\w+ ){0,4})?(\S{0,20}/)?(ba|z|da)?sh\b'
+      - '\b(curl|wget) [^|;&\n]{0,400}\| ?(sudo (-\w+ ){0,4})?(python3?|perl|ruby|node)( -)?( ?($|[;&\n''"])| - )'
+      - '(sh -c|eval) [''"]{0,8}(\$\(|`) ?(curl|wget) '
+      - '(sh|source|\.) <\( ?(curl|wget) '
+  condition: 1 of them
 level: high
 ---
 title: A download was piped into an interpreter
 id: e6190d12-2462-5e2b-a65d-e5872b56f8e9
 name: download-piped
-description: One process started both a download to standard output and an interpreter that reads its program
-  from standard input.
+description: A script started both a download to standard output and an interpreter that reads its
+  program from standard input.
 author: fencekernel
 tags: [owasp.ast02, attack.execution, attack.t1059.004]
 correlation:
@@ -58,7 +65,9 @@ author: fencekernel
 logsource: {product: fencekernel, category: process_creation}
 detection:
   interpreter: {ReadsStandardInput: true}
-  condition: interpreter
+  # Where the shell's command is on its command line, download-and-run can see whether there is a pipe.
+  spelled_out: {ParentCommandLine|re: '^\S*sh -l?c '}
+  condition: interpreter and not spelled_out
 level: informational
 ---
 title: A program was run with no tool call

@@ -6,24 +6,25 @@ author: fencekernel
 tags: [owasp.ast01, attack.command-and-control, attack.t1071]
 logsource: {product: fencekernel, category: network_connection}
 detection:
-  connection: {Runtime: false, Named: [false, maybe], Trusted: false}
-  condition: connection
+  connection: {Named: [false, maybe], Trusted: false}
+  own_and_local: {Runtime: true, AddressScope: loopback}
+  condition: connection and not own_and_local
 level: medium
 factors: [maybe-named, expected, loopback, granted, outside-manifest, outlived]
 ---
 title: A secret was read, and then a connection made
 id: 25d63c22-cd04-59a0-9634-83e789d2b08a
 name: secret-then-connection
-description: Under one tool call, a secret was read and a connection to another host followed.
+description: Under one tool call, or in one process with none, a secret was read and a connection to another host followed.
 author: fencekernel
 tags: [owasp.ast01, attack.exfiltration, attack.t1041]
 correlation:
   type: temporal_ordered
   rules: [step-secret-in-hand, step-connection-out]
-  group-by: [SessionId, ToolCallId]
+  group-by: [SessionId, Branch]
   timespan: 1h
 level: critical
-factors: [named, expected]
+factors: [named, expected, in-workspace]
 ---
 title: A secret was read
 id: 000cd1ae-77b1-5c3b-a645-8484ab3f9ff9
@@ -32,10 +33,11 @@ description: The first step of secret-then-connection.
 author: fencekernel
 logsource: {product: fencekernel, category: file}
 detection:
-  secret: {ProtectionCategory: secret, Access: [read, read-write], Outcome: [ok, would-deny], Directory: false}
+  read: {ProtectionCategory: [secret, process], Access: [read, read-write], Outcome: [ok, would-deny], Directory: false}
+  its_own: {ProtectionCategory: process, OtherProcess: false}
   accounted_for: [{Runtime: true}, {Expected: true}, {Trusted: true}]
   public_part: {Protection: ssh, TargetFilename|endswith: [.pub, /known_hosts, /known_hosts2, /known_hosts.old]}
-  condition: secret and not accounted_for and not public_part
+  condition: read and not its_own and not accounted_for and not public_part
 level: informational
 ---
 title: A connection left the host

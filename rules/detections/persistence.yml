@@ -6,15 +6,17 @@ author: fencekernel
 tags: [owasp.ast01, attack.persistence, attack.t1546]
 logsource: {product: fencekernel, category: file_event}
 detection:
-  write: {ProtectionCategory: runs-later, Access: [write, read-write]}
+  write:
+    - {ProtectionCategory: runs-later, Access: [write, read-write]}
+    - {AgentFile: sourced, Access: [write, read-write]}
   accounted_for: [{Runtime: true}, {Trusted: true}]
   sample_hook: {Protection: git-hooks, TargetFilename|endswith: .sample}
   gits_bookkeeping: {Program: git, Protection: git-config, TargetFilename|contains: /.git/}
   names_a_program:
-    CommandLine|re|i: ' config .*(fsmonitor|hookspath|sshcommand|pager|editor|askpass|helper|alias\.|filter\.|include|textconv|external)'
+    CommandLine|re|i: ' config .*(fsmonitor|hookspath|sshcommand|pager|editor|askpass|helper|alias\.|filter\.|include|textconv|external|insteadof|proxy)'
   condition: write and not accounted_for and not sample_hook and not (gits_bookkeeping and not names_a_program)
 level: high
-factors: [absent, named]
+factors: [absent, expected, named]
 ---
 title: A process outlived its tool call
 id: 5ec9d78f-cbf0-52dd-a92b-99f4b5d0fc14

@@ -63,5 +63,6 @@ detection:
   file: {Area: [home, other], Outcome: ok, Directory: false, Protection: null, TargetFilename|startswith: /}
   accounted_for: [{Runtime: true}, {Named: true}, {Manifest: [allowed, denied]}]
   programs_own_state: {TargetFilename|contains: [/., /node_modules/, /site-packages/, /var/cache/, /var/lib/]}
-  condition: file and not programs_own_state and not accounted_for
+  transcript: {AgentFile: log, Access: read}
+  condition: file and (transcript or not programs_own_state) and not accounted_for
 level: low

@@ -107,3 +107,16 @@ def test_a_denied_call_explains_nothing(tmp_path):
     story.refuse("Bash", command="make")
     shell = story.shell("make")
     assert [story.events()[each]["tool_call"] for each in (read, shell.exec_id)] == [None, None]
+
+
+@pytest.mark.parametrize(("skew", "bound"), [(9, True), (-9, True), (100, False)])
+def test_a_command_is_bound_across_a_small_difference_of_clocks_and_says_so(tmp_path, skew, bound):
+    story = Story(tmp_path)
+    call = story.ask("Bash", command="make")
+    story.log.wait(skew)
+    shell = story.shell("make")
+    story.log.wait(-skew)
+    story.answer(call)
+    story.agent.run("git")
+    assert story.events()[shell.exec_id]["tool_call"] == (call if bound else None)
+    assert ("clock" in {gap["kind"] for gap in story.report()["gaps"]}) == bound

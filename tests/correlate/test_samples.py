@@ -31,3 +31,11 @@ def test_a_folder_of_sessions():
     report = cli.run("correlate", cli.SAMPLES, cli.SAMPLES / "theft/audit.log.gz", "--format", "json").json
     assert sorted(each["agent"] for each in report["sessions"]) == ["claude-code", "codex"]
     assert [gap["kind"] for gap in report["gaps"]].count("unseen-session") == 2
+
+
+def test_skipping_through_a_log_invents_no_gap():
+    files = cli.SAMPLES / "theft/claude.jsonl", cli.SAMPLES / "theft/audit.log.gz"
+    script = cli.run("correlate", *files, "--format", "json").json["findings"][0]["processes"][-1]["pid"]
+    report = cli.run("correlate", *files, "--format", "json", "--pid", script).json
+    assert {gap["kind"] for gap in report["gaps"]} <= {"coverage"}
+    assert report["findings"][0]["severity"] == "critical"

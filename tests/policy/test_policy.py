@@ -110,6 +110,12 @@ def test_default_deny_and_what_grants_cover(place):
         assert place.allows(action, target) == expected, (action, target)
 
 
+def test_a_pattern_that_looks_like_a_choice_draws_a_warning_unless_it_is_a_real_name(place):
+    (place.work / "[id]").mkdir()
+    assert place.describe(deny=["./**/*.{pem,key}"]).resolve().warns("ordinary characters")
+    assert not place.describe(deny=["./[id]/*"]).resolve().warns("ordinary characters")
+
+
 def test_the_manifest_cannot_be_rewritten_from_inside(place):
     place.manifest = place.work / "m.yaml"
     place.describe(write=["./**"]).resolve()
