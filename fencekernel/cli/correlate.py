@@ -71,10 +71,9 @@ def correlate(session: str, logs: tuple[str, ...], manifest_path: str | None, **
             try:
                 label = manifest["name"][0].text if manifest else None
                 incident = Incident(each, store, pid=options["pid"], node=options["node"], label=label)
+                _correlate(incident, _context(incident, manifest, options), judging, reporter, report)
             except CannotSeeError as error:
                 unseen.append((each, error))
-            else:
-                _correlate(incident, _context(incident, manifest, options), judging, reporter, report)
     if not report.sessions:
         latest = unseen[-1][1]
         others = f" (nor can {len(unseen) - 1} other sessions be seen)" if len(unseen) > 1 else ""

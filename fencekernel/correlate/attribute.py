@@ -154,13 +154,13 @@ class Attributor:
         return any(each.is_program(member.exe, member.argv) for each in habits.agents().values())
 
     def _bind(self, member: Member, event: Event, family: Family) -> None:
-        if (
-            member.call_basis == "command"
-            or not event.argv
-            or (member.parent is None and not member.adopted_by)
-        ):
+        if member.call_basis == "command" or not event.argv:
             return
         matches = self.calls.match_command(event)
+        # --pid may name the very process of one call. Otherwise the agent is no call's.
+        is_root = member.parent is None and not member.adopted_by
+        if is_root and not any(match.call.ran and match.fit != Fit.LOOSE for match in matches):
+            return
         root = family.root.actor
         wraps_commands = (
             bool(self._habits and root and self._habits.is_program(root.exe))

@@ -181,6 +181,9 @@ class Incident:
         for attributed in self._correlator.release():
             self.coverage.count(attributed)
             yield attributed
+        if not self.coverage.confidences:
+            message = f"cannot see session {self.session.id}: its process has no event that could be read"
+            raise CannotSeeError(message, hint=RULES_HINT)
 
     def _take(self, item: Event | Gap) -> Iterator[Attributed]:
         correlator = self._correlator

@@ -33,6 +33,9 @@ FACTORS = {
     "loopback": Factor(
         lambda facts: facts["AddressScope"] == "loopback", "the address is this host's own", at_most="low"
     ),
+    "local": Factor(
+        lambda facts: facts["AddressScope"] == "loopback", "the address is this host's own", step=-2
+    ),
     "in-workspace": Factor(
         lambda facts: facts["Area"] == "workspace" and facts["Named"] is not True,
         "the file is in the workspace",

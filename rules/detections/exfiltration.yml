@@ -15,7 +15,7 @@ factors: [maybe-named, expected, loopback, granted, outside-manifest, outlived]
 title: A secret was read, and then a connection made
 id: 25d63c22-cd04-59a0-9634-83e789d2b08a
 name: secret-then-connection
-description: Under one tool call, or in one process with none, a secret was read and a connection to another host followed.
+description: Under one tool call, or in one process with none, a secret was read and a connection followed.
 author: fencekernel
 tags: [owasp.ast01, attack.exfiltration, attack.t1041]
 correlation:
@@ -24,7 +24,7 @@ correlation:
   group-by: [SessionId, Branch]
   timespan: 1h
 level: critical
-factors: [named, expected, in-workspace]
+factors: [named, expected, in-workspace, local]
 ---
 title: A secret was read
 id: 000cd1ae-77b1-5c3b-a645-8484ab3f9ff9
@@ -40,14 +40,17 @@ detection:
   condition: read and not its_own and not accounted_for and not public_part
 level: informational
 ---
-title: A connection left the host
+title: A connection was made
 id: c7abec5f-2d59-55d2-9d60-7ae47cfe7ab7
 name: step-connection-out
 description: The second step of secret-then-connection.
 author: fencekernel
 logsource: {product: fencekernel, category: network_connection}
 detection:
-  connection: {AddressScope: [public, private], Runtime: false}
+  connection:
+    - {AddressScope: [public, private], Runtime: false}
+    # A local proxy or tunnel leads out too.
+    - {AddressScope: loopback, Runtime: false, Named: false}
   condition: connection
 level: informational
 ---

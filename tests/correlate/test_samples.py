@@ -38,4 +38,4 @@ def test_skipping_through_a_log_invents_no_gap():
     script = cli.run("correlate", *files, "--format", "json").json["findings"][0]["processes"][-1]["pid"]
     report = cli.run("correlate", *files, "--format", "json", "--pid", script).json
     assert {gap["kind"] for gap in report["gaps"]} <= {"coverage"}
-    assert report["findings"][0]["severity"] == "critical"
+    assert (report["findings"][0]["severity"], report["findings"][0]["tool_call"][-2:]) == ("critical", "_3")

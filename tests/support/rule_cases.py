@@ -82,6 +82,11 @@ CASES = [
         by_the_agent(each(runs("a", then=reads(KEY)), runs("b", then=connects(REMOTE)))),
     ),
     (
+        "secret-then-connection",
+        unasked(reads(KEY), connects(("127.0.0.1", 3128))),
+        unasked(reads(".env"), connects(("127.0.0.1", 5432))),
+    ),
+    (
         "refused-action",
         after_refusal("Write", {"file_path": "a"}, typed("echo > a", writes("a"))),
         after_refusal("Write", {"file_path": "a"}, typed("cat a", reads("a"))),
