@@ -62,7 +62,7 @@ def stretched(folder, events, share):
 
 def bench_events(ausearch, log):
     csv = [ausearch, "--input", log, "--format", "csv"]
-    seconds, size = compare("events / ausearch --format csv", [*COMMAND, "events", log], csv, 1.5, 5)
+    seconds, size = compare("events / ausearch --format csv", [*COMMAND, "events", log], csv, 1.5, 3)
     judge("events, MB", size, 100)
     return seconds, size
 
@@ -72,7 +72,7 @@ def bench_correlate(ausearch, log, place):
     ours, theirs = [*COMMAND, "correlate", SESSION, log], [ausearch, "--input", log, "--session", str(ses)]
     judge(
         f"correlate, {place}, MB",
-        compare(f"correlate / ausearch --session, {place}", ours, theirs, 2, 7)[1],
+        compare(f"correlate / ausearch --session, {place}", ours, theirs, 2, 5)[1],
         150,
     )
     report = json.loads(subprocess.run([*ours, "--format", "json"], capture_output=True, cwd=CHECKOUT).stdout)
