@@ -8,7 +8,8 @@ PACKAGE = CHECKOUT / "fencekernel"
 LAYERS = [
     ["__main__"],
     ["cli"],
-    ["confine"],
+    ["live"],
+    ["confine", "evidence"],
     ["report", "correlate", "detect"],
     ["policy", "telemetry", "sessions"],
     ["compression"],
@@ -32,4 +33,6 @@ def test_imports_point_one_way():
 
 def test_every_part_is_packaged():
     listed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert {f"fencekernel.{path.parent.name}" for path in PACKAGE.glob("*/__init__.py")} <= set(listed)
+    assert {
+        ".".join(path.parent.relative_to(CHECKOUT).parts) for path in PACKAGE.rglob("__init__.py")
+    } <= set(listed)

@@ -1,6 +1,7 @@
 """Gives each event of a family its process, its tool call, and how sure both are."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
@@ -15,13 +16,17 @@ from fencekernel.policy import habits
 
 _THROUGH_DESCRIPTOR = re.compile(r"/(?:proc/(?:self|thread-self)|dev)/fd/(\d{1,6})(/.*)?", re.DOTALL)
 _MOST_DIRECTORIES = 256
+_MOST_UNLOGGED = 64
 # Tools that hand an argv to the kernel, where the agent's other tools go through a shell.
 _ARGV_TOOLS = ("shell", "local_shell", "container.exec", "write_stdin")
 
 
 class Attributor:
-    def __init__(self, calls: CallIndex) -> None:
+    def __init__(self, calls: CallIndex, *, is_live: bool = False) -> None:
         self.calls, self.session = calls, calls.session
+        # A session that is still going on has no end to be outside of.
+        self._is_live = is_live
+        self._unlogged: deque[tuple[Member, Event]] = deque(maxlen=_MOST_UNLOGGED)
         self.home: str | None = None
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
@@ -58,6 +63,18 @@ class Attributor:
             call_basis = "path" if call else None
         basis = member.adopted_by or family.strongest_basis(event.actor) or "lineage"
         return Attributed(event, self.session.id, member, member.confidence, basis, call, call_basis)
+
+    def bind_late(self) -> None:
+        """Give the shells that had no call the ones that the log has gained since, for what they do next."""
+        for shell, event in list(self._unlogged):
+            calls = (each.call for each in self.calls.match_command(event) if each.call.ran)
+            if call := next((call for call in calls if call.id not in self.shells), None):
+                self._unlogged.remove((shell, event))
+                self.shells[call.id] = shell
+                for member in filter(None, list(self._members.values())):
+                    if member.call is None and member.descends_from(shell):
+                        member.call, member.unlogged = call, False
+                        member.call_basis = "command" if member is shell else "lineage"
 
     def _admit(
         self, process: Process, family: Family, event: Event, upcoming: Sequence[Event]
@@ -196,14 +213,16 @@ class Attributor:
             member.refused = member.refused or next(refused, None)
         if member.call is None and (search := self.calls.match_search(event)):
             member.call, member.call_basis = search, "command"
-        elif member.call is None and not member.unlogged and self._is_tool_shell(event):
+        elif member.call is None and not member.unlogged and self.is_tool_shell(event):
             member.unlogged = True
-            if not (self.session.start or 0) - SLACK <= event.time <= (self.session.end or 0) + SLACK:
+            self._unlogged.append((member, event))
+            end = event.time if self._is_live else self.session.end or 0
+            if not (self.session.start or 0) - SLACK <= event.time <= end + SLACK:
                 # One process serves session after session, so this is probably another's.
                 member.confidence = "low"
                 self.outside_session += 1
 
-    def _is_tool_shell(self, event: Event) -> bool:
+    def is_tool_shell(self, event: Event) -> bool:
         script = shell_script(event.argv or ())
         return bool(self._habits and script and re.search(self._habits.wrapper, script))
 

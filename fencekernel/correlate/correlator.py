@@ -27,7 +27,11 @@ class Correlator:
         return any(host == node and not family.is_stranger(process) for host, family in self.families)
 
     def feed(self, event: Event, process: Process) -> Iterator[Attributed]:
-        """Take in an event that the host's process table has already seen."""
+        self.add(event, process)
+        return self.release(keep=LOOKAHEAD)
+
+    def add(self, event: Event, process: Process) -> bool:
+        """Take in an event that the host's process table has already seen. Return whether it was queued."""
         possible = []
         for host, family in self.families:
             if host == event.node:
@@ -39,20 +43,22 @@ class Correlator:
             self._queue.append((event, process, possible))
             if event.kind == "exec" and event.argv:
                 self._upcoming.setdefault(process, []).append(event)
-        return self.release(keep=LOOKAHEAD)
+        return bool(possible)
 
     def release(self, *, keep: int = 0) -> Iterator[Attributed]:
         """Judge the waiting events, but for the last `keep`."""
-        queue = self._queue
-        while len(queue) > keep:
-            event, process, possible = queue.popleft()
-            upcoming = self._upcoming.get(process, [])
-            if upcoming and upcoming[0] is event:
-                del upcoming[0]
-                if not upcoming:
-                    del self._upcoming[process]
-            family = possible[-1]
-            if len(possible) > 1:
-                family = next((each for each in possible if each.is_descendant(process)), family)
-            if attributed := self.attributor.attribute(event, process, family, upcoming):
+        while len(self._queue) > keep:
+            if attributed := self.judge_next():
                 yield attributed
+
+    def judge_next(self) -> Attributed | None:
+        event, process, possible = self._queue.popleft()
+        upcoming = self._upcoming.get(process, [])
+        if upcoming and upcoming[0] is event:
+            del upcoming[0]
+            if not upcoming:
+                del self._upcoming[process]
+        family = possible[-1]
+        if len(possible) > 1:
+            family = next((each for each in possible if each.is_descendant(process)), family)
+        return self.attributor.attribute(event, process, family, upcoming)

@@ -1,7 +1,7 @@
 """Keeps account of what a log could and could not show of one session."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from fencekernel.correlate.calls import SLACK
@@ -27,7 +27,7 @@ _MOST_GAPS = 10_000
 
 class Coverage:
     def __init__(self, session: Session, log_range: tuple[float, float]) -> None:
-        self._session, self._log_range = session, log_range
+        self._session, self.log_range = session, log_range
         self.kinds: Counter[str] = Counter()
         self.confidences: Counter[str] = Counter()
         self.first_time: float | None = None
@@ -56,12 +56,22 @@ class Coverage:
         start, end = self._session.start or 0, self._session.end or 0
         return min(start, self.first_time or start), max(end, self.last_time)
 
-    def covers(self, call: ToolCall) -> bool:
+    def untraced(self, traced: Container[str]) -> list[ToolCall]:
+        """Return the finished shell calls that the log covers, but for those whose ids are `traced`."""
+        return [
+            call
+            for call in self._session.calls.values()
+            # Typed input and commands guessed from code need not start a process.
+            if call.kind == "shell" and call.tool not in ("write_stdin", "exec")
+            if call.status in ("ok", "failed") and call.id not in traced and self._covers(call)
+        ]
+
+    def _covers(self, call: ToolCall) -> bool:
         """Whether the call's shell would be in the log, had it run."""
         end = (call.end or call.start) + SLACK
         if (
             self.first_time is None
-            or not self.first_time <= call.start <= (call.end or call.start) <= self._log_range[1]
+            or not self.first_time <= call.start <= (call.end or call.start) <= self.log_range[1]
         ):
             return False
         # Rules that were removed stay so, while a loss is over when it is noticed.
@@ -81,11 +91,11 @@ class Coverage:
             if gap.time is None or first <= gap.time <= last:
                 tally.add(gap)
         messages = [message for kind, message in _UNSEEN_KINDS.items() if not self.kinds[kind]]
-        if self._log_range[0] > (self._session.start or 0) + SLACK:
-            messages.append(f"the log begins at {rfc3339(self._log_range[0])}, after the session did")
+        if self.log_range[0] > (self._session.start or 0) + SLACK:
+            messages.append(f"the log begins at {rfc3339(self.log_range[0])}, after the session did")
         last_call = max((call.end or call.start for call in self._session.calls.values()), default=0)
-        if self._log_range[1] < last_call - SLACK:
-            messages.append(f"the log ends at {rfc3339(self._log_range[1])}, before the session did")
+        if self.log_range[1] < last_call - SLACK:
+            messages.append(f"the log ends at {rfc3339(self.log_range[1])}, before the session did")
         for message in messages:
             tally.add(Gap("coverage", message))
         if self._unplaced:

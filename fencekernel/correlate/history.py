@@ -11,7 +11,7 @@ from fencekernel.telemetry.assemble import Assembler
 from fencekernel.telemetry.decode import decode
 from fencekernel.telemetry.store import BlockStore
 
-_MOST_LAUNCHERS = 3
+MOST_LAUNCHERS = 3
 
 
 class Anchor(NamedTuple):
@@ -92,7 +92,7 @@ def find_anchor(store: BlockStore, location: Location, habits: AgentHabits | Non
         return _start_of(store, anchor, whole_life=True)
     anchor = _start_of(store, anchor, whole_life=False)
     # npm's `codex` and `gemini` are scripts that start the real agent as a child.
-    for _ in range(_MOST_LAUNCHERS if habits else 0):
+    for _ in range(MOST_LAUNCHERS if habits else 0):
         ppid = anchor.event.actor.ppid if anchor.event.actor.pid == anchor.pid else None
         earlier = (
             _earlier_events(store, anchor.position, anchor.event, ppid, children=False)
@@ -115,18 +115,22 @@ def find_anchor(store: BlockStore, location: Location, habits: AgentHabits | Non
     return _before_env(store, anchor)
 
 
-def _before_env(store: BlockStore, anchor: Anchor) -> Anchor:
+def is_shebang_of(earlier: Event, later: Event) -> bool:
     """A script that starts with `#!/usr/bin/env node` is the agent from its own exec, before node's."""
-    script = (anchor.event.argv or [])[1:2]
-    if script and anchor.event.actor.pid == anchor.pid:
+    script = (later.argv or [])[1:2]
+    is_env = (earlier.argv or [""])[0].endswith("/env")
+    return bool(script and is_env and earlier.path and earlier.path.endswith(script[0].lstrip("./")))
+
+
+def _before_env(store: BlockStore, anchor: Anchor) -> Anchor:
+    if (anchor.event.argv or [])[1:2] and anchor.event.actor.pid == anchor.pid:
         for position, event in _earlier_events(
             store, anchor.position, anchor.event, anchor.pid, children=False
         ):
             if event.argv and event.id != anchor.event.id:
-                is_shebang = (
-                    event.argv[0].endswith("/env")
-                    and event.path is not None
-                    and event.path.endswith(script[0].lstrip("./"))
+                return (
+                    anchor._replace(event=event, position=position)
+                    if is_shebang_of(event, anchor.event)
+                    else anchor
                 )
-                return anchor._replace(event=event, position=position) if is_shebang else anchor
     return anchor

@@ -18,7 +18,7 @@ from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import CannotSeeError
 from fencekernel.model.event import Actor, Event
 from fencekernel.model.gap import Gap
-from fencekernel.model.session import Session, ToolCall
+from fencekernel.model.session import Session
 from fencekernel.policy import habits
 from fencekernel.telemetry.store import BlockStore, time_filter
 
@@ -26,7 +26,7 @@ from fencekernel.telemetry.store import BlockStore, time_filter
 _BEFORE, _AFTER = 30.0, 30.0
 # Reading starts this many blocks early, to see the login and who else is in it.
 _BLOCKS_BEFORE = 4
-_HOME = re.compile(r"/home/[^/]+")
+HOME_FOLDER = re.compile(r"/home/[^/]+")
 
 
 class Incident:
@@ -127,7 +127,7 @@ class Incident:
             return anchor.location.candidate.home
         if actor.uid == 0:
             return "/root"
-        if within := _HOME.match(self.session.cwd or anchor.event.cwd or ""):
+        if within := HOME_FOLDER.match(self.session.cwd or anchor.event.cwd or ""):
             return within[0]
 
         def opens_in_a_home(_node: str | None, opener: Actor, text: bytes) -> bool:
@@ -140,7 +140,7 @@ class Incident:
         homes = Counter(
             found[0]
             for event in events
-            if event.actor.uid == actor.uid and (found := _HOME.match(event.path or ""))
+            if event.actor.uid == actor.uid and (found := HOME_FOLDER.match(event.path or ""))
         )
         by_name = f"/home/{actor.user}" if actor.user else None
         return by_name if by_name in homes or not homes else homes.most_common(1)[0][0]
@@ -148,22 +148,6 @@ class Incident:
     def folder(self) -> str | None:
         """Where the agent stood, for a log that does not say."""
         return self.anchors[0].location.candidate.event.cwd or self.anchors[0].event.cwd
-
-    def untraced_calls(self) -> list[ToolCall]:
-        """The shell calls that the log covers and has no exec for. Read the events first."""
-        # Typed input and commands guessed from code need not start a process.
-        calls = (
-            call
-            for call in self.session.calls.values()
-            if call.kind == "shell" and call.tool not in ("write_stdin", "exec")
-        )
-        return [
-            call
-            for call in calls
-            if call.status in ("ok", "failed")
-            and call.id not in self.attributor.shells
-            and self.coverage.covers(call)
-        ]
 
     def events(self) -> Iterator[Attributed]:
         start = max(min(anchor.position for anchor in self.anchors) - _BLOCKS_BEFORE, 0)

@@ -69,11 +69,13 @@ class Locator:
         self._habits = habits.agents().get(self._session.agent)
         self._candidates: dict[Process, Candidate] = {}
         self._running_a_call: WeakSet[Process] = WeakSet()
+        # Whether `locate` may now answer otherwise.
+        self.has_news = False
 
     def observe(self, event: Event, process: Process, position: int = 0) -> None:
         def candidate(about: Process) -> Candidate:
             found = self._candidates.get(about) or Candidate(about, event.node, event, position, event.time)
-            self._candidates[about] = found
+            self._candidates[about], self.has_news = found, True
             found.last_time = max(found.last_time, event.time)
             found.in_folder |= event.cwd is not None and event.cwd == self._session.cwd
             return found
@@ -125,6 +127,7 @@ class Locator:
 
     def locate(self) -> list[Location]:
         """Return the agent's processes: more than one if the session was resumed."""
+        self.has_news = False
         self._credit_agents_for_their_wrappers()
         candidates = list(self._candidates.values())
         if named := [each for each in candidates if each.named]:

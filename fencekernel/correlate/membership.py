@@ -34,6 +34,7 @@ class Family:
         self._lap = table.laps
         self._strangers: WeakSet[Process] = WeakSet()
         self._kin: WeakSet[Process] = WeakSet([root])
+        self._adopted: WeakSet[Process] = WeakSet()
         self._marks: dict[Basis, object] = {}
         self._shared: set[Basis] = set()
         root.kept = True
@@ -79,6 +80,24 @@ class Family:
                 return True
             child = ancestor
         return False
+
+    def claims(self, process: Process, workspace: str | None) -> bool:
+        """Whether `process` is the agent's by more than a guess."""
+        if not self.screen(process):
+            return False
+        if self.is_descendant(process) or process in self._adopted:
+            return True
+        if not any(each in self._adopted for each in process.ancestors()):
+            adoption = self.adopt(process, workspace)
+            if adoption is None or adoption.confidence == "low":
+                return False
+        self._adopted.add(process)
+        return True
+
+    def disown(self, process: Process) -> None:
+        """`process` was started from outside, unless it is seen to descend from the root."""
+        if not self.is_descendant(process) and not any(each in self._adopted for each in process.ancestors()):
+            self._strangers.add(process)
 
     def top_of(self, process: Process) -> Process:
         """Return the last process up the chain, short of the root."""

@@ -60,11 +60,15 @@ class Context:
         self._last_written: WeakKeyDictionary[Member, str] = WeakKeyDictionary()
         # Processes that have read a secret from outside the workspace, with no call to ask for it.
         self.holding_secrets: WeakSet[Member] = WeakSet()
-        self.refused = [call for call in session.calls.values() if call.status == "denied"]
-        self._mentions: dict[str, Mentions] = {}
+        self.refresh()
         self._meanings: list[Protection | tuple[str, str]] = []
         self._matcher = Matcher(self._patterns())
         self.traits = lru_cache(maxsize=8192)(self._traits)
+
+    def refresh(self) -> None:
+        """Call this again when the session has grown."""
+        self.refused = [call for call in self.session.calls.values() if call.status == "denied"]
+        self._mentions: dict[str, Mentions] = {}
 
     def _patterns(self) -> list[Glob]:
         lists: list[tuple[tuple[str, str], Sequence[str]]] = [

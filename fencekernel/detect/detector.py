@@ -105,7 +105,11 @@ class Detector:
             for tracker in self._trackers
             for hits in tracker.finish()
         ]
-        for call in untraced:
+        return [finding for finding in news if finding] + self.report_untraced(untraced)
+
+    def report_untraced(self, calls: list[ToolCall]) -> list[Finding]:
+        news = []
+        for call in calls:
             rule, session = UNTRACED, self.context.session.id
             finding = Finding(
                 rule.name,

@@ -107,6 +107,7 @@ FIELDS: dict[str, Callable[[View], Any]] = {
     # The session's.
     "SessionId": lambda view: view.context.session.id,
     "Agent": lambda view: view.context.session.agent,
+    "HasLog": lambda view: view.context.session.has_log,
     "Confidence": lambda view: view.attributed.confidence,
     "ToolCallId": lambda view: view.call and view.call.id,
     "Branch": _branch,

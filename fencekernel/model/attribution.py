@@ -40,6 +40,12 @@ class Member:
     # Open directories by descriptor, for names given relative to one.
     directories: dict[int, str] = field(default_factory=dict)
 
+    def descends_from(self, other: "Member") -> bool:
+        member: Member | None = self
+        while member and member is not other:
+            member = member.parent
+        return member is other
+
 
 @dataclass(slots=True)
 class Attributed:

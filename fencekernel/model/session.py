@@ -48,6 +48,8 @@ class Session:
     pid: int | None = None
     calls: dict[str, ToolCall] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
+    # False for a process tree that is watched with no log, and so has no calls.
+    has_log: bool = True
 
     def cover(self, time: float | None) -> None:
         """Stretch the session's span over `time`."""

@@ -30,6 +30,12 @@ def _actor_members(actor: Actor, masked: bool) -> str:
     )
 
 
+def stored_members(event: Event, *, masked: bool) -> str:
+    """`event_members`, with the rest of what rules can ask about."""
+    user = f', "user": {quote(event.actor.user)}' if event.actor.user else ""
+    return event_members(event, masked=masked) + user + ', "directory": true' * event.directory
+
+
 def event_members(event: Event, *, masked: bool = True) -> str:
     """Return the members of the event's JSON object, without the braces."""
     text = _quote_masked if masked else quote

@@ -4,6 +4,7 @@ import re
 
 from fencekernel.model.event import Event
 from fencekernel.model.text import from_bytes, mask, mask_argv, mask_name, printable
+from fencekernel.report.event_json import event_members
 
 _HEX_STRING = re.compile(
     r"(?<= )(name|cwd|exe|comm|cmd|saddr|data|target)=((?:[0-9A-F]{2}){6,})(?![0-9A-Za-z])"
@@ -19,6 +20,8 @@ def _mask_hex(match: re.Match[str]) -> str:
 
 
 def raw_records(event: Event, *, masked: bool) -> list[str]:
+    if event.id.startswith("bpf:") and not event.raw:
+        return [f"{{{event_members(event, masked=masked)}}}"]
     lines = [from_bytes(line).replace("\x1d", " ") for line in event.raw.split(b"\n") if line]
     if not masked:
         return [printable(line) for line in lines]

@@ -13,14 +13,18 @@ from fencekernel.report.records import raw_records
 from fencekernel.report.session_json import Json, masked_json, present, session_object, time_or_none
 
 SCHEMA = 1
-_EVENTS_WITH_RECORDS = 5
+EVENTS_WITH_RECORDS = 5
+
+
+def attribution_members(attributed: Attributed) -> str:
+    call = json.dumps(attributed.call.id) if attributed.call else "null"
+    members = f'"tool_call": {call}, "confidence": "{attributed.confidence}", "basis": "{attributed.basis}"'
+    return f'{members}, "tool_call_basis": "{attributed.call_basis}"' if attributed.call_basis else members
 
 
 def attributed_line(attributed: Attributed, *, masked: bool) -> str:
-    call = json.dumps(attributed.call.id) if attributed.call else "null"
-    line = f'{{{event_members(attributed.event, masked=masked)}, "session": {json.dumps(attributed.session)}'
-    line += f', "tool_call": {call}, "confidence": "{attributed.confidence}", "basis": "{attributed.basis}"'
-    return f'{line}, "tool_call_basis": "{attributed.call_basis}"}}' if attributed.call_basis else f"{line}}}"
+    event, session = event_members(attributed.event, masked=masked), json.dumps(attributed.session)
+    return f'{{{event}, "session": {session}, {attribution_members(attributed)}}}'
 
 
 def finding_object(finding: Finding, *, masked: bool) -> Json:
@@ -53,7 +57,7 @@ def finding_object(finding: Finding, *, masked: bool) -> Json:
     ]
     members |= {"processes": chain}
     records = [
-        line for event in finding.events[:_EVENTS_WITH_RECORDS] for line in raw_records(event, masked=masked)
+        line for event in finding.events[:EVENTS_WITH_RECORDS] for line in raw_records(event, masked=masked)
     ]
     return dict(masked_json(members) if masked else members) | {"records": records}
 

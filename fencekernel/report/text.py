@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import Counter
+from typing import IO, Literal
 
 from rich.console import Console
 from rich.padding import Padding
@@ -24,19 +25,33 @@ STYLES = {
 _MOST_MINOR_FINDINGS = 10
 
 
+def colour_system() -> Literal["auto"] | None:
+    # With NO_COLOR, rich would still send bold and dim.
+    return None if os.environ.get("NO_COLOR") else "auto"
+
+
 class Printer:
-    def __init__(self) -> None:
-        # With NO_COLOR, rich would still send bold and dim.
-        plain = bool(os.environ.get("NO_COLOR"))
+    def __init__(self, file: IO[str] | None = None, width: int | None = None) -> None:
+        """With a `width`, what goes to `file` is meant for a terminal."""
+        self._file = file or sys.stdout
         self._console = Console(
-            highlight=False, markup=False, emoji=False, color_system=None if plain else "auto"
+            file=file,
+            force_terminal=True if width else None,
+            width=width,
+            highlight=False,
+            markup=False,
+            emoji=False,
+            color_system=colour_system(),
         )
-        self._wraps = sys.stdout.isatty()
+        self._wraps = self._file.isatty()
 
     def line(self, *parts: str | tuple[str, str], indent: int = 0) -> None:
         if not self._wraps and not self._console.is_terminal:
             # One line stays one line for grep, and no time goes on layout.
-            print(" " * indent + "".join(part if isinstance(part, str) else part[0] for part in parts))
+            print(
+                " " * indent + "".join(part if isinstance(part, str) else part[0] for part in parts),
+                file=self._file,
+            )
         else:
             self._console.print(
                 Padding(Text.assemble(*parts, overflow="fold"), (0, 0, 0, indent), expand=False)

@@ -19,8 +19,8 @@ from fencekernel.sessions.ownerfiles import open_as_owner
 from fencekernel.sessions.reader import mapping
 from fencekernel.sessions.records import Record, read_records
 
-_LOG_NAME = re.compile(r"(?<!\.meta)\.(?:jsonl?|ndjson)(?:\.(?:zst|gz|xz))?$")
-_NOT_LOGS = {"tool-results", "node_modules", ".git", "memory"}
+LOG_NAME = re.compile(r"(?<!\.meta)\.(?:jsonl?|ndjson)(?:\.(?:zst|gz|xz))?$")
+NOT_LOGS = {"tool-results", "node_modules", ".git", "memory"}
 # Each agent's folder under a home, the variable that moves it, and where the logs are in it.
 _PLACES = (
     (".claude", "CLAUDE_CONFIG_DIR", ("projects",)),
@@ -36,17 +36,26 @@ class Found:
     refusals: list[InputError] = field(default_factory=list)
 
 
-def log_folders(homes: list[str]) -> list[str]:
+def _log_places(homes: list[str]) -> list[tuple[str, str]]:
     roots = [(os.path.join(home, name), inside) for home in homes for name, _, inside in _PLACES]
     roots += [(os.environ[variable], inside) for _, variable, inside in _PLACES if os.environ.get(variable)]
-    patterns = (f"{glob.escape(root)}/{each}" for root, inside in roots for each in inside)
+    return [(root, each) for root, inside in roots for each in inside]
+
+
+def log_roots(homes: list[str]) -> list[str]:
+    """Return the folders under which logs will appear, whether or not they exist yet."""
+    return [f"{root}/{inside.partition('/*')[0]}" for root, inside in _log_places(homes)]
+
+
+def log_folders(homes: list[str]) -> list[str]:
+    patterns = (f"{glob.escape(root)}/{inside}" for root, inside in _log_places(homes))
     return list(dict.fromkeys(folder for pattern in patterns for folder in sorted(glob.glob(pattern))))
 
 
 def log_files(folder: str) -> Iterator[str]:
     for directory, children, names in os.walk(folder):
-        children[:] = sorted(set(children) - _NOT_LOGS)
-        yield from (os.path.join(directory, name) for name in sorted(names) if _LOG_NAME.search(name))
+        children[:] = sorted(set(children) - NOT_LOGS)
+        yield from (os.path.join(directory, name) for name in sorted(names) if LOG_NAME.search(name))
 
 
 def find_sessions(name: str, homes: list[str]) -> Found:
@@ -125,11 +134,11 @@ def _read(path: str, *, named: bool) -> list[Session]:
     sessions[-1].gaps += log.gaps
     for session in sessions:
         if session.agent == "gemini" and session.cwd is None:
-            session.cwd = _gemini_project(path)
+            session.cwd = gemini_project(path)
     return sessions
 
 
-def _gemini_project(path: str) -> str | None:
+def gemini_project(path: str) -> str | None:
     """A chat does not name its folder, but a file beside `chats` does."""
     project = os.path.abspath(path).rpartition("/chats/")[0]
     with suppress(OSError, InputError), open_as_owner(f"{project}/.project_root") as file:
@@ -154,7 +163,7 @@ def _subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
         other = os.path.join(folder, name)
         if name in ids or name == os.path.basename(path).partition(".")[0]:
             yield from log_files(other)
-        elif not _LOG_NAME.search(name):
+        elif not LOG_NAME.search(name):
             continue
         elif agent == "claude-code" and name.startswith("agent-"):
             yield from [other] if str(_first_record(other).get("sessionId")) in ids else []

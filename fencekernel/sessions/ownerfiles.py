@@ -28,6 +28,20 @@ def _rights_of(uid: int) -> Iterator[None]:
         os.setgroups(groups)
 
 
+def _first_foreign_folder(path: str) -> Path | None:
+    return next(
+        (folder for folder in reversed(Path(os.path.abspath(path)).parents) if os.lstat(folder).st_uid), None
+    )
+
+
+def owner_of(path: str) -> int | None:
+    """Return the user, other than root, who controls what `path` leads to."""
+    with suppress(OSError):
+        if top := _first_foreign_folder(path):
+            return os.lstat(top).st_uid
+    return None
+
+
 def open_as_owner(path: str) -> IO[bytes]:
     """A planted link gains nothing, and a FIFO stalls nothing."""
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
@@ -35,9 +49,8 @@ def open_as_owner(path: str) -> IO[bytes]:
         raise InputError(
             "is not a regular file", source=path, hint="name it directly to read it all the same"
         )
-    folders = reversed(Path(os.path.abspath(path)).parents) if os.geteuid() == 0 else ()
     # Root goes as far as the first folder that someone else owns. From there on it is that user.
-    if top := next((folder for folder in folders if os.lstat(folder).st_uid), None):
+    if os.geteuid() == 0 and (top := _first_foreign_folder(path)):
         uid, start = os.lstat(top).st_uid, os.open(top, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             with _rights_of(uid):

@@ -5,6 +5,7 @@ is stamped at entry and logged at exit.
 """
 
 import re
+from collections.abc import Iterator
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
@@ -19,11 +20,43 @@ WINDOW_BYTES = 16 << 20
 
 _TYPE = rb"type=(?:[A-Z_][A-Z_0-9]{1,39}|UNKNOWN\[(?!13(?:3[67])|150)\d{1,5}\]) msg=audit\("
 # A run of lines with one id, or else the start of a line in some other form.
-_RUN = re.compile(rb"(\n((?:node=.{1,255}? )?)%s(%s)\):.*(?:\n\2%s\3\):.*)*)|\n" % (_TYPE, STAMP, _TYPE))
-_FOREIGN_RUN = re.compile(_RUN.pattern.replace(_TYPE, rb"type=[^ \n]{1,40} msg=audit\("))
+RUN = re.compile(rb"(\n((?:node=.{1,255}? )?)%s(%s)\):.*(?:\n\2%s\3\):.*)*)|\n" % (_TYPE, STAMP, _TYPE))
+_FOREIGN_RUN = re.compile(RUN.pattern.replace(_TYPE, rb"type=[^ \n]{1,40} msg=audit\("))
 
 # The text of one event, or a gap at its place among the events.
 Item = bytes | Gap
+
+
+def runs_in(lines: list[bytes]) -> list[tuple[bytes, bytes, bytes]]:
+    """Return the text, node and stamp of each run of rewritten lines."""
+    return [run for run in _FOREIGN_RUN.findall(b"\n".join((b"", *lines))) if run[0]]
+
+
+class Watches(dict[bytes, SerialWatch]):
+    """A watch on the serial numbers of each host in a log."""
+
+    def __missing__(self, node: bytes) -> SerialWatch:
+        watch = self[node] = SerialWatch(from_bytes(node[len(b"node=") : -1]) or None)
+        return watch
+
+    def observe(self, text: bytes, node: bytes, stamp: bytes) -> list[Gap]:
+        watch, gaps = self[node], []
+        serial = int(stamp[stamp.index(b":") + 1 :])
+        if serial == watch.highest + 1:
+            watch.highest, watch.stamp = serial, stamp
+        # auditd numbers its own records apart, and a saved stream tells of its own losses.
+        elif not text.startswith((b"type=DAEMON_", b"type=EBPF "), len(node) + 1):
+            gaps.append(watch.observe(serial, stamp))
+        if text.startswith(b"type=SYSTEM_BOOT ", len(node) + 1):
+            gaps.append(watch.boot_record(serial, stamp))
+        return [gap for gap in gaps if gap] if gaps else []
+
+    @property
+    def have_holes(self) -> bool:
+        return any(watch.has_holes for watch in self.values())
+
+    def lost(self, *, final: bool = False) -> Iterator[Gap]:
+        return (gap for watch in self.values() for gap in watch.lost(final=final))
 
 
 class Assembler:
@@ -33,7 +66,7 @@ class Assembler:
         self._newer: dict[object, Item] = {}
         self._newer_bytes = 0
         self._late_runs: dict[object, dict[bytes, None]] = {}
-        self._watches: dict[bytes, SerialWatch] = {}
+        self._watches = Watches()
         self.runs = 0
         self.refusal: InputError | None = None
 
@@ -42,13 +75,13 @@ class Assembler:
         block = block._replace(data=disarm_socket_names(block.data))
         if b"\r" in block.data:
             block = block._replace(data=block.data.replace(b"\r\n", b"\n").removesuffix(b"\r"))
-        runs = _RUN.findall(block.data) if block.data.startswith((b"\ntype=", b"\nnode=")) else None
+        runs = RUN.findall(block.data) if block.data.startswith((b"\ntype=", b"\nnode=")) else None
         if runs is None or (b"", b"", b"") in runs:
             rewritten = rewrite(block)
             self.refusal = self.refusal or rewritten.refusal
             for gap in rewritten.gaps:
                 self.add_gap(gap)
-            runs = [run for run in _FOREIGN_RUN.findall(b"\n".join((b"", *rewritten.lines))) if run[0]]
+            runs = runs_in(rewritten.lines)
         self._gather(runs)
         self.runs += len(runs)
         self._newer_bytes += len(block.data)
@@ -56,9 +89,8 @@ class Assembler:
             return self.age()
         return []
 
-    def add_gap(self, gap: Gap | None) -> None:
-        if gap:
-            self._newer[object()] = gap
+    def add_gap(self, gap: Gap) -> None:
+        self._newer[object()] = gap
 
     def age(self) -> list[Item]:
         """Close the older generation."""
@@ -68,12 +100,12 @@ class Assembler:
             assert isinstance(first, bytes)
             # A record can arrive twice, as when syslog and auditd both kept it.
             closed[key] = b"\n".join(dict.fromkeys(b"".join((first, *late)).split(b"\n")))
-        return [*closed.values(), *(gap for watch in self._watches.values() for gap in watch.lost())]
+        return [*closed.values(), *self._watches.lost()]
 
     def flush(self) -> list[Item]:
         """Close everything. What is fed next need not follow on."""
         closed = self.age() + self.age()
-        closed += [gap for watch in self._watches.values() for gap in watch.lost(final=True)]
+        closed += self._watches.lost(final=True)
         self._watches.clear()
         return closed
 
@@ -84,17 +116,6 @@ class Assembler:
             if key in newer or key in older:
                 self._late_runs.setdefault(key, {})[text] = None
                 continue
-            watch = watches.get(node) or self._watch(node)
-            serial = int(stamp[stamp.index(b":") + 1 :])
-            if serial == watch.highest + 1:
-                watch.highest, watch.stamp = serial, stamp
-            # auditd numbers its own records apart.
-            elif not text.startswith(b"type=DAEMON_", len(node) + 1):
-                self.add_gap(watch.observe(serial, stamp))
-            if text.startswith(b"type=SYSTEM_BOOT ", len(node) + 1):
-                self.add_gap(watch.boot_record(serial, stamp))
+            for gap in watches.observe(text, node, stamp):
+                self.add_gap(gap)
             newer[key] = text
-
-    def _watch(self, node: bytes) -> SerialWatch:
-        watch = self._watches[node] = SerialWatch(from_bytes(node[len(b"node=") : -1]) or None)
-        return watch

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from fencekernel.model.event import Actor, Event, Kind, Outcome, Verdict
 from fencekernel.model.text import from_bytes
-from fencekernel.telemetry import apparmor, fields, operands
+from fencekernel.telemetry import apparmor, fields, operands, saved
 from fencekernel.telemetry.operands import AT_FDCWD, UNKNOWN_DIRECTORY
 from fencekernel.telemetry.syscalls import (
     ARCHITECTURES,
@@ -101,6 +101,8 @@ def decode(text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
 def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenFilter | None) -> Event | None:
     # Nearly every event starts with a regular SYSCALL record, and then has no AppArmor record before it.
     regular = _SYSCALL.match(text)
+    if regular is None and text.startswith(saved.RECORD_START):
+        return saved.decode_record(text)
     if regular is None or b"\ntype=A" in text:
         return _decode_any(text, raw, node)
     stamp, time, arch, number, success, result, a0, a1, a2, identity = regular.groups()

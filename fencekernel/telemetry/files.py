@@ -6,18 +6,20 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
 from typing import IO, NamedTuple
 
 from fencekernel.compression import CHUNK, DamagedError, chunks
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
+from fencekernel.telemetry import saved
 
 STANDARD_INPUT = "standard input"
 # The kernel's longest record is under 9 kB, and a few times that as the journal's JSON.
 LONGEST_LINE = 1 << 20
 LONGEST_SKIPPED_LINE = 64 << 20
 _LONGEST_ADDRESS = 160
-_FIRST_TIME = re.compile(rb'audit\((\d{1,12}\.\d{1,9}):|"_SOURCE_REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
+_TIME = re.compile(rb'(?:audit\(|"bpf:)(\d{1,12}\.\d{1,9}):|REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
 _ROTATION = re.compile(r"\.(\d{1,9})(?:\.[a-z]\w*)?$")
 _WHOLE_LAST_LINE = re.compile(rb"""["')}]$|type=(?!SYSCALL|EXECVE|CWD|SOCKADDR)[^ ]+ .*=[\w:]+$|^[^=]*$""")
 
@@ -73,6 +75,10 @@ def find_logs(names: Sequence[str]) -> list[LogFile]:
     return sorted(found.values(), key=_age) if len(found) > 1 else list(found.values())
 
 
+def times_in(data: bytes) -> list[float]:
+    return [float(raw or journal) for raw, journal in _TIME.findall(data)]
+
+
 def _age(log: LogFile) -> tuple[float, int]:
     """Order by content, since copies lose their names and times. The rotation number breaks ties."""
     rotation = _ROTATION.search(log.path)
@@ -85,7 +91,7 @@ def _age(log: LogFile) -> tuple[float, int]:
                 if len(head) >= CHUNK:
                     break
             # A slow call is stamped long before it is logged, so one stamp would not do.
-            times = [float(raw or journal) for raw, journal in _FIRST_TIME.findall(head)[:32]]
+            times = times_in(head)[:32]
     return max(times, default=float("inf")), -int(rotation[1]) if rotation else 0
 
 
@@ -106,6 +112,20 @@ def last_safe_cut(data: bytes) -> int:
 
 
 def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
+    blocks = _cut(pieces, source)
+    first = next(blocks, None)
+    is_saved = isinstance(first, Block) and saved.is_stream(first.data)
+    for block in chain([first], blocks) if first else ():
+        if isinstance(block, Gap) or not is_saved:
+            yield block
+            continue
+        items = list(saved.as_records(enumerate(block.data.split(b"\n")[1:], block.line), source))
+        yield from (item for item in items if isinstance(item, Gap))
+        if data := b"".join(item for item in items if isinstance(item, bytes)):
+            yield block._replace(data=data)
+
+
+def _cut(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
     rest, line, offset, skipped = b"\n", 1, 0, 0
     try:
         for piece in pieces:
@@ -119,7 +139,7 @@ def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Ga
                     )
                 if newline < 0:
                     continue
-                yield _too_long(source, line)
+                yield too_long(source, line)
                 piece, line, offset, skipped = piece[newline:], line + 1, offset + skipped, 0
             rest += piece
             if newline >= 0 and (end := last_safe_cut(rest)) > 0:
@@ -130,7 +150,7 @@ def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Ga
         yield Gap("unreadable", str(damage), source=source, line=line)
         return
     if skipped:
-        yield _too_long(source, line)
+        yield too_long(source, line)
     elif rest.strip():
         yield Block(rest.removesuffix(b"\n"), source, line, offset)
         last = rest.rpartition(b"\n")[2].strip()
@@ -139,7 +159,7 @@ def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Ga
             yield Gap("unreadable", message, source=source, line=line + rest.count(b"\n") - 1)
 
 
-def _too_long(source: str, line: int) -> Gap:
+def too_long(source: str, line: int | None) -> Gap:
     return Gap(
         "unreadable", f"lines longer than {LONGEST_LINE >> 20} MB were skipped", source=source, line=line
     )

@@ -7,11 +7,21 @@ from fencekernel.model.gap import Gap
 from fencekernel.telemetry.decode import COMPANIONS
 
 _CONFIG_CHANGE = re.compile(
-    rb'type=CONFIG_CHANGE msg=[^ ]+ .{0,400}?(?:op="?(add|remove)[ _]rule|(audit_enabled=0) |(lost=)\d)'
+    rb"type=CONFIG_CHANGE msg=[^ ]+ .{0,400}?"
+    rb'(?:op="?(add|remove)[ _]rule|(audit_enabled=0) |(lost=)\d|(audit_pid=0) )'
 )
+AUDITD_STOPPED = "auditd stopped"
+RULES_ADDED = "audit rules were added; earlier activity of their kind is not in the log"
+_CHANGES = {
+    b"add": ("rules", RULES_ADDED),
+    b"remove": ("rules", "audit rules were removed"),
+    b"audit_enabled=0": ("rules", "auditing was turned off"),
+    b"lost=": ("rules", "the kernel's count of lost records was reset"),
+    b"audit_pid=0": ("auditd", AUDITD_STOPPED),
+}
 _DAEMON = {
     "DAEMON_START": "auditd started; it logged nothing while it was down",
-    "DAEMON_END": "auditd stopped",
+    "DAEMON_END": AUDITD_STOPPED,
     "DAEMON_ABORT": "auditd aborted",
     "DAEMON_RESUME": "auditd resumed after it had suspended logging",
 }
@@ -30,16 +40,7 @@ def gap_in(event: Event) -> Gap | None:
     elif record in COMPANIONS:
         kind, message = "incomplete", "events lack their SYSCALL record, so their process is unknown"
     elif record == "CONFIG_CHANGE" and (change := _CONFIG_CHANGE.search(event.raw)):
-        kind = "rules"
-        message = (
-            "audit rules were added; earlier activity of their kind is not in the log"
-            if change[1] == b"add"
-            else "audit rules were removed"
-            if change[1]
-            else "auditing was turned off"
-            if change[2]
-            else "the kernel's count of lost records was reset"
-        )
+        kind, message = _CHANGES[change[change.lastindex or 0]]
     else:
         return None
     return Gap(kind, message, time=event.time, node=event.node)

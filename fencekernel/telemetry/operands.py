@@ -182,11 +182,15 @@ def read_address(event: Event, text: bytes, architecture: Architecture) -> None:
     if match is None:
         return
     order = None if architecture is UNKNOWN_ARCHITECTURE else architecture.byte_order
-    address = format_address(unhexlify(match[1]), order)
+    event.address = place_address(format_address(unhexlify(match[1]), order), event.cwd)
+
+
+def place_address(address: str, cwd: str | None) -> str:
+    """Make a Unix socket's path absolute."""
     name = address.removeprefix("unix:")
-    if name != address and name and name[0] != "@" and (name[0] == "/" or event.cwd):
-        address = "unix:" + normalise(name if name[0] == "/" else f"{event.cwd}/{name}")
-    event.address = address
+    if name != address and name and name[0] != "@" and (name[0] == "/" or cwd):
+        return "unix:" + normalise(name if name[0] == "/" else f"{cwd}/{name}")
+    return address
 
 
 def read_peer(event: Event, text: bytes, argument: int) -> None:

@@ -52,6 +52,10 @@ class SerialWatch:
         self._saw_boot_record = True
         return gap
 
+    @property
+    def has_holes(self) -> bool:
+        return bool(self._holes)
+
     def lost(self, *, final: bool = False) -> list[Gap]:
         """Return the holes that no late event can fill any more."""
         keep = [] if final else [hole for hole in self._holes if 0 <= self.highest - hole[1] < REORDER_WINDOW]

@@ -12,15 +12,15 @@ from fencekernel.compression import CHUNK, chunks, is_plain
 from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
+from fencekernel.telemetry import saved
 from fencekernel.telemetry.assemble import Assembler, Item
 from fencekernel.telemetry.auditlog import decode_batch, no_records
 from fencekernel.telemetry.decode import OpenFilter
-from fencekernel.telemetry.files import Block, LogFile, cut_into_blocks, last_safe_cut
+from fencekernel.telemetry.files import Block, LogFile, cut_into_blocks, last_safe_cut, times_in
 
 BlockFilter = Callable[[int, bytes], bool]
 _MOST_PREFIXES = 64
 _WINDOW = 1 << 14
-_STAMP = re.compile(rb'audit\((\d{1,12}\.\d{1,9}):|REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
 
 
 class _Extent(NamedTuple):
@@ -92,8 +92,13 @@ class BlockStore:
 
     def _index(self, log: LogFile) -> InputError | None:
         stream = self._files.enter_context(log.open())
-        head = os.pread(stream.fileno(), 6, 0) if log.size is not None else None
-        in_place = head is not None and is_plain(head) and not head.startswith(b"\xef\xbb\xbf")
+        head = os.pread(stream.fileno(), 64, 0) if log.size is not None else None
+        in_place = (
+            head is not None
+            and is_plain(head)
+            and not head.startswith(b"\xef\xbb\xbf")
+            and not saved.is_stream(head)
+        )
         extents = (_cut_by_seeking(stream.fileno(), log.size or 0, log.source) if in_place else None) or []
         gaps = []
         for block in (
@@ -135,7 +140,7 @@ class BlockStore:
         """Return the times at which the log begins and ends."""
 
         def times(indices: Iterable[int]) -> list[float]:
-            return next(filter(None, (_times(self[index].data) for index in indices)), [0.0])
+            return next(filter(None, (times_in(self[index].data) for index in indices)), [0.0])
 
         ends = times(range(len(self))) + times(reversed(range(len(self))))
         return min(ends), max(ends)
@@ -166,7 +171,7 @@ class BlockStore:
             if not is_wanted and not was_wanted:
                 if fed != index - 1:
                     continue
-                cut.update(_times(self[index - 1].data)[-1:])
+                cut.update(times_in(self[index - 1].data)[-1:])
                 yield index, decoded(assembler.flush())
                 yield index, None
                 if not (is_wanted := wanted(index, block.data)):
@@ -174,15 +179,11 @@ class BlockStore:
             # An event's records can lie on both sides of a block's edge.
             if index and fed != index - 1:
                 margin = self[index - 1]
-                cut.update(_times(margin.data[:_WINDOW])[:1] if index > 1 else ())
+                cut.update(times_in(margin.data[:_WINDOW])[:1] if index > 1 else ())
                 yield index, decoded(assembler.feed(margin))
             yield index, decoded(assembler.feed(block))
             fed, was_wanted = index, is_wanted
         yield len(self) - 1, decoded(assembler.flush())
-
-
-def _times(data: bytes) -> list[float]:
-    return [float(raw or journal) for raw, journal in _STAMP.findall(data)]
 
 
 def time_filter(first: float, last: float) -> Callable[[bytes], bool]:

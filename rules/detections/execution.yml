@@ -79,6 +79,6 @@ author: fencekernel
 tags: [owasp.ast09, attack.execution, attack.t1059]
 logsource: {product: fencekernel, category: process_creation}
 detection:
-  unlogged: {ToolCallId: null, Runtime: false}
+  unlogged: {ToolCallId: null, Runtime: false, HasLog: true}
   condition: unlogged
 level: low

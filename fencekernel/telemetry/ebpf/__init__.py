@@ -1,0 +1,1 @@
+"""The eBPF source: the kernel's side, its loader, and the records that pass between them."""

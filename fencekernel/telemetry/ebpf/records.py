@@ -1,0 +1,257 @@
+"""Makes events of the records that program.c and hooks.c send."""
+
+import errno
+import socket
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+from fencekernel.model.event import Actor, Event, Kind, Verdict
+from fencekernel.model.paths import normalise
+from fencekernel.model.text import from_bytes
+from fencekernel.telemetry import operands
+from fencekernel.telemetry.sockaddr import format_address
+from fencekernel.telemetry.syscalls import ARCHITECTURES
+
+
+class Record(IntEnum):
+    OPEN, TRUNCATE, EXEC, ARGUMENTS, FAILED_EXEC, CONNECT, SOCKETCALL, SOCKET, RENAME, LINK = range(1, 11)
+    SYMLINK, DELETE, MKDIR, CHDIR, FORK, EXIT, WRITE, OTHER, RESULT = range(11, 20)
+
+
+# A record's marks. The first two are shifted by the number of the part that they describe.
+WALKED, CUT, FROM_HOOK, UNFINISHED, CREATED = 1, 1 << 4, 1 << 8, 1 << 9, 1 << 10
+COMPAT_OFFSET = 512
+CONSTANTS = {
+    **{kind.name: kind.value for kind in Record},
+    "KINDS": len(Record) + 1,
+    "WALKED": WALKED,
+    "CUT": CUT,
+    "FROM_HOOK": FROM_HOOK,
+    "UNFINISHED": UNFINISHED,
+    "CREATED": CREATED,
+    "AWAITS_RESULT": 1 << 7,
+    "COMPAT_OFFSET": COMPAT_OFFSET,
+    "NAMED_EXEC": int.from_bytes(b"exec", sys.byteorder),
+    "NAMED_CURRENT": int.from_bytes(b"current", sys.byteorder),
+}
+HEAD = struct.Struct("=QqQ5I4H4HI16s")
+
+_NATIVE, _COMPAT = ARCHITECTURES[b"c000003e"], ARCHITECTURES[b"40000003"]
+SYSCALLS = {
+    **{number: name for number, name in _NATIVE.syscalls.items() if number < COMPAT_OFFSET},
+    **{number + COMPAT_OFFSET: name for number, name in _COMPAT.syscalls.items()},
+    1: "write",
+    80: "chdir",
+    81: "fchdir",
+    COMPAT_OFFSET + 4: "write",
+    COMPAT_OFFSET + 12: "chdir",
+    COMPAT_OFFSET + 133: "fchdir",
+}
+
+
+class Shape(NamedTuple):
+    """Which argument of a syscall is what, counted from 1."""
+
+    kind: Record
+    folder: int = 0
+    name: int = 0
+    folder2: int = 0
+    name2: int = 0
+    detail: int = 0
+
+
+SHAPES = {
+    "open": Shape(Record.OPEN, name=1, detail=2),
+    "creat": Shape(Record.OPEN, name=1),
+    "truncate": Shape(Record.TRUNCATE, name=1),
+    "openat": Shape(Record.OPEN, 1, 2, detail=3),
+    "openat2": Shape(Record.OPEN, 1, 2),
+    "execve": Shape(Record.FAILED_EXEC, name=1),
+    "execveat": Shape(Record.FAILED_EXEC, 1, 2),
+    "connect": Shape(Record.CONNECT),
+    "socketcall": Shape(Record.SOCKETCALL),
+    "rename": Shape(Record.RENAME, name=1, name2=2),
+    "renameat": Shape(Record.RENAME, 1, 2, 3, 4),
+    "renameat2": Shape(Record.RENAME, 1, 2, 3, 4),
+    "link": Shape(Record.LINK, name=1, name2=2),
+    "linkat": Shape(Record.LINK, 1, 2, 3, 4),
+    "symlink": Shape(Record.SYMLINK, name=1, name2=2),
+    "symlinkat": Shape(Record.SYMLINK, name=1, folder2=2, name2=3),
+    "unlink": Shape(Record.DELETE, name=1),
+    "rmdir": Shape(Record.DELETE, name=1),
+    "unlinkat": Shape(Record.DELETE, 1, 2),
+    "chdir": Shape(Record.CHDIR),
+    "fchdir": Shape(Record.CHDIR),
+    "write": Shape(Record.WRITE),
+    "ptrace": Shape(Record.OTHER, detail=2),
+    "process_vm_readv": Shape(Record.OTHER, detail=1),
+    "io_uring_setup": Shape(Record.OTHER),
+}
+# Each record's kind of event, and AppArmor's word for the operation.
+_MEANINGS: dict[int, tuple[Kind, str]] = {
+    Record.OPEN: ("open", "open"),
+    Record.TRUNCATE: ("open", "truncate"),
+    Record.EXEC: ("exec", "exec"),
+    Record.FAILED_EXEC: ("exec", "exec"),
+    Record.CONNECT: ("connect", "connect"),
+    Record.SOCKETCALL: ("connect", "connect"),
+    Record.SOCKET: ("denial", "create"),
+    Record.MKDIR: ("denial", "mkdir"),
+    Record.RENAME: ("rename", "rename"),
+    Record.LINK: ("link", "link"),
+    Record.SYMLINK: ("link", "symlink"),
+    Record.DELETE: ("delete", "unlink"),
+    Record.FORK: ("fork", ""),
+    Record.EXIT: ("exit", ""),
+    Record.OTHER: ("other", ""),
+}
+# The kernel's own ERESTARTSYS is among those that leave a connect in progress.
+_IN_PROGRESS = (-errno.EINPROGRESS, -errno.EALREADY, -errno.EINTR, -512)
+_FAMILIES: dict[int, str] = {each: each.name.removeprefix("AF_").lower() for each in socket.AddressFamily}
+_SOCKET_TYPES: dict[int, str] = {each: each.name.removeprefix("SOCK_").lower() for each in socket.SocketKind}
+_UNSET = 0xFFFFFFFF
+_MOST_PROCESSES = 65_536
+# A connect can block for minutes, and io_uring has no syscall to end with.
+_LONGEST_RESULT_WAIT = 1.0
+
+
+class Whereabouts(NamedTuple):
+    exe: str | None = None
+    cwd: str | None = None
+
+
+def _parts(data: bytes, ends: tuple[int, ...]) -> list[bytes]:
+    parts, start = [], 0
+    for end in ends:
+        parts.append(data[start:end])
+        start = max(start, end)
+    return parts
+
+
+def _path(parts: list[bytes], marks: int, first: int) -> tuple[str | None, bool]:
+    """Join a folder, whose names come last first, and a name in it."""
+    name = from_bytes(parts[first + 1].removesuffix(b"\0"))
+    if name[:1] == "/" or not marks & WALKED << first:
+        return (normalise(name), True) if name[:1] == "/" else (name or None, not name)
+    folder = from_bytes(b"/".join(reversed(parts[first].split(b"\0"))))
+    if marks & CUT << first:
+        return normalise(f"{folder}/{name}").lstrip("/"), False
+    return normalise(f"{folder}/{name}"), True
+
+
+class Decoder:
+    def __init__(self, boot_time: float, look_up: Callable[[int], Whereabouts]) -> None:
+        self.boot_time = boot_time
+        self.labels: list[str | None] = [None]
+        self._look_up = look_up
+        self._known: dict[int, Whereabouts] = {}
+        self._arguments: dict[int, bytes] = {}
+        self._unfinished: dict[int, Event] = {}
+        self._serial = 0
+
+    def forget_processes(self) -> None:
+        """After a loss, a process may have run another program unseen."""
+        self._known.clear()
+        self._arguments.clear()
+
+    def overdue(self, now: float) -> list[Event]:
+        late = [tid for tid, event in self._unfinished.items() if now - event.time > _LONGEST_RESULT_WAIT]
+        return [self._unfinished.pop(tid) for tid in late]
+
+    def feed(self, record: bytes) -> Iterator[Event]:
+        nanoseconds, result, detail, pid, tid, ppid, uid, ses, kind, marks, label, number, *ends, _, comm = (
+            HEAD.unpack_from(record)
+        )
+        data = record[HEAD.size :]
+        if earlier := self._unfinished.pop(tid, None):
+            if kind == Record.RESULT:
+                earlier.syscall = _syscall(number)
+                _set_result(earlier, result)
+            yield earlier
+        if kind == Record.ARGUMENTS:
+            before = self._arguments.get(pid, b"") if result else b""
+            self._arguments[pid] = before + data if len(before) == result else before
+        if kind in (Record.ARGUMENTS, Record.RESULT):
+            return
+        parts = _parts(data, tuple(ends))
+        exe, cwd = self._follow(kind, pid, result, parts, marks)
+        if kind == Record.CHDIR:
+            return
+        name = from_bytes(comm.partition(b"\0")[0])
+        actor = Actor(pid, ppid, uid, None if ses == _UNSET else ses, exe, name, self.labels[label])
+        time = round(self.boot_time + nanoseconds / 1e9, 3)
+        self._serial += 1
+        event = Event(f"bpf:{time:.3f}:{self._serial}", time, _MEANINGS[kind][0], actor, cwd=cwd)
+        if kind not in (Record.EXEC, Record.FORK, Record.EXIT) and not marks & FROM_HOOK:
+            event.syscall = _syscall(number)
+        if kind != Record.EXIT:
+            _set_result(event, result)
+        self._read_operands(event, kind, parts, marks, detail)
+        if marks & FROM_HOOK and result == -errno.EACCES and actor.label not in (None, "unconfined"):
+            _mark_refused(event, kind, detail)
+        if marks & UNFINISHED:
+            event.outcome, event.result = "pending" if event.kind == "connect" else "ok", None
+            self._unfinished[tid] = event
+        else:
+            yield event
+
+    def _follow(self, kind: int, pid: int, result: int, parts: list[bytes], marks: int) -> Whereabouts:
+        known = self._known
+        if len(known) > _MOST_PROCESSES:
+            self.forget_processes()
+        folder = _path([parts[0], b""], marks, 0)[0] if kind in (Record.EXEC, Record.CHDIR) else None
+        if kind == Record.EXEC:
+            here = Whereabouts(_path(parts, marks, 2)[0], folder)
+        else:
+            here = known.get(pid) or self._look_up(pid)
+        known[pid] = here = here._replace(cwd=folder) if kind == Record.CHDIR else here
+        if kind == Record.FORK:
+            known[result] = here
+        elif kind == Record.EXIT:
+            del known[pid]
+        return here
+
+    def _read_operands(self, event: Event, kind: int, parts: list[bytes], marks: int, detail: int) -> None:
+        if event.kind == "connect":
+            event.address = operands.place_address(format_address(parts[1], sys.byteorder), event.cwd)
+            return
+        event.path, event.path_resolved = _path(parts, marks, 0)
+        if event.kind == "open":
+            event.created = bool(marks & CREATED) and event.outcome == "ok"
+            writes = kind == Record.TRUNCATE or event.syscall == "creat"
+            operands.read_flags(event, 1 if writes else detail, _NATIVE)
+            if marks & FROM_HOOK:
+                # The hook's verdict is no descriptor, and its name for a pipe is all the name there is.
+                event.result, event.path_resolved = event.result or None, not marks & CUT
+        elif kind == Record.EXEC:
+            text = self._arguments.pop(event.actor.pid or 0, b"")
+            event.argv = from_bytes(text.removesuffix(b"\0")).split("\0")
+            event.syscall, event.argv_complete = "execve", len(text) == detail
+        elif event.kind in ("rename", "link"):
+            event.target, event.target_resolved = _path(parts, marks, 2)
+            event.syscall = event.syscall or _MEANINGS[kind][1]
+        elif kind == Record.OTHER and 0 < detail < 1 << 22:
+            event.peer_pid = detail
+
+
+def _syscall(number: int) -> str:
+    return "connect" if SYSCALLS[number] == "socketcall" else SYSCALLS[number]
+
+
+def _set_result(event: Event, result: int) -> None:
+    is_pending = event.kind == "connect" and result in _IN_PROGRESS
+    event.result, event.outcome = result, "ok" if result >= 0 else "pending" if is_pending else "failed"
+
+
+def _mark_refused(event: Event, kind: int, detail: int) -> None:
+    verdict = Verdict("denied", _MEANINGS[kind][1], event.actor.label, event.target or event.path)
+    if kind == Record.SOCKET:
+        verdict = verdict._replace(
+            family=_FAMILIES.get(detail & _UNSET), sock_type=_SOCKET_TYPES.get(detail >> 32)
+        )
+    elif kind == Record.MKDIR:
+        event.access, event.directory = "write", True
+    event.outcome, event.apparmor = "denied", (verdict,)

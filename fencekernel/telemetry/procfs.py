@@ -1,0 +1,87 @@
+"""What /proc says of the processes that are running now."""
+
+import os
+import time
+from contextlib import suppress
+
+from fencekernel.model.event import Actor, Event
+from fencekernel.model.text import from_bytes
+from fencekernel.telemetry import fields
+
+_KERNEL_THREAD = 0x00200000
+# The inode number that the kernel keeps for the first pid namespace.
+_HOST_PIDS = "pid:[4026531836]"
+
+
+def _read(pid: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read(1 << 18)
+    except OSError:
+        return b""
+
+
+def _status(pid: int | str, key: bytes) -> bytes:
+    return next(iter(_read(pid, "status").partition(b"\n%s:" % key)[2].split()), b"")
+
+
+def link(pid: int | str, name: str) -> str | None:
+    try:
+        return from_bytes(os.readlink(os.fsencode(f"/proc/{pid}/{name}")))
+    except OSError:
+        return None
+
+
+def is_alive(pid: int) -> bool:
+    """It opens nothing, and so leaves no audit record."""
+    return os.path.exists(f"/proc/{pid}")
+
+
+def boot_time() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def has_capability(number: int) -> bool:
+    return bool(int(_status("self", b"CapEff") or b"0", 16) >> number & 1)
+
+
+def sees_all_pids() -> bool:
+    return link("self", "ns/pid") == _HOST_PIDS
+
+
+def _process(pid: int) -> Event | None:
+    name, _, rest = _read(pid, "stat").partition(b"(")[2].rpartition(b") ")
+    numbers = rest.split()
+    if len(numbers) < 20 or numbers[0] == b"Z" or int(numbers[6]) & _KERNEL_THREAD:
+        return None
+    argv = from_bytes(_read(pid, "cmdline").removesuffix(b"\0")).split("\0")
+    actor = Actor(
+        pid,
+        int(numbers[1]),
+        fields.identifier(_status(pid, b"Uid")),
+        fields.identifier(_read(pid, "sessionid")),
+        # Another user's link is closed to all but root.
+        link(pid, "exe") or (argv[0] if argv[0][:1] == "/" else None),
+        from_bytes(name),
+        fields.label(_read(pid, "attr/apparmor/current").strip()),
+    )
+    started = boot_time() + int(numbers[19]) / os.sysconf("SC_CLK_TCK")
+    return Event(f"proc:{pid}", started, "exec", actor, outcome="ok", cwd=link(pid, "cwd"), argv=argv)
+
+
+def actor_of(pid: int) -> Actor | None:
+    event = _process(pid)
+    return event.actor if event else None
+
+
+def running() -> list[Event]:
+    """Return the exec that would have made each process what it is now, parents first."""
+    found: list[Event] = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(ValueError):
+            found += filter(None, [_process(int(name))])
+    return sorted(found, key=lambda event: (round(event.time, 1), event.actor.pid))
+
+
+def is_from_proc(event: Event) -> bool:
+    return event.id.startswith("proc:")
