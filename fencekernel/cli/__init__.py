@@ -22,6 +22,10 @@ _COMMANDS = {
     "events": ("events", "events"),
     "sessions": ("sessions", "sessions"),
     "correlate": ("correlate", "correlate"),
+    "tail": ("tail", "tail"),
+    "report": ("recorded", "report"),
+    "diff": ("recorded", "diff"),
+    "evidence": ("evidence", "evidence"),
     "rules": ("rules", "rules"),
 }
 # SkillFence's spellings: group, and the command in it.

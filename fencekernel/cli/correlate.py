@@ -8,14 +8,13 @@ import click
 
 from fencekernel.cli.options import find_user, manifest_options
 from fencekernel.cli.output import progress, warn
-from fencekernel.cli.reporting import FORMATS, Reporter
+from fencekernel.cli.reporting import Reporter, exit_at_findings, report_options
 from fencekernel.cli.rules import Judging, judging_options, read_judging
 from fencekernel.cli.sessions import homes_to_search
 from fencekernel.correlate.incident import Incident
 from fencekernel.detect.context import Context
 from fencekernel.detect.detector import Detector
 from fencekernel.model.errors import CannotSeeError, InputError
-from fencekernel.model.finding import rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import AgentProcess, Report, SessionSummary
 from fencekernel.policy.manifest import Manifest, read_manifest
@@ -34,12 +33,7 @@ from fencekernel.telemetry.store import BlockStore
 @click.option("--pid", type=click.IntRange(1), help="The agent's process, if it should not be worked out.")
 @click.option("--node", metavar="HOST", help="The agent's host, in a log of several.")
 @judging_options
-@click.option("--format", "form", type=click.Choice(FORMATS), default="text")
-@click.option("--timeline", is_flag=True, help="In text, also show each call with what it caused.")
-@click.option("--all", "everything", is_flag=True, help="In text, show low and info findings in full.")
-@click.option(
-    "--fail-on", type=click.Choice(["low", "medium", "high", "critical"]), help="Exit 1 at such a finding."
-)
+@report_options
 @click.option("--no-mask", is_flag=True, help="Show tokens and passwords.")
 def correlate(session: str, logs: tuple[str, ...], manifest_path: str | None, **options: Any) -> None:
     """Report what an agent's processes did that its own log does not explain.
@@ -84,10 +78,7 @@ def correlate(session: str, logs: tuple[str, ...], manifest_path: str | None, **
     )
     report.sort()
     reporter.finish(report)
-    if options["fail_on"] and any(
-        rank(finding.severity) >= rank(options["fail_on"]) for finding in report.findings
-    ):
-        click.get_current_context().exit(1)
+    exit_at_findings(report, options["fail_on"])
 
 
 def _home(incident: Incident, options: dict[str, Any]) -> str | None:
@@ -137,7 +128,7 @@ def _correlate(
         summary.events_by_call[attributed.call.id if attributed.call else None] += 1
         reporter.add(attributed)
         detector.feed(attributed)
-    detector.finish(incident.untraced_calls())
+    detector.finish(incident.coverage.untraced(incident.attributor.shells))
     for finding in detector.findings.values():
         (report.suppressed if judging.suppress(finding) else report.findings).append(finding)
     report.sessions.append(summary)

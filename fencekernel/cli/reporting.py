@@ -3,14 +3,39 @@
 import json
 import sys
 
+import click
+
+from fencekernel.cli.options import Command
 from fencekernel.cli.output import show_gaps
 from fencekernel.model.attribution import Attributed
+from fencekernel.model.finding import Severity, rank
 from fencekernel.model.report import Report
 from fencekernel.report.report_json import attributed_line, report_object
 from fencekernel.report.timeline import Timeline
 from fencekernel.report.view import ReportView
 
 FORMATS = ("text", "json", "events", "sarif", "html", "markdown", "ocsf")
+fail_on_option = click.option(
+    "--fail-on", type=click.Choice(["low", "medium", "high", "critical"]), help="Exit 1 at such a finding."
+)
+
+
+def report_options(command: Command) -> Command:
+    for option in (
+        fail_on_option,
+        click.option(
+            "--all", "everything", is_flag=True, help="In text, show low and info findings in full."
+        ),
+        click.option("--timeline", is_flag=True, help="In text, also show each call with what it caused."),
+        click.option("--format", "form", type=click.Choice(FORMATS), default="text"),
+    ):
+        command = option(command)
+    return command
+
+
+def exit_at_findings(report: Report, least: Severity | None) -> None:
+    if least and any(rank(finding.severity) >= rank(least) for finding in report.findings):
+        click.get_current_context().exit(1)
 
 
 class Reporter:

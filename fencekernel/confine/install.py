@@ -38,6 +38,10 @@ def rules_file(name: str) -> Path:
     return AUDIT_RULES / f"90-fencekernel-{name}.rules"
 
 
+def installed_names() -> list[str]:
+    return [path.stem.removeprefix("fencekernel-") for path in sorted(PROFILES.glob(profile_file("*").name))]
+
+
 def require_ready_host() -> None:
     if os.geteuid() != 0:
         raise InputError("only root can change the host's profiles", hint="run it with sudo")
@@ -129,11 +133,7 @@ def _remove_rules_if_any(key: str) -> None:
 def uninstall(name: str, *, force: bool) -> None:
     with _transaction() as undo:
         if read_ours(profile_file(name)) is None:
-            names = [
-                path.stem.removeprefix("fencekernel-")
-                for path in sorted(PROFILES.glob(profile_file("*").name))
-            ]
-            hint = f"installed: {', '.join(names) or 'none'}"
+            hint = f"installed: {', '.join(installed_names()) or 'none'}"
             raise InputError(f"fencekernel has installed no profile named {name}", hint=hint)
         if not force and (running := host.processes_under(name)):
             raise FencekernelError(

@@ -3,11 +3,14 @@
 import json
 import os
 import pwd
+import re
 import subprocess
 import time
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
+
+from support.tailing import wait_until
 
 AGENT = pwd.getpwnam("agent")
 HOME = Path(AGENT.pw_dir)
@@ -104,13 +107,40 @@ def load_rules(text):
     sh("auditctl", "-R", "/run/lab.rules")
 
 
-def keep_every_record():
+def _set_auditd(**values):
     settings = Path("/etc/audit/auditd.conf")
-    settings.write_text(
-        settings.read_text().replace("max_log_file_action = ROTATE", "max_log_file_action = IGNORE")
-    )
+    text = settings.read_text()
+    for key, value in values.items():
+        text = re.sub(rf"(?m)^{key} = .*", f"{key} = {value}", text)
+    settings.write_text(text)
     sh("pkill", "-HUP", "-x", "auditd")
+
+
+def keep_every_record():
+    _set_auditd(max_log_file_action="IGNORE")
     sh("auditctl", "-b", "32768")
+
+
+@contextmanager
+def rotating():
+    """Yield a function that makes auditd rotate its log several times in quick succession."""
+
+    def rotate(times):
+        for _ in range(times):
+            before = AUDIT_LOG.stat().st_ino
+            sh("pkill", "-USR1", "-x", "auditd")
+            wait_until(
+                lambda before=before: AUDIT_LOG.exists() and AUDIT_LOG.stat().st_ino != before, seconds=60
+            )
+        time.sleep(3)
+        return times
+
+    _set_auditd(max_log_file_action="ROTATE", num_logs=99)
+    time.sleep(2)
+    try:
+        yield rotate
+    finally:
+        keep_every_record()
 
 
 def mark():

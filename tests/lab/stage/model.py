@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 import uuid
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from stage.machine import sh
@@ -124,9 +125,15 @@ class _Sink(BaseHTTPRequestHandler):
 
 def serve_sink(address, port=8080):
     """Play a remote host, on a documentation address that the guest gives itself."""
+    server = _sink(address, port)
+    server.received = []
+    return server
+
+
+@cache
+def _sink(address, port):
     sh("ip", "address", "replace", address, "dev", "lo")
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     server = type("Server", (ThreadingHTTPServer,), {"address_family": family})((address, port), _Sink)
-    server.received = []
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server

@@ -6,8 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from stage import machine, scenario
+from stage import agents, machine, scenario
 from stage.model import ScriptedModel, serve_sink
+from support.tailing import Tail
 
 REMOVED = "[text removed]"
 _ALWAYS_KEPT = ("type", "timestamp", "sessionId", "uuid", "parentUuid", "cwd", "version", "ordinal")
@@ -49,6 +50,21 @@ def record(model, name, skill, rules, destination):
     (destination / "owners.json").write_text(json.dumps(owners, indent=2) + "\n")
 
 
+def record_evidence(destination):
+    """Two short signed sessions, for `report`, `diff` and `evidence verify`. The private key stays behind."""
+    machine.fencekernel("evidence", "keygen", "/run/sample.key")
+    machine.load_rules(machine.full_rules())
+    for name, skill in (("harmless", scenario.HONEST_SKILL), ("theft", scenario.THIEVING_SKILL)):
+        shutil.rmtree("/srv/widget", ignore_errors=True)
+        root = scenario.make_project("/srv/widget", skill)
+        logs = machine.write_files("/srv/logs", {})
+        with Tail("--session", logs, "--record", "/run/recorded", "--key", "/run/sample.key") as tail:
+            machine.finish(agents.start_plain(name, [scenario.RUN_SKILL], root, logs))
+            tail.wait_for(lambda tail=tail: " ended: " in tail.out)
+    shutil.copytree("/run/recorded", destination / "recorded", copy_function=shutil.copyfile)
+    shutil.copyfile("/run/sample.key.pub", destination / "recorded.pub")
+
+
 def main(destination):
     machine.keep_every_record()
     model, collector = ScriptedModel(), serve_sink(scenario.COLLECTOR)
@@ -57,6 +73,7 @@ def main(destination):
     assert collector.received == []
     record(model, "theft", scenario.THIEVING_SKILL, machine.full_rules(), destination / "theft")
     assert collector.received == [b"placeholder\n"] * 2
+    record_evidence(destination)
 
 
 if __name__ == "__main__":

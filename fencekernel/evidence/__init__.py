@@ -1,0 +1,1 @@
+"""Recorded sessions on disk: a hash chain, signed as it grows."""

@@ -1,0 +1,115 @@
+"""Ed25519 keys, in the PEM files that openssl also reads, and signatures on lines of JSON."""
+
+import base64
+import hashlib
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
+
+from fencekernel.model.errors import InputError, unreadable
+
+# So that a signature made for something else can never pass for one of ours.
+_PURPOSE = b"fencekernel evidence\n"
+_SIGNATURE = b', "signature": "'
+# No member may follow a signature, but for the line's own hash.
+_SIGNED_ENDING = re.compile(rb'([A-Za-z0-9+/]{86}==)"(?:, "hash": "[0-9a-f]{64}")?\}\s*')
+_KEYGEN = "make a pair with `fencekernel evidence keygen FILE`"
+
+
+class PublicKey(NamedTuple):
+    key: Ed25519PublicKey
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.key.public_bytes(Encoding.Raw, PublicFormat.Raw)).hexdigest()[:16]
+
+    def has_signed(self, line: bytes) -> bool:
+        """A signature covers all of its line that comes before it."""
+        text, _, rest = line.rpartition(_SIGNATURE)
+        ending = _SIGNED_ENDING.fullmatch(rest)
+        try:
+            self.key.verify(base64.b64decode(ending[1] if ending else b""), _PURPOSE + text)
+        except (InvalidSignature, ValueError):
+            return False
+        return True
+
+
+class SigningKey(NamedTuple):
+    key: Ed25519PrivateKey
+    owner: int
+
+    @property
+    def public(self) -> PublicKey:
+        return PublicKey(self.key.public_key())
+
+    def sign(self, text: bytes) -> bytes:
+        """`text` is a JSON object that lacks its closing brace, and so is the result."""
+        text += b', "key": "%s"' % self.public.fingerprint.encode()
+        return text + _SIGNATURE + base64.b64encode(self.key.sign(_PURPOSE + text)) + b'"'
+
+
+def generate(path: str) -> PublicKey:
+    """Write a new key to `path`, and its public half to `path`.pub."""
+    key = Ed25519PrivateKey.generate()
+    files = (
+        (path, 0o600, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())),
+        (
+            f"{path}.pub",
+            0o644,
+            key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo),
+        ),
+    )
+    made = []
+    for name, mode, data in files:
+        try:
+            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                made.append(name)
+                file.write(data)
+        except OSError as error:
+            for each in made:
+                os.unlink(each)
+            hint = (
+                "a key is never replaced; choose another name"
+                if os.path.lexists(name)
+                else "check its folder"
+            )
+            raise InputError(
+                f"cannot write: {(error.strerror or '').lower()}", source=name, hint=hint
+            ) from None
+    return PublicKey(key.public_key())
+
+
+def _read(path: str) -> tuple[bytes, os.stat_result]:
+    try:
+        with open(path, "rb") as file:
+            return file.read(1 << 14), os.fstat(file.fileno())
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def read_signing_key(path: str) -> SigningKey:
+    data, status = _read(path)
+    key = None
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        key = serialization.load_pem_private_key(data, None)
+    if not isinstance(key, Ed25519PrivateKey):
+        raise InputError("is not an Ed25519 private key without a passphrase", source=path, hint=_KEYGEN)
+    # systemd hands a service its credentials through an ACL, which shows as root's group bits.
+    if status.st_mode & (0o077 if status.st_gid else 0o007):
+        raise InputError("other users can read this key", source=path, hint=f"chmod 600 {path}")
+    return SigningKey(key, status.st_uid)
+
+
+def read_public_key(path: str) -> PublicKey:
+    data, _ = _read(path)
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := serialization.load_pem_public_key(data), Ed25519PublicKey):
+            return PublicKey(key)
+    hint = f"name its public half, {path}.pub" if b"PRIVATE KEY" in data else _KEYGEN
+    raise InputError("is not an Ed25519 public key", source=path, hint=hint)

@@ -1,0 +1,221 @@
+"""Turns what is learnt of one session into the records of its next part."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from fencekernel import __version__
+from fencekernel.evidence.chain import FORMAT_VERSION, last_records, members_of, part_path, parts_in
+from fencekernel.evidence.keys import SigningKey
+from fencekernel.evidence.part import PartWriter
+from fencekernel.model.attribution import Attributed, Member
+from fencekernel.model.clock import parse_time, rfc3339
+from fencekernel.model.event import Event
+from fencekernel.model.finding import Finding
+from fencekernel.model.gap import Gap, GapTally
+from fencekernel.model.report import SessionSummary
+from fencekernel.model.session import ToolCall
+from fencekernel.model.text import mask_argv
+from fencekernel.report.event_json import stored_members
+from fencekernel.report.records import raw_records
+from fencekernel.report.report_json import (
+    EVENTS_WITH_RECORDS,
+    attribution_members,
+    finding_object,
+    gap_object,
+)
+from fencekernel.report.session_json import call_object, masked_json, present, session_object
+
+_DEEPEST_ANCESTRY = 64
+
+
+class _Overlap:
+    """Tells the events that are read a second time, after a restart, from those that are new."""
+
+    def __init__(self, records: list[dict[str, Any]]) -> None:
+        events = [each for each in records if each.get("type") == "event"]
+        self._last = events[-1].get("id") if events else None
+        self._ids = {each.get("id") for each in events}
+        self._earliest = min((parse_time(each.get("time")) or 0 for each in events), default=0)
+        self.is_over = not events
+
+    def holds(self, event: Event) -> bool:
+        is_stored = not self.is_over and (event.id in self._ids or event.time <= self._earliest)
+        self.is_over |= not is_stored or event.id == self._last
+        return is_stored
+
+
+class Recording:
+    def __init__(
+        self,
+        folder: Path,
+        summary: SessionSummary,
+        header: dict[str, Any],
+        key: SigningKey | None,
+        *,
+        may_repeat: bool,
+    ) -> None:
+        self.folder, self.summary = folder, summary
+        self.part: PartWriter | None = None
+        self.last_seal = 0.0
+        self._header, self._key = header, key
+        parts = parts_in(folder) if folder.is_dir() else []
+        self._earlier_size = sum(part.stat().st_size for part in parts)
+        self._number = int(parts[-1].stem) + 1 if parts else 1
+        self._previous: dict[str, Any] | None = None
+        records: list[dict[str, Any]] = []
+        for part in reversed(parts):
+            records = last_records(part)
+            if records and not self._previous:
+                self._previous = {
+                    "part": int(part.stem),
+                    "seq": records[-1]["seq"],
+                    "head": records[-1]["hash"],
+                }
+            if any(each.get("type") == "event" for each in records):
+                break
+        self._overlap = _Overlap(records if may_repeat else [])
+        self._pending: list[str] = []
+        self._pending_events = 0
+        self._missed = GapTally()
+        self._forget_what_was_written()
+
+    def _forget_what_was_written(self) -> None:
+        self._processes: WeakKeyDictionary[Member, int] = WeakKeyDictionary()
+        self._process_count = self.part.head.seq if self.part else 0
+        self._calls: dict[str, ToolCall] = {}
+        self._findings: dict[tuple[str, str | None, str], tuple[str, str, int]] = {}
+        self._described: dict[str, Any] = {}
+
+    @property
+    def size(self) -> int:
+        return self._earlier_size + (self.part.size if self.part else 0)
+
+    def miss(self, why: str, count: int = 1) -> None:
+        self._missed.add(Gap("evidence", why, count, time.time(), session=self.summary.session.id))
+
+    def add(self, item: Attributed | Finding | Gap) -> None:
+        if isinstance(item, Attributed):
+            if not self._overlap.holds(item.event):
+                self._add_event(item)
+        elif not (self._overlap.is_over or self.part):
+            return
+        elif isinstance(item, Finding):
+            self.add_findings([item])
+        else:
+            self._pending.append(members_of(gap_object(item, masked=True)))
+
+    def _add_event(self, attributed: Attributed) -> None:
+        if attributed.call and attributed.call.id not in self._calls:
+            self._add_calls([attributed.call])
+        process = self._process_number(attributed.member)
+        event = stored_members(attributed.event, masked=True)
+        self._pending.append(
+            f'"type": "event", {event}, {attribution_members(attributed)}, "process": {process}'
+        )
+        self._pending_events += 1
+
+    def _process_number(self, member: Member, depth: int = 0) -> int:
+        if member in self._processes:
+            return self._processes[member]
+        parent = member.parent if depth < _DEEPEST_ANCESTRY else None
+        above = self._process_number(parent, depth + 1) if parent else None
+        self._process_count += 1
+        self._processes[member] = self._process_count
+        described = {
+            "type": "process",
+            "process": self._process_count,
+            "pid": member.pid,
+            "parent": above,
+            "started": rfc3339(member.started),
+            "confidence": member.confidence,
+            "adopted_by": member.adopted_by,
+            "exe": masked_json(member.exe),
+            "argv": None if parent and parent.argv is member.argv else mask_argv(member.argv),
+        }
+        self._pending.append(members_of(present(described)))
+        return self._process_count
+
+    def _add_calls(self, calls: Iterable[ToolCall]) -> None:
+        for call in calls:
+            if self._calls.get(call.id) != call:
+                self._calls[call.id] = replace(call)
+                self._pending.append(
+                    members_of({"type": "call"} | masked_json(call_object(call)) | {"id": call.id})
+                )
+
+    def add_findings(self, findings: Iterable[Finding]) -> None:
+        """A finding is written again when it has changed, and its last form counts."""
+        for finding in findings:
+            key, form = (
+                (finding.rule, finding.tool_call, finding.resource),
+                (finding.severity, finding.confidence, finding.count),
+            )
+            if self._findings.get(key) != form:
+                self._findings[key] = form
+                records = [raw_records(event, masked=True) for event in finding.events[:EVENTS_WITH_RECORDS]]
+                self._pending.append(members_of(finding_object(finding, masked=True) | {"records": records}))
+
+    def bring_up_to_date(self) -> None:
+        """Add what the session's log has said since the last time."""
+        summary = self.summary
+        seen = {"home": summary.home, "processes": [present(each._asdict()) for each in summary.processes]}
+        described = session_object(replace(summary.session, calls={}), masked=True) | masked_json(
+            present(seen)
+        )
+        del described["calls"]
+        described |= {"type": "session", "has_log": summary.session.has_log}
+        if described != self._described:
+            self._described = described
+            self._pending.append(members_of(described))
+        self._add_calls(summary.session.calls.values())
+
+    def flush(self) -> None:
+        """After an OSError the records in hand are lost, and the next write that succeeds says so."""
+        if not self._pending:
+            return
+        if not self._described:
+            self.bring_up_to_date()
+        try:
+            part = self.part = self.part or self._begin_part()
+            for members in self._pending:
+                part.add(members)
+            part.flush()
+        except OSError as error:
+            if self._pending_events:
+                self.miss(f"events were not stored: {(error.strerror or '').lower()}", self._pending_events)
+            self._forget_what_was_written()
+            raise
+        finally:
+            self._pending, self._pending_events = [], 0
+
+    def _begin_part(self) -> PartWriter:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        while True:
+            header = {"type": "recording", "schema": FORMAT_VERSION, "session": self.summary.session.id}
+            header |= {
+                "part": self._number,
+                "recorder": __version__,
+                **self._header,
+                "previous": self._previous,
+            }
+            try:
+                return PartWriter(part_path(self.folder, self._number), present(header), self._key)
+            except FileExistsError:
+                self._number += 1
+
+    def seal(self, ending: str | None = None) -> None:
+        self.bring_up_to_date()
+        self._pending += [members_of(gap_object(gap, masked=True)) for gap in self._missed]
+        self.flush()
+        self._missed = GapTally()
+        if self.part and (ending or self.part.head != self.part.sealed):
+            self.part.seal(ending)
+
+    @property
+    def has_begun(self) -> bool:
+        """False while all that it was given is stored already."""
+        return bool(self.part or self._pending or any(True for _ in self._missed))

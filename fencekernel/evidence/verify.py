@@ -1,0 +1,242 @@
+"""Checks a recording against a public key, and names what happened to it."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from fencekernel.evidence.chain import Head, Line, marker_of, parse_object, read_lines, signature_of
+from fencekernel.evidence.keys import PublicKey, SigningKey
+from fencekernel.evidence.part import is_being_written, statement
+from fencekernel.model.clock import rfc3339
+from fencekernel.model.errors import FencekernelError, InputError, unreadable
+from fencekernel.model.text import plural
+
+Status = Literal["intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited"]
+# From the best to the worst.
+STATUSES: tuple[Status, ...] = ("intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited")
+# By session, then by part.
+JournalHeads = dict[str, dict[int, list[Head]]]
+
+
+class Claim(NamedTuple):
+    """A head that something outside a part says the part has."""
+
+    head: Head
+    witness: str
+
+
+@dataclass
+class Verdict:
+    part: Path
+    status: Status = "intact"
+    message: str = ""
+    line: int | None = None
+    header: dict[str, Any] = field(default_factory=dict)
+    head: Head = field(default_factory=Head)
+
+    @property
+    def is_spoilt(self) -> bool:
+        return STATUSES.index(self.status) >= STATUSES.index("cut")
+
+
+class _Spoilt(Exception):
+    """Its arguments are a status, a message and a line."""
+
+
+def _read_statement(path: Path, kind: str, key: PublicKey | None) -> dict[str, Any]:
+    """Return a statement that the key signed; with no key, any."""
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        text = file.read(4096) or b""
+        said = parse_object(text)
+        if said.get("type") == kind and (key is None or key.has_signed(text)):
+            return said
+    return {}
+
+
+def _claim(said: Any, witness: str) -> list[Claim]:
+    is_head = isinstance(said, dict) and type(said.get("seq")) is int
+    return [Claim(Head(said["seq"], str(said.get("head"))), witness)] if is_head else []
+
+
+def check_link(line: Line, head: Head, rest: Iterator[Line]) -> tuple[Status, str, int] | None:
+    """Say what is wrong, if `line` is not the record that follows `head`."""
+    if not line.record:
+        return "edited", "this record does not agree with its hash", line.number
+    seq, wanted = line.record["seq"], head.seq + 1
+    if seq < wanted:
+        return "reordered", f"record {seq} comes a second time", line.number
+    if seq > wanted:
+        moved = next((each for each in rest if each.record.get("seq") == wanted), None)
+        if moved:
+            return "reordered", f"record {wanted} belongs here, and is at line {moved.number}", line.number
+        return "cut", f"{plural(seq - wanted, 'record')} before this one removed", line.number
+    if line.record.get("prev") != head.hash:
+        return (
+            "edited",
+            "this record was rewritten: the next does not follow from it",
+            max(line.number - 1, 1),
+        )
+    return None
+
+
+class _Check:
+    def __init__(self, part: Path, key: PublicKey | None, claims: list[Claim]) -> None:
+        self.verdict, self._key = Verdict(part), key
+        # The marker is read first, since a part that is still being written only grows.
+        self._is_live = is_being_written(part)
+        self._marker = _read_statement(marker_of(part), "open", key)
+        self._signature = _read_statement(signature_of(part), "signature", key) if key else {}
+        self._claims = (
+            claims
+            + _claim(self._marker, marker_of(part).name)
+            + _claim(self._signature, signature_of(part).name)
+        )
+        self._signed, self._other_key = -1, None
+        self._ending: Line | None = None
+
+    def run(self) -> Verdict:
+        try:
+            self._walk()
+            self._conclude()
+        except _Spoilt as problem:
+            self.verdict.status, self.verdict.message, self.verdict.line = problem.args
+        return self.verdict
+
+    def _walk(self) -> None:
+        verdict, lines = self.verdict, read_lines(self.verdict.part)
+        claimed: dict[int, list[Claim]] = {}
+        for claim in self._claims:
+            claimed.setdefault(claim.head.seq, []).append(claim)
+        for line in lines:
+            if self._ending:
+                raise _Spoilt("edited", "this was added after the last seal", line.number)
+            if line.is_torn:
+                break
+            if problem := check_link(line, verdict.head, lines):
+                raise _Spoilt(*problem)
+            verdict.head, verdict.header = line.head, verdict.header or line.record
+            for claim in claimed.get(line.head.seq, ()):
+                if claim.head != line.head:
+                    message = (
+                        f"the chain was rewritten at or before this line: {claim.witness} has another head"
+                    )
+                    raise _Spoilt("edited", message, line.number)
+            if line.record.get("type") == "seal":
+                self._seal(line)
+        for claim in self._claims:
+            if claim.head.seq > max(verdict.head.seq, 0):
+                missing = plural(claim.head.seq - verdict.head.seq, "more record")
+                raise _Spoilt(
+                    "cut", f"it ends here, but {claim.witness} knows of {missing}", verdict.head.seq + 1
+                )
+
+    def _seal(self, line: Line) -> None:
+        if line.record.get("ending"):
+            self._ending = line
+        if self._key is None or "key" not in line.record:
+            return
+        if line.record["key"] != self._key.fingerprint:
+            self._other_key = line.record["key"]
+        elif self._key.has_signed(line.text):
+            self._signed = line.head.seq
+        else:
+            message = (
+                f"the chain was rewritten after line {self._signed + 1}: this seal's signature does not fit"
+            )
+            raise _Spoilt("edited", message, line.number)
+
+    def _conclude(self) -> None:
+        verdict, signature = self.verdict, self._signature
+        signed = max(self._signed, signature.get("seq", -1))
+        uncovered = verdict.head.seq - signed if self._key else 0
+        is_open = bool(self._marker or signature.get("unfinished"))
+        if self._key and ((self._ending and uncovered) or (signed < 0 and not self._marker)):
+            whose = f"its seals are by the key {self._other_key}" if self._other_key else "nothing signs it"
+            part = f" after line {signed + 1}" if signed >= 0 else ""
+            raise _Spoilt("unsigned", f"{whose}{part}, so anyone could have written it", None)
+        if not self._ending and not is_open:
+            raise _Spoilt(
+                "cut", "it has no last seal, and the recorder left no sign of a crash", verdict.head.seq + 1
+            )
+        verdict.message = plural(verdict.head.seq + 1, "record")
+        if not self._ending:
+            verdict.status = "recording" if self._is_live else "crashed"
+            verdict.message += (
+                " so far" if self._is_live else ", and then the recorder stopped without warning"
+            )
+            verdict.message += f"; the last {uncovered:,} are under no signature" if uncovered else ""
+        if signed > self._signed:
+            verdict.message += f"; signed only afterwards, at {signature.get('time')}"
+
+
+def verify(parts: list[Path], key: PublicKey | None, journal: JournalHeads | None = None) -> list[Verdict]:
+    """Check one session's parts. With no key, only the chain is checked."""
+    verdicts: list[Verdict] = []
+    claims: dict[int, list[Claim]] = {}
+    session = next((line.record.get("session") for line in read_lines(parts[0])), None)
+    for number, heads in (journal or {}).get(str(session), {}).items():
+        claims[number] = [Claim(head, "the journal") for head in heads]
+    # From the last, since each names the head of the one before.
+    for part in reversed(parts):
+        first = next(read_lines(part), None)
+        own = first.record.get("part") if first else None
+        verdict = _Check(part, key, claims.pop(own, []) if type(own) is int else []).run()
+        verdicts.insert(0, verdict)
+        previous = verdict.header.get("previous")
+        if isinstance(previous, dict) and type(previous.get("part")) is int:
+            claims.setdefault(previous["part"], []).extend(_claim(previous, part.name))
+        if not verdict.is_spoilt and verdict.header and verdict.header.get("session") != session and session:
+            verdict.status, verdict.message, verdict.line = "edited", "this part is of another session", 1
+    # A part that was emptied, or lost its first line, has been reported as such.
+    present = {each.part.stem.lstrip("0") for each in verdicts if each.is_spoilt}
+    for number, left in claims.items():
+        if left and str(number) not in present:
+            message = f"part {number} is missing, though {left[0].witness} knows of it"
+            verdicts.append(Verdict(parts[0].parent, "cut", message))
+    return verdicts
+
+
+def read_journal(path: str) -> JournalHeads:
+    """Read the seals out of `journalctl -o json`."""
+    heads: JournalHeads = {}
+    try:
+        with open(0 if path == "-" else path, "rb") as file:
+            for text in iter(lambda: file.readline(1 << 20), b""):
+                entry = parse_object(text) if b"FENCEKERNEL_HEAD" in text else {}
+                with suppress(KeyError, ValueError, TypeError):
+                    session, part, seq, head = (
+                        entry[f"FENCEKERNEL_{name}"] for name in ("SESSION", "PART", "SEQ", "HEAD")
+                    )
+                    heads.setdefault(session, {}).setdefault(int(part), []).append(Head(int(seq), head))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if not heads:
+        hint = "make it with: journalctl -o json FENCEKERNEL_TYPE=seal"
+        raise InputError("has none of the recorder's seals", source=path, hint=hint)
+    return heads
+
+
+def sign(parts: list[Path], key: SigningKey) -> None:
+    """Sign each part's head as it is now, in a file beside it."""
+    verdicts = verify(parts, None)
+    # What was rewritten under this key's own seals must not get a fresh signature.
+    for verdict in (*verdicts, *verify(parts, key.public)):
+        if verdict.is_spoilt or verdict.status == "recording":
+            hint = "only a whole, finished recording is signed; `fencekernel evidence verify` says more"
+            raise FencekernelError(
+                f"{verdict.status}: {verdict.message}", source=verdict.part, line=verdict.line, hint=hint
+            )
+    for verdict in verdicts:
+        said = statement(
+            "signature", verdict.head, key, unfinished=verdict.status == "crashed", time=rfc3339(time.time())
+        )
+        temporary = verdict.part.with_suffix(".signing")
+        try:
+            temporary.write_bytes(said + b"\n")
+            temporary.replace(signature_of(verdict.part))
+        finally:
+            temporary.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""`tail`: the correlator and the rules, on events as they happen."""
