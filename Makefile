@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAB := cd tests/lab && $(PYTHON) -m host
 
-.PHONY: demo test lint lab lab-full samples bench fuzz
+.PHONY: demo test lint lab lab-full lab-bench samples bench fuzz
 
 $(BIN)/fencekernel: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -40,6 +40,9 @@ lab-full: lab-full-bookworm lab-full-trixie
 
 lab-full-%:
 	$(LAB) test --suite $* --full $(ARGS)
+
+lab-bench:
+	$(LAB) bench --suite $(SUITE)
 
 samples:
 	$(LAB) samples

@@ -12,8 +12,10 @@ from fencekernel.evidence.chain import find_recordings
 from fencekernel.evidence.stored import StoredSession
 from fencekernel.model.errors import InputError
 from fencekernel.model.report import Report
-from fencekernel.model.text import printable
+from fencekernel.model.text import plural, printable
 from fencekernel.report.report_json import gap_object
+
+_LIBRARIES = ("/usr/", "/lib/", "/lib64/")
 
 
 @click.command()
@@ -58,12 +60,25 @@ def _capabilities(name: str) -> tuple[StoredSession, dict[Capability, str | None
     return stored, general
 
 
+def _print_changes(sign: str, changes: dict[Capability, str | None], *, everything: bool) -> None:
+    folded = 0
+    for key, call in changes.items():
+        if key.action == "read" and key.resource.startswith(_LIBRARIES) and not (key.denied or everything):
+            folded += 1
+            continue
+        notes = ", ".join(filter(None, ("refused" * key.denied, call)))
+        print(printable(f"{sign} {key.action:7} {key.resource}{f'  ({notes})' if notes else ''}"))
+    if folded:
+        print(f"{sign} {'read':7} {plural(folded, 'system file')} under /usr and /lib (--all lists them)")
+
+
 @click.command()
 @click.argument("before")
 @click.argument("after")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@click.option("--all", "everything", is_flag=True, help="In text, also list each library that was read.")
 @click.option("--exit-code", is_flag=True, help="Exit 1 if AFTER used something that BEFORE did not.")
-def diff(before: str, after: str, form: str, exit_code: bool) -> None:
+def diff(before: str, after: str, form: str, everything: bool, exit_code: bool) -> None:
     """Show the programs, files and addresses that one recorded session used and the other did not.
 
     \b
@@ -88,10 +103,8 @@ def diff(before: str, after: str, form: str, exit_code: bool) -> None:
             )
         )
     else:
-        for sign, each in (("+", added), ("-", removed)):
-            for key, call in each.items():
-                notes = ", ".join(filter(None, ("refused" * key.denied, call)))
-                print(printable(f"{sign} {key.action:7} {key.resource}{f'  ({notes})' if notes else ''}"))
+        _print_changes("+", added, everything=everything)
+        _print_changes("-", removed, everything=everything)
         print(f"{len(added):,} added, {len(removed):,} removed, {len(new) - len(added):,} in both")
         show_gaps(gaps)
     click.get_current_context().exit(int(exit_code and bool(added)))

@@ -83,7 +83,9 @@ class Recorder:
             return
         # A flood must not push out all other sessions, nor its own findings.
         is_event = isinstance(item, Attributed)
-        if recording.size > self._limits.size // (4 if is_event else 2) or (self._is_full and is_event):
+        if recording.expected_size > self._limits.size // (4 if is_event else 2) or (
+            self._is_full and is_event
+        ):
             why = f"{'events' if is_event else 'findings and gaps'} were not stored, for the limit on size"
             recording.miss(why)
             self._tell_once(session, why, is_stored=False)

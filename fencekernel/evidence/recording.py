@@ -30,6 +30,7 @@ from fencekernel.report.report_json import (
 from fencekernel.report.session_json import call_object, masked_json, present, session_object
 
 _DEEPEST_ANCESTRY = 64
+_USUAL_RECORD = 700
 
 
 class _Overlap:
@@ -93,6 +94,10 @@ class Recording:
     @property
     def size(self) -> int:
         return self._earlier_size + (self.part.size if self.part else 0)
+
+    @property
+    def expected_size(self) -> int:
+        return self.size + _USUAL_RECORD * len(self._pending)
 
     def miss(self, why: str, count: int = 1) -> None:
         self._missed.add(Gap("evidence", why, count, time.time(), session=self.summary.session.id))

@@ -1,11 +1,22 @@
 """Small helper processes, for the reading and writing that must never wait for us, nor we for it."""
 
+import fcntl
 import mmap
 import os
 import signal
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import pairwise
+
+PIPE_BYTES = 1 << 20
+
+
+def wide_pipe() -> tuple[int, int]:
+    ends = os.pipe()
+    with suppress(OSError):
+        fcntl.fcntl(ends[1], fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    return ends
 
 
 def shared_counters(count: int) -> memoryview:

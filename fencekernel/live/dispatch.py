@@ -141,7 +141,7 @@ class Dispatcher:
     def spread(self, gap: Gap) -> None:
         self._gaps.append(gap)
         for watch in self.watches:
-            watch.coverage.add_gap(gap)
+            watch.note_gap(gap)
             if gap.kind == "reboot":
                 watch.end_host(gap.node)
 
@@ -198,11 +198,9 @@ class Dispatcher:
     def _new_watch(self, session: Session, first: Entry, event: Event, home: str | None) -> Watch:
         context = self.aims.context_for(session, event, home)
         watch = Watch(context, self.aims.rules, hold=self.aims.hold, position=first.position)
-        watch.inherited_gaps = [
-            gap for gap in self._gaps if gap.kind == "coverage" or (gap.time or 0) >= first.event.time
-        ]
-        for gap in watch.inherited_gaps:
-            watch.coverage.add_gap(gap)
+        for gap in self._gaps:
+            if gap.kind == "coverage" or (gap.time or 0) >= first.event.time:
+                watch.note_gap(gap)
         self.watches.append(watch)
         return watch
 

@@ -1,7 +1,6 @@
 """Empties a socket as fast as it fills, into a queue. Its own buffer is small, and its writer never waits."""
 
 import errno
-import fcntl
 import os
 import select
 import signal
@@ -9,10 +8,9 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from fencekernel.live.child import shared_counters, start_child
+from fencekernel.live.child import PIPE_BYTES, shared_counters, start_child, wide_pipe
 
 QUEUE_BYTES = 32 << 20
-_PIPE_BYTES = 1 << 20
 _DROPPED, _OVERFLOWS, _STOP = range(3)
 _READS_A_TURN = 4096
 
@@ -22,9 +20,7 @@ class Drain:
         """`receive` returns None at the end of the input."""
         self._link, self._receive = link, receive
         self._counters, self._told = shared_counters(3), (0, 0)
-        self.descriptor, self._pipe = os.pipe()
-        with suppress(OSError):
-            fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self.descriptor, self._pipe = wide_pipe()
         self._pid = start_child(self._run, (link.fileno(), self._pipe))
         os.close(self._pipe)
         link.close()
@@ -57,7 +53,7 @@ class Drain:
             is_last = self._counters[_STOP]
             is_open = is_open and self._fill(_READS_A_TURN * (16 if is_last else 1)) and not is_last
             with suppress(BlockingIOError, BrokenPipeError):
-                del self._queue[: os.write(self._pipe, self._queue[:_PIPE_BYTES])]
+                del self._queue[: os.write(self._pipe, self._queue[:PIPE_BYTES])]
         return 0
 
     def _fill(self, reads: int) -> bool:
@@ -76,7 +72,7 @@ class Drain:
                 return False
             # Only whole lines are kept or dropped.
             data = self._rest + data
-            end = data.rfind(b"\n") + 1 or (len(data) if len(data) > _PIPE_BYTES else 0)
+            end = data.rfind(b"\n") + 1 or (len(data) if len(data) > PIPE_BYTES else 0)
             data, self._rest = data[:end], data[end:]
             if len(self._queue) < QUEUE_BYTES:
                 self._queue += data

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -40,6 +41,8 @@ class Teller:
         )
         self._folding: list[tuple[int | None, Gap]] = []
         self._fold_until = 0.0
+        # Gaps about one session, which may not have begun yet.
+        self._of_sessions: deque[Gap] = deque(maxlen=256)
 
     @property
     def unfinished(self) -> int | None:
@@ -95,8 +98,7 @@ class Teller:
             self.output.session(watch)
         if self.recorder:
             self.recorder.begin(watch.summary, self.source, may_repeat=self.may_repeat)
-            for gap in watch.inherited_gaps:
-                self.recorder.add(watch.session.id, gap)
+            self._store_gaps(watch)
 
     def end(self, watch: Watch, ending: str) -> None:
         if watch not in self.open:
@@ -104,7 +106,7 @@ class Teller:
         findings = list(watch.detector.findings.values())
         for finding in findings:
             self.suppress(finding)
-        self._unfold()
+        self._store_gaps(watch)
         del self.open[watch]
         if ending == "ended" and not self._was_told(0, watch.session.id, watch.coverage.last_time):
             self.output.session(watch, has_ended=True)
@@ -119,23 +121,28 @@ class Teller:
         if not self._folding:
             self._fold_until = now + _FOLDING
         self._folding.append((position, gap))
+        if gap.kind in ("session-log", "manifest", "coverage") and (gap.session or gap.source):
+            self._of_sessions.append(gap)
 
     def _unfold(self) -> None:
-        fresh, whole = GapTally(), GapTally()
+        fresh = GapTally()
         folding, self._folding = self._folding, []
         for position, gap in folding:
-            whole.add(gap)
             if position is None or not self._is_old_gap(position, gap):
                 fresh.add(gap)
         for gap in fresh:
             self.output.gap(gap)
-        for gap in whole if self.recorder else ():
-            for session in (watch.session for watch in self.open):
-                is_its_own = gap.session == session.id or (
-                    gap.session is None and (gap.kind != "session-log" or gap.source == session.source)
-                )
-                if self.recorder and is_its_own and gap.kind not in ("evidence", "output"):
-                    self.recorder.add(session.id, gap)
+        for watch in self.open:
+            self._store_gaps(watch)
+
+    def _store_gaps(self, watch: Watch) -> None:
+        session, gaps = watch.session, watch.take_gaps()
+        own = [gap for gap in self._of_sessions if gap.session == session.id or gap.source == session.source]
+        for gap in own:
+            self._of_sessions.remove(gap)
+        for gap in (*gaps, *own):
+            if self.recorder:
+                self.recorder.add(session.id, gap)
 
     def _is_old_gap(self, position: int, gap: Gap) -> bool:
         if self.progress is None or self._before is None:

@@ -18,7 +18,7 @@ from fencekernel.detect.sigma import RuleSet
 from fencekernel.model.attribution import Attributed
 from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding
-from fencekernel.model.gap import Gap
+from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.report import AgentProcess, SessionSummary
 from fencekernel.model.session import ToolCall
 from fencekernel.telemetry import procfs
@@ -65,7 +65,7 @@ class Watch:
         # Nothing is judged before this time: a tree waits to see whether a log turns up for it.
         self.not_before = 0.0
         self.last_arrival = 0.0
-        self.inherited_gaps: list[Gap] = []
+        self._gaps = GapTally()
         self._hold = hold
         self._processes: dict[Process, Family] = {}
         self._shells: WeakSet[Process] = WeakSet()
@@ -76,6 +76,18 @@ class Watch:
         self.correlator.families.append((agent.node, family))
         self.summary.processes.append(agent)
         self._processes[family.root] = family
+
+    def note_gap(self, gap: Gap) -> None:
+        self.coverage.add_gap(gap)
+        self._gaps.add(gap)
+
+    def take_gaps(self) -> list[Gap]:
+        """Return the host's gaps since the last time, but for those that came after the session's end."""
+        gaps, self._gaps = self._gaps, GapTally()
+        self.prune(on_this_host=False)
+        last = self.held[-1].event.time if self.held else self.coverage.last_time
+        # A loss is noticed only at the next event, however much later that is.
+        return [gap for gap in gaps if self._processes or gap.kind == "lost" or (gap.time or 0) <= last]
 
     def end_host(self, node: str | None) -> None:
         """The host has restarted."""

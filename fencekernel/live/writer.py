@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fencekernel.live import journal
-from fencekernel.live.child import shared_counters, start_child
+from fencekernel.live.child import shared_counters, start_child, wide_pipe
 from fencekernel.model.text import printable
 
 OUT, ERR, JOURNAL = 1, 2, -1
@@ -23,6 +23,7 @@ PATIENCE = 5.0
 _LENGTH = struct.Struct("=Q")
 _PIECE = 1 << 12
 _FAILED = 2
+_SHORT_WAIT = 0.1
 
 
 class Destination(NamedTuple):
@@ -36,10 +37,10 @@ class Writer:
         self._state = state
         self._messages: list[tuple[int, bytes]] = []
         self._backlog, self._waiting = bytearray(), 0
-        self._written = shared_counters(1)
+        self._written, self._last_seen = shared_counters(1), 0
         # The writer's exit status, once it has ended.
         self.status: int | None = None
-        self._input, self._pipe = os.pipe()
+        self._input, self._pipe = wide_pipe()
         kept = [self._input, OUT, *(each.descriptor for each in (*files, state) if each)]
         self._pid = start_child(self._run, kept)
         os.close(self._input)
@@ -62,7 +63,9 @@ class Writer:
             frame = marshal.dumps((self._messages, state))
             self._backlog += _LENGTH.pack(len(frame)) + frame
             self._messages, self._waiting = [], 0
-        self.pump()
+        # A writer that is getting on is worth a short wait; one that is stuck is not.
+        before, self._last_seen = self._last_seen, self._written[0]
+        self.pump(_SHORT_WAIT if before != self._last_seen else 0)
 
     def pump(self, seconds: float = 0) -> None:
         """Pass on as much as the writer takes within `seconds`."""

@@ -181,6 +181,7 @@ class LogFollower:
     def unread(self) -> int:
         with suppress(OSError):
             self._notice_rotation()
+            self._notice_truncation(self._files[0])
         return sum(max(file.size - file.offset, 0) for file in self._files)
 
     def read(self) -> Piece:

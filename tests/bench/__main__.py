@@ -17,11 +17,11 @@ SESSION = SAMPLES / "theft/claude.jsonl"
 missed = []
 
 
-def once(argv):
+def once(argv, stdin=subprocess.DEVNULL):
     """Return the seconds taken, and the peak memory in MB of the largest process."""
     began = time.perf_counter()
     process = subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=CHECKOUT
+        argv, stdin=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=CHECKOUT
     )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, argv
@@ -81,10 +81,28 @@ def bench_correlate(ausearch, log, place):
     ]
 
 
+def bench_tail(folder):
+    """Every process is watched, so that sessions begin and end throughout."""
+    sizes = []
+    for events in (EVENTS // 2, EVENTS * 5 + 20_000):
+        log = stretched(folder, events, 1)
+        argv = [*COMMAND, "tail", "-", "--profile", "unconfined", "--session", SESSION, "--format", "events"]
+        with open(log, "rb") as records:
+            seconds, size = once([*argv, "--record", f"{folder}/recorded-{events}"], records)
+        print(f"tail: {seconds:.0f} s, {size:.0f} MB", flush=True)
+        sizes.append(size)
+    judge("tail, ten times the input: memory", sizes[1] / sizes[0], 1.1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log", help="time `events` on this log, and nothing else")
+    parser.add_argument("--tail", action="store_true", help="measure `tail`'s memory, and nothing else")
     options = parser.parse_args()
+    if options.tail:
+        with tempfile.TemporaryDirectory() as folder:
+            bench_tail(folder)
+        return
     ausearch = shutil.which("ausearch", path="/usr/sbin:/sbin") or sys.exit(
         "bench: install auditd, for ausearch"
     )
@@ -120,6 +138,7 @@ def main():
             1.05,
             f"{larger:.0f} MB against {size:.0f} MB",
         )
+        bench_tail(folder)
 
 
 main()

@@ -45,7 +45,10 @@ class Watcher:
         options = ["--source", source, "--format", "events", "--manifest", ROOT / "manifest.yaml"]
         options += ["--session", LOGS, "--session", HOME / ".claude/projects", "--ocsf-file", folder / "ocsf"]
         options += ["--record", folder / "evidence", "--key", "/run/tailed.key"]
-        self.tail = Tail(*options, *(["--save", self.stream] if source == "ebpf" else []))
+        # Without CAP_NET_ADMIN the socket's buffer is the host's limit, which an overload can fill in seconds.
+        sh("sysctl", "net.core.rmem_max=4194304")
+        options += ["--save", self.stream] if source == "ebpf" else []
+        self.tail = Tail(*options, prefix=["setpriv", "--bounding-set=-net_admin"] * (source == "netlink"))
 
     def run(self, script):
         """Run it under the profile, and return the events of its session once they are all there."""
@@ -172,8 +175,9 @@ def test_an_overload_is_a_gap_with_a_count(watcher):
     held = [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
     long_name = "/".join(["d" * 250] * 14)
     machine.write_files(ROOT, {f"{long_name}/f": ""})
-    opens = {"file": 3000, "netlink": 9000, "ebpf": 8000}[watcher.source]
-    flood = ["python3", "-Ic", f"import os\nfor _ in range({opens}): os.close(os.open('{long_name}/f', 0))"]
+    opens = {"file": 1000, "netlink": 2500, "ebpf": 6000}[watcher.source]
+    name = f"{long_name}/f" if watcher.source == "ebpf" else "CHANGES.md"
+    flood = ["python3", "-Ic", f"import os\nfor _ in range({opens}): os.close(os.open('{name}', 0))"]
     if watcher.source == "file":
         # A file has no buffer to fill, so here the kernel is the one to drop.
         sh("auditctl", "-r", "50")
@@ -185,7 +189,7 @@ def test_an_overload_is_a_gap_with_a_count(watcher):
         sh("auditctl", "-r", "0")
         for each in held:
             os.kill(each, signal.SIGCONT)
-    machine.run(["/bin/true"], ROOT, "tailed")
+    watcher.run("sleep 3")
     wording = {
         "file": "the kernel dropped",
         "netlink": "events are missing",

@@ -92,3 +92,10 @@ class Story:
         result = self.correlate("--format", "json", *options)
         assert result.status == 0, result.err
         return result.json
+
+
+def launch(log, label="skill", **options):
+    """Start a program under a profile, as aa-exec does."""
+    process = log.process(**options).fork(logged=False)
+    process.label = label
+    return process.exec("python3", "skill.py")

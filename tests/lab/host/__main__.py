@@ -1,4 +1,4 @@
-"""`make lab` and `make samples`: the host's side."""
+"""`make lab`, `make samples` and `make lab-bench`: the host's side."""
 
 import argparse
 import shlex
@@ -43,9 +43,15 @@ def record_samples(options, share):
     return status
 
 
+def run_benchmark(options, share):
+    return guest.run(
+        options.suite, share, "cd tests/lab && PYTHONPATH=.. python3 -m stage.slowdown", minutes=40
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["test", "samples"])
+    parser.add_argument("job", choices=["test", "samples", "bench"])
     parser.add_argument("--suite", choices=["bookworm", "trixie"], default="bookworm")
     parser.add_argument("--full", action="store_true", help="also the slow tests, which need the agent CLIs")
     options, options.pytest = parser.parse_known_args()
@@ -55,7 +61,7 @@ def main():
     share = guest.CHECKOUT / "build" / f"lab-{options.job}-{options.suite}"
     shutil.rmtree(share, ignore_errors=True)
     share.mkdir(parents=True)
-    return (run_tests if options.job == "test" else record_samples)(options, share)
+    return {"test": run_tests, "samples": record_samples, "bench": run_benchmark}[options.job](options, share)
 
 
 sys.exit(main())
