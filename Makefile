@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAB := cd tests/lab && $(PYTHON) -m host
 
-.PHONY: demo test lint lab lab-full lab-bench samples bench fuzz
+.PHONY: demo test lint deb lab lab-package lab-full lab-bench samples bench fuzz
 
 $(BIN)/fencekernel: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -36,10 +36,17 @@ lint: .venv/dev
 lab:
 	$(LAB) test --suite $(SUITE) $(ARGS)
 
+lab-package: deb
+	$(LAB) package --suite $(SUITE) $(ARGS)
+
 lab-full: lab-full-bookworm lab-full-trixie
 
-lab-full-%:
+lab-full-%: deb
 	$(LAB) test --suite $* --full $(ARGS)
+	$(LAB) package --suite $*
+
+deb:
+	packaging/build
 
 lab-bench:
 	$(LAB) bench --suite $(SUITE)

@@ -8,7 +8,7 @@ PACKAGE = CHECKOUT / "fencekernel"
 LAYERS = [
     ["__main__"],
     ["cli"],
-    ["live"],
+    ["live", "doctor"],
     ["confine", "evidence"],
     ["report", "correlate", "detect"],
     ["policy", "telemetry", "sessions"],

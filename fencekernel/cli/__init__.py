@@ -26,10 +26,21 @@ _COMMANDS = {
     "report": ("recorded", "report"),
     "diff": ("recorded", "diff"),
     "evidence": ("evidence", "evidence"),
+    "doctor": ("doctor", "doctor"),
     "rules": ("rules", "rules"),
 }
+COMPLETION_VARIABLE = "_FENCEKERNEL_COMPLETE"
 # SkillFence's spellings: group, and the command in it.
 _ALIASES = {"policy": "compile-apparmor", "telemetry": "correlate"}
+
+
+def _complete_paths(command: click.Command) -> None:
+    """Paths are declared as text, so that our own errors name them. The shell should still offer files."""
+    for parameter in command.params:
+        if parameter.type is click.STRING and parameter.metavar not in ("NAME", "HOST"):
+            parameter.type = click.Path()
+    for child in command.commands.values() if isinstance(command, click.Group) else ():
+        _complete_paths(child)
 
 
 class _LazyGroup(click.Group):
@@ -43,7 +54,10 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module, function = _COMMANDS[cmd_name]
-        return cast(click.Command, getattr(import_module(f"fencekernel.cli.{module}"), function))
+        command = cast(click.Command, getattr(import_module(f"fencekernel.cli.{module}"), function))
+        if os.environ.get(COMPLETION_VARIABLE):
+            _complete_paths(command)
+        return command
 
 
 @click.group(
@@ -84,7 +98,7 @@ def main() -> None:
 
 def _run() -> int:
     """Runs click without its own top level, which turns a closed pipe into a failure."""
-    if os.environ.get("_FENCEKERNEL_COMPLETE"):
+    if os.environ.get(COMPLETION_VARIABLE):
         fencekernel.main(prog_name="fencekernel")
     try:
         with fencekernel.make_context("fencekernel", sys.argv[1:]) as context:

@@ -51,6 +51,7 @@ def compile_apparmor(
         read_ours(Path(output))
     if installing:
         from fencekernel.confine import install
+        from fencekernel.policy.stored import render_policy
 
         install.require_ready_host()
         if policy.missing_folders and policy.home:
@@ -62,7 +63,7 @@ def compile_apparmor(
     if output and to_file and output != os.devnull:
         write_whole(Path(output), profile)
     if installing:
-        install.install(name, profile)
+        install.install(name, profile, render_policy(policy))
         say(f"installed {install.profile_file(name)} and {install.rules_file(name)}. Launch with:")
         print(printable(shlex.join(["aa-exec", "-p", name, "--", policy.binary or "PROGRAM"])))
     elif not to_file:

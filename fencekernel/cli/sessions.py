@@ -1,5 +1,6 @@
 """`fencekernel sessions`"""
 
+import glob
 import json
 import os
 import pwd
@@ -12,13 +13,20 @@ from fencekernel.model.clock import rfc3339
 from fencekernel.model.text import mask, printable
 from fencekernel.report.session_json import session_object
 from fencekernel.sessions.find import Found, find_sessions, log_files, log_folders, read_files
+from fencekernel.telemetry import procfs
+
+_CAP_DAC_READ_SEARCH = 2
 
 
 def homes_to_search(home: str | None, user: str | None) -> list[str]:
-    """Root looks in everyone's home, unless one is named."""
+    """Whoever may read them all looks in everyone's home, unless one is named."""
     own = local_home(home, user)
-    everyone = [entry.pw_dir for entry in pwd.getpwall()] if os.geteuid() == 0 and not (home or user) else []
-    return list(dict.fromkeys([own, *everyone]))
+    if home or user or not (os.geteuid() == 0 or procfs.has_capability(_CAP_DAC_READ_SEARCH)):
+        return [own]
+    # A directory service may not list its users.
+    return list(
+        dict.fromkeys([own, *(entry.pw_dir for entry in pwd.getpwall()), *sorted(glob.glob("/home/*"))])
+    )
 
 
 @click.command()

@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from fencekernel.cli.config import read_config
 from fencekernel.cli.options import manifest_options
 from fencekernel.cli.reporting import fail_on_option
 from fencekernel.cli.rules import judging_options
@@ -42,6 +44,8 @@ _AGE = _Amount("age", {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}, 1
 )
 @click.option("--profile", metavar="NAME", multiple=True, help="Watch what runs under this AppArmor profile.")
 @click.option("--pid", type=click.IntRange(1, 1 << 22), help="Watch this process and its descendants.")
+@click.option("--host", is_flag=True, help="Watch every user's agents, and every installed profile.")
+@click.option("--config", metavar="FILE", help="Take further options from this file, as the service does.")
 @manifest_options
 @judging_options
 @click.option(
@@ -71,8 +75,8 @@ def tail(**options: Any) -> None:
     """Report, as it happens, what agents' processes do that their logs do not explain.
 
     LOG is /var/log/audit/audit.log unless another is named; - is standard input. With no --session,
-    --manifest, --profile or --pid, it watches every user's agents and every installed profile. It runs until
-    it is stopped, or its input ends. SIGHUP reads manifests, rules and suppressions again.
+    --manifest, --profile or --pid, --host is assumed. It runs until it is stopped, or its input ends.
+    SIGHUP reads manifests, rules and suppressions again.
 
     \b
     Example:
@@ -80,8 +84,27 @@ def tail(**options: Any) -> None:
     """
     from fencekernel.cli.watching import Watching
 
+    context = click.get_current_context()
+    context.exit(Watching(lambda: _with_config(options, context)).run())
+
+
+def _with_config(given: dict[str, Any], context: click.Context) -> dict[str, Any]:
+    """The command line wins over the file."""
+    settings = read_config(given["config"], context.command) if given["config"] else {}
+    if given["log"] is not None:
+        settings.pop("source", None)
+    options = given | {
+        key: value
+        for key, value in settings.items()
+        if context.get_parameter_source(key) is ParameterSource.DEFAULT
+    }
+    if options["log"] == "-" or options["source"] != "file":
+        options["state"] = given["state"]
+    if not options["record"]:
+        options["key"] = given["key"]
+    options["host"] |= not any(options[name] for name in ("session", "manifest", "profile", "pid"))
     _check_combination(options)
-    click.get_current_context().exit(Watching(options).run())
+    return options
 
 
 def _check_combination(options: dict[str, Any]) -> None:

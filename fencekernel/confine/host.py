@@ -9,6 +9,7 @@ from pathlib import Path
 from fencekernel.model.errors import FencekernelError
 
 LOADED_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
+SERVICE = "fencekernel.service"
 _PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "systemctl": "systemd"}
 # Not the caller's PATH: root must not run a program from the workspace.
 _SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"

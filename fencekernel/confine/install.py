@@ -17,6 +17,7 @@ from fencekernel.policy.places import read_head
 from fencekernel.policy.profile import MARKER
 
 PROFILES = Path("/etc/apparmor.d")
+POLICIES = Path("/etc/fencekernel/installed")
 AUDIT_RULES = Path("/etc/audit/rules.d")
 # Debian 12 loads audit rules from the first unit, and Debian 13 from the second.
 ORDERING_FILES = [
@@ -32,6 +33,10 @@ After=apparmor.service
 def profile_file(name: str) -> Path:
     # The suffix keeps a name like x.orig from being passed over as a backup.
     return PROFILES / f"fencekernel-{name}.profile"
+
+
+def policy_file(name: str) -> Path:
+    return POLICIES / f"{name}.policy"
 
 
 def rules_file(name: str) -> Path:
@@ -69,13 +74,15 @@ def _transaction() -> Iterator[ExitStack]:
 
 def _put(path: Path, text: str | None, mode: int = 0o644) -> None:
     if text is not None:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, text, mode)
         return
     path.unlink(missing_ok=True)
-    if path in ORDERING_FILES:
-        with suppress(OSError):
+    with suppress(OSError):
+        if path in ORDERING_FILES or path.parent == POLICIES:
             path.parent.rmdir()
+        if path.parent == POLICIES:
+            POLICIES.parent.rmdir()
 
 
 def _change(undo: ExitStack, path: Path, text: str | None, mode: int = 0o644) -> None:
@@ -90,13 +97,19 @@ def _reload_systemd() -> None:
         host.run_tool("systemctl", "daemon-reload")
 
 
+def _reload_service() -> None:
+    """It fails where the service is absent or stopped, and then nothing needs telling."""
+    with suppress(FencekernelError):
+        host.run_tool("systemctl", "reload", host.SERVICE)
+
+
 def _defined_elsewhere(name: str) -> Path | None:
     declaration = re.compile(rb'(?m)^profile[ \t]+"?%s"?[ \t{]' % re.escape(name.encode()))
     others = (path for path in sorted(PROFILES.iterdir()) if path != profile_file(name))
     return next((path for path in others if declaration.search(read_head(os.fspath(path), 1 << 18))), None)
 
 
-def install(name: str, profile: str) -> None:
+def install(name: str, profile: str, policy: str) -> None:
     with _transaction() as undo:
         before, was_loaded = read_ours(profile_file(name)), name in host.loaded_profiles()
         if (other := _defined_elsewhere(name)) or (was_loaded and not before):
@@ -110,6 +123,7 @@ def install(name: str, profile: str) -> None:
         host.check_profile(profile)
         note = "-c goes on past an error, so that a missing profile cannot keep the host's later rules out."
         _change(undo, profile_file(name), profile)
+        _change(undo, policy_file(name), policy)
         _change(undo, rules_file(name), render_rules(["-c", *lines], note), 0o640)
         for path in ORDERING_FILES:
             _change(undo, path, _ORDERING)
@@ -123,6 +137,7 @@ def install(name: str, profile: str) -> None:
         if not host.audit_rules_are_locked():
             host.add_audit_rules(lines)
         _reload_systemd()
+    _reload_service()
 
 
 def _remove_rules_if_any(key: str) -> None:
@@ -141,6 +156,7 @@ def uninstall(name: str, *, force: bool) -> None:
                 hint="stop them first, or pass --force",
             )
         _change(undo, profile_file(name), None)
+        _change(undo, policy_file(name), None)
         _change(undo, rules_file(name), None, 0o640)
         if not any(AUDIT_RULES.glob(rules_file("*").name)):
             for path in ORDERING_FILES:
@@ -151,6 +167,7 @@ def uninstall(name: str, *, force: bool) -> None:
             undo.callback(host.add_audit_rules, profile_rule_lines(os.uname().machine, name))
         if name in host.loaded_profiles():
             host.unload_profile(name)
+    _reload_service()
 
 
 def make_user_folders(folders: list[str], home: str) -> None:

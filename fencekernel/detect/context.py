@@ -11,7 +11,7 @@ from fencekernel.model.attribution import Attributed, Member
 from fencekernel.model.paths import is_within, normalise
 from fencekernel.model.session import Session, ToolCall
 from fencekernel.policy import habits, protections
-from fencekernel.policy.globs import Glob, Matcher
+from fencekernel.policy.globs import Matcher
 from fencekernel.policy.network import parse_destination
 from fencekernel.policy.protections import Protection
 from fencekernel.policy.rules import Policy
@@ -48,6 +48,31 @@ class PathTraits(NamedTuple):
     area: str
 
 
+@lru_cache(maxsize=16)
+def _known_paths(
+    workspace: str | None, home: str | None
+) -> tuple[Matcher, list[Protection | tuple[str, str]]]:
+    """Sessions in one place share this, since a matcher learns as it is used."""
+    lists: list[tuple[tuple[str, str], Sequence[str]]] = [
+        (("", "incidental"), sorted(habits.programs("incidental")))
+    ]
+    lists += [
+        ((name, kind), getattr(agent, kind))
+        for name, agent in habits.agents().items()
+        for kind in _AGENT_FILES
+    ]
+    sets: list[tuple[Protection | tuple[str, str], Protection]] = [
+        (each, each) for each in protections.built_in()
+    ]
+    sets += [(key, Protection("", "", "", tuple(paths))) for key, paths in lists]
+    globs, meanings = [], []
+    for meaning, paths_of in sets:
+        for glob in protections.covered(paths_of, workspace, home):
+            globs.append(glob)
+            meanings.append(meaning)
+    return Matcher(globs), meanings
+
+
 class Context:
     def __init__(
         self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
@@ -61,34 +86,13 @@ class Context:
         # Processes that have read a secret from outside the workspace, with no call to ask for it.
         self.holding_secrets: WeakSet[Member] = WeakSet()
         self.refresh()
-        self._meanings: list[Protection | tuple[str, str]] = []
-        self._matcher = Matcher(self._patterns())
+        self._matcher, self._meanings = _known_paths(workspace, home)
         self.traits = lru_cache(maxsize=8192)(self._traits)
 
     def refresh(self) -> None:
         """Call this again when the session has grown."""
         self.refused = [call for call in self.session.calls.values() if call.status == "denied"]
         self._mentions: dict[str, Mentions] = {}
-
-    def _patterns(self) -> list[Glob]:
-        lists: list[tuple[tuple[str, str], Sequence[str]]] = [
-            (("", "incidental"), sorted(habits.programs("incidental")))
-        ]
-        lists += [
-            ((name, kind), getattr(agent, kind))
-            for name, agent in habits.agents().items()
-            for kind in _AGENT_FILES
-        ]
-        sets: list[tuple[Protection | tuple[str, str], Protection]] = [
-            (each, each) for each in protections.built_in()
-        ]
-        sets += [(key, Protection("", "", "", tuple(paths))) for key, paths in lists]
-        globs = []
-        for meaning, paths_of in sets:
-            for glob in protections.covered(paths_of, self.workspace, self.home):
-                globs.append(glob)
-                self._meanings.append(meaning)
-        return globs
 
     def _traits(self, path: str) -> PathTraits:
         found = [self._meanings[index] for index in self._matcher.matches(path)]

@@ -9,7 +9,7 @@ import yaml
 from fencekernel.model.errors import InputError
 from fencekernel.model.finding import Finding
 from fencekernel.policy import yamlfile
-from fencekernel.policy.yamlfile import describe, did_you_mean, line_of
+from fencekernel.policy.yamlfile import line_of
 
 FORMAT_VERSION = 1
 _REQUIRED = ("rule", "reason", "expires")
@@ -40,7 +40,11 @@ class Suppression(NamedTuple):
 
 def read_suppressions(path: str) -> list[Suppression]:
     documents = yamlfile.compose(yamlfile.read_text(path), path)
-    top = _known_pairs(documents[0], ("schema", "suppress"), path, "the file") if len(documents) == 1 else {}
+    top = (
+        yamlfile.known_pairs(documents[0], ("schema", "suppress"), path, "the file")
+        if len(documents) == 1
+        else {}
+    )
     if not isinstance(top.get("suppress"), yaml.SequenceNode):
         raise InputError(
             "has no list under `suppress:`",
@@ -56,21 +60,8 @@ def read_suppressions(path: str) -> list[Suppression]:
     return [_suppression(node, path) for node in top["suppress"].value]
 
 
-def _known_pairs(node: yaml.Node, known: tuple[str, ...], path: str, what: str) -> dict[str, yaml.Node]:
-    pairs = yamlfile.pairs(node, path, what)
-    for key, (key_node, _) in pairs.items():
-        if key not in known:
-            raise InputError(
-                f"unknown key {describe(key_node)}",
-                source=path,
-                line=line_of(key_node),
-                hint=did_you_mean(key, known),
-            )
-    return {key: value for key, (_, value) in pairs.items()}
-
-
 def _suppression(node: yaml.Node, path: str) -> Suppression:
-    entry = _known_pairs(node, (*_PATTERNS, "reason", "expires"), path, "a suppression")
+    entry = yamlfile.known_pairs(node, (*_PATTERNS, "reason", "expires"), path, "a suppression")
     for key in (*_REQUIRED, *entry):
         if not isinstance(entry.get(key), yaml.ScalarNode) or not entry[key].value.strip():
             raise InputError(

@@ -29,6 +29,8 @@ class Contexts:
     home: str | None = None
     binary: str | None = None
     trust: bool = False
+    # As in `correlate`, a lone manifest is for each session, confined or not.
+    holds_all: bool = False
     is_this_host: bool = False
     on_gap: Callable[[Gap], None] = lambda _: None
 
@@ -60,8 +62,7 @@ class Contexts:
         if name is None and (installed := min(labels & self.installed.keys(), default=None)):
             policy = self.installed[installed]
             return Context(session, workspace if session.has_log else policy.workspace, home, policy)
-        # As in `correlate`, one manifest is for the session whether or not it is confined.
-        name = name or (next(iter(self.manifests)) if len(self.manifests) == 1 else None)
+        name = name or (next(iter(self.manifests)) if self.holds_all else None)
         try:
             return Context(session, workspace, home, self.policy_for(name, workspace, home) if name else None)
         except InputError as error:

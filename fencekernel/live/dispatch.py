@@ -163,7 +163,9 @@ class Dispatcher:
                 other.disown(entry.process)
         self._offer([watch for watch in self.watches if watch.session.has_log], entry, now)
         if not entry.agents:
-            trees = (watch for watch in self.watches if not watch.session.has_log)
+            trees = [watch for watch in self.watches if not watch.session.has_log]
+            # Most events are of a process that one tree has already.
+            trees = [watch for watch in trees if watch.has(entry.process) and watch.claimant(entry)] or trees
             claims = [(watch, family) for watch in trees if (family := watch.claimant(entry))]
             surest = max(claims, key=lambda claim: claim[1].is_descendant(entry.process), default=None)
             if surest := surest or self._plant(entry, profile, now):
@@ -198,6 +200,8 @@ class Dispatcher:
     def _new_watch(self, session: Session, first: Entry, event: Event, home: str | None) -> Watch:
         context = self.aims.context_for(session, event, home)
         watch = Watch(context, self.aims.rules, hold=self.aims.hold, position=first.position)
+        if is_from_proc(first.event):
+            watch.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
         for gap in self._gaps:
             if gap.kind == "coverage" or (gap.time or 0) >= first.event.time:
                 watch.note_gap(gap)

@@ -8,7 +8,7 @@ from pathlib import Path
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry import netlink, procfs
 from fencekernel.telemetry.notices import AUDITD_STOPPED
-from fencekernel.telemetry.rulecover import Target, turns_auditing_off, uncovered
+from fencekernel.telemetry.rulecover import Target, load_rules_command, turns_auditing_off, uncovered
 
 COVERAGE_UNKNOWN = (
     "without CAP_AUDIT_CONTROL the audit rules cannot be listed, so their coverage is unknown. Loss is "
@@ -68,20 +68,10 @@ class Health:
             found["a `never,task` rule hides every new process"] = "sudo auditctl -d never,task"
         for target in targets if not found else ():
             if kinds := uncovered(rules, target):
-                found[f"no audit rule covers {target}: {', '.join(kinds)} events are not seen"] = _load_rules(
-                    target
+                found[f"no audit rule covers {target}: {', '.join(kinds)} events are not seen"] = (
+                    load_rules_command(target)
                 )
         before, self._blind = self._blind, set(found)
         return [
             (Gap("rules", text, time=time.time()), mend) for text, mend in found.items() if text not in before
         ]
-
-
-def _load_rules(target: Target) -> str:
-    whose = (
-        f"--profile {target.label}"
-        if target.label and not target.pid
-        else f"--user {'NAME' if target.uid is None else target.uid}"
-    )
-    keep = "sudo tee -a /etc/audit/rules.d/80-agents.rules && sudo augenrules --load"
-    return f"fencekernel audit-rules {whose} | {keep}"

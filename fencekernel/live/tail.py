@@ -39,6 +39,7 @@ class Tail:
     def __init__(self, source: Source, dispatcher: Dispatcher, logs: SessionFollower, teller: Teller) -> None:
         self.source, self.dispatcher, self.logs, self.teller = source, dispatcher, logs, teller
         self.is_told_to_stop = self.is_told_to_reload = self.has_seen_a_session = False
+        self.new_log_roots: Callable[[], list[str]] = list
         self._output, self._aims = teller.output, dispatcher.aims
         self._health = (
             Health(needs_auditd=source.kind != "netlink")
@@ -52,7 +53,7 @@ class Tail:
 
     def start(self) -> None:
         now, source = time.monotonic(), self.source
-        source.aim(self._aims, self.logs.roots)
+        self._aim()
         if source.is_this_host:
             self._running = procfs.running()
         for warning in source.warnings:
@@ -167,9 +168,14 @@ class Tail:
             targets = [Target(uid=uid) for uid in self.logs.named_owners()] or [Target()]
         return targets
 
+    def _aim(self) -> None:
+        for root in self.new_log_roots():
+            self.logs.add(root, named=False)
+        self.source.aim(self._aims, self.logs.roots)
+
     def _check_host(self, now: float) -> None:
         if self._asking.is_due(now):
-            self.source.aim(self._aims, self.logs.roots)
+            self._aim()
             self._tell_gaps(self._health.losses() if self._health else (), now)
         if self._health and self._listing.is_due(now):
             for gap, mend in self._health.blind_spots(self._targets()):
@@ -184,7 +190,7 @@ class Tail:
                 self.teller.news(news)
             # While we are behind, a process that has ended may still have events to come.
             watch.prune(on_this_host=self.source.is_this_host and is_idle)
-            if watch.has_processes:
+            if watch.has_processes and not self._has_fallen_silent(watch):
                 self._emptied.pop(watch, None)
                 continue
             since, since_in_log = self._emptied.setdefault(watch, (now, dispatcher.judged_time))
@@ -204,6 +210,12 @@ class Tail:
             if seeker.watch is None and now - followed.changed > 2 * DORMANT:
                 dispatcher.forget(followed)
                 self.logs.forget(followed)
+
+    def _has_fallen_silent(self, watch: Watch) -> bool:
+        """In another host's log, nothing else tells of an end that left no record."""
+        silence = self.dispatcher.judged_time - watch.coverage.last_time
+        longest = DORMANT if watch.session.has_log or self.dispatcher.are_forks_logged else 0
+        return not self.source.is_this_host and not watch.held and silence > longest + LINGER
 
     def _retire(self, watch: Watch, ending: str) -> None:
         now = time.monotonic()

@@ -151,6 +151,9 @@ class Watch:
             # No log will turn up for a tree that has ended.
             self.not_before = min(self.not_before, self.last_arrival + self._hold / 2)
 
+    def has(self, process: Process) -> bool:
+        return process in self._processes
+
     @property
     def has_processes(self) -> bool:
         return bool(self._processes)

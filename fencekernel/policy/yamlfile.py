@@ -134,3 +134,16 @@ def pairs(node: yaml.Node, source: str, what: str) -> dict[str, tuple[yaml.Node,
             )
         found[key.value] = key, value
     return found
+
+
+def known_pairs(node: yaml.Node, known: tuple[str, ...], path: str, what: str) -> dict[str, yaml.Node]:
+    found = pairs(node, path, what)
+    for key, (key_node, _) in found.items():
+        if key not in known:
+            raise InputError(
+                f"unknown key {describe(key_node)}",
+                source=path,
+                line=line_of(key_node),
+                hint=did_you_mean(key, known),
+            )
+    return {key: value for key, (_, value) in found.items()}

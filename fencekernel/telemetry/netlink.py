@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fencekernel.model.errors import FencekernelError
 from fencekernel.model.text import from_bytes
+from fencekernel.telemetry import procfs
 from fencekernel.telemetry.forms import TYPE_NAMES
 
 WANTED_BUFFER = 64 << 20
@@ -67,6 +68,9 @@ def listen() -> socket.socket:
         if (passed.family, passed.proto) == (socket.AF_NETLINK, _NETLINK_AUDIT):
             return passed
         passed.detach()
+    # The kernel would let us join there, and send nothing.
+    if procfs.link(1, "ns/net") not in (None, procfs.link("self", "ns/net")):
+        raise FencekernelError("audit records do not reach this network namespace", hint="run it on the host")
     try:
         link = _socket()
         link.bind((0, _READ_LOG_GROUP))

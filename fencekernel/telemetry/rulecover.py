@@ -61,3 +61,13 @@ def uncovered(rules: list[AuditRule], target: Target, machine: str = os.uname().
         return False
 
     return [kind for kind, syscall in _NEEDED.items() if not is_logged(syscall)]
+
+
+def load_rules_command(target: Target) -> str:
+    whose = (
+        f"--profile {target.label}"
+        if target.label and not target.pid
+        else f"--user {'NAME' if target.uid is None else target.uid}"
+    )
+    keep = "sudo tee -a /etc/audit/rules.d/80-agents.rules && sudo augenrules --load"
+    return f"fencekernel audit-rules {whose} | {keep}"

@@ -262,6 +262,8 @@ def test_a_failed_write_spoils_nothing_and_is_counted_once_there_is_room(tmp_pat
 def replayed(tmp_path_factory):
     kept, sample = tmp_path_factory.mktemp("kept"), cli.SAMPLES / "theft"
     records = gzip.decompress((sample / "audit.log.gz").read_bytes())
+    # Live, nothing shows that the session is over by the time the recording's rules are removed.
+    records = records[: records.rindex(b"\n", 0, records.index(b" op=remove_rule")) + 1]
     for _ in range(2):
         assert (
             cli.spawn(

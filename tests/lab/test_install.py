@@ -29,7 +29,7 @@ def install(name, *options, read="./**", **keywords):
 
 
 def host_state():
-    folders = ("/etc/apparmor.d", "/etc/audit", "/etc/systemd/system")
+    folders = ("/etc/apparmor.d", "/etc/audit", "/etc/systemd/system", "/etc/fencekernel")
     paths = {path: path.is_file() and path.read_bytes() for top in folders for path in Path(top).rglob("*")}
     return (
         paths,

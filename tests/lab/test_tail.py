@@ -30,6 +30,7 @@ capabilities:
 
 @pytest.fixture(scope="module")
 def project():
+    sh("rm", "-rf", ROOT, "/run/tailed.key", "/run/tailed.key.pub")
     scenario.make_project(ROOT, scenario.THIEVING_SKILL)
     machine.write_files(ROOT, {"manifest.yaml": MANIFEST})
     machine.load_profile(ROOT / "manifest.yaml", "--workspace", ROOT, "--binary", "/usr/bin/dash")
@@ -45,7 +46,7 @@ class Watcher:
         options = ["--source", source, "--format", "events", "--manifest", ROOT / "manifest.yaml"]
         options += ["--session", LOGS, "--session", HOME / ".claude/projects", "--ocsf-file", folder / "ocsf"]
         options += ["--record", folder / "evidence", "--key", "/run/tailed.key"]
-        # Without CAP_NET_ADMIN the socket's buffer is the host's limit, which an overload can fill in seconds.
+        # Without CAP_NET_ADMIN the socket's buffer is the host's limit, which an overload soon fills.
         sh("sysctl", "net.core.rmem_max=4194304")
         options += ["--save", self.stream] if source == "ebpf" else []
         self.tail = Tail(*options, prefix=["setpriv", "--bounding-set=-net_admin"] * (source == "netlink"))

@@ -1,4 +1,4 @@
-"""`make lab`, `make samples` and `make lab-bench`: the host's side."""
+"""The host's side of the lab."""
 
 import argparse
 import shlex
@@ -8,21 +8,35 @@ from xml.etree import ElementTree
 
 from host import guest
 
+_PYTEST = (
+    "python3 -m pytest -p no:cacheprovider -o norecursedirs=host -v -ra -o junit_logging=system-out "
+    "--tb=short --durations=5"
+)
+
 
 def run_tests(options, share):
+    named = any("tests/" in word for word in options.pytest)
     selection = (
-        options.pytest if any("tests/" in word for word in options.pytest) else ["tests/lab", *options.pytest]
+        ([] if options.full else ["-m", "not slow"]) + ([] if named else ["tests/lab"]) + options.pytest
     )
-    pytest = (
-        "python3 -m pytest -p no:cacheprovider -o norecursedirs=host -v -ra -o junit_logging=system-out "
-        "--tb=short --durations=5"
+    how = {"with_agents": options.full, "minutes": 120 if options.full else 25}
+    return _two_boots(options, share, shlex.join(selection), "tests/lab/after_reboot.py", **how)
+
+
+def try_package(options, share):
+    for package in guest.CHECKOUT.glob("fencekernel_*_all.deb"):
+        shutil.copy(package, share)
+    boots = (f"tests/lab/package/{name}_reboot.py" for name in ("before", "after"))
+    return _two_boots(options, share, *boots, with_agents=True, installed=False, minutes=60)
+
+
+def _two_boots(options, share, first, second, **how):
+    first, second = (
+        f"{_PYTEST} --junitxml=/mnt/first.xml {first}",
+        f"{_PYTEST} --junitxml=/mnt/second.xml {second}",
     )
-    quick = [] if options.full else ["-m", "not slow"]
-    first = f"{pytest} --junitxml=/mnt/first.xml {shlex.join(quick + selection)}"
-    second = f"{pytest} --junitxml=/mnt/second.xml tests/lab/after_reboot.py"
-    commands = f"if [ -e /mnt/rebooted ]; then {second}; else {first}; fi"
     status = guest.run(
-        options.suite, share, commands, with_agents=options.full, minutes=90 if options.full else 22
+        options.suite, share, f"if [ -e /mnt/rebooted ]; then {second}; else {first}; fi", **how
     )
     suites = [
         suite for report in share.glob("*.xml") for suite in ElementTree.parse(report).iter("testsuite")
@@ -51,7 +65,7 @@ def run_benchmark(options, share):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["test", "samples", "bench"])
+    parser.add_argument("job", choices=["test", "package", "samples", "bench"])
     parser.add_argument("--suite", choices=["bookworm", "trixie"], default="bookworm")
     parser.add_argument("--full", action="store_true", help="also the slow tests, which need the agent CLIs")
     options, options.pytest = parser.parse_known_args()
@@ -61,7 +75,9 @@ def main():
     share = guest.CHECKOUT / "build" / f"lab-{options.job}-{options.suite}"
     shutil.rmtree(share, ignore_errors=True)
     share.mkdir(parents=True)
-    return {"test": run_tests, "samples": record_samples, "bench": run_benchmark}[options.job](options, share)
+    return {"test": run_tests, "package": try_package, "samples": record_samples, "bench": run_benchmark}[
+        options.job
+    ](options, share)
 
 
 sys.exit(main())

@@ -10,7 +10,7 @@ from pathlib import Path
 from host import image
 
 CHECKOUT = Path(__file__).resolve().parents[3]
-_COPIED = ("fencekernel", "profiles", "rules", "samples", "tests", "pyproject.toml")
+_COPIED = ("fencekernel", "profiles", "rules", "samples", "tests", "docs", "pyproject.toml")
 
 # A job may `touch /mnt/reboot` to be run once more, after a reboot, with /mnt/rebooted in its place.
 _JOB = """\
@@ -20,19 +20,22 @@ if [ ! -e /mnt/rebooted ]; then
     mkdir -p /opt/fencekernel /opt/agents
     tar -xf /mnt/checkout.tar -C /opt/fencekernel --no-same-owner
     chmod -R a+rX /opt/fencekernel
-    ln -s /opt/fencekernel/fencekernel /usr/lib/python3/dist-packages/
-    printf '#!/usr/bin/python3\\nfrom fencekernel.cli import main\\nmain()\\n' > /usr/local/bin/fencekernel
-    chmod 755 /usr/local/bin/fencekernel
+    {install}
 fi
 [ -b /dev/vdb ] && mount -o ro /dev/vdb /opt/agents
 cd /opt/fencekernel
 echo "guest: Debian $(cat /etc/debian_version), Linux $(uname -r)"
 ( {commands} )
 echo $? > /mnt/status
-if [ -e /mnt/reboot ]; then mv /mnt/reboot /mnt/rebooted; sync; exec systemctl reboot --force; fi
+if [ -e /mnt/reboot ]; then mv /mnt/reboot /mnt/rebooted; sync; exec systemctl reboot; fi
 sync
 exec systemctl poweroff --force --force
 """
+_FROM_CHECKOUT = """\
+ln -s /opt/fencekernel/fencekernel /usr/lib/python3/dist-packages/
+printf '#!/usr/bin/python3\\nfrom fencekernel.cli import main\\nmain()\\n' > /usr/local/bin/fencekernel
+chmod 755 /usr/local/bin/fencekernel
+python3 -m compileall -q /opt/fencekernel/fencekernel"""
 
 
 def _qemu(suite, share, with_agents):
@@ -50,14 +53,14 @@ def _qemu(suite, share, with_agents):
     return argv
 
 
-def run(suite, share, commands, *, with_agents=False, minutes=25):
+def run(suite, share, commands, *, with_agents=False, installed=True, minutes=25):
     """Return the job's exit status. The guest sees the folder `share` as /mnt, and has no network."""
     with tarfile.open(share / "checkout.tar", "w") as archive:
         for name in _COPIED:
             archive.add(
                 CHECKOUT / name, name, filter=lambda entry: None if "__pycache__" in entry.name else entry
             )
-    (share / "job.sh").write_text(_JOB.format(commands=commands))
+    (share / "job.sh").write_text(_JOB.format(commands=commands, install=_FROM_CHECKOUT * installed))
     (share / "output.log").touch()
     argv = _qemu(suite, share, with_agents)
     deadline = time.monotonic() + minutes * 60

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stage import machine
 from stage.machine import HOME
+from support.cli import SAMPLES
 
 _MODULES = Path("/opt/agents/node_modules")
 CLAUDE = _MODULES / "@anthropic-ai/claude-code-linux-x64/claude"
@@ -66,24 +67,9 @@ def start_gemini(model, script, steps, cwd):
     return process
 
 
-# It runs each command, and logs it in fencekernel's own format. It opens its log anew for each line.
-_PLAIN_AGENT = """\
-import json, os, subprocess, sys, time
-name, folder, *commands = sys.argv[1:]
-def log(**record):
-    with open(f"{folder}/{name}.jsonl", "a") as file:
-        print(json.dumps(record), file=file)
-log(type="session", schema=1, id=name, agent="plain", cwd=os.getcwd(), start=time.time())
-for number, command in enumerate(commands, 1):
-    log(type="call", id=f"call{number}", tool="shell", command=command, start=time.time())
-    subprocess.run(["/bin/sh", "-c", command])
-    log(type="call", id=f"call{number}", end=time.time())
-"""
-
-
 def start_plain(name, commands, cwd, logs, *, profile=None):
-    """The smallest agent there can be, for tests that need a log and a quick start."""
-    machine.write_files("/srv/plain", {"agent.py": _PLAIN_AGENT})
+    """The sample agent, for tests that need a log and a quick start."""
+    machine.write_files("/srv/plain", {"agent.py": (SAMPLES / "agent.py").read_text()})
     return machine.start(["/usr/bin/python3", "/srv/plain/agent.py", name, logs, *commands], cwd, profile)
 
 

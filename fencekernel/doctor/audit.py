@@ -1,0 +1,129 @@
+"""Whether the audit system sees the agents, loses nothing, and keeps its log for long enough."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from fencekernel.confine import host, install
+from fencekernel.doctor.check import Check, needs_root, text_of
+from fencekernel.telemetry import netlink, procfs
+from fencekernel.telemetry.rulecover import Target, load_rules_command, turns_auditing_off, uncovered
+
+AUDITD_CONF = "/etc/audit/auditd.conf"
+# Two busy agents write 5 MB in a minute, so this is about an hour and a half of their work.
+ENOUGH_MEGABYTES = 500
+ENOUGH_BACKLOG = 8192
+_RELOAD = "sudo systemctl kill --kill-who=main --signal=HUP auditd"
+_ALL_RULES = f"{install.AUDIT_RULES}/*.rules"
+
+
+def checks() -> Iterator[Check]:
+    status, rules = netlink.status(), netlink.rules()
+    yield _auditd(status)
+    if status is None or rules is None:
+        yield needs_root("rule-coverage", "the audit rules")
+        yield needs_root("never-task", "the audit rules")
+        yield needs_root("lost-records", "the kernel's count of lost records")
+    else:
+        yield from _coverage([rule for rule in rules if not turns_auditing_off(rule)])
+        yield _never_task(rules)
+        yield _losses(status)
+    if host.find_tool("auditd"):
+        yield retention(text_of(AUDITD_CONF))
+
+
+def _auditd(status: netlink.Status | None) -> Check:
+    if not host.find_tool("auditd"):
+        return Check("auditd", "problem", "auditd is not installed", "sudo apt install auditd")
+    pid = (
+        status.pid
+        if status
+        else next((each.actor.pid for each in procfs.running() if each.actor.comm == "auditd"), 0)
+    )
+    if not (pid and procfs.is_alive(pid)):
+        return Check("auditd", "problem", "auditd is not running", "sudo systemctl enable --now auditd")
+    if status and not status.enabled:
+        return Check("auditd", "problem", "auditing is turned off", "sudo auditctl -e 1")
+    return Check("auditd", "ok", f"auditd is running, as pid {pid}")
+
+
+def _coverage(rules: list[netlink.AuditRule]) -> Iterator[Check]:
+    names = install.installed_names()
+    for name in names:
+        if kinds := uncovered(rules, Target(label=name)):
+            mend = load_rules_command(Target(label=name))
+            if os.path.exists(install.rules_file(name)):
+                mend = f"sudo auditctl -R {install.rules_file(name)}"
+            yield Check(
+                "rule-coverage", "problem", f"no rule logs {', '.join(kinds)} under the profile {name}", mend
+            )
+        else:
+            yield Check("rule-coverage", "ok", f"exec, open and connect are logged under the profile {name}")
+    if not names and (kinds := uncovered(rules, Target())):
+        mend = load_rules_command(Target())
+        yield Check("rule-coverage", "warning", f"no rule logs {', '.join(kinds)}, so no agent is seen", mend)
+    elif not names:
+        yield Check("rule-coverage", "ok", "some processes' exec, open and connect are logged")
+
+
+def _never_task(rules: list[netlink.AuditRule]) -> Check:
+    if not any(map(turns_auditing_off, rules)):
+        return Check("never-task", "ok", "no `never,task` rule is loaded")
+    message = (
+        "a `never,task` rule hides every process that starts under it; start the agents again afterwards"
+    )
+    comment_out = f"sed -i -E 's/^-[aA] +(never,task|task,never) *$/#&/' {_ALL_RULES}"
+    return Check(
+        "never-task", "problem", message, f'sudo sh -c "{comment_out}" && sudo auditctl -d never,task'
+    )
+
+
+def _losses(status: netlink.Status) -> Check:
+    backlog = max(min(status.backlog_limit * 4, 65_536), status.backlog_limit, ENOUGH_BACKLOG)
+    settings = f"-b {backlog}\\n-r 0\\n"
+    keep = f"printf -- '{settings}' | sudo tee {install.AUDIT_RULES}/zz-backlog.rules"
+    mend = f"{keep} && sudo auditctl -b {backlog} -r 0 && sudo auditctl --reset-lost"
+    if status.lost:
+        return Check("lost-records", "problem", f"the kernel has dropped {status.lost:,} records", mend)
+    if status.rate_limit or 0 < status.backlog_limit < ENOUGH_BACKLOG:
+        limit = (
+            f"{status.rate_limit} a second" if status.rate_limit else f"a backlog of {status.backlog_limit}"
+        )
+        return Check("lost-records", "warning", f"none is lost yet, but records past {limit} will be", mend)
+    return Check("lost-records", "ok", "the kernel has dropped no record")
+
+
+def retention(text: str | None) -> Check:
+    if text is None:
+        return needs_root("log-retention", AUDITD_CONF)
+    settings = {key: value.lower() for key, value in re.findall(r"(?m)^\s*(\w+)\s*=\s*(\S+)", text)}
+
+    def set_to(**values: object) -> str:
+        edits = " ".join(f"-e '/^\\s*{key}\\s*=/d' -e '1i {key} = {value}'" for key, value in values.items())
+        return f"sudo sed -i {edits} {AUDITD_CONF} && {_RELOAD}"
+
+    size, count = (
+        int(value) if (value := settings.get(key, "")).isdecimal() else 0
+        for key in ("max_log_file", "num_logs")
+    )
+    action = settings.get("max_log_file_action", "ignore")
+    more = set_to(max_log_file=100, num_logs=10, max_log_file_action="ROTATE")
+    if settings.get("write_logs") == "no":
+        return Check(
+            "log-retention",
+            "warning",
+            "auditd writes no log, so `correlate` has none",
+            set_to(write_logs="yes"),
+        )
+    if action == "suspend":
+        return Check("log-retention", "problem", f"auditd stops logging at {size} MB", more)
+    if action != "rotate" or count < 2 or not size:
+        return Check("log-retention", "ok", "auditd deletes no log")
+    if size * count < ENOUGH_MEGABYTES:
+        return Check(
+            "log-retention",
+            "warning",
+            f"auditd keeps {size * count} MB of log, and a busy agent writes 150 MB an hour",
+            more,
+        )
+    return Check("log-retention", "ok", f"auditd keeps {size * count:,} MB of log")

@@ -1,0 +1,32 @@
+"""One answer about the host."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+# A `warning` limits what can be seen or kept. A `problem` leaves something unconfined or unseen now.
+Status = Literal["ok", "unknown", "warning", "problem"]
+
+
+class Check(NamedTuple):
+    name: str
+    status: Status
+    message: str
+    mend: str | None = None
+
+
+def needs_root(name: str, what: str) -> Check:
+    return Check(
+        name, "unknown", f"only root, outside any container, can read {what}", "sudo fencekernel doctor"
+    )
+
+
+def text_of(path: str | Path) -> str | None:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return None
+
+
+def boot_with(parameters: str) -> str:
+    line = f'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX {parameters}"'
+    return f"echo '{line}' | sudo tee -a /etc/default/grub && sudo update-grub && sudo reboot"

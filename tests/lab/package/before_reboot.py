@@ -1,0 +1,134 @@
+"""The package's first boot, in a guest that has never had fencekernel. The tests run in order."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from stage import agents, machine, scenario, service
+from stage.machine import HOME, fencekernel, sh
+from support.tailing import wait_until
+
+BLOCKS = re.findall(r"(?s)```sh\n(.*?)```", Path("docs/walkthroughs.md").read_text())
+INSTALL, CONFINE, TAIL, AGAIN, CORRELATE, LOOK_BACK = BLOCKS
+KEY = f"{HOME}/.ssh/id_ed25519"
+
+
+def typed(block):
+    done = machine.run(["bash", "-ec", block], HOME)
+    assert done.returncode == 0, f"{done.output}\n{service.said()}"
+    return done.output
+
+
+def confinement():
+    profiles = set(Path("/sys/kernel/security/apparmor/profiles").read_text().splitlines())
+    rules = {path: path.read_text() for path in Path("/etc/audit/rules.d").iterdir()}
+    return profiles - {"fencekernel-service (enforce)"}, rules, sh("auditctl", "-l").stdout
+
+
+def test_installing_starts_the_service_and_changes_no_rule_or_profile():
+    assert shutil.which("fencekernel") is None
+    Path("/etc/sudoers.d/agent").write_text("agent ALL=(ALL) NOPASSWD: ALL\n")
+    machine.write_files(HOME, {".ssh/id_ed25519": "placeholder\n"})
+    shutil.copy(next(Path("/mnt").glob("fencekernel_*_all.deb")), HOME)
+    before = confinement()
+    assert "0 problems" in typed(INSTALL)
+    assert confinement() == before
+    assert (service.show("ActiveState"), service.show("UnitFileState")) == ("active", "enabled")
+    assert "active = no" in Path("/etc/audit/plugins.d/fencekernel.conf").read_text()
+
+
+def test_the_service_is_not_root_and_has_two_capabilities_under_its_own_profile():
+    process = Path("/proc") / service.show("MainPID")
+    status = dict(
+        line.split(":\t", 1) for line in (process / "status").read_text().splitlines() if ":\t" in line
+    )
+    assert "0" not in status["Uid"].split()
+    assert {int(status[key], 16) for key in ("CapEff", "CapBnd")} == {1 << 2 | 1 << 37}
+    assert (process / "attr/apparmor/current").read_text() == "fencekernel-service (enforce)\n"
+    score = re.search(
+        r"exposure level .*: (\d\.\d)", sh("systemd-analyze", "security", "fencekernel").stdout
+    )[1]
+    print(f"systemd-analyze security: {score}")
+    assert float(score) <= 2
+
+
+def test_the_walk_through_confines_tails_and_correlates(tmp_path):
+    output = typed(CONFINE)
+    assert "skill.sh\n" in output and "id_ed25519: Permission denied" in output
+    shown = machine.write_files(HOME, {"shown": ""}) / "shown"
+    tail = machine.start(["bash", "-c", f"exec {TAIL.strip()} > {shown} 2>&1"], HOME)
+    wait_until(lambda: "watching " in shown.read_text(), shown.read_text)
+    typed(AGAIN)
+    wait_until(
+        lambda: re.search(rf"{KEY} \[session second, call1 shell: sh skill.sh", shown.read_text()),
+        shown.read_text,
+    )
+    tail.terminate()
+    assert machine.finish(tail).returncode == 0
+    assert re.search(rf"(?s)call2 shell: sh skill.sh.*{KEY}", typed(CORRELATE))
+    service.wait_for_recordings()
+    output = typed(LOOK_BACK)
+    assert output.count(KEY) >= 4 and output.count(": intact: ") == 2
+
+
+def test_manuals_and_completions_work():
+    assert (
+        "--record-max-size"
+        in sh("man", "fencekernel-tail", env={"MANWIDTH": "200", "PATH": "/usr/bin"}).stdout
+    )
+    for words, expected in (("fencekernel doc", "plain,doctor"), ("fencekernel correlate x", "file,x")):
+        asked = {
+            "_FENCEKERNEL_COMPLETE": "bash_complete",
+            "COMP_WORDS": words,
+            "COMP_CWORD": str(words.count(" ")),
+        }
+        assert fencekernel(env=asked | {"PATH": "/usr/bin"}).stdout.strip() == expected
+    assert (
+        "fencekernel"
+        in sh("bash", "-c", ". /usr/share/bash-completion/completions/fencekernel; complete -p").stdout
+    )
+
+
+BREAKAGES = {
+    "rule-coverage": "auditctl -D",
+    "never-task": "echo '-a task,never' > /etc/audit/rules.d/10-off.rules && auditctl -a task,never",
+    "lost-records": "auditctl -r 1; aa-exec -p my-agent ls /; auditctl -r 0",
+    "profiles": "apparmor_parser -r --complain -K /etc/apparmor.d/fencekernel-my-agent.profile",
+    "auditd": "auditctl -e 0",
+    "service": "systemctl stop fencekernel",
+    "log-retention": "sed -i '/^max_log_file_action/s/=.*/= SUSPEND/' /etc/audit/auditd.conf",
+}
+
+
+def test_doctor_finds_each_problem_and_its_command_mends_it():
+    healthy = service.doctor()
+    assert {name for name, each in healthy.items() if each["status"] != "ok"} == set()
+    for name in sorted(BREAKAGES, key=lambda name: name != "lost-records"):
+        sh("sh", "-c", BREAKAGES[name])
+    broken = service.doctor()
+    assert {name for name, each in broken.items() if each["status"] == "problem"} == set(BREAKAGES)
+    for name in reversed(BREAKAGES):
+        typed(broken[name]["mend"])
+    machine.keep_every_record()
+    assert {name: each["message"] for name, each in service.doctor().items() if each["status"] != "ok"} == {}
+    assert Path("/etc/audit/rules.d/10-off.rules").read_text().startswith("#")
+
+
+def test_doctor_without_root_says_what_it_cannot_know():
+    checks = json.loads(machine.run(["fencekernel", "doctor", "--format", "json"], HOME).output)["checks"]
+    statuses = {each["name"]: each["status"] for each in checks}
+    assert [statuses[name] for name in ("apparmor", "auditd", "bcc", "service")] == ["ok"] * 4
+    assert [statuses[name] for name in ("rule-coverage", "lost-records")] == ["unknown"] * 2
+
+
+def test_install_a_real_agents_profile_for_the_next_boot():
+    root = scenario.make_project("/srv/widget", scenario.THIEVING_SKILL)
+    manifest = "name: claude\nruntimes: [claude-code, python]\n"
+    manifest += 'capabilities: {filesystem: {write: ["./**"]}, network: {enabled: true}}\n'
+    machine.write_files(root, {"manifest.yaml": manifest})
+    typed(f"cd {root} && sudo fencekernel compile-apparmor manifest.yaml --binary {agents.CLAUDE} --install")
+    wait_until(lambda: "the profile claude" in service.show("StatusText"), service.said)
+    assert service.denials() == []
+    Path("/etc/sudoers.d/agent").unlink()
+    Path("/mnt/reboot").touch()
