@@ -14,7 +14,7 @@ source: netlink
 #profile: [my-agent]
 
 # Your own Sigma rules, and the findings to set aside. Keep both under /etc/fencekernel.
-rules: [/etc/fencekernel/rules.d]
+#rules: [/etc/fencekernel/rules]
 #suppress: [/etc/fencekernel/suppress.yaml]
 
 # The longest wait, in seconds, for the tool call that may explain an event.

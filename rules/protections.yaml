@@ -66,6 +66,7 @@ protections:
       - /etc/{shadow,gshadow}{,-}
       - /etc/{security/opasswd,krb5.keytab}
       - /etc/ssl/private/**
+      - /etc/fencekernel/evidence.key
   agent-credentials:
     category: secret
     summary: agents' own credentials

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 import click
 
 from fencekernel.cli.config import SERVICE_CONFIG, read_config
+from fencekernel.cli.rules import read_judging
 from fencekernel.cli.tail import tail
 from fencekernel.doctor import apparmor, audit, tools
 from fencekernel.doctor.check import Check
 from fencekernel.model.errors import InputError
 from fencekernel.model.text import plural, printable
+from fencekernel.policy.manifest import read_manifest
 
 _COLOURS = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "red"}
 
@@ -20,7 +22,12 @@ _COLOURS = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "r
 def _settings() -> Iterator[Check]:
     if os.access(SERVICE_CONFIG, os.R_OK):
         try:
-            read_config(SERVICE_CONFIG, tail)
+            settings = read_config(SERVICE_CONFIG, tail)
+            # The service can read files that the caller may not.
+            if os.geteuid() == 0:
+                read_judging({"rules": (), "suppress": ()} | settings)
+                for path in settings.get("manifest", ()):
+                    read_manifest(path)
         except InputError as error:
             yield Check("settings", "problem", f"{error}; {error.hint}", f"sudoedit {SERVICE_CONFIG}")
         else:

@@ -10,7 +10,7 @@ from fencekernel.telemetry import netlink, procfs
 from fencekernel.telemetry.rulecover import Target, load_rules_command, turns_auditing_off, uncovered
 
 AUDITD_CONF = "/etc/audit/auditd.conf"
-# Two busy agents write 5 MB in a minute, so this is about an hour and a half of their work.
+# An hour or two of busy agents' work.
 ENOUGH_MEGABYTES = 500
 ENOUGH_BACKLOG = 8192
 _RELOAD = "sudo systemctl kill --kill-who=main --signal=HUP auditd"
@@ -123,7 +123,7 @@ def retention(text: str | None) -> Check:
         return Check(
             "log-retention",
             "warning",
-            f"auditd keeps {size * count} MB of log, and a busy agent writes 150 MB an hour",
+            f"auditd keeps {size * count} MB of log, and a busy agent writes several MB a minute",
             more,
         )
     return Check("log-retention", "ok", f"auditd keeps {size * count:,} MB of log")

@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -279,8 +280,9 @@ def test_a_stored_session_reads_as_correlates_report_in_every_format(replayed, f
     sample, options = cli.SAMPLES / "theft", ["--format", form, "--timeline"]
     after = cli.run("correlate", sample / "claude.jsonl", sample / "audit.log.gz", *options)
     stored = cli.run("report", replayed, *options)
-    # Live, the agent is known before it has carried out any call.
-    assert stored.out == after.out.replace(" and it carried out 4 of the calls", "")
+    # Live, the agent is known before it has carried out any call. The page's packed events lack raw records.
+    expected = after.out.replace(" and it carried out 4 of the calls", "")
+    assert re.sub(r"H4sI[\w+/=]+", "", stored.out) == re.sub(r"H4sI[\w+/=]+", "", expected)
 
 
 def test_diff_shows_what_one_run_used_and_the_other_did_not():

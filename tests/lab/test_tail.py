@@ -47,7 +47,7 @@ class Watcher:
         options += ["--session", LOGS, "--session", HOME / ".claude/projects", "--ocsf-file", folder / "ocsf"]
         options += ["--record", folder / "evidence", "--key", "/run/tailed.key"]
         # Without CAP_NET_ADMIN the socket's buffer is the host's limit, which an overload soon fills.
-        sh("sysctl", "net.core.rmem_max=4194304")
+        sh("sysctl", "net.core.rmem_max=2097152")
         options += ["--save", self.stream] if source == "ebpf" else []
         self.tail = Tail(*options, prefix=["setpriv", "--bounding-set=-net_admin"] * (source == "netlink"))
 
@@ -176,7 +176,7 @@ def test_an_overload_is_a_gap_with_a_count(watcher):
     held = [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
     long_name = "/".join(["d" * 250] * 14)
     machine.write_files(ROOT, {f"{long_name}/f": ""})
-    opens = {"file": 1000, "netlink": 2500, "ebpf": 6000}[watcher.source]
+    opens = {"file": 1000, "netlink": 3000, "ebpf": 6000}[watcher.source]
     name = f"{long_name}/f" if watcher.source == "ebpf" else "CHANGES.md"
     flood = ["python3", "-Ic", f"import os\nfor _ in range({opens}): os.close(os.open('{name}', 0))"]
     if watcher.source == "file":

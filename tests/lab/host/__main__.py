@@ -26,7 +26,8 @@ def run_tests(options, share):
 def try_package(options, share):
     for package in guest.CHECKOUT.glob("fencekernel_*_all.deb"):
         shutil.copy(package, share)
-    boots = (f"tests/lab/package/{name}_reboot.py" for name in ("before", "after"))
+    # Each step rests on the install, so a failure there ends the run.
+    boots = ("-x tests/lab/package/before_reboot.py", "tests/lab/package/after_reboot.py")
     return _two_boots(options, share, *boots, with_agents=True, installed=False, minutes=60)
 
 
