@@ -74,7 +74,7 @@ _AGE = _Amount("age", {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}, 1
 def tail(**options: Any) -> None:
     """Report, as it happens, what agents' processes do that their logs do not explain.
 
-    LOG is /var/log/audit/audit.log unless another is named; - is standard input. With no --session,
+    LOG is auditd's own log unless another is named; - is standard input. With no --session,
     --manifest, --profile or --pid, --host is assumed. It runs until it is stopped, or its input ends.
     SIGHUP reads manifests, rules and suppressions again.
 

@@ -24,7 +24,7 @@ from fencekernel.model.finding import SEVERITIES, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.text import printable
 from fencekernel.sessions.follow import DORMANT, SessionFollower
-from fencekernel.telemetry import procfs
+from fencekernel.telemetry import auditd, procfs
 from fencekernel.telemetry.saved import STREAM_HEADER
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -74,10 +74,10 @@ class Watching:
             return sources.NetlinkSource()
         if options["log"] == "-":
             return sources.standard_input()
-        if options["log"] is None and not os.path.isdir(os.path.dirname(sources.AUDIT_LOG)):
+        if options["log"] is None and not os.path.isdir(os.path.dirname(auditd.log_file())):
             raise InputError("auditd is not installed", hint="sudo apt install auditd; or use --source ebpf")
         return sources.FileSource(
-            options["log"] or sources.AUDIT_LOG, progress, from_start=options["from_start"]
+            options["log"] or auditd.log_file(), progress, from_start=options["from_start"]
         )
 
     def run(self) -> int:
@@ -85,7 +85,7 @@ class Watching:
         if options["journal"] and not os.path.exists(journal.SOCKET):
             raise InputError("this host has no systemd journal", hint="leave out --journal")
         state = StateFile(options["state"]) if options["state"] else None
-        log = os.path.abspath(options["log"] or sources.AUDIT_LOG)
+        log = os.path.abspath(options["log"] or auditd.log_file()) if state else ""
         earlier = state.read(log) if state else None
         ocsf, stream = _append_to(options["ocsf_file"]), _append_to(options["save"])
         saved = Destination(state.descriptor, state.path) if state else None

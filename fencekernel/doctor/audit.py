@@ -1,15 +1,13 @@
 """Whether the audit system sees the agents, loses nothing, and keeps its log for long enough."""
 
 import os
-import re
 from collections.abc import Iterator
 
 from fencekernel.confine import host, install
 from fencekernel.doctor.check import Check, needs_root, text_of
-from fencekernel.telemetry import netlink, procfs
+from fencekernel.telemetry import auditd, netlink, procfs
 from fencekernel.telemetry.rulecover import Target, load_rules_command, turns_auditing_off, uncovered
 
-AUDITD_CONF = "/etc/audit/auditd.conf"
 # An hour or two of busy agents' work.
 ENOUGH_MEGABYTES = 500
 ENOUGH_BACKLOG = 8192
@@ -29,7 +27,7 @@ def checks() -> Iterator[Check]:
         yield _never_task(rules)
         yield _losses(status)
     if host.find_tool("auditd"):
-        yield retention(text_of(AUDITD_CONF))
+        yield retention(text_of(auditd.SETTINGS))
 
 
 def _auditd(status: netlink.Status | None) -> Check:
@@ -95,12 +93,12 @@ def _losses(status: netlink.Status) -> Check:
 
 def retention(text: str | None) -> Check:
     if text is None:
-        return needs_root("log-retention", AUDITD_CONF)
-    settings = {key: value.lower() for key, value in re.findall(r"(?m)^\s*(\w+)\s*=\s*(\S+)", text)}
+        return needs_root("log-retention", auditd.SETTINGS)
+    settings = {key: value.lower() for key, value in auditd.parse_settings(text).items()}
 
     def set_to(**values: object) -> str:
         edits = " ".join(f"-e '/^\\s*{key}\\s*=/d' -e '1i {key} = {value}'" for key, value in values.items())
-        return f"sudo sed -i {edits} {AUDITD_CONF} && {_RELOAD}"
+        return f"sudo sed -i {edits} {auditd.SETTINGS} && {_RELOAD}"
 
     size, count = (
         int(value) if (value := settings.get(key, "")).isdecimal() else 0

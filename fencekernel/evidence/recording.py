@@ -79,6 +79,8 @@ class Recording:
             if any(each.get("type") == "event" for each in records):
                 break
         self._overlap = _Overlap(records if may_repeat else [])
+        # Gaps that are new only if the next event is.
+        self._undecided: list[Gap] = []
         self._pending: list[str] = []
         self._pending_events = 0
         self._missed = GapTally()
@@ -104,10 +106,13 @@ class Recording:
 
     def add(self, item: Attributed | Finding | Gap) -> None:
         if isinstance(item, Attributed):
+            waiting, self._undecided = self._undecided, []
             if not self._overlap.holds(item.event):
+                for gap in waiting:
+                    self.add(gap)
                 self._add_event(item)
-        elif not (self._overlap.is_over or self.part):
-            return
+        elif not self._overlap.is_over:
+            self._undecided += [item] if isinstance(item, Gap) else []
         elif isinstance(item, Finding):
             self.add_findings([item])
         else:

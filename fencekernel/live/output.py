@@ -212,22 +212,17 @@ class Output:
         """Once the reader has caught up, return the gap that it left."""
         if not self._dropped or self.writer.backlog > MOST_BACKLOG // 2:
             return []
-        return self.dropped_so_far()
+        return self._take_dropped()
 
-    def dropped_so_far(self) -> list[Gap]:
+    def _take_dropped(self) -> list[Gap]:
         count, self._dropped = self._dropped, 0
-        return (
-            [
-                Gap(
-                    "output",
-                    "our output was not read in time, and lines of it were dropped",
-                    count,
-                    time.time(),
-                )
-            ]
-            if count
-            else []
+        if not count:
+            return []
+        gap = Gap(
+            "output", "our output was not read in time, and lines of it were dropped", count, time.time()
         )
+        self.save(gap)
+        return [gap]
 
     def draw(self, now: float, watches: Sequence[Watch]) -> None:
         if self._screen and now >= self._next_draw and self.writer.backlog < 1 << 20:
@@ -237,7 +232,7 @@ class Output:
 
     def finish(self) -> None:
         self._may_drop = False
-        for gap in self.dropped_so_far():
+        for gap in self._take_dropped():
             self.gap(gap)
         if self._style.form == "text":
             found = ", ".join(

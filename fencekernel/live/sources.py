@@ -13,11 +13,10 @@ from fencekernel.live.drain import Drain
 from fencekernel.live.progress import Progress
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.model.gap import Gap
-from fencekernel.telemetry import netlink
+from fencekernel.telemetry import auditd, netlink
 from fencekernel.telemetry.follow import LogFollower
 from fencekernel.telemetry.stream import AuditStream, Placed
 
-AUDIT_LOG = "/var/log/audit/audit.log"
 _SMALL_BUFFER = 8 << 20
 
 
@@ -84,7 +83,7 @@ class FileSource(_RecordSource):
         super().__init__()
         self.name, self._log = path, LogFollower(path)
         self.is_this_host = os.path.dirname(os.path.realpath(path)) == os.path.realpath(
-            os.path.dirname(AUDIT_LOG)
+            os.path.dirname(auditd.log_file())
         )
         self._stop_at: int | None = None
         if progress:

@@ -10,6 +10,7 @@ from fencekernel.live.health import COVERAGE_UNKNOWN, Health
 from fencekernel.live.sources import Source
 from fencekernel.live.teller import Teller
 from fencekernel.live.watch import News, Watch
+from fencekernel.model.errors import FencekernelError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.sessions.follow import DORMANT, SessionFollower
@@ -20,7 +21,7 @@ from fencekernel.telemetry.stream import Placed
 MOST_SESSIONS = 256
 # How long a session is kept after its last known process. With no fork records, one may be unknown.
 LINGER, LINGER_WITHOUT_FORKS = 5.0, 600.0
-_PAUSE = 0.05
+_PAUSE, _PAUSE_WITH_NO_SESSION = 0.1, 0.4
 _LONGEST_CATCHING_UP = 30.0
 
 
@@ -67,6 +68,16 @@ class Tail:
         self._commit(now)
 
     def run(self, reload: Callable[[], None]) -> None:
+        try:
+            self._loop(reload)
+        except FencekernelError:
+            # The source has failed. What it gave before is still reported and sealed.
+            self.is_told_to_stop = True
+            self.finish(time.monotonic())
+            raise
+        self.finish(time.monotonic())
+
+    def _loop(self, reload: Callable[[], None]) -> None:
         writer, is_stopping = self._output.writer, False
         while not self.source.has_ended and writer.status is None:
             if self.is_told_to_stop and not is_stopping:
@@ -83,10 +94,9 @@ class Tail:
                 continue
             self.turn(time.monotonic())
             if self.source.is_idle and not self.source.has_ended:
-                pause_ends = time.monotonic() + _PAUSE
+                pause_ends = time.monotonic() + (_PAUSE if self.dispatcher.watches else _PAUSE_WITH_NO_SESSION)
                 writer.pump(_PAUSE)
                 time.sleep(max(pause_ends - time.monotonic(), 0))
-        self.finish(time.monotonic())
 
     def turn(self, now: float) -> None:
         items = self.source.read(now)

@@ -134,6 +134,7 @@ def after_the_incident(watcher, session_log, audit_log):
     return json.loads(fencekernel("correlate", session_log, log, *options).stdout)["findings"]
 
 
+@pytest.mark.slow
 def test_a_theft_is_reported_and_stored_as_it_is_after_the_incident(watcher, log):
     serve_sink(scenario.COLLECTOR)
     with machine.recording(log):
@@ -170,6 +171,7 @@ def test_a_real_agents_theft_is_reported_while_it_runs(watcher, model, log):
     assert live == gist(after_the_incident(watcher, agent.find_log(), log))
 
 
+@pytest.mark.slow
 def test_an_overload_is_a_gap_with_a_count(watcher):
     """The reader is held still while more happens than its buffer takes."""
     before, pid = len(watcher.tail.err), watcher.tail.process.pid
@@ -253,6 +255,7 @@ def test_without_the_hook_tracepoints_serve_and_say_what_is_lost(project):
     assert "tracepoints are used" in tail.err
 
 
+@pytest.mark.slow
 def test_missing_headers_are_named_and_a_venv_finds_bcc():
     sh("python3", "-m", "venv", "--without-pip", "/run/venv")
     code = "from fencekernel.telemetry.ebpf import probe; print(probe._import_bcc().BPF.__name__)"

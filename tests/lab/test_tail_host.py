@@ -42,6 +42,7 @@ def gaps(tail):
     return " | ".join(gap["message"] for gap in tail.of_type("gap"))
 
 
+@pytest.mark.slow
 def test_it_says_when_rules_are_missing_or_removed_and_when_auditd_dies(rules):
     with Tail("--profile", "hosted", "--format", "json") as bare:
         assert "no audit rule covers the profile hosted: exec, open, connect" in bare.err
@@ -80,6 +81,7 @@ def test_netlink_needs_only_cap_audit_read_and_infers_the_rest(rules):
     assert tail.err.count("coverage is unknown") == 1
 
 
+@pytest.mark.slow
 def test_our_own_activity_does_not_feed_back(rules, tmp_path):
     options = [
         "--profile",
@@ -139,6 +141,7 @@ def test_after_kill_9_nothing_is_lost_or_doubled(rules, tmp_path):
         assert len({each["id"] for each in events}) == len(events)
 
 
+@pytest.mark.slow
 def test_a_reader_that_reads_nothing_stalls_nothing(rules):
     machine.load_rules(rules)
     with Tail(
@@ -156,6 +159,7 @@ def test_a_reader_that_reads_nothing_stalls_nothing(rules):
     assert sum(each.get("path") == f"{ROOT}/manifest.yaml" for each in events) == 1500
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_that_spoils_nothing(rules, tmp_path):
     machine.load_rules(rules)
     disk, key = tmp_path / "disk", tmp_path / "key"

@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import re
+import signal
 import subprocess
 import time
 import uuid
@@ -132,11 +133,11 @@ def rotating():
     def rotate(times):
         for _ in range(times):
             before = AUDIT_LOG.stat().st_ino
-            sh("pkill", "-USR1", "-x", "auditd")
+            os.kill(int(Path("/run/auditd.pid").read_text()), signal.SIGUSR1)
             wait_until(
                 lambda before=before: AUDIT_LOG.exists() and AUDIT_LOG.stat().st_ino != before, seconds=60
             )
-        time.sleep(3)
+        time.sleep(8)
         return times
 
     _set_auditd(max_log_file_action="ROTATE", num_logs=99)
