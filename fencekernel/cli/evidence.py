@@ -2,10 +2,11 @@
 
 import json
 import os
+from pathlib import Path
 
 import click
 
-from fencekernel.cli.output import say
+from fencekernel.cli.output import say, warn
 from fencekernel.evidence import keys
 from fencekernel.evidence import verify as verifying
 from fencekernel.evidence.chain import find_recordings
@@ -77,8 +78,13 @@ def verify(name: str, key: str | None, journal: str | None, form: str) -> None:
         raise click.UsageError("pass --key with the public key: a chain alone proves nothing")
     public = keys.read_public_key(key or f"{SERVICE_KEY}.pub")
     heads = verifying.read_journal(journal) if journal else None
-    verdicts = [each for parts in find_recordings(name) for each in verifying.verify(parts, public, heads)]
+    verdicts = verifying.verify_all(find_recordings(name), public, heads)
     worst = max((each.status for each in verdicts), key=verifying.STATUSES.index)
+    is_a_folder_of_them = all(each.part.parent != Path(name) and each.part != Path(name) for each in verdicts)
+    seen = {str(each.header.get("session")) for each in verdicts}
+    absent = sorted((heads or {}).keys() - seen) if is_a_folder_of_them and os.path.isdir(name) else []
+    for session in absent:
+        warn(f"the journal knows of session {session}, which is not here; it may have been too old to keep")
     if form == "json":
         parts = [
             {"file": str(each.part), "session": each.header.get("session"), "status": each.status}

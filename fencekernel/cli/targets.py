@@ -9,11 +9,13 @@ from fencekernel.cli.output import warn
 from fencekernel.cli.rules import read_judging
 from fencekernel.cli.sessions import homes_to_search
 from fencekernel.confine.install import installed_names, policy_file
+from fencekernel.detect.sigma import rule_files
 from fencekernel.live.contexts import Contexts
 from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
 from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.stored import read_policy
+from fencekernel.policy.yamlfile import read_text
 from fencekernel.sessions.find import find_sessions, log_roots
 
 _USERS = ("/etc/passwd", "/home")
@@ -23,6 +25,7 @@ class Targets:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self.judging = read_judging(options)
+        self.rule_texts = [read_text(path) for name in options["rules"] for path in rule_files(name)]
         self.gaps = list(self.judging.gaps)
         self.contexts = self._read_manifests()
         installed = installed_names()

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import click
+
 from fencekernel.cli.targets import Targets
 from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.live import journal, sources
@@ -25,6 +27,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.text import printable
 from fencekernel.sessions.follow import DORMANT, SessionFollower
 from fencekernel.telemetry import auditd, procfs
+from fencekernel.telemetry.auditlog import no_records
 from fencekernel.telemetry.saved import STREAM_HEADER
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -44,7 +47,7 @@ def _append_to(path: str | None) -> Destination | None:
 class Watching:
     def __init__(self, read_options: Callable[[], dict[str, Any]]) -> None:
         self._tail: Tail | None = None
-        self._is_stopped = False
+        self._is_stopped, self._stopped_at = False, 0.0
         # auditd starts a plugin with signals blocked.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (*_STOPS, signal.SIGHUP))
         for number in (*_STOPS, signal.SIGHUP):
@@ -59,8 +62,11 @@ class Watching:
 
     def _on_signal(self, number: int, _frame: object) -> None:
         stops = number != signal.SIGHUP or self._hangup_stops
-        self._is_stopped |= stops
+        is_second, self._is_stopped = stops and self._is_stopped, stops or self._is_stopped
         if self._tail:
+            # `timeout` and sudo can pass one signal on twice, so a second counts only after a moment.
+            self._tail.is_told_to_hurry |= is_second and time.monotonic() > self._stopped_at + 0.3
+            self._stopped_at = self._stopped_at if is_second else time.monotonic()
             self._tail.is_told_to_stop |= stops
             self._tail.is_told_to_reload |= not stops
 
@@ -165,11 +171,20 @@ class Watching:
 
     def _reload(self, tail: Tail) -> None:
         try:
-            self._targets = Targets(self._read_options())
-        except FencekernelError as error:
-            _say_error(tail.teller.output, error)
+            targets = Targets(self._read_options())
+        except (FencekernelError, click.UsageError) as error:
+            _say_error(
+                tail.teller.output,
+                error if isinstance(error, FencekernelError) else InputError(error.message),
+            )
             tail.teller.output.say("nothing was reloaded")
             return
+        before, self._targets = self._targets, targets
+        for path in before.logs.keys() - targets.logs.keys():
+            tail.logs.remove(path)
+        # Only then, since a correlation that is half way is forgotten.
+        for watch in tail.dispatcher.watches if targets.rule_texts != before.rule_texts else ():
+            watch.detector.use(targets.judging.rules)
         self._apply(tail)
         self._announce(tail, "reloaded; ")
 
@@ -183,7 +198,7 @@ class Watching:
 
         def tell(news: Seal | Gap | FencekernelError) -> None:
             if isinstance(news, Seal):
-                teller.output.seal(news.session, news.part, *news.head)
+                teller.output.seal(news.session, news.chain, news.part, *news.head)
             elif isinstance(news, Gap):
                 teller.gap(news, time.monotonic())
             else:
@@ -200,9 +215,10 @@ class Watching:
 
     def _status(self, tail: Tail) -> int:
         teller, least = tail.teller, self._options["fail_on"]
-        if tail.source.has_ended and not (
-            self._options["host"] or self._is_stopped or tail.has_seen_a_session
-        ):
+        has_run_out = tail.source.has_ended and tail.source.can_wait and not self._is_stopped
+        if has_run_out and tail.dispatcher.first_time is None:
+            raise no_records(tail.source.name, empty=not tail.source.unfinished)
+        if has_run_out and not tail.has_seen_a_session:
             raise CannotSeeError(
                 "the input ended, and nothing that was to be watched was seen in it", hint=RULES_HINT
             )

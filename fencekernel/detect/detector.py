@@ -66,10 +66,13 @@ class RuleIndex:
 class Detector:
     def __init__(self, rules: RuleSet, context: Context) -> None:
         self.context = context
-        self._index = RuleIndex(rules.rules)
-        self._trackers = [Tracker(rule, rule.correlation) for rule in rules.rules if rule.correlation]
+        self.use(rules)
         self.findings: dict[tuple[str, str | None, str], Finding] = {}
         self._resources: Counter[tuple[str, str | None, str]] = Counter()
+
+    def use(self, rules: RuleSet) -> None:
+        self._index = RuleIndex(rules.rules)
+        self._trackers = [Tracker(rule, rule.correlation) for rule in rules.rules if rule.correlation]
 
     def feed(self, attributed: Attributed) -> list[Finding]:
         """Return the findings that are new, or graver than they were."""

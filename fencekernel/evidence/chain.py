@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 LONGEST_LINE = 128 << 20
 _HASH = b', "hash": "'
 _PART = re.compile(r"\d{4,9}\.jsonl")
-_TAIL = 1 << 20
+_TAIL = 1 << 16
 
 
 class Head(NamedTuple):
@@ -79,15 +79,14 @@ def read_lines(part: Path) -> Iterator[Line]:
         raise unreadable(part, error) from None
 
 
-def last_records(part: Path) -> list[dict[str, Any]]:
-    """Return the whole records at the end of a part: an event among them, if it has one."""
+def last_record(part: Path) -> dict[str, Any] | None:
     with open(part, "rb") as file:
         size, span = os.fstat(file.fileno()).st_size, _TAIL
         while True:
             file.seek(max(size - span, 0))
-            records = [record for text in file if (record := _record(text))]
-            if span >= min(size, LONGEST_LINE) or any(each.get("type") == "event" for each in records):
-                return records
+            record = next(filter(None, map(_record, reversed(file.readlines()))), None)
+            if record or span >= min(size, LONGEST_LINE):
+                return record
             span *= 4
 
 

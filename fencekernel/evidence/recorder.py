@@ -33,6 +33,7 @@ class Limits(NamedTuple):
 
 class Seal(NamedTuple):
     session: str
+    chain: str
     part: int
     head: Head
 
@@ -123,7 +124,7 @@ class Recorder:
         before = recording.part.sealed if recording.part else None
         recording.seal(ending)
         if (part := recording.part) and part.sealed != before:
-            self._tell(Seal(recording.summary.session.id, int(part.path.stem), part.sealed))
+            self._tell(Seal(recording.summary.session.id, recording.chain, int(part.path.stem), part.sealed))
 
     def end(self, session: str, findings: Iterable[Finding], gaps: Iterable[Gap], ending: str) -> None:
         self._told.pop(session, None)

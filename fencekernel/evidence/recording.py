@@ -1,5 +1,6 @@
 """Turns what is learnt of one session into the records of its next part."""
 
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,12 +9,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fencekernel import __version__
-from fencekernel.evidence.chain import FORMAT_VERSION, last_records, members_of, part_path, parts_in
+from fencekernel.evidence.chain import FORMAT_VERSION, members_of, part_path
+from fencekernel.evidence.earlier import Earlier
 from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.part import PartWriter
 from fencekernel.model.attribution import Attributed, Member
-from fencekernel.model.clock import parse_time, rfc3339
-from fencekernel.model.event import Event
+from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.report import SessionSummary
@@ -33,22 +34,6 @@ _DEEPEST_ANCESTRY = 64
 _USUAL_RECORD = 700
 
 
-class _Overlap:
-    """Tells the events that are read a second time, after a restart, from those that are new."""
-
-    def __init__(self, records: list[dict[str, Any]]) -> None:
-        events = [each for each in records if each.get("type") == "event"]
-        self._last = events[-1].get("id") if events else None
-        self._ids = {each.get("id") for each in events}
-        self._earliest = min((parse_time(each.get("time")) or 0 for each in events), default=0)
-        self.is_over = not events
-
-    def holds(self, event: Event) -> bool:
-        is_stored = not self.is_over and (event.id in self._ids or event.time <= self._earliest)
-        self.is_over |= not is_stored or event.id == self._last
-        return is_stored
-
-
 class Recording:
     def __init__(
         self,
@@ -63,22 +48,11 @@ class Recording:
         self.part: PartWriter | None = None
         self.last_seal = 0.0
         self._header, self._key = header, key
-        parts = parts_in(folder) if folder.is_dir() else []
-        self._earlier_size = sum(part.stat().st_size for part in parts)
-        self._number = int(parts[-1].stem) + 1 if parts else 1
-        self._previous: dict[str, Any] | None = None
-        records: list[dict[str, Any]] = []
-        for part in reversed(parts):
-            records = last_records(part)
-            if records and not self._previous:
-                self._previous = {
-                    "part": int(part.stem),
-                    "seq": records[-1]["seq"],
-                    "head": records[-1]["hash"],
-                }
-            if any(each.get("type") == "event" for each in records):
-                break
-        self._overlap = _Overlap(records if may_repeat else [])
+        self._earlier = Earlier(folder, may_repeat=may_repeat)
+        self._number = self._earlier.next_number
+        # It tells this recording from one of the same session that has been removed.
+        self.chain = self._earlier.chain or os.urandom(8).hex()
+        self._is_repeating = self._earlier.has_events
         # Gaps that are new only if the next event is.
         self._undecided: list[Gap] = []
         self._pending: list[str] = []
@@ -95,7 +69,7 @@ class Recording:
 
     @property
     def size(self) -> int:
-        return self._earlier_size + (self.part.size if self.part else 0)
+        return self._earlier.size + (self.part.size if self.part else 0)
 
     @property
     def expected_size(self) -> int:
@@ -107,11 +81,12 @@ class Recording:
     def add(self, item: Attributed | Finding | Gap) -> None:
         if isinstance(item, Attributed):
             waiting, self._undecided = self._undecided, []
-            if not self._overlap.holds(item.event):
+            self._is_repeating = self._earlier.holds(item.event)
+            if not self._is_repeating:
                 for gap in waiting:
                     self.add(gap)
                 self._add_event(item)
-        elif not self._overlap.is_over:
+        elif self._is_repeating:
             self._undecided += [item] if isinstance(item, Gap) else []
         elif isinstance(item, Finding):
             self.add_findings([item])
@@ -207,10 +182,11 @@ class Recording:
         while True:
             header = {"type": "recording", "schema": FORMAT_VERSION, "session": self.summary.session.id}
             header |= {
+                "chain": self.chain,
                 "part": self._number,
                 "recorder": __version__,
                 **self._header,
-                "previous": self._previous,
+                "previous": self._earlier.head,
             }
             try:
                 return PartWriter(part_path(self.folder, self._number), present(header), self._key)

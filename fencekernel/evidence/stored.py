@@ -70,6 +70,7 @@ class StoredSession:
         self.gaps = GapTally()
         self._findings: dict[tuple[str, str | None, str], Finding] = {}
         self._members: dict[int, Member] = {}
+        self._last_seqs: dict[str, int] = {}
 
     def events(self) -> Iterator[Attributed]:
         """The summary, findings and gaps are complete once these have all been read."""
@@ -94,6 +95,11 @@ class StoredSession:
                 self._flaw("the chain is broken; `fencekernel evidence verify` says how", part, line.number)
             if not line.record:
                 continue
+            if line.number == 1 and isinstance(previous := line.record.get("previous"), dict):
+                last = self._last_seqs.get(str(previous.get("part")), -1)
+                if not isinstance(previous.get("seq"), int) or last < previous["seq"]:
+                    self._flaw("the part before this one is missing, or cut short", part, 1)
+            self._last_seqs[part.stem.lstrip("0")] = line.head.seq
             head, has_ended = line.head, line.record.get("type") == "seal" and "ending" in line.record
             try:
                 if attributed := self._take(line.record):

@@ -18,8 +18,8 @@ from fencekernel.model.text import plural
 Status = Literal["intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited"]
 # From the best to the worst.
 STATUSES: tuple[Status, ...] = ("intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited")
-# By session, then by part.
-JournalHeads = dict[str, dict[int, list[Head]]]
+# By session, chain and part.
+JournalHeads = dict[str, dict[str, dict[int, list[Head]]]]
 
 
 class Claim(NamedTuple):
@@ -162,7 +162,9 @@ class _Check:
             raise _Spoilt(
                 "cut", "it has no last seal, and the recorder left no sign of a crash", verdict.head.seq + 1
             )
-        verdict.message = plural(verdict.head.seq + 1, "record")
+        verdict.message = (
+            f"{plural(verdict.head.seq + 1, 'record')} of session {verdict.header.get('session')}"
+        )
         if not self._ending:
             verdict.status = "recording" if self._is_live else "crashed"
             verdict.message += (
@@ -177,8 +179,10 @@ def verify(parts: list[Path], key: PublicKey | None, journal: JournalHeads | Non
     """Check one session's parts. With no key, only the chain is checked."""
     verdicts: list[Verdict] = []
     claims: dict[int, list[Claim]] = {}
-    session = next((line.record.get("session") for line in read_lines(parts[0])), None)
-    for number, heads in (journal or {}).get(str(session), {}).items():
+    header = next((line.record for line in read_lines(parts[0])), {})
+    session, chain = header.get("session"), str(header.get("chain", ""))
+    chains = (journal or {}).get(str(session), {})
+    for number, heads in chains.get(chain, {}).items():
         claims[number] = [Claim(head, "the journal") for head in heads]
     # From the last, since each names the head of the one before.
     for part in reversed(parts):
@@ -197,6 +201,30 @@ def verify(parts: list[Path], key: PublicKey | None, journal: JournalHeads | Non
         if left and str(number) not in present:
             message = f"part {number} is missing, though {left[0].witness} knows of it"
             verdicts.append(Verdict(parts[0].parent, "cut", message))
+    folder = parts[0].parent
+    if chains and chain not in chains:
+        verdicts.append(
+            Verdict(folder, "edited", "the journal knows only of other recordings of this session")
+        )
+    if session and folder.name != session and folder.name in (journal or {}):
+        verdicts.append(
+            Verdict(folder, "edited", f"the journal knows of this session, but the files are {session}'s")
+        )
+    return verdicts
+
+
+def verify_all(recordings: list[list[Path]], key: PublicKey, journal: JournalHeads | None) -> list[Verdict]:
+    verdicts: list[Verdict] = []
+    places: dict[str, Path] = {}
+    for parts in recordings:
+        verdicts += (found := verify(parts, key, journal))
+        folder, header = parts[0].parent, found[0].header
+        if (
+            header
+            and (first := places.setdefault(f"{header.get('session')} {header.get('chain')}", folder))
+            != folder
+        ):
+            verdicts.append(Verdict(folder, "edited", f"this and {first} hold the same recording"))
     return verdicts
 
 
@@ -211,7 +239,8 @@ def read_journal(path: str) -> JournalHeads:
                     session, part, seq, head = (
                         entry[f"FENCEKERNEL_{name}"] for name in ("SESSION", "PART", "SEQ", "HEAD")
                     )
-                    heads.setdefault(session, {}).setdefault(int(part), []).append(Head(int(seq), head))
+                    chains = heads.setdefault(session, {}).setdefault(entry.get("FENCEKERNEL_CHAIN", ""), {})
+                    chains.setdefault(int(part), []).append(Head(int(seq), head))
     except OSError as error:
         raise unreadable(path, error) from None
     if not heads:

@@ -186,9 +186,16 @@ class Output:
                 journal.entry(text, journal.PRIORITIES["gap"], fields | {"json": json.dumps(members)}),
             )
 
-    def seal(self, session: str, part: int, seq: int, head: str) -> None:
+    def seal(self, session: str, chain: str, part: int, seq: int, head: str) -> None:
         if self._has_journal:
-            fields = {"type": "seal", "session": session, "part": part, "seq": seq, "head": head}
+            fields = {
+                "type": "seal",
+                "session": session,
+                "chain": chain,
+                "part": part,
+                "seq": seq,
+                "head": head,
+            }
             message = self._safe(f"sealed session {session}, part {part}, at record {seq}: ") + head
             self._put(JOURNAL, journal.entry(message, journal.PRIORITIES["info"], fields))
 

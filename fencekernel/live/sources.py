@@ -7,7 +7,7 @@ import stat
 import time
 from collections.abc import Iterable
 
-from fencekernel.compression import CHUNK
+from fencekernel.compression import CHUNK, is_plain
 from fencekernel.live.dispatch import Aims
 from fencekernel.live.drain import Drain
 from fencekernel.live.progress import Progress
@@ -128,6 +128,9 @@ class PipeSource(_RecordSource):
         while len(data) < CHUNK and not self.has_ended and select.select([self._descriptor], [], [], 0)[0]:
             more = os.read(self._descriptor, CHUNK)
             data, self.has_ended = data + more, not more
+        if not self.unfinished and not is_plain(data):
+            hint = "unpack it on the way, as with zcat; or give it to `fencekernel correlate`"
+            raise InputError("is compressed, or UTF-16", source=self.name, hint=hint)
         if self._reads_left is not None:
             self._reads_left -= 1
             self.has_ended |= not (data and self._reads_left)

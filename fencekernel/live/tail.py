@@ -22,6 +22,8 @@ MOST_SESSIONS = 256
 # How long a session is kept after its last known process. With no fork records, one may be unknown.
 LINGER, LINGER_WITHOUT_FORKS = 5.0, 600.0
 _PAUSE, _PAUSE_WITH_NO_SESSION = 0.1, 0.4
+# After a signal, how long what is already waiting is still read.
+LONGEST_STOP = 30.0
 _LONGEST_CATCHING_UP = 30.0
 
 
@@ -39,7 +41,9 @@ class Every:
 class Tail:
     def __init__(self, source: Source, dispatcher: Dispatcher, logs: SessionFollower, teller: Teller) -> None:
         self.source, self.dispatcher, self.logs, self.teller = source, dispatcher, logs, teller
-        self.is_told_to_stop = self.is_told_to_reload = self.has_seen_a_session = False
+        self.is_told_to_stop = self.is_told_to_hurry = self.is_told_to_reload = self.has_seen_a_session = (
+            False
+        )
         self.new_log_roots: Callable[[], list[str]] = list
         self._output, self._aims = teller.output, dispatcher.aims
         self._health = (
@@ -72,29 +76,32 @@ class Tail:
             self._loop(reload)
         except FencekernelError:
             # The source has failed. What it gave before is still reported and sealed.
-            self.is_told_to_stop = True
             self.finish(time.monotonic())
             raise
         self.finish(time.monotonic())
 
     def _loop(self, reload: Callable[[], None]) -> None:
-        writer, is_stopping = self._output.writer, False
+        writer, stop_by = self._output.writer, None
         while not self.source.has_ended and writer.status is None:
-            if self.is_told_to_stop and not is_stopping:
-                is_stopping = True
+            if self.is_told_to_stop and stop_by is None:
+                stop_by = time.monotonic() + LONGEST_STOP
                 self.source.stop()
+            if stop_by and (self.is_told_to_hurry or time.monotonic() > stop_by):
+                break
             if self.is_told_to_reload:
                 self.is_told_to_reload = False
                 reload()
                 self._asking.next = self._listing.next = 0.0
             if self.source.can_wait and self._output.is_backed_up:
-                if is_stopping:
+                if stop_by:
                     break
                 writer.pump(_PAUSE)
                 continue
             self.turn(time.monotonic())
             if self.source.is_idle and not self.source.has_ended:
-                pause_ends = time.monotonic() + (_PAUSE if self.dispatcher.watches else _PAUSE_WITH_NO_SESSION)
+                pause_ends = time.monotonic() + (
+                    _PAUSE if self.dispatcher.watches else _PAUSE_WITH_NO_SESSION
+                )
                 writer.pump(_PAUSE)
                 time.sleep(max(pause_ends - time.monotonic(), 0))
 
@@ -117,11 +124,19 @@ class Tail:
         self._asking.next = 0.0
         self._check_host(now)
         self._report_unseen(now, final=True)
+        is_cut_short = not self.source.has_ended
+        if is_cut_short and not self.teller.progress:
+            self._tell_gaps(
+                [Gap("coverage", "watching stopped before all that was waiting had been read")], now
+            )
         # Before the sessions are closed, since a restart must read them again.
         self._note_progress()
         for watch in list(self.dispatcher.watches):
             watch.prune(on_this_host=self.source.is_this_host)
-            self._retire(watch, "stopped" if self.is_told_to_stop and watch.has_processes else "ended")
+            self._retire(
+                watch,
+                "stopped" if is_cut_short or (self.is_told_to_stop and watch.has_processes) else "ended",
+            )
         self.teller.flush(now, final=True)
         self._output.finish()
         self._output.writer.commit(self.teller.progress.encode() if self.teller.progress else None)
@@ -222,10 +237,11 @@ class Tail:
                 self.logs.forget(followed)
 
     def _has_fallen_silent(self, watch: Watch) -> bool:
-        """In another host's log, nothing else tells of an end that left no record."""
+        """Another host's log may not tell of a tree's end. If it goes on, its label opens it anew."""
         silence = self.dispatcher.judged_time - watch.coverage.last_time
-        longest = DORMANT if watch.session.has_log or self.dispatcher.are_forks_logged else 0
-        return not self.source.is_this_host and not watch.held and silence > longest + LINGER
+        is_by_profile = not watch.session.has_log and watch.session.source.startswith("profile ")
+        longest = DORMANT if self.dispatcher.are_forks_logged else LINGER
+        return is_by_profile and not self.source.is_this_host and not watch.held and silence > longest
 
     def _retire(self, watch: Watch, ending: str) -> None:
         now = time.monotonic()

@@ -112,8 +112,10 @@ class Teller:
             self.output.session(watch, has_ended=True)
         if self.recorder:
             gaps = [gap for gap in watch.coverage.gaps() if gap.kind in ("coverage", "path")]
-            if ending == "stopped" and watch.has_processes:
-                gaps.append(Gap("coverage", "watching stopped while the session went on", time=time.time()))
+            if ending == "stopped":
+                gaps.append(
+                    Gap("coverage", "watching stopped before the session was seen to end", time=time.time())
+                )
             self.recorder.end(watch.session.id, findings, gaps, ending)
 
     def gap(self, gap: Gap, now: float, position: int | None = None) -> None:

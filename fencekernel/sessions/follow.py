@@ -12,6 +12,7 @@ from typing import IO
 from fencekernel.compression import chunks, is_plain
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
+from fencekernel.model.paths import is_within
 from fencekernel.model.session import Session
 from fencekernel.sessions.find import LOG_NAME, NOT_LOGS, gemini_project
 from fencekernel.sessions.formats import SessionLog
@@ -25,6 +26,7 @@ MOST_NAMES = 50_000
 DEEPEST = 6
 LARGEST_LOG = 2 << 30
 _FOLDER_INTERVAL, _DORMANT_INTERVAL = 0.4, 2.0
+_RETRY = 30.0
 _READ_A_TURN = 2 << 20
 # Gemini keeps much else beside its chats.
 _BESIDE_CHATS = re.compile(r"/\.gemini/tmp/[^/]+/(?!chats(?:/|$))")
@@ -51,7 +53,8 @@ class _Log:
     rest: bytearray = field(default_factory=bytearray)
     last_read: float = 0.0
     told: set[Gap] = field(default_factory=set)
-    is_given_up: bool = False
+    # The inode that could not be read, and when to try it again.
+    refused: tuple[int, float] = (0, 0.0)
 
     def close(self) -> None:
         if self.file:
@@ -80,6 +83,14 @@ class SessionFollower:
         if named and LOG_NAME.search(path):
             # Claude Code keeps its subagents' logs in a folder of the same name.
             self.roots.setdefault(LOG_NAME.sub("", path), False)
+
+    def remove(self, path: str) -> None:
+        path = os.path.abspath(path)
+        for root in (path, LOG_NAME.sub("", path)):
+            self.roots.pop(root, None)
+        self._folders.clear()
+        for name in [name for name in self._logs if not any(is_within(name, root) for root in self.roots)]:
+            self._rest(self._logs.pop(name))
 
     def poll(self, now: float, *, final: bool = False) -> list[Followed]:
         """Return the sessions that have changed. Other files cost a `stat`, which is not audited."""
@@ -175,7 +186,8 @@ class SessionFollower:
             self._rest(log)
             return []
         state = (status.st_ino, status.st_size, status.st_mtime_ns)
-        if log.is_given_up or (state == log.seen and not (final and log.rest)):
+        is_refused = log.refused[0] == status.st_ino and now < log.refused[1]
+        if is_refused or (state == log.seen and not (final and log.rest)):
             return []
         if log.seen is None and not log.named and status.st_mtime < self._since:
             log.seen = state
@@ -185,7 +197,7 @@ class SessionFollower:
         except (InputError, OSError) as error:
             problem = error if isinstance(error, InputError) else unreadable(log.path, error)
             self._rest(log)
-            log.is_given_up = True
+            log.seen, log.refused = (0, 0, 0), (status.st_ino, now + _RETRY)
             self._tell(log, Gap("session-log", f"not followed: {problem.message}", source=log.path))
             return []
         log.seen = state if log.file is None or log.offset >= status.st_size else (0, 0, 0)

@@ -158,6 +158,7 @@ def test_a_crash_is_told_from_a_cut_and_parts_are_tied_together(tmp_path, key):
     parts = cli.run("evidence", "verify", kept, "--key", public, "--format", "json").json["parts"]
     assert [each["status"] for each in parts] == ["crashed", "intact"]
     first.unlink()
+    assert "the part before this one is missing" in cli.run("report", kept).out
     assert check(kept, public) == (1, "cut")
 
 
@@ -165,7 +166,14 @@ def test_the_journal_shows_what_the_files_alone_cannot(part, tmp_path):
     last = json.loads(part.read_bytes().splitlines()[-1])
 
     def against(**changed):
-        entry = {"SESSION": "theft", "PART": "1", "SEQ": str(last["seq"]), "HEAD": last["hash"]} | changed
+        chain = json.loads(part.read_bytes().splitlines()[0]).get("chain", "")
+        entry = {
+            "SESSION": "theft",
+            "CHAIN": chain,
+            "PART": "1",
+            "SEQ": str(last["seq"]),
+            "HEAD": last["hash"],
+        } | changed
         (tmp_path / "j").write_text(json.dumps({f"FENCEKERNEL_{key}": value for key, value in entry.items()}))
         return check(part, PUBLIC, "--journal", tmp_path / "j")[1]
 
@@ -183,6 +191,28 @@ def record(folder, log, *options):
     )
     assert result.status == 0, result.err
     return result
+
+
+def test_one_sessions_files_cannot_stand_in_for_anothers(tmp_path):
+    shutil.copytree(RECORDED, tmp_path / "kept", copy_function=shutil.copyfile)
+    assert check(tmp_path / "kept") == (0, "intact")
+    shutil.copyfile(RECORDED / "harmless/0001.jsonl", tmp_path / "kept/theft/0001.jsonl")
+    assert check(tmp_path / "kept") == (1, "edited")
+
+
+def test_logs_that_overlap_are_stored_once_though_their_times_go_back(tmp_path):
+    log, texts = Log(forks=True), []
+    process = launch(log)
+    for _ in range(2):
+        ids = [process.read(f"/srv/app/{number}") for number in range(1500)]
+        log.wait(-5)
+        ids.append(process.connect(("192.0.2.80", 80), result=-110))
+        log.wait(9)
+        texts.append(log.text)
+    for text in (texts[0], texts[1], texts[0], texts[1]):
+        cli.spawn("tail", "-", "--profile", "skill", "--record", tmp_path, input=text.encode())
+    stored = [each["id"] for each in cli.run("report", tmp_path, "--format", "events").lines]
+    assert len(stored) == len(set(stored)) == 3003 and set(ids) <= set(stored)
 
 
 def test_signing_afterwards_says_so_and_never_covers_a_spoilt_recording(tmp_path, key):

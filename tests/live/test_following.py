@@ -222,6 +222,49 @@ def test_sighup_takes_up_a_changed_manifest_and_survives_a_broken_one(file, tmp_
     assert counted(tail) == once_each(1)
 
 
+def test_a_reloaded_rule_reaches_a_running_session(file, tmp_path):
+    rule = "title: Ran {0}\nname: ran\nlogsource: {{category: process_creation}}\nlevel: high\n"
+    rule += "detection: {{selection: {{Image|endswith: /{0}}}, condition: selection}}\n"
+    (tmp_path / "r.yml").write_text(rule.format("nothing"))
+    with Tail(file.path, "--profile", "skill", "--rules", tmp_path / "r.yml") as tail:
+        process = launch(file.log)
+        file.write()
+        tail.wait_for(lambda: "is pid" in tail.out)
+        (tmp_path / "r.yml").write_text(rule.format("tar"))
+        tail.process.send_signal(signal.SIGHUP)
+        tail.wait_for(lambda: "reloaded" in tail.err)
+        process.run("tar")
+        file.write()
+    assert "HIGH Ran tar" in tail.out
+
+
+def test_a_process_that_was_long_silent_is_still_watched(file):
+    process, other = launch(file.log, "unconfined"), launch(file.log, "unconfined", ses=8)
+    file.write()
+    with Tail(file.path, "--from-start", "--pid", process.pid) as tail:
+        for _ in range(3):
+            file.log.wait(5000)
+            file.log.serial += 2
+            other.read("/etc/hosts")
+            file.write()
+            before = tail.out.count("gap")
+            tail.wait_for(lambda before=before: tail.out.count("gap") > before)
+        process.read(KEY)
+        file.write()
+    assert KEY in tail.out
+
+
+def test_a_recording_cut_short_by_a_closed_pipe_says_so(file, tmp_path):
+    count_on(launch(file.log), range(8000))
+    file.write()
+    with Tail(
+        file.path, *WATCH, "--from-start", "--record", tmp_path / "kept", stdout=subprocess.PIPE
+    ) as tail:
+        tail.process.stdout.close()
+        assert tail.process.wait(40) == 0
+    assert "watching stopped before" in cli.run("report", tmp_path / "kept").out
+
+
 def test_as_auditds_plugin_it_never_makes_the_writer_wait_and_counts_what_it_drops(file):
     ours, theirs = socket.socketpair()
     with ours, theirs, Tail("-", *WATCH, stdin=theirs, stdout=subprocess.PIPE) as tail:
@@ -237,12 +280,9 @@ def test_as_auditds_plugin_it_never_makes_the_writer_wait_and_counts_what_it_dro
     assert 0 < len(seen) < len(reads) and int(dropped[1].replace(",", "")) > 1000
 
 
-def test_a_reader_that_has_gone_or_reads_nothing_does_not_keep_it_alive(file):
+def test_a_reader_that_reads_nothing_does_not_keep_it_alive(file):
     count_on(launch(file.log), range(2000))
     file.write()
-    with Tail(file.path, *WATCH, "--from-start", stdout=subprocess.PIPE) as tail:
-        tail.process.stdout.close()
-        assert tail.process.wait(40) == 0
     with Tail(file.path, *WATCH, "--from-start", stdout=subprocess.PIPE) as tail:
         assert tail.stop() == 0
 

@@ -103,6 +103,13 @@ def test_an_input_that_never_shows_the_target_is_not_a_clean_result(tmp_path):
     assert [line["kind"] for line in result.lines] == ["unseen-session"]
 
 
+def test_input_that_is_no_log_is_not_a_clean_result():
+    packed = (cli.SAMPLES / "theft/audit.log.gz").read_bytes()
+    for data, said in ((packed, "is compressed"), (b"hello\n", "has no audit records"), (b"", "is empty")):
+        result = replay(data, "--fail-on", "high")
+        assert (result.status, said in result.err) == (2, True), result.err
+
+
 def test_fail_on_suppressions_and_ocsf(tmp_path):
     story = thieving(tmp_path)
     session = ["--session", story.save()[0]]
