@@ -53,8 +53,8 @@ class Dispatcher:
         self.watches: list[Watch] = []
         self.seekers: dict[Followed, Seeker] = {}
         self.first_time: float | None = None
-        # Of the latest event that has been taken in, and of the latest that has been given to its sessions.
-        self.latest_time = self.judged_time = 0.0
+        # Of the latest event that has been taken in, that has a process, and that its sessions have had.
+        self.latest_time = self.queued_time = self.judged_time = 0.0
         self.are_forks_logged = False
         self._hosts = Hosts()
         self._settling: deque[Entry | tuple[int, float, Gap]] = deque()
@@ -87,6 +87,7 @@ class Dispatcher:
         table = self._hosts[item.node]
         if process := table.observe(item):
             self._settling.append(Entry(position, now, item, process, table.order))
+            self.queued_time = self.queued_time if is_from_proc(item) else max(self.queued_time, item.time)
             self.are_forks_logged |= item.kind in ("fork", "exit") or item.syscall in ("clone", "clone3")
         if not is_from_proc(item):
             self.first_time = self.first_time or item.time

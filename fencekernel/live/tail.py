@@ -111,7 +111,11 @@ class Tail:
         self._take(items, now)
         self._release(now)
         self._check_host(now)
-        if self._tidying.is_due(now) or len(self.dispatcher.watches) > MOST_SESSIONS:
+        if (
+            self._tidying.is_due(now)
+            or (items and not self.source.is_idle)
+            or len(self.dispatcher.watches) > MOST_SESSIONS
+        ):
             self._tidy(now)
         self.teller.flush(now)
         self._output.draw(now, [watch for watch in self.dispatcher.watches if watch in self.teller.open])
@@ -132,7 +136,9 @@ class Tail:
         # Before the sessions are closed, since a restart must read them again.
         self._note_progress()
         for watch in list(self.dispatcher.watches):
-            watch.prune(on_this_host=self.source.is_this_host)
+            if self.source.is_this_host:
+                watch.notice_deaths(float("inf"))
+            watch.prune()
             self._retire(
                 watch,
                 "stopped" if is_cut_short or (self.is_told_to_stop and watch.has_processes) else "ended",
@@ -214,13 +220,17 @@ class Tail:
             for news in watch.untraced(dispatcher.judged_time) if watch.session.has_log else ():
                 self.teller.news(news)
             # While we are behind, a process that has ended may still have events to come.
-            watch.prune(on_this_host=self.source.is_this_host and is_idle)
+            if self.source.is_this_host and is_idle:
+                watch.notice_deaths(dispatcher.judged_time)
+            watch.prune()
             if watch.has_processes and not self._has_fallen_silent(watch):
                 self._emptied.pop(watch, None)
                 continue
-            since, since_in_log = self._emptied.setdefault(watch, (now, dispatcher.judged_time))
-            waited = max((now - since) * is_idle, dispatcher.judged_time - since_in_log)
-            if waited > linger and not watch.held:
+            since, since_in_log = self._emptied.setdefault(watch, (now, dispatcher.queued_time))
+            # Its exits are known before the events that came ahead of them have been given to it.
+            past_its_end = dispatcher.judged_time - max(since_in_log, watch.coverage.last_time)
+            waited = max((now - max(since, watch.last_arrival)) * is_idle, past_its_end)
+            if waited > linger and past_its_end >= 0 and not watch.held:
                 self._retire(watch, "ended")
         crowd = sorted(dispatcher.watches, key=lambda watch: (watch.has_processes, watch.last_arrival))
         for watch in crowd[: max(len(crowd) - MOST_SESSIONS, 0)]:

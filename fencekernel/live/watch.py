@@ -1,5 +1,6 @@
 """One session as it happens: its events wait briefly for its log, and are then attributed and judged."""
 
+import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from fencekernel.telemetry.notices import gap_in
 # The least that an event waits, here and before it is given to a session, for the records that explain it.
 SETTLE = 0.75
 _MOST_FOLLOWED_PROCESSES = 4096
+_LONGEST_LAG = 30.0
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +70,7 @@ class Watch:
         self._gaps = GapTally()
         self._hold = hold
         self._processes: dict[Process, Family] = {}
+        self._vanished: dict[Process, float] = {}
         self._shells: WeakSet[Process] = WeakSet()
         self._checked_calls: set[str] = set()
         self._has_used_io_uring = False
@@ -84,7 +87,7 @@ class Watch:
     def take_gaps(self) -> list[Gap]:
         """Return the host's gaps since the last time, but for those that came after the session's end."""
         gaps, self._gaps = self._gaps, GapTally()
-        self.prune(on_this_host=False)
+        self.prune()
         last = self.held[-1].event.time if self.held else self.coverage.last_time
         # A loss is noticed only at the next event, however much later that is.
         return [gap for gap in gaps if self._processes or gap.kind == "lost" or (gap.time or 0) <= last]
@@ -139,13 +142,24 @@ class Watch:
         self.context.refresh()
         self.attributor.bind_late()
 
-    def prune(self, *, on_this_host: bool) -> None:
-        """Forget the processes that have ended. One that a signal killed leaves no audit record."""
+    def notice_deaths(self, read_until: float) -> None:
+        """A process that a signal killed leaves no audit record, so ask /proc. Its last events may lag."""
+        now = time.time()
+        self._vanished = {
+            process: self._vanished.get(process, now)
+            for process in self._processes
+            if not procfs.is_alive(process.pid)
+        }
+        for process, since in self._vanished.items():
+            if read_until > since or now - since > _LONGEST_LAG:
+                del self._processes[process]
+
+    def prune(self) -> None:
+        """Forget the processes that have ended."""
         self._processes = {
             process: family
             for process, family in self._processes.items()
             if not process.exited and family.table.by_pid.get(process.pid) is process
-            if not on_this_host or procfs.is_alive(process.pid)
         }
         if not self._processes:
             # No log will turn up for a tree that has ended.

@@ -64,7 +64,7 @@ def test_the_walk_through_confines_tails_and_correlates(tmp_path):
         lambda: re.search(rf"{KEY} \[session second, call1 shell: sh skill.sh", shown.read_text()),
         shown.read_text,
     )
-    tail.terminate()
+    sh("pkill", "-INT", "-f", "^/usr/bin/python3 /usr/bin/fencekernel tail --session")
     assert machine.finish(tail).returncode == 0
     assert re.search(rf"(?s)call2 shell: sh skill.sh.*{KEY}", typed(CORRELATE))
     service.wait_for_recordings()
