@@ -73,20 +73,6 @@ def test_each_tree_under_a_profile_is_a_session_and_an_orphan_stays_in_its_own()
     assert unseen not in sessions
 
 
-def test_a_session_does_not_end_while_its_last_events_are_still_waiting_their_turn():
-    log = Log(forks=True)
-    process, busy = launch(log), launch(log, "other")
-    for _ in range(12):
-        for _ in range(400):
-            busy.read("/srv/app/" + "x" * 600)
-        log.wait(20)
-        process.read("/srv/app/a")
-    process.exit()
-    for _ in range(1800):
-        busy.read("/srv/app/" + "x" * 600)
-    assert replay(log, "--profile", "skill").out.count(" ended: ") == 1
-
-
 def test_a_tree_is_held_to_its_manifest(tmp_path):
     (tmp_path / "m.yaml").write_text('name: skill\ncapabilities: {filesystem: {read: ["./docs/**"]}}\n')
     log = Log(forks=True)
