@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, proxy
 
 from fencekernel.detect.naming import Mentions
 from fencekernel.model.attribution import Attributed, Member
@@ -87,7 +87,8 @@ class Context:
         self.holding_secrets: WeakSet[Member] = WeakSet()
         self.refresh()
         self._matcher, self._meanings = _known_paths(workspace, home)
-        self.traits = lru_cache(maxsize=8192)(self._traits)
+        # Through a proxy, or the cycle would keep an ended session's memory.
+        self.traits = lru_cache(maxsize=8192)(partial(Context._traits, proxy(self)))
 
     def refresh(self) -> None:
         """Call this again when the session has grown."""

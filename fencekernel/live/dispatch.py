@@ -135,6 +135,17 @@ class Dispatcher:
             if seeker.watch is watch:
                 seeker.watch, seeker.seen_until = None, self.judged_time
 
+    def forget_processes(self, silent_since: float, is_alive: Callable[[int], bool]) -> None:
+        """With no exit records the table only grows, and each new session must look through all of it."""
+        for table in self._hosts.values():
+            table.by_pid = {
+                pid: process
+                for pid, process in table.by_pid.items()
+                if process.last_time > silent_since
+                or is_alive(pid)
+                or any(watch.has(process) for watch in self.watches)
+            }
+
     def forget(self, followed: Followed) -> None:
         del self.seekers[followed]
         self._timely = None

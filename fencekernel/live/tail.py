@@ -53,6 +53,7 @@ class Tail:
         )
         self._own_pid = os.getpid() if source.is_this_host else None
         self._running: list[Event] = []
+        self._sweeping = Every(300)
         self._emptied: dict[Watch, tuple[float, float]] = {}
         self._tidying, self._asking, self._listing, self._saving = Every(0.5), Every(2), Every(10), Every(2)
 
@@ -241,6 +242,9 @@ class Tail:
                 self.teller.gap(Gap("coverage", message, time=time.time(), session=watch.session.id), now)
             self._retire(watch, "stopped" if watch.has_processes else "ended")
         self._report_unseen(now)
+        if self._sweeping.is_due(dispatcher.judged_time):
+            is_alive = procfs.is_alive if self.source.is_this_host else lambda _: False
+            dispatcher.forget_processes(dispatcher.judged_time - DORMANT, is_alive)
         for followed, seeker in list(dispatcher.seekers.items()):
             if seeker.watch is None and now - followed.changed > 2 * DORMANT:
                 dispatcher.forget(followed)
