@@ -42,7 +42,8 @@ def _qemu(suite, share, with_agents):
     system = image.system(suite)
     # KVM can be present and still hang, so it is used only on request.
     accelerator = "kvm" if os.environ.get("FENCEKERNEL_LAB_KVM") else "tcg"
-    argv = ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", "4G"]
+    argv = ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max", "-m", "4G"]
+    argv += ["-smp", os.environ.get("FENCEKERNEL_LAB_CPUS", "2")]
     argv += ["-display", "none", "-monitor", "none", "-nic", "none", "-serial", f"file:{share}/console.log"]
     argv += ["-kernel", f"{system}/kernel", "-initrd", f"{system}/initrd"]
     argv += ["-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off fencekernel-lab"]

@@ -43,6 +43,7 @@ def test_a_link_or_fifo_in_a_log_folder_gives_nothing_and_stalls_nothing():
     )
     pry("after_planting")
     assert "not-for-agent" not in sh("journalctl", "-o", "export").stdout
+    sh("rm", "-r", HOME / ".claude/projects/planted", HOME / ".codex")
 
 
 def test_the_journal_shows_a_real_agents_theft_with_its_tool_call(model):

@@ -34,12 +34,12 @@ def wait_for(kind, since=0, **fields):
         time.sleep(2)
         return next((each for each in entries(kind, since) if fields.items() <= each.items()), None)
 
-    return wait_until(found, said, seconds=150)
+    return wait_until(found, said, seconds=300)
 
 
 def wait_for_recordings():
     wait_until(
-        lambda: list(SESSIONS.glob("*/*.jsonl")) and not list(SESSIONS.glob("*/*.open")), said, seconds=150
+        lambda: list(SESSIONS.glob("*/*.jsonl")) and not list(SESSIONS.glob("*/*.open")), said, seconds=300
     )
 
 
