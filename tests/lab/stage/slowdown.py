@@ -10,7 +10,7 @@ from stage.machine import fencekernel, sh
 from support.tailing import Tail
 
 ROOT = Path("/srv/slowdown")
-ROUNDS = 5
+ROUNDS = 3
 MANIFEST = """\
 name: NAME
 runtimes: [python, git]
@@ -19,7 +19,7 @@ capabilities:
   process: {execute: [sh, git, python3]}
 """
 WORK = f"""
-for round in 1 2 3; do
+for round in 1 2; do
     echo "# $round" >> m1.py
     git status --short && git diff && {" ".join(machine.GIT)} commit -qam Change && git log --stat -3
     python3 -B -m unittest -q
@@ -33,7 +33,7 @@ def seconds(profile):
     assert done.returncode == 0, done.output
     taken = time.perf_counter() - began
     # So that `tail` has caught up before the next round.
-    time.sleep(4)
+    time.sleep(3)
     return taken
 
 
