@@ -77,7 +77,7 @@ class Watcher:
         ]
 
 
-@pytest.fixture(scope="module", params=["file", "netlink", "ebpf"])
+@pytest.fixture(scope="module", params=["file", pytest.param("netlink", marks=pytest.mark.slow), "ebpf"])
 def watcher(request, project, tmp_path_factory):
     sh("auditctl", "-D")
     shutil.rmtree(LOGS, ignore_errors=True)
