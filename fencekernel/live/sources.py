@@ -5,6 +5,7 @@ import select
 import socket
 import stat
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from fencekernel.compression import CHUNK, is_plain
@@ -20,7 +21,7 @@ from fencekernel.telemetry.stream import AuditStream, Placed
 _SMALL_BUFFER = 8 << 20
 
 
-class Source:
+class Source(ABC):
     kind = name = ""
     # Its pids are those of /proc, and its times those of our clock.
     is_this_host = True
@@ -43,9 +44,11 @@ class Source:
 
     def aim(self, aims: Aims, log_roots: Iterable[str]) -> None:
         """It is called at the start, and again every few seconds."""
+        return
 
+    @abstractmethod
     def read(self, now: float, *, final: bool = False) -> list[Placed]:
-        raise NotImplementedError
+        """Return what has become whole since the last time."""
 
     def stop(self) -> None:
         """From now on, read only what is already there, and then set `has_ended`."""
@@ -53,9 +56,10 @@ class Source:
 
     def note(self, progress: Progress) -> None:
         """Add what is needed to come back to this place."""
+        return
 
     def close(self) -> None:
-        pass
+        return
 
 
 class _RecordSource(Source):
@@ -65,8 +69,9 @@ class _RecordSource(Source):
     def unfinished(self) -> int:
         return self._stream.unfinished
 
+    @abstractmethod
     def _next_bytes(self, now: float) -> bytes:
-        raise NotImplementedError
+        """Return what is waiting, without blocking."""
 
     def read(self, now: float, *, final: bool = False) -> list[Placed]:
         data = b"" if final else self._next_bytes(now)
