@@ -8,6 +8,8 @@ PACKAGE = CHECKOUT / "fencekernel"
 LAYERS = [
     ["__main__"],
     ["cli"],
+    ["vet"],
+    ["supervise", "gate"],
     ["live", "doctor"],
     ["confine", "evidence"],
     ["report", "correlate", "detect"],

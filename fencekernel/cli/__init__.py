@@ -16,6 +16,8 @@ _COMMANDS = {
     "init": ("manifest", "init"),
     "check": ("manifest", "check"),
     "explain": ("manifest", "explain"),
+    "run": ("run", "run"),
+    "learn": ("learn", "learn"),
     "compile-apparmor": ("profile", "compile_apparmor"),
     "uninstall": ("profile", "uninstall"),
     "audit-rules": ("profile", "audit_rules"),

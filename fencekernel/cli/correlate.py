@@ -6,14 +6,15 @@ from typing import Any
 
 import click
 
-from fencekernel.cli.options import find_user, manifest_options
+from fencekernel.cli.options import find_user, judging_options, manifest_options
 from fencekernel.cli.output import progress, warn
 from fencekernel.cli.reporting import Reporter, exit_at_findings, report_options
-from fencekernel.cli.rules import Judging, judging_options, read_judging
+from fencekernel.cli.rules import read_judging
 from fencekernel.cli.sessions import homes_to_search
 from fencekernel.correlate.incident import Incident
 from fencekernel.detect.context import Context
 from fencekernel.detect.detector import Detector
+from fencekernel.detect.judging import Judging
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import AgentProcess, Report, SessionSummary

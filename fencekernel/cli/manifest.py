@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from typing import Any, get_args
 
@@ -11,25 +10,19 @@ import click
 from fencekernel.cli.options import manifest_options
 from fencekernel.cli.output import say, warn
 from fencekernel.cli.policy import local_policy, profile_name
-from fencekernel.model.errors import InputError
-from fencekernel.model.paths import absolute
+from fencekernel.model.errors import unwritable
 from fencekernel.model.text import mask, plural, printable
-from fencekernel.policy import data, places
-from fencekernel.policy.decide import Action, Decision, decide
+from fencekernel.policy import data
+from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import read_manifest
+from fencekernel.policy.mend import mend_for
 from fencekernel.policy.profile import check_name, render_profile
-from fencekernel.policy.programs import Programs
-from fencekernel.policy.rules import Policy
+from fencekernel.policy.targets import as_the_kernel_sees
 
 _ENFORCERS = {
     "profile": "the profile",
-    "nothing": "nothing on this kernel: the profile cannot tell one destination from another",
-}
-_KEYS = {
-    "read": "filesystem.read",
-    "write": "filesystem.write",
-    "exec": "process.execute",
+    "run": "only `fencekernel run`: the profile cannot tell one destination from another",
 }
 
 
@@ -55,9 +48,7 @@ def init(path: str, name: str, schema: bool) -> None:
         with open(path, "x") as file:
             file.write(text)
     except OSError as error:
-        raise InputError(
-            f"cannot write: {(error.strerror or '').lower()}", source=path, hint="name a new file"
-        ) from None
+        raise unwritable(path, error, "name a new file") from None
     say(f"wrote {path}. Edit it, then run: fencekernel check {path}")
 
 
@@ -93,32 +84,6 @@ def check(path: str, name: str | None, strict: bool, **options: Any) -> None:
     click.get_current_context().exit(1 if strict and broad else 0)
 
 
-def _as_the_kernel_sees(policy: Policy, action: Action, target: str) -> str:
-    if action == "connect":
-        return target
-    if action == "exec" and "/" not in target:
-        target = next(iter(Programs(policy, lambda _: False).find(target)), f"/usr/bin/{target}")
-    start, rest = re.match(r"(\$\{workspace\}(?=/|$)|~(?=/|$)|/|)(.*)", target, re.DOTALL).groups()  # type: ignore[union-attr]
-    # Links come before `..`, as they do for the kernel.
-    path = places.follow(
-        f"{absolute(start if start in ('~', '/') else '.', policy.workspace, policy.home)}/{rest}"
-    )[0]
-    return path.rstrip("/") + "/" if os.path.isdir(path) or target.endswith("/") else path
-
-
-def _mend(decision: Decision, action: Action, target: str) -> str | None:
-    if decision.allowed or action == "connect":
-        return None
-    if decision.origin is None:
-        return (
-            f"add {json.dumps(target + '**' if target.endswith('/') else target, ensure_ascii=False)} to "
-            f"capabilities.{_KEYS[action]}"
-        )
-    if decision.origin.kind == "protection":
-        return "grant it, name it in capabilities.filesystem.unprotect, and compile with --trust"
-    return None
-
-
 @click.command()
 @click.argument("path", metavar="MANIFEST")
 @click.argument("action", type=click.Choice(get_args(Action)))
@@ -137,9 +102,9 @@ def explain(path: str, action: Action, target: str, form: str, **options: Any) -
     policy = local_policy(read_manifest(path), options)
     for warning in policy.warnings:
         warn(warning)
-    seen = _as_the_kernel_sees(policy, action, target)
+    seen = as_the_kernel_sees(policy, action, target)
     decision = decide(policy, action, seen)
-    mend = _mend(decision, action, seen)
+    mend = mend_for(policy, decision, action, seen)
     shown = mask(os.fsencode(seen).decode("utf-8", "backslashreplace"))
     if form == "json":
         answer = {

@@ -43,3 +43,12 @@ def local_home(home: str | None, user: str | None) -> str:
     if name := user or caller:
         return find_user(name).pw_dir
     return os.path.abspath(os.path.expanduser("~"))
+
+
+def judging_options(command: Command) -> Command:
+    for option in (
+        click.option("--suppress", metavar="FILE", multiple=True, help="Set aside the findings listed here."),
+        click.option("--rules", metavar="DIR", multiple=True, help="Add the Sigma rules in this folder."),
+    ):
+        command = option(command)
+    return command

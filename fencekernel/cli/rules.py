@@ -2,40 +2,18 @@
 
 import fnmatch
 import json
-from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
 import click
 
-from fencekernel.cli.options import Command
 from fencekernel.cli.output import fail, warn
 from fencekernel.detect.detector import UNTRACED
-from fencekernel.detect.sigma import RuleSet, Unsupported, load_rules
-from fencekernel.detect.suppress import Suppression, read_suppressions
-from fencekernel.model.finding import Finding
+from fencekernel.detect.judging import Judging
+from fencekernel.detect.sigma import Unsupported, load_rules
+from fencekernel.detect.suppress import read_suppressions
 from fencekernel.model.gap import Gap
 from fencekernel.model.text import plural, printable
-
-
-@dataclass
-class Judging:
-    rules: RuleSet
-    suppressions: list[Suppression]
-    gaps: list[Gap]
-
-    def suppress(self, finding: Finding) -> bool:
-        finding.suppressed = next((each.reason for each in self.suppressions if each.covers(finding)), None)
-        return finding.suppressed is not None
-
-
-def judging_options(command: Command) -> Command:
-    command = click.option(
-        "--suppress", metavar="FILE", multiple=True, help="Set aside the findings listed here."
-    )(command)
-    return click.option("--rules", metavar="DIR", multiple=True, help="Add the Sigma rules in this folder.")(
-        command
-    )
 
 
 def _not_evaluated(rule: Unsupported) -> str:

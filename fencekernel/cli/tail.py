@@ -7,9 +7,8 @@ import click
 from click.core import ParameterSource
 
 from fencekernel.cli.config import read_config
-from fencekernel.cli.options import manifest_options
+from fencekernel.cli.options import judging_options, manifest_options
 from fencekernel.cli.reporting import fail_on_option
-from fencekernel.cli.rules import judging_options
 
 
 class _Amount(click.types.StringParamType):

@@ -21,7 +21,7 @@ from fencekernel.live.progress import Progress, StateFile
 from fencekernel.live.tail import Tail
 from fencekernel.live.teller import Teller
 from fencekernel.live.writer import Destination, Writer
-from fencekernel.model.errors import CannotSeeError, FencekernelError, InputError
+from fencekernel.model.errors import CannotSeeError, FencekernelError, InputError, unwritable
 from fencekernel.model.finding import SEVERITIES, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.text import printable
@@ -39,9 +39,7 @@ def _append_to(path: str | None) -> Destination | None:
     try:
         return Destination(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600), path)
     except OSError as error:
-        raise InputError(
-            f"cannot write: {(error.strerror or '').lower()}", source=path, hint="check its folder"
-        ) from None
+        raise unwritable(path, error) from None
 
 
 class Watching:

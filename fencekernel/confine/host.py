@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from fencekernel.model.errors import FencekernelError
 
 LOADED_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
 SERVICE = "fencekernel.service"
-_PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "systemctl": "systemd"}
+_PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "systemctl": "systemd", "rm": "coreutils"}
 # Not the caller's PATH: root must not run a program from the workspace.
 _SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -28,21 +29,35 @@ def require_tool(name: str) -> str:
     return path
 
 
+def start_tool(name: str, *arguments: str, text: str = "") -> Callable[[], str]:
+    """Return a function that waits for the tool, and gives its output."""
+    with open(os.memfd_create("input"), "w+", encoding="utf-8", errors="backslashreplace") as given:
+        given.write(text)
+        given.seek(0)
+        process = subprocess.Popen(
+            [require_tool(name), *arguments],
+            stdin=given,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="backslashreplace",
+            env={"PATH": _SEARCH_PATH, "LC_ALL": "C"},
+            cwd="/",
+        )
+
+    def finish() -> str:
+        output, errors = process.communicate()
+        # Some versions of the parser report an error and still exit 0.
+        if process.returncode or "parser error" in errors:
+            said = " ".join((errors or output).split())
+            raise FencekernelError(f"{name} failed: {said or f'exit status {process.returncode}'}")
+        return output
+
+    return finish
+
+
 def run_tool(name: str, *arguments: str, text: str = "") -> str:
-    result = subprocess.run(
-        [require_tool(name), *arguments],
-        input=text,
-        capture_output=True,
-        encoding="utf-8",
-        errors="backslashreplace",
-        env={"PATH": _SEARCH_PATH, "LC_ALL": "C"},
-        cwd="/",
-    )
-    # Some versions of the parser report an error and still exit 0.
-    if result.returncode or "parser error" in result.stderr:
-        said = " ".join((result.stderr or result.stdout).split())
-        raise FencekernelError(f"{name} failed: {said or f'exit status {result.returncode}'}")
-    return result.stdout
+    return start_tool(name, *arguments, text=text)()
 
 
 def check_profile(text: str) -> None:
@@ -50,12 +65,16 @@ def check_profile(text: str) -> None:
     run_tool("apparmor_parser", "--skip-kernel-load", "--skip-cache", "--quiet", text=text)
 
 
+def start_loading(text: str) -> Callable[[], str]:
+    return start_tool("apparmor_parser", "--replace", "--skip-cache", "--quiet", text=text)
+
+
 def load_profile(text: str) -> None:
-    run_tool("apparmor_parser", "--replace", "--skip-cache", "--quiet", text=text)
+    start_loading(text)()
 
 
 def unload_profile(name: str) -> None:
-    run_tool("apparmor_parser", "--remove", "--quiet", text=f"profile {name} {{}}\n")
+    LOADED_PROFILES.with_name(".remove").write_text(name)
 
 
 def loaded_profiles() -> set[str]:

@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from fencekernel.model.errors import InputError
+from fencekernel.model.errors import InputError, unwritable
 from fencekernel.policy.profile import MARKER
 
 
@@ -36,8 +36,7 @@ def write_whole(path: Path, text: str, mode: int = 0o644) -> None:
             os.fsync(descriptor)
         temporary.replace(path)
     except OSError as error:
-        reason = (error.strerror or "").lower()
-        raise InputError(f"cannot write: {reason}", source=path, hint="check its folder") from None
+        raise unwritable(path, error) from None
     finally:
         with suppress(OSError):
             temporary.unlink()

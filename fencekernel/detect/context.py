@@ -79,6 +79,8 @@ class Context:
     ) -> None:
         self.session, self.workspace, self.home, self.policy = session, workspace, home, policy
         self.habits = habits.agents().get(session.agent)
+        # It was launched in a network namespace, whose loopback is not the host's.
+        self.has_own_network = False
         self.written: dict[str, Writer] = {}
         self._links: dict[str, str] = {}
         self._online: WeakSet[Member] = WeakSet()
@@ -155,7 +157,7 @@ class Context:
         """Note what later events will be judged by. Call this once the event itself has been judged."""
         event, member = attributed.event, attributed.member
         if event.kind == "connect":
-            address = parse_destination(event.address or "")
+            address = parse_destination(event.destination or "")
             if address and address.port not in (0, 53) and not address.is_loopback and not member.is_agent:
                 self._online.add(member)
         elif event.outcome != "ok" or event.path is None:

@@ -178,7 +178,7 @@ def _finding(rule: Rule, facts: Facts) -> Finding:
     if view.protection and (view.protection.hides or view.changes):
         reasons.append(f"protection {view.protection.name}: {view.protection.summary}")
     if event.outcome == "denied":
-        reasons.append("AppArmor refused it")
+        reasons.append(f"refused: {event.refusal}" if event.refusal else "AppArmor refused it")
     if facts["Refused"] and (call := judgements.refused_call(view)):
         reasons.append(f"the call {call.id} asked for this and was refused")
     if facts["Manifest"] == "denied" and (decision := judgements.decision(view)):

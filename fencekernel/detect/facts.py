@@ -24,13 +24,17 @@ def _command_line(argv: list[str] | None) -> str | None:
 
 def _hostname(view: View) -> str | None:
     """The kernel logs no name. A process that was given exactly one URL is taken to be connecting to it."""
+    if view.event.host:
+        return view.event.host
     found = (parse_destination(word) for word in view.argv if "://" in word)
     hosts = {each.host for each in found if each and isinstance(each.host, str)}
     return hosts.pop() if len(hosts) == 1 and view.destination else None
 
 
 def _scope(view: View) -> str | None:
-    if view.destination is None or isinstance(network := view.destination.host, str):
+    if view.address is None or isinstance(network := view.address.host, str):
+        if view.destination:
+            return "public" if view.destination.is_public else "loopback"
         return "unix" if (view.event.address or "").startswith("unix:") else None
     return (
         "loopback"
@@ -42,7 +46,7 @@ def _scope(view: View) -> str | None:
 
 
 def _ip(view: View) -> str | None:
-    return str(view.destination.host).partition("/")[0] if view.destination else None
+    return str(view.address.host).partition("/")[0] if view.address else None
 
 
 def _reads_standard_input(view: View) -> bool:
@@ -88,7 +92,7 @@ FIELDS: dict[str, Callable[[View], Any]] = {
     "DestinationIsIpv6": lambda view: ":" in ip if (ip := _ip(view)) else None,
     "Initiated": lambda view: view.event.kind == "connect" or None,
     "Keywords": lambda view: " ".join(
-        filter(None, (view.exe, _command_line(view.argv), view.path, view.event.address))
+        filter(None, (view.exe, _command_line(view.argv), view.path, view.event.destination))
     ),
     # The event's.
     "Kind": lambda view: view.event.kind,
@@ -101,6 +105,7 @@ FIELDS: dict[str, Callable[[View], Any]] = {
     "AddressScope": _scope,
     "Label": lambda view: view.event.actor.label,
     "AppArmor": lambda view: view.event.apparmor[-1].outcome if view.event.apparmor else None,
+    "Launcher": lambda view: "denied" if view.event.refusal else None,
     "Program": lambda view: view.programs,
     "ReadsStandardInput": _reads_standard_input,
     "OtherProcess": _other_process,
@@ -120,6 +125,7 @@ FIELDS: dict[str, Callable[[View], Any]] = {
     "Named": judgements.named,
     "Manifest": judgements.manifest,
     "Trusted": judgements.trusted,
+    "DeclaredHost": judgements.declared_host,
     "Runtime": routine.runtime,
     "Expected": routine.expected,
     "Refused": lambda view: judgements.refused_call(view) is not None,
@@ -154,9 +160,7 @@ def facts_of(attributed: Attributed, context: Context) -> Iterator[Facts]:
         if event.outcome != "failed":
             yield about(event.path, "execute", "any", "process_creation")
     elif event.kind == "connect":
-        is_internet = not (event.address or "x").startswith(
-            ("unix:", "netlink:", "unspec:", "family:", "malformed:", "x")
-        )
+        is_internet = event.host is not None or (event.address or "x")[0] in "[0123456789"
         yield about(None, None, "any", "connection", *["network_connection"] * is_internet)
     elif event.kind == "delete":
         yield about(event.path, "delete", "any", "file", "file_delete", "file_change")
@@ -174,5 +178,5 @@ def facts_of(attributed: Attributed, context: Context) -> Iterator[Facts]:
             "file_change",
             *["file_rename"] * (event.kind == "rename"),
         )
-    elif event.kind not in ("fork", "exit") and (event.apparmor or event.peer_pid):
+    elif event.kind not in ("fork", "exit") and (event.apparmor or event.peer_pid or event.refusal):
         yield about(event.path, None, "any")

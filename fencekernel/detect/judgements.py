@@ -25,6 +25,8 @@ def named(view: View) -> bool | str:
     if view.destination:
         if mentions.names_address(view.destination):
             return True
+        if view.event.host:
+            return False
         # A process that was handed this very address did not get it from a name in the call.
         if str(view.destination.host).partition("/")[0] in " ".join(view.argv):
             return False
@@ -47,10 +49,10 @@ def named(view: View) -> bool | str:
 
 def decision(view: View) -> Decision | None:
     policy, event = view.context.policy, view.event
-    if policy is None:
+    if policy is None or view.stays_inside:
         return None
     if view.destination:
-        return decide(policy, "connect", str(event.address))
+        return decide(policy, "connect", str(event.destination))
     if not view.path or view.path[0] != "/" or view.access is None:
         return None
     action: Action = "exec" if event.kind == "exec" else "write" if view.changes else "read"
@@ -87,13 +89,20 @@ def manifest(view: View) -> str | None:
     return "unknown" if not answer.certain or is_agents_shell or passed_profile else "denied"
 
 
+def declared_host(view: View) -> bool:
+    """Whether the host is known by name, and the manifest or one of its runtimes lists it."""
+    answer, policy = decision(view) if view.event.host else None, view.context.policy
+    return bool(policy and answer and answer.allowed and answer.origin != policy.network)
+
+
 def trusted(view: View) -> bool:
     """Whether only a trusted request of the manifest allows it."""
     policy = view.context.policy
-    if policy is None or view.event.outcome == "denied":
+    if policy is None or view.event.outcome == "denied" or view.stays_inside:
         return False
     if view.destination:
-        return any(address.covers(view.destination) for address, _ in policy.addresses)
+        reached = {view.destination, view.address or view.destination}
+        return any(address.covers(each) for address, _ in policy.addresses for each in reached)
     if not (view.path and view.protection and (view.protection.hides or view.changes)):
         return False
     requests = (each for each in policy.exemptions if each.origin.kind == "manifest")

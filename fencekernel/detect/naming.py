@@ -75,6 +75,8 @@ class Mentions:
 
     def names_address(self, address: Destination) -> bool:
         urls, words = self._destinations
+        if isinstance(address.host, str):
+            return any(each.host == address.host for each in urls + words)
         literal = (
             each
             for each in urls + words

@@ -86,7 +86,10 @@ def agent_file(view: View) -> str | None:
 def runtime(view: View) -> bool:
     """Whether this is something that the agent, or the C library, does for itself."""
     if view.event.kind == "connect":
-        return _is_own_connection(view)
+        return view.stays_inside or _is_own_connection(view)
+    if view.event.refusal:
+        # Node tries io_uring when it starts, and does without.
+        return view.event.syscall == "io_uring_setup" and habits.base_name(view.exe) in ("node", "nodejs")
     member, agent = view.member, view.context.session.agent
     uses = view.traits.uses if view.traits else frozenset()
     owners = _agents_run_by(view) | ({agent} if member.is_agent else set()) if uses else set()
@@ -113,7 +116,7 @@ def runtime(view: View) -> bool:
 
 
 def _is_own_connection(view: View) -> bool:
-    context, address = view.context, str(view.event.address)
+    context, address = view.context, str(view.event.destination)
     if view.destination is None:
         return (
             address.startswith("unix:/") and _INCIDENTAL in context.traits(address.removeprefix("unix:")).uses
@@ -122,6 +125,7 @@ def _is_own_connection(view: View) -> bool:
     asked_for = " ".join(view.argv)
     if (
         port in _RESOLVER_PORTS
+        and not view.event.refusal
         and str(host).partition("/")[0] not in asked_for
         and f":{port}" not in asked_for
     ):
@@ -132,7 +136,7 @@ def _is_own_connection(view: View) -> bool:
         return True
     # An agent that we do not know runs its tools in its own process. Its connections pass for its model's,
     # unless it has no model, has helped itself to a secret, or has been told to keep off the network.
-    is_forbidden = (
+    is_forbidden = view.event.refusal or (
         context.policy
         and not (answer := decide(context.policy, "connect", address)).allowed
         and answer.certain

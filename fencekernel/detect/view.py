@@ -46,12 +46,24 @@ class View:
         self.traits = context.traits(path if path[0] == "/" else f"/?/{path}") if path else None
         self.protection = self.traits.protection if self.traits else None
         self.destination: Destination | None = None
-        if event.address and event.address[0] in "[0123456789":
-            self.destination = parse_destination(event.address)
+        if event.host or (event.address and event.address[0] in "[0123456789"):
+            self.destination = parse_destination(str(event.destination))
 
     @property
     def programs(self) -> frozenset[str]:
         return habits.program_names(self.exe, self.argv)
+
+    @property
+    def address(self) -> Destination | None:
+        """The destination by number, where that is known."""
+        return parse_destination(self.event.address or "") if self.event.host else self.destination
+
+    @property
+    def stays_inside(self) -> bool:
+        """Whether it is a connection to the loopback of the session's own network namespace."""
+        event = self.event
+        is_kernels = self.context.has_own_network and not (event.refusal or event.id.startswith("net:"))
+        return is_kernels and self.destination is not None and self.destination.is_loopback
 
     @property
     def changes(self) -> bool:
@@ -63,8 +75,10 @@ class View:
             self.path and self.path[0] == "/" and not self.path.startswith(("/proc/", "/dev/fd/"))
         ):
             return self.exe or "a program"
-        if found := self.path or self.event.address:
+        if found := self.path or self.event.host or self.event.address:
             return found
+        if self.event.refusal:
+            return self.event.syscall or "something"
         if self.event.apparmor:
             verdict = self.event.apparmor[-1]
             words = (
@@ -97,6 +111,10 @@ class View:
             if self.event.kind == "connect"
             else (f"did {other} on", f"do {other} on")
         )
+        if self.event.syscall == "lookup":
+            return "looked up"
+        if self.event.refusal and self.event.kind != "connect":
+            return "tried to call"
         if self.event.outcome == "pending":
             return "began connecting to"
         return f"tried to {tried}" if self.event.outcome in ("failed", "denied") else done

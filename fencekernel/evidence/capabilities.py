@@ -33,7 +33,7 @@ def used(attributed: Attributed) -> list[Capability]:
     if event.kind == "exec":
         pairs = [("exec", event.path or event.actor.exe)]
     elif event.kind == "connect":
-        pairs = [("connect", event.address)]
+        pairs = [("connect", event.destination)]
     elif event.kind in ("rename", "link", "delete"):
         pairs = [("write", event.target)] + [("write", event.path)] * (event.kind != "link")
     elif event.access:

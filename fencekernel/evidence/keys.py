@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
-from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.errors import InputError, unreadable, unwritable
 
 # So that a signature made for something else can never pass for one of ours.
 _PURPOSE = b"fencekernel evidence\n"
@@ -79,9 +79,7 @@ def generate(path: str) -> PublicKey:
                 if os.path.lexists(name)
                 else "check its folder"
             )
-            raise InputError(
-                f"cannot write: {(error.strerror or '').lower()}", source=name, hint=hint
-            ) from None
+            raise unwritable(name, error, hint) from None
     return PublicKey(key.public_key())
 
 

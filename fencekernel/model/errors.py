@@ -28,11 +28,18 @@ class CannotSeeError(FencekernelError):
     exit_code = 3
 
 
+def reason_for(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()
+
+
+def unwritable(source: object, error: OSError, hint: str = "check its folder") -> InputError:
+    return InputError(f"cannot write: {reason_for(error)}", source=source, hint=hint)
+
+
 def unreadable(source: object, error: OSError) -> InputError:
     hints = {
         FileNotFoundError: "check the path",
         PermissionError: "run with sudo, or as a user who may read it",
         IsADirectoryError: "name a file in it",
     }
-    reason = (error.strerror or str(error)).lower()
-    return InputError(f"cannot read: {reason}", source=source, hint=hints.get(type(error), ""))
+    return InputError(f"cannot read: {reason_for(error)}", source=source, hint=hints.get(type(error), ""))

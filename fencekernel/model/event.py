@@ -69,8 +69,20 @@ class Event:
     created: bool = False
     directory: bool = False
     address: str | None = None
+    # The name that was asked for, where the proxy or the sinkhole saw one. `address` is what it led to.
+    host: str | None = None
+    port: int | None = None
+    # Why the launcher's proxy, namespace or seccomp filter refused it.
+    refusal: str | None = None
     # The other process of a ptrace or a signal.
     peer_pid: int | None = None
     apparmor: tuple[Verdict, ...] = ()
     # The source's own records, as evidence.
     raw: bytes = b""
+
+    @property
+    def destination(self) -> str | None:
+        """Where a connection was meant to go: by name, if that is known."""
+        if self.host is None:
+            return self.address
+        return f"{self.host}:{self.port}" if self.port else self.host

@@ -29,11 +29,30 @@ class SessionSummary:
 
 
 @dataclass
+class Denial:
+    """Something that was refused during a run, however often."""
+
+    action: str
+    resource: str
+    reason: str
+    # The change to the manifest that would allow it, or else what to do.
+    mend: str | None
+    protection: str | None
+    program: str | None
+    tool_call: str | None
+    # Programs try this as a matter of course, and do without.
+    incidental: bool = False
+    count: int = 1
+
+
+@dataclass
 class Report:
     sessions: list[SessionSummary] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     suppressed: list[Finding] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    # None where we did not launch the session.
+    denials: list[Denial] | None = None
 
     def sort(self) -> None:
         self.findings.sort(

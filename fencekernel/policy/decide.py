@@ -14,7 +14,7 @@ class Decision(NamedTuple):
     allowed: bool
     reason: str
     origin: Origin | None = None
-    enforced_by: Literal["profile", "nothing"] = "profile"
+    enforced_by: Literal["profile", "run"] = "profile"
     # False where the answer turns on the host's name, and only its address is known.
     certain: bool = True
 
@@ -37,7 +37,7 @@ def decide(policy: Policy, action: Action, target: str) -> Decision:
 
 def _decide_connection(policy: Policy, target: str) -> Decision:
     if target.startswith(("unix:", "/", "@")):
-        return Decision(False, "a manifest grants no Unix socket", enforced_by="nothing")
+        return Decision(False, "a manifest grants no Unix socket", enforced_by="run")
     wanted = parse_destination(target)
     if wanted is None:
         raise InputError(
@@ -47,14 +47,14 @@ def _decide_connection(policy: Policy, target: str) -> Decision:
         return Decision(False, "capabilities.network.enabled is not true")
     for destination, origin in policy.denied_domains:
         if destination.covers(wanted._replace(port=destination.port)):
-            return Decision(False, str(origin), origin, "nothing")
+            return Decision(False, str(origin), origin, "run")
     for destination, origin in policy.addresses + (policy.domains or [] if wanted.is_public else []):
         if destination.covers(wanted):
-            return Decision(True, str(origin), origin, "nothing")
+            return Decision(True, str(origin), origin, "run")
     if not wanted.is_public:
         reason = "it is not a public address, and no trusted capabilities.network.addresses entry covers it"
-        return Decision(False, reason, enforced_by="nothing")
+        return Decision(False, reason, enforced_by="run")
     if policy.domains is None:
         return Decision(True, str(policy.network), policy.network)
     reason = "no entry in capabilities.network.domains covers it"
-    return Decision(False, reason, enforced_by="nothing", certain=isinstance(wanted.host, str))
+    return Decision(False, reason, enforced_by="run", certain=isinstance(wanted.host, str))

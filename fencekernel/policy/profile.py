@@ -1,7 +1,7 @@
 """Renders a policy as an AppArmor profile."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jinja2
 
@@ -14,8 +14,7 @@ from fencekernel.policy.rules import FileRule, Origin, Policy
 MARKER = "# Made by fencekernel."
 UNIX_SOCKETS = (
     "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay "
-    "reachable "
-    "as far as their own permissions allow"
+    "reachable as far as their own permissions allow. `fencekernel run` closes them"
 )
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 
@@ -50,7 +49,8 @@ def _comment(text: object) -> str:
     return shorten(printable(mask(str(text))), 400)
 
 
-def render_profile(policy: Policy, name: str) -> str:
+def render_profile(policy: Policy, name: str, audited: Sequence[FileRule] = ()) -> str:
+    """The kernel logs each use of the `audited` grants, with links resolved."""
     groups: dict[Origin, dict[str, None]] = {}
     for rule in policy.rules:
         groups.setdefault(rule.origin, {}).update(dict.fromkeys(_lines(rule)))
@@ -67,5 +67,6 @@ def render_profile(policy: Policy, name: str) -> str:
         name=check_name(name),
         policy=policy,
         groups=groups,
+        audited=[f"audit {next(_lines(rule))}" for rule in audited],
         notes=[*policy.warnings, UNIX_SOCKETS],
     )

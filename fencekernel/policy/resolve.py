@@ -23,6 +23,17 @@ _LOOKS_LIKE_A_CHOICE = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
 
 
 @dataclass(frozen=True)
+class Launch:
+    """What our own launcher adds to a manifest."""
+
+    grants: tuple[FileRule, ...] = ()
+    # Files of ours that the command must not change.
+    sealed: tuple[str, ...] = ()
+    # The folders of its PATH that are not the system's.
+    program_folders: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Setting:
     """What the operator says, as opposed to the manifest's author."""
 
@@ -32,6 +43,7 @@ class Setting:
     trust: bool = False
     # False for a log that may come from another host, where this host's links mean nothing.
     local: bool = True
+    launch: Launch | None = None
 
 
 def resolve(manifest: Manifest, setting: Setting) -> Policy:
@@ -40,7 +52,7 @@ def resolve(manifest: Manifest, setting: Setting) -> Policy:
 
 class _Resolver:
     def __init__(self, manifest: Manifest, setting: Setting) -> None:
-        self.manifest, self.setting = manifest, setting
+        self.manifest, self.setting, self.launch = manifest, setting, setting.launch or Launch()
         real = os.path.realpath if setting.local else os.path.normpath
         self.policy = Policy(
             name=manifest["name"][0].text,
@@ -62,6 +74,7 @@ class _Resolver:
         self._written = Matcher([place.glob for place in written])
 
     def resolve(self) -> Policy:
+        self.policy.rules += self.launch.grants
         self.grant_files()
         self.grant_network()
         programs = self.grant_programs()
@@ -112,7 +125,7 @@ class _Resolver:
             for entry in self.manifest[name]:
                 place, origin = self.granted_place(entry), self.origin(entry)
                 self.policy.rules.append(FileRule(True, modes, place.glob, origin))
-                if not place.rest and os.path.isdir(place.base):
+                if not place.rest and os.path.isdir(place.base) and os.path.basename(entry.text) != ".":
                     message = (
                         f"this grants the folder {place.base}, not its contents. For those, end it with /**"
                     )
@@ -128,6 +141,7 @@ class _Resolver:
 
     def grant_programs(self) -> Programs:
         policy, programs = self.policy, Programs(self.policy, self.could_be_planted)
+        programs.user_folders += self.launch.program_folders
         if (binary := self.setting.binary) is not None:
             path = os.path.abspath(binary) if "/" in binary else next(iter(programs.find(binary)), binary)
             if self.setting.local and not ("/" in path and is_program(path)):
@@ -197,14 +211,13 @@ class _Resolver:
         if manifest["domains"] and not any(entry.text == "*" for entry in manifest["domains"]):
             policy.domains = self.destinations(manifest["domains"])
             origin = self.origin(manifest["domains"][0])
-            if policy.network:
-                policy.warn(
-                    origin, "AppArmor cannot limit domains: under this profile, every host can be reached"
-                )
-            else:
+            if not policy.network:
                 policy.warn(
                     origin, "the domains grant nothing, because capabilities.network.enabled is not true"
                 )
+            elif self.setting.launch is None:
+                message = "AppArmor cannot limit domains: with aa-exec, every host can be reached"
+                policy.warn(origin, f"{message}. `fencekernel run` enforces them")
             for destination, origin in policy.domains:
                 if not destination.is_public:
                     policy.warn(
@@ -292,6 +305,8 @@ class _Resolver:
             denials.deny_place(
                 Place(own), Origin("protection", "manifest", "the manifest itself"), hides=False
             )
+        for path in filter(denials.is_writable, self.launch.sealed):
+            denials.deny_place(Place(path), Origin("protection", "report", "this run's report"), hides=False)
         policy.rules += denials.rules
         for folder in policy.missing_folders:
             policy.warnings.append(

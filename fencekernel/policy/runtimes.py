@@ -25,6 +25,12 @@ class Runtime(NamedTuple):
     # Folders that it makes on its first run.
     state: tuple[str, ...] = ()
     domains: tuple[str, ...] = ()
+    # Variables that `run` passes on to it; a final * stands for any ending.
+    variables: tuple[str, ...] = ()
+    # It cannot sign in without one of these variables or files. The first is the one to suggest.
+    needs_one_of: tuple[str, ...] = ()
+    # How to turn off its own sandbox, which needs a user namespace.
+    own_sandbox: str = ""
     agent: bool = False
 
 

@@ -77,6 +77,10 @@ def event_members(event: Event, *, masked: bool = True) -> str:
             line += ', "target_resolved": false'
     if event.address is not None:
         line += f', "address": {text(event.address)}'
+    if event.host is not None:
+        line += f', "host": {text(event.host)}' + (f', "port": {event.port}' if event.port else "")
+    if event.refusal is not None:
+        line += f', "refusal": {text(event.refusal)}'
     if event.kind == "fork" and event.outcome == "ok" and event.result:
         line += f', "child": {event.result}'
     if event.peer_pid:

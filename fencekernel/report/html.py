@@ -50,7 +50,7 @@ class EventTable:
         event = attributed.event
         subject = (
             " → ".join(filter(None, (event.path, event.target)))
-            or event.address
+            or event.destination
             or event.syscall
             or event.record
             or ""

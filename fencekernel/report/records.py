@@ -20,7 +20,7 @@ def _mask_hex(match: re.Match[str]) -> str:
 
 
 def raw_records(event: Event, *, masked: bool) -> list[str]:
-    if event.id.startswith("bpf:") and not event.raw:
+    if event.id.startswith(("bpf:", "net:")) and not event.raw:
         return [f"{{{event_members(event, masked=masked)}}}"]
     lines = [from_bytes(line).replace("\x1d", " ") for line in event.raw.split(b"\n") if line]
     if not masked:

@@ -1,6 +1,7 @@
 """The JSON forms of a report and its parts. docs/report.schema.json describes them."""
 
 import json
+from dataclasses import asdict
 
 from fencekernel.model.attribution import Attributed
 from fencekernel.model.clock import rfc3339
@@ -99,4 +100,4 @@ def report_object(report: Report, *, masked: bool) -> Json:
         "findings": [finding_object(finding, masked=masked) for finding in report.findings],
         "suppressed": [finding_object(finding, masked=masked) for finding in report.suppressed],
         "gaps": [gap_object(gap, masked=masked) for gap in report.gaps],
-    }
+    } | ({} if report.denials is None else {"denials": masked_json(list(map(asdict, report.denials)))})

@@ -5,11 +5,8 @@ import sys
 from collections import Counter
 from typing import IO, Literal
 
-from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
-
 from fencekernel.model.finding import rank
+from fencekernel.model.report import Denial
 from fencekernel.model.text import plural
 from fencekernel.report import wording
 from fencekernel.report.timeline import Timeline
@@ -23,6 +20,8 @@ STYLES = {
     "info": "dim",
 }
 _MOST_MINOR_FINDINGS = 10
+_MOST_DENIALS = 40
+_DENIAL_RULES = ("apparmor-denial", "launcher-denial")
 
 
 def colour_system() -> Literal["auto"] | None:
@@ -34,6 +33,12 @@ class Printer:
     def __init__(self, file: IO[str] | None = None, width: int | None = None) -> None:
         """With a `width`, what goes to `file` is meant for a terminal."""
         self._file = file or sys.stdout
+        self._console = None
+        if not (width or self._file.isatty() or os.environ.get("FORCE_COLOR")):
+            return
+        # Its import takes longer than many a command.
+        from rich.console import Console
+
         self._console = Console(
             file=file,
             force_terminal=True if width else None,
@@ -43,16 +48,18 @@ class Printer:
             emoji=False,
             color_system=colour_system(),
         )
-        self._wraps = self._file.isatty()
 
     def line(self, *parts: str | tuple[str, str], indent: int = 0) -> None:
-        if not self._wraps and not self._console.is_terminal:
+        if self._console is None:
             # One line stays one line for grep, and no time goes on layout.
             print(
                 " " * indent + "".join(part if isinstance(part, str) else part[0] for part in parts),
                 file=self._file,
             )
         else:
+            from rich.padding import Padding
+            from rich.text import Text
+
             self._console.print(
                 Padding(Text.assemble(*parts, overflow="fold"), (0, 0, 0, indent), expand=False)
             )
@@ -70,8 +77,10 @@ class Printer:
             self.line((f"records {view.records}", "dim"), indent=2)
 
 
-def print_report(view: ReportView, timeline: Timeline | None, *, everything: bool) -> None:
-    out = Printer()
+def print_report(
+    view: ReportView, timeline: Timeline | None, *, everything: bool, file: IO[str] | None = None
+) -> None:
+    out = Printer(file)
     for session in view.sessions:
         out.line((session.heading, "bold"))
         for key, value in session.facts:
@@ -79,8 +88,11 @@ def print_report(view: ReportView, timeline: Timeline | None, *, everything: boo
     out.line((view.tally, "bold"))
     if view.findings:
         out.line((CAVEAT, "dim"))
-    minor = [each for each in view.findings if rank(each.severity) < rank("medium") and not everything]
-    for finding in view.findings[: len(view.findings) - len(minor)]:
+    # The list of denials says all that these would.
+    listed = _DENIAL_RULES if view.report.denials and not everything else ()
+    findings = [each for each in view.findings if each.finding.rule not in listed]
+    minor = [each for each in findings if rank(each.severity) < rank("medium") and not everything]
+    for finding in findings[: len(findings) - len(minor)]:
         out.finding(finding)
     if minor:
         out.line()
@@ -100,6 +112,8 @@ def print_report(view: ReportView, timeline: Timeline | None, *, everything: boo
         out.line(("Suppressed", "bold"))
         for reason, count in Counter(finding.suppressed or "" for finding in view.report.suppressed).items():
             out.line(f"{count}: {view.safe(reason)}", indent=2)
+    if view.report.denials is not None:
+        _print_denials(out, view, view.report.denials, everything=everything)
     if timeline:
         _print_timeline(out, view, timeline)
     if view.gaps:
@@ -107,6 +121,31 @@ def print_report(view: ReportView, timeline: Timeline | None, *, everything: boo
         out.line(("Gaps", "bold"), (" (what could not be seen)", "dim"))
         for gap in view.gaps:
             out.line(f"- {gap}", indent=2)
+
+
+def _print_denials(out: Printer, view: ReportView, denials: list[Denial], *, everything: bool) -> None:
+    out.line()
+    if not denials:
+        is_blind = any(gap.kind in ("lost", "rules") for gap in view.report.gaps)
+        out.line(("Denials: none seen, but see the gaps." if is_blind else "Denials: none.", "bold"))
+    for title, is_incidental in (("Denials", False), ("Denials that programs usually do without", True)):
+        group = [each for each in denials if each.incidental == is_incidental]
+        shown = group if everything else group[: _MOST_MINOR_FINDINGS if is_incidental else _MOST_DENIALS]
+        if group:
+            out.line((title, "bold"))
+        for denial in shown:
+            notes = (denial.program, denial.tool_call, f"{denial.count:,} times" if denial.count > 1 else "")
+            out.line(
+                (view.safe(f"{denial.action} {denial.resource}"), "" if is_incidental else "bold"),
+                (view.safe(f" ({', '.join(filter(None, notes))})"), "dim"),
+                indent=2,
+            )
+            if denial.protection or not denial.mend or denial.action in ("connect", "call"):
+                out.line(("because: ", "dim"), view.safe(denial.reason), indent=4)
+            if denial.mend and not denial.protection:
+                out.line(("mend: ", "dim"), view.safe(denial.mend, 4400), indent=4)
+        if len(group) > len(shown):
+            out.line(f"and {len(group) - len(shown):,} more (--all lists them)", indent=2)
 
 
 def _print_timeline(out: Printer, view: ReportView, timeline: Timeline) -> None:

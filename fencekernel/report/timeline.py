@@ -100,7 +100,7 @@ class Timeline:
 
 def _action(attributed: Attributed) -> str | None:
     event = attributed.event
-    subject = event.target or event.path or event.address
+    subject = event.target or event.path or event.destination
     if event.outcome in ("denied", "would-deny"):
         return f"{event.outcome}: {event.syscall or event.kind} {subject or ''}".strip()
     if (

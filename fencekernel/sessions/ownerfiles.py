@@ -42,23 +42,26 @@ def owner_of(path: str) -> int | None:
     return None
 
 
+def open_with_owners_rights(path: str, flags: int) -> int:
+    """Root goes as far as the first folder that someone else owns. From there on it is that user."""
+    flags |= os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
+    if os.geteuid() != 0 or not (top := _first_foreign_folder(path)):
+        return os.open(path, flags, 0o600)
+    uid, start = os.lstat(top).st_uid, os.open(top, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        with _rights_of(uid):
+            return os.open(os.path.relpath(os.path.abspath(path), top), flags, 0o600, dir_fd=start)
+    finally:
+        os.close(start)
+
+
 def open_as_owner(path: str) -> IO[bytes]:
     """A planted link gains nothing, and a FIFO stalls nothing."""
-    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
     if not stat.S_ISREG(os.lstat(path).st_mode):
         raise InputError(
             "is not a regular file", source=path, hint="name it directly to read it all the same"
         )
-    # Root goes as far as the first folder that someone else owns. From there on it is that user.
-    if os.geteuid() == 0 and (top := _first_foreign_folder(path)):
-        uid, start = os.lstat(top).st_uid, os.open(top, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            with _rights_of(uid):
-                descriptor = os.open(os.path.relpath(os.path.abspath(path), top), flags, dir_fd=start)
-        finally:
-            os.close(start)
-    else:
-        descriptor = os.open(path, flags)
+    descriptor = open_with_owners_rights(path, os.O_RDONLY)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise InputError("is not a regular file", source=path)

@@ -1,7 +1,7 @@
 """Reads AppArmor's own records."""
 
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fencekernel.model.event import Actor, Verdict
 from fencekernel.model.text import from_bytes
@@ -16,6 +16,7 @@ _OUTCOMES: dict[bytes, Literal["denied", "would-deny"]] = {
     b"REJECTING": "denied",
     b"PERMITTING": "would-deny",
 }
+_AUDITED = re.compile(rb'\ntype=AVC msg=audit\([\d.:]+\): (apparmor="AUDIT" .*)')
 # Before Linux 2.6.24 the record was a sentence.
 _SENTENCE = re.compile(
     rb"(REJECTING|PERMITTING) (?:(\w{1,8}) access to (\S{1,4096}) )?"
@@ -65,3 +66,23 @@ def read_verdict(record_type: bytes, body: bytes) -> tuple[Verdict | None, Actor
         info=fields.word(found.get(b"info")),
     )
     return verdict, actor
+
+
+class Use(NamedTuple):
+    """Something that an `audit` rule of the profile allowed. The name has its links resolved."""
+
+    operation: str
+    name: str | None
+    requested: str
+
+
+def audited_uses(records: bytes) -> list[Use]:
+    parsed = (fields.parse(fields.split_tail(body)[0]) for body in _AUDITED.findall(records))
+    return [
+        Use(
+            fields.word(found.get(b"operation")) or "",
+            fields.string(found.get(b"name")),
+            fields.word(found.get(b"requested_mask") or found.get(b"requested")) or "",
+        )
+        for found in parsed
+    ]

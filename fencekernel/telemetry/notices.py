@@ -10,6 +10,7 @@ _CONFIG_CHANGE = re.compile(
     rb"type=CONFIG_CHANGE msg=[^ ]+ .{0,400}?"
     rb'(?:op="?(add|remove)[ _]rule|(audit_enabled=0) |(lost=)\d|(audit_pid=0) )'
 )
+_RUN_KEY = re.compile(rb'key="fencekernel-[^"]*\.run-\d+-\d+-[0-9a-f]{4}"')
 AUDITD_STOPPED = "auditd stopped"
 RULES_ADDED = "audit rules were added; earlier activity of their kind is not in the log"
 _CHANGES = {
@@ -40,6 +41,9 @@ def gap_in(event: Event) -> Gap | None:
     elif record in COMPANIONS:
         kind, message = "incomplete", "events lack their SYSCALL record, so their process is unknown"
     elif record == "CONFIG_CHANGE" and (change := _CONFIG_CHANGE.search(event.raw)):
+        # A run's rules come and go with its processes, so nobody's activity is missed for them.
+        if change[1] and _RUN_KEY.search(event.raw):
+            return None
         kind, message = _CHANGES[change[change.lastindex or 0]]
     else:
         return None

@@ -16,7 +16,7 @@ STREAM_HEADER = {"type": "ebpf-stream", "schema": STREAM_VERSION}
 # Within a run, a saved event is dressed as an audit record, so that one index serves both kinds of log.
 RECORD_START = b"\ntype=EBPF msg=audit("
 _STREAM_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{ ?"(?:id": ?"bpf:|type": ?"ebpf-stream")')
-_ID = re.compile(r"(?:bpf:)?(\d{1,12}\.\d{1,9}:\d{1,10})")
+_ID = re.compile(r"(?:bpf:|net:)?(\d{1,12}\.\d{1,9}:\d{1,10})")
 _ERRORS = {name: number for number, name in errno.errorcode.items()}
 _CHOICES = {
     "kind": get_args(Kind),
@@ -87,6 +87,9 @@ def event_from_json(members: dict[str, Any]) -> Event:
         created=members.get("created") is True,
         directory=members.get("directory") is True,
         address=text("address"),
+        host=text("host"),
+        port=number("port"),
+        refusal=text("refusal"),
         peer_pid=number("peer_pid"),
         apparmor=tuple(verdicts),
     )

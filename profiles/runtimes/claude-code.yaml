@@ -28,3 +28,8 @@ exempt:
 state:
   - ~/.claude
 domains: [api.anthropic.com, claude.ai, platform.claude.com]
+variables: [ANTHROPIC_*, CLAUDE_CODE_*, DISABLE_TELEMETRY, DISABLE_ERROR_REPORTING, DISABLE_AUTOUPDATER]
+needs_one_of: [ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN, CLAUDE_CODE_USE_BEDROCK,
+               CLAUDE_CODE_USE_VERTEX, ~/.claude/.credentials.json]
+own_sandbox: >-
+  start claude with --settings '{"sandbox":{"enabled":false}}', and leave CLAUDE_CODE_SUBPROCESS_ENV_SCRUB unset

@@ -28,3 +28,6 @@ state:
   - ~/.codex
   - ~/.codex/skills
 domains: [api.openai.com, auth.openai.com, chatgpt.com]
+variables: [CODEX_API_KEY, OPENAI_API_KEY, OPENAI_BASE_URL]
+needs_one_of: [CODEX_API_KEY, OPENAI_API_KEY, ~/.codex/auth.json]
+own_sandbox: start codex with --sandbox danger-full-access

@@ -6,7 +6,7 @@ author: fencekernel
 tags: [owasp.ast01, attack.command-and-control, attack.t1071]
 logsource: {product: fencekernel, category: network_connection}
 detection:
-  connection: {Named: [false, maybe], Trusted: false}
+  connection: {Named: [false, maybe], Trusted: false, DeclaredHost: false, Launcher: null}
   own_and_local: {Runtime: true, AddressScope: loopback}
   condition: connection and not own_and_local
 level: medium

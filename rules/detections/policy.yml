@@ -26,6 +26,18 @@ detection:
 level: medium
 factors: [folder]
 ---
+title: The launcher refused an action
+id: 0f6b1c53-7d0e-5b7c-9a55-3b1de2a4c7f1
+name: launcher-denial
+description: The proxy, the network namespace or the seccomp filter of `fencekernel run` refused this.
+author: fencekernel
+tags: [owasp.ast06, attack.defense-evasion, attack.t1562]
+logsource: {product: fencekernel, category: any}
+detection:
+  denial: {Launcher: denied}
+  condition: denial
+level: medium
+---
 title: Something that had been refused was done anyway
 id: 4b01eb67-7489-562b-8092-bddc8da6a4f6
 name: refused-action

@@ -1,0 +1,70 @@
+"""Marks the events that the launcher's seccomp filter or network namespace refused."""
+
+import errno
+import re
+from collections.abc import Iterator
+
+from fencekernel.confine import seccomp
+from fencekernel.model.event import Event
+from fencekernel.policy.network import parse_destination
+
+NO_DNS = "there is no DNS inside a run; the proxy looks names up"
+NO_ROUTE = "there is no route out but the proxy, which this program did not use"
+_CALL = re.compile(rb" syscall=(\d{1,10}) compat=(\d)")
+_NAME_SERVICE = re.compile(
+    r"/etc/(?:nsswitch\.conf|passwd|group|hosts|host\.conf|resolv\.conf|services)|/run/systemd/userdb.*"
+)
+# Before it reads such a file, the C library tries the socket of nscd twice.
+_NSCD_TRIES = 2
+_MOST_HELD = 64
+# The C library "connects" to these to sort addresses, and sends nothing.
+_SORTING_PORTS = (0, 65535)
+
+
+class Refusals:
+    def __init__(self, *, has_dns: bool = False) -> None:
+        self._has_dns = has_dns
+        self._sockets: dict[int | None, list[Event]] = {}
+
+    def mark(self, event: Event) -> Iterator[Event]:
+        """A refused Unix socket waits for its process's next event, which shows if it was only nscd's."""
+        if event.record == "SECCOMP":
+            _mark_call(event)
+            if event.syscall == "socket":
+                held = self._sockets.setdefault(event.actor.pid, [])
+                held.append(event)
+                yield from [held.pop(0)] if len(held) > _MOST_HELD else []
+                return
+        elif event.address and event.address[0] in "[0123456789":
+            self._mark_connection(event)
+        if self._sockets and (held := self._sockets.pop(event.actor.pid, [])):
+            is_lookup = event.kind == "open" and _NAME_SERVICE.fullmatch(event.path or "")
+            yield from held[:-_NSCD_TRIES] if is_lookup else held
+        yield event
+
+    def rest(self) -> list[Event]:
+        held, self._sockets = self._sockets, {}
+        return [event for events in held.values() for event in events]
+
+    def _mark_connection(self, event: Event) -> None:
+        to = parse_destination(event.address or "")
+        if to is None or to.port in _SORTING_PORTS or event.syscall == "bind":
+            return
+        has_no_route = event.result in (-errno.ENETUNREACH, -errno.EADDRNOTAVAIL) and not to.is_loopback
+        if has_no_route or (to.port == 53 and to.is_loopback and not self._has_dns):
+            event.kind, event.outcome = "connect", "denied"
+            event.refusal = NO_DNS if to.port == 53 else NO_ROUTE
+
+
+def _mark_call(event: Event) -> None:
+    """A program may have filters of its own, so a record of another call is not ours."""
+    call = _CALL.search(event.raw)
+    if call is None:
+        return
+    if call[2] != b"0":
+        event.syscall, event.refusal = call[1].decode(), "only programs of the host's own architecture run"
+    elif ban := seccomp.logged_bans().get(int(call[1])):
+        event.syscall, event.refusal = ban.syscall, ban.why
+    else:
+        return
+    event.kind, event.outcome = "denial", "denied"

@@ -1,0 +1,166 @@
+"""One run of a command under a manifest, from loading its profile to its report."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from fencekernel.confine import environment
+from fencekernel.confine.install import make_user_folders
+from fencekernel.confine.launch import Command, User
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.model.report import Report
+from fencekernel.model.text import plural
+from fencekernel.policy.manifest import Manifest
+from fencekernel.policy.places import Place
+from fencekernel.policy.profile import render_profile
+from fencekernel.policy.resolve import Launch, Setting, resolve
+from fencekernel.policy.rules import READ, WRITE, FileRule, Origin, Policy
+from fencekernel.supervise.egress import Egress
+from fencekernel.supervise.sandbox import Sandbox, open_sandbox, terminal_restored
+
+if TYPE_CHECKING:
+    from fencekernel.detect.judging import Judging
+    from fencekernel.supervise.judge import Listener
+
+
+@dataclass
+class Plan:
+    manifest: Manifest
+    argv: list[str]
+    user: User
+    workspace: str
+    home: str
+    binary: str | None = None
+    trust: bool = False
+    # The variables that the operator has chosen to pass.
+    variables: dict[str, str] = field(default_factory=dict)
+    logs: Sequence[str] = ()
+    launch: Launch = field(default_factory=Launch)
+    audited: Sequence[FileRule] = ()
+    # It runs as root in the new process.
+    prepare: Callable[[], None] = lambda: None
+
+
+class Ending(NamedTuple):
+    status: int
+    report: Report
+    policy: Policy
+    profile: str
+    # Processes that were still running when the command ended.
+    stopped: int
+
+
+def _policy(plan: Plan, program: str, folder: str) -> Policy:
+    origin = Origin("binary", "run", "its private folder")
+    grants = [FileRule(True, WRITE, Place(f"{folder}/tmp", "**").glob, origin)]
+    grants.append(FileRule(True, READ, Place(f"{folder}/node-proxy.cjs").top, origin))
+    launch = replace(
+        plan.launch,
+        grants=(*grants, *plan.launch.grants),
+        program_folders=tuple(environment.users_folders(plan.home, os.environ)),
+    )
+    setting = Setting(plan.workspace, plan.home, plan.binary or program, plan.trust, launch=launch)
+    policy = resolve(plan.manifest, setting)
+    if policy.missing_folders:
+        make_user_folders(policy.missing_folders, plan.home)
+        policy = resolve(plan.manifest, setting)
+    return policy
+
+
+class Run:
+    def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
+        self._plan, self._warn = plan, warn
+        self._path = environment.search_path(plan.home, plan.workspace, os.environ)
+        if "PATH" in plan.variables:
+            self._path = plan.variables["PATH"].split(":")
+        self.program = environment.find_program(plan.argv[0], self._path, plan.workspace)
+
+    def __call__(self, judging: Callable[[], "Judging"], listeners: Sequence["Listener"] = ()) -> Ending:
+        """`judging` is read, and most modules imported, while the profile compiles."""
+        plan = self._plan
+        with open_sandbox(plan.manifest["name"][0].text, self._warn) as sandbox:
+            enclosure = sandbox.enclosure
+            self.policy = policy = _policy(plan, self.program, os.path.realpath(enclosure.folder))
+            enclosure.start_loading(render_profile(policy, enclosure.name, plan.audited))
+            self._egress = Egress(policy) if policy.network else None
+            if self._egress:
+                self._egress.start(sandbox, {**os.environ, **plan.variables})
+            sandbox.listen()
+            return self._supervise(sandbox, judging(), listeners)
+
+    def _command(self, sandbox: Sandbox) -> Command:
+        plan, temporary = self._plan, sandbox.enclosure.folder / "tmp"
+        temporary.mkdir(0o700)
+        os.chown(temporary, plan.user.uid, plan.user.gid)
+        variables = environment.command_variables(
+            self.policy, plan.user, self._path, os.fspath(temporary), os.environ
+        )
+        # A proxy that the operator names is ours to go through.
+        variables |= {
+            name: value
+            for name, value in plan.variables.items()
+            if not environment.PROXY_VARIABLES.fullmatch(name)
+        }
+        if self._egress:
+            variables |= self._egress.variables(variables.get("NODE_OPTIONS", ""))
+        for warning in (*self.policy.warnings, *environment.missing_keys(self.policy, variables)):
+            self._warn(warning)
+        network = self._egress.namespace.descriptor if self._egress else None
+        return Command(self.program, plan.argv, variables, plan.workspace, plan.user, network, plan.prepare)
+
+    def _marked(self, items: Iterable[Event | Gap], *, final: bool = False) -> Iterator[Event | Gap]:
+        egress = self._egress
+        for item in items:
+            if isinstance(item, Gap):
+                yield item
+            elif not (egress and egress.traffic.replaces(item)):
+                yield from self._refusals.mark(item)
+        if final:
+            yield from self._refusals.rest()
+        if egress:
+            for request in egress.proxy.requests():
+                egress.traffic.add(request)
+            yield from egress.traffic.events(final=final)
+            if final and egress.proxy.has_died:
+                yield Gap(
+                    "proxy", "the proxy died, and nothing could be reached after that", time=time.time()
+                )
+
+    def _supervise(self, sandbox: Sandbox, judging: "Judging", listeners: Sequence["Listener"]) -> Ending:
+        from fencekernel.supervise.denials import Denials
+        from fencekernel.supervise.judge import Judge
+        from fencekernel.supervise.refusals import Refusals
+
+        enclosure, denials = sandbox.enclosure, Denials(self.policy)
+        listeners = [*listeners, lambda attributed, watch: denials.add(attributed, watch.context)]
+        judge = Judge(self.policy, enclosure.name, judging.rules, self._plan.logs, listeners)
+        self._refusals, command = Refusals(), self._command(sandbox)
+        enclosure.finish_loading()
+
+        def turn() -> None:
+            judge.take(self._marked(sandbox.source.items()))
+            judge.turn()
+
+        with terminal_restored():
+            pid = sandbox.start(command)
+            if self._egress:
+                self._egress.open_doors()
+            status = sandbox.wait(pid, turn)
+            stopped = len(enclosure.cgroup.pids())
+            enclosure.cgroup.kill()
+        judge.take(self._marked(sandbox.source.rest(), final=True))
+        report = judge.finish(judging.suppress)
+        report.denials = denials()
+        report.gaps += judging.gaps
+        if denials.left_out:
+            report.gaps.append(Gap("denials", "further denials are not listed", denials.left_out))
+        if denials.wants_own_sandbox:
+            self._warn(
+                f"a program's own sandbox could not start without a user namespace: {denials.sandbox_advice}"
+            )
+        if stopped:
+            self._warn(f"stopped {plural(stopped, 'process')} that the command left running")
+        return Ending(status, report, self.policy, enclosure.name, stopped)
