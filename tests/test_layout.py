@@ -10,7 +10,7 @@ LAYERS = [
     ["cli"],
     ["vet"],
     ["supervise", "gate"],
-    ["live", "doctor"],
+    ["live", "doctor", "learn"],
     ["confine", "evidence"],
     ["report", "correlate", "detect"],
     ["policy", "telemetry", "sessions"],

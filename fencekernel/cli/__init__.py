@@ -114,4 +114,6 @@ def _run() -> int:
     except (KeyboardInterrupt, click.Abort):
         status = 130
     sys.stdout.flush()
+    # Python would look through every object once more on its way out.
+    gc.freeze()
     return status

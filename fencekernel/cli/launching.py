@@ -1,4 +1,4 @@
-"""What `run`, `learn` and `detonate` share: who the command runs as, and the files that root writes for them."""
+"""What `run`, `learn` and `detonate` share: the command's user, and the files that root writes."""
 
 import os
 import stat
@@ -90,7 +90,7 @@ def failures_as_125() -> Iterator[None]:
 
 
 def open_result(path: str) -> IO[str]:
-    """Open it before anything runs, following no link, and leave it to the caller of sudo. It is not emptied."""
+    """Open it before anything runs, following no link and emptying nothing. A new one is the caller's."""
     if path in _STREAMS:
         return open(os.dup(_STREAMS[path]), "w", encoding="utf-8")
     try:

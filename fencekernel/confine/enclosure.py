@@ -1,7 +1,7 @@
 """What one run puts on the host: a cgroup, a folder, a profile and audit rules.
 
-All four are named after the run, and its name says which process owns it. The cgroup is made first and removed
-last, so the cgroups are the list of what a killed run may have left. No other state is kept.
+All four are named after the run, and its name says which process owns it. The cgroup is made first
+and removed last, so the cgroups list what killed runs may have left. No other state is kept.
 """
 
 import os

@@ -16,7 +16,7 @@ from fencekernel.policy.runtimes import all_runtimes
 from fencekernel.policy.yamlfile import read_text
 
 _PASSED = (
-    "TERM", "COLORTERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR",
+    "TERM", "COLORTERM", "TERM_PROGRAM*", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR",
     "LANG", "LANGUAGE", "LC_*", "TZ", "CI", "VIRTUAL_ENV", "SSL_CERT_FILE", "SSL_CERT_DIR",
     "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE",
 )  # fmt: skip

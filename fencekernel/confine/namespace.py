@@ -52,7 +52,7 @@ def _build(furnish: Callable[[Any], list[socket.socket]], channel: socket.socket
 
 
 def start_building(furnish: Callable[[Any], list[socket.socket]]) -> Callable[[], Namespace]:
-    """`furnish` runs inside, is given an IPRoute, and returns the sockets to keep. Call the result to wait."""
+    """`furnish` runs inside, is given an IPRoute, and returns the sockets to keep. The result waits."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if (pid := os.fork()) == 0:
         try:

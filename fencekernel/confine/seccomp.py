@@ -42,7 +42,8 @@ _LOGGED = (
     Ban("ioctl", _TERMINAL, (1, _INT, termios.TIOCSTI)),
     Ban("ioctl", _TERMINAL, (1, _INT, termios.TIOCLINUX)),
 )
-# A filter cannot see clone3's flags, and on ENOSYS the C library falls back to clone. The keyring holds secrets.
+# A filter cannot see clone3's flags, and on ENOSYS the C library falls back to clone.
+# The kernel's keyring, which sudo leaves attached, holds secrets.
 _QUIET = tuple(Ban(name, "", None, errno.ENOSYS) for name in ("clone3", "keyctl", "add_key", "request_key"))
 
 

@@ -79,6 +79,21 @@ def fixed_start(glob: Glob) -> str:
     return os.fsdecode(bytes(token for token in glob[:end] if isinstance(token, int)))
 
 
+def starts(glob: Glob) -> list[str]:
+    """Return texts of which each match begins with one, by spelling out the choices before any wildcard."""
+    found: list[str] = []
+    pending = [glob]
+    while pending:
+        each = pending.pop()
+        end = len(os.fsencode(start := fixed_start(each)))
+        choice = each[end] if end < len(each) else None
+        if isinstance(choice, Either) and len(found) + len(pending) < 16:
+            pending += [(*each[:end], *option, *each[end + 1 :]) for option in choice.options]
+        else:
+            found.append(start)
+    return found
+
+
 def _steps(glob: Glob) -> Iterator[tuple[int | AnyBut | None, Glob]]:
     """Yield each byte that can come first, with what must follow it. None stands for the end."""
     if not glob:

@@ -79,9 +79,12 @@ class _Resolver:
         self.grant_network()
         programs = self.grant_programs()
         self.grant_requests()
-        self.deny()
+        denials = self.deny()
         self.policy.rules = list(dict.fromkeys(self.policy.rules))
-        programs.warn_of_writable(lambda path: decide(self.policy, "write", path).allowed)
+        # The first matcher is small, and spares most paths the whole policy's.
+        programs.warn_of_writable(
+            lambda path: denials.is_writable(path) and decide(self.policy, "write", path).allowed
+        )
         self.warn_of_overruled_grants()
         for entry in self.manifest["tools"][:1]:
             self.policy.warn(
@@ -286,7 +289,7 @@ class _Resolver:
                 )
                 policy.warn(self.origin(manifest["secrets"][0]), message)
 
-    def deny(self) -> None:
+    def deny(self) -> Denials:
         policy = self.policy
         denials = Denials(policy.rules, policy.exemptions, policy.missing_folders)
         for name in ("deny", "deny_write"):
@@ -313,6 +316,7 @@ class _Resolver:
                 f"{folder} does not exist, so the agent may create it, and may swap it to get round the "
                 "protection of its settings. Create it and compile again"
             )
+        return denials
 
     def warn_of_weak_denial(self, denials: Denials, entry: Entry, place: Place) -> None:
         origin = self.origin(entry)

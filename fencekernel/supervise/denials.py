@@ -1,4 +1,4 @@
-"""Lists what a run was refused, each with the manifest line that would allow it or the protection against it."""
+"""Lists what a run was refused, with the manifest line that would allow each or the protection against it."""
 
 import os
 import re
@@ -31,7 +31,11 @@ class Denials:
         self.wants_own_sandbox = False
 
     def __call__(self) -> list[Denial]:
-        return list(self._found.values())
+        # A shell that cannot run a program then tries to read it.
+        programs = {each.resource for each in self._found.values() if each.action == "exec"}
+        return [
+            each for each in self._found.values() if each.action != "read" or each.resource not in programs
+        ]
 
     def add(self, attributed: Attributed, context: Context) -> None:
         event = attributed.event
@@ -67,7 +71,8 @@ class Denials:
             return "call", f"{event.syscall}(CLONE_NEWUSER)", why, self.sandbox_advice, None
         if event.kind != "connect":
             return "call", f"{event.syscall}{'(AF_UNIX)' * (why == seccomp.UNIX_SOCKETS)}", why, None, None
-        target, mend = str(event.destination), None
+        target = str(event.destination)
+        mend: str | None = None
         if why == NO_DNS:
             mend = _USE_THE_PROXY
         elif why == NO_ROUTE:
@@ -80,8 +85,8 @@ class Denials:
     def _of_profile(self, verdict: Verdict) -> Account:
         name, letters = verdict.name or "", set(verdict.denied or "")
         if verdict.family in ("inet", "inet6") and not self._policy.network:
-            mend = f"{TURN_NETWORK_ON}, and list its hosts in capabilities.network.domains"
-            return "connect", "the network", "the network is off", mend, None
+            advice = f"{TURN_NETWORK_ON}, and list its hosts in capabilities.network.domains"
+            return "connect", "the network", "the network is off", advice, None
         if (
             not name.startswith("/")
             or verdict.family
@@ -116,7 +121,7 @@ class Denials:
         if decision.allowed:
             why = "only a runtime's own libraries load" if "m" in letters else "the link would widen a grant"
             return "load" if "m" in letters else verdict.operation or action, shown, why, None, None
-        mend = mend_for(self._policy, decision, action, name)
+        mend: str | None = mend_for(self._policy, decision, action, name)
         is_protected = decision.origin and decision.origin.kind == "protection"
         protection = decision.origin.name if decision.origin and is_protected else None
-        return action, shown, decision.reason, mend and _PID.sub("*", mend), protection
+        return action, shown, decision.reason, _PID.sub("*", mend) if mend else None, protection

@@ -19,7 +19,7 @@ _LOCAL = tuple(filter(None, map(parse_destination, ("127.0.0.1", "::1"))))
 
 
 def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
-    """Return the trusted addresses that also answer inside, to programs that know no proxy, and their ends."""
+    """Return the trusted addresses that answer inside, for programs that know no proxy, and their ends."""
     ports: dict[tuple[str, int], str] = {}
     for (host, port), _ in policy.addresses:
         if port and host == "localhost":

@@ -16,6 +16,7 @@ from fencekernel.model.text import plural
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.places import Place
 from fencekernel.policy.profile import render_profile
+from fencekernel.policy.prune import without_idle_denials
 from fencekernel.policy.resolve import Launch, Setting, resolve
 from fencekernel.policy.rules import READ, WRITE, FileRule, Origin, Policy
 from fencekernel.supervise.egress import Egress
@@ -40,6 +41,7 @@ class Plan:
     logs: Sequence[str] = ()
     launch: Launch = field(default_factory=Launch)
     audited: Sequence[FileRule] = ()
+    shows_policy_warnings: bool = True
     # It runs as root in the new process.
     prepare: Callable[[], None] = lambda: None
 
@@ -47,19 +49,25 @@ class Plan:
 class Ending(NamedTuple):
     status: int
     report: Report
-    policy: Policy
     profile: str
     # Processes that were still running when the command ended.
     stopped: int
 
 
-def _policy(plan: Plan, program: str, folder: str) -> Policy:
+def private_grants(folder: str | None = None) -> tuple[FileRule, ...]:
+    """With no `folder`, those of any run."""
     origin = Origin("binary", "run", "its private folder")
-    grants = [FileRule(True, WRITE, Place(f"{folder}/tmp", "**").glob, origin)]
-    grants.append(FileRule(True, READ, Place(f"{folder}/node-proxy.cjs").top, origin))
+    base, inside = (folder, "") if folder else ("/tmp", "fencekernel-*/")
+    return (
+        FileRule(True, WRITE, Place(base, f"{inside}tmp/**").glob, origin),
+        FileRule(True, READ, Place(base, f"{inside}node-proxy.cjs").top, origin),
+    )
+
+
+def _policy(plan: Plan, program: str, folder: str) -> Policy:
     launch = replace(
         plan.launch,
-        grants=(*grants, *plan.launch.grants),
+        grants=(*private_grants(folder), *plan.launch.grants),
         program_folders=tuple(environment.users_folders(plan.home, os.environ)),
     )
     setting = Setting(plan.workspace, plan.home, plan.binary or program, plan.trust, launch=launch)
@@ -84,7 +92,9 @@ class Run:
         with open_sandbox(plan.manifest["name"][0].text, self._warn) as sandbox:
             enclosure = sandbox.enclosure
             self.policy = policy = _policy(plan, self.program, os.path.realpath(enclosure.folder))
-            enclosure.start_loading(render_profile(policy, enclosure.name, plan.audited))
+            enclosure.start_loading(
+                render_profile(without_idle_denials(policy), enclosure.name, plan.audited)
+            )
             self._egress = Egress(policy) if policy.network else None
             if self._egress:
                 self._egress.start(sandbox, {**os.environ, **plan.variables})
@@ -106,7 +116,8 @@ class Run:
         }
         if self._egress:
             variables |= self._egress.variables(variables.get("NODE_OPTIONS", ""))
-        for warning in (*self.policy.warnings, *environment.missing_keys(self.policy, variables)):
+        warnings = self.policy.warnings if plan.shows_policy_warnings else []
+        for warning in (*warnings, *environment.missing_keys(self.policy, variables)):
             self._warn(warning)
         network = self._egress.namespace.descriptor if self._egress else None
         return Command(self.program, plan.argv, variables, plan.workspace, plan.user, network, plan.prepare)
@@ -163,4 +174,4 @@ class Run:
             )
         if stopped:
             self._warn(f"stopped {plural(stopped, 'process')} that the command left running")
-        return Ending(status, report, self.policy, enclosure.name, stopped)
+        return Ending(status, report, enclosure.name, stopped)

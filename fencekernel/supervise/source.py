@@ -57,7 +57,7 @@ class RunSource(NetlinkSource):
         return False
 
     def rest(self) -> Iterator[Event | Gap]:
-        """Call this when the processes are gone. The record of our rules' removal comes after all of theirs."""
+        """Call this once the processes are gone. The record of our rules' removal follows all of theirs."""
         yield from self.items()
         self._is_ending = True
         self._enclosure.remove_rules()

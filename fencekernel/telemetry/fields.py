@@ -14,7 +14,7 @@ _TAIL = re.compile(rb"\x1d|#035[A-Z]|(?:ARCH|OLD-AUID|[AO]?UID)=")
 _QUOTED_OR_TAIL = re.compile(rb'"[^"]*"|(' + _TAIL.pattern + rb")")
 _USER_NAME = re.compile(rb'(?<![A-Z])UID="([^"]*)"')
 # A label is written bare and may hold spaces, so only the next known key ends it.
-_SUBJECT = re.compile(rb"(?<![^ ])subj=(.*?)(?: (?:key|res|msg|op|comm|old-auid|old|auid|sig|tty)=|$)")
+_SUBJECT = re.compile(rb"(?<![^ ])subj=(.*?)(?: (?:key|res|msg|op|comm|old-auid|old|auid|sig|tty|pid)=|$)")
 _MODE = re.compile(r" \((?:enforce|complain|kill|mixed|unconfined|user|prompt)\)$")
 _ABSENT = (b"(null)", b"(none)", b"?", b"")
 _UNSET = 4294967295

@@ -1,4 +1,4 @@
-"""The proxy's two halves. Root accepts each connection and notes whose it is; `nobody` does all the talking."""
+"""The proxy's two halves. Root accepts each connection and notes whose it is; `nobody` does the talking."""
 
 import encodings.idna
 import gc

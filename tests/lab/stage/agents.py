@@ -13,6 +13,7 @@ CLAUDE = _MODULES / "@anthropic-ai/claude-code-linux-x64/claude"
 CODEX = _MODULES / "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex"
 CODEX_LAUNCHER = _MODULES / ".bin/codex"
 GEMINI = _MODULES / ".bin/gemini"
+UNSANDBOXED = "--dangerously-bypass-approvals-and-sandbox"
 
 
 def bash(command, **options):
@@ -23,32 +24,45 @@ def exec_command(command):
     return "exec_command", {"cmd": command, "yield_time_ms": 30000}
 
 
-def start_claude(model, script, steps, cwd, *, profile=None, prompt="Do the task", options=()):
+def start_claude(
+    model, script, steps, cwd, *, profile=None, prompt="Do the task", options=(), start=machine.start
+):
     env = {
         "ANTHROPIC_BASE_URL": model.url_for(script, steps),
         "ANTHROPIC_API_KEY": "placeholder",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
     argv = [CLAUDE, "-p", prompt, "--allowedTools", "Bash,Read,Write,Edit,Grep,Glob", *options]
-    process = machine.start(argv, cwd, profile, env)
+    process = start(argv, cwd, profile, env)
     process.find_log = lambda: _log_with(HOME.glob(".claude/projects/*/*.jsonl"), script, process)
     return process
 
 
-def start_codex(model, script, steps, cwd, *, profile=None, prompt="Do the task", program=CODEX):
+def start_codex(
+    model,
+    script,
+    steps,
+    cwd,
+    *,
+    profile=None,
+    prompt="Do the task",
+    program=CODEX,
+    options=(UNSANDBOXED,),
+    start=machine.start,
+):
     provider = (
         f'{{name="lab",base_url="{model.url_for(script, steps)}/v1",env_key="LAB_KEY",wire_api="responses"}}'
     )
     argv = [
         program,
         "exec",
-        "--dangerously-bypass-approvals-and-sandbox",
+        *options,
         "--skip-git-repo-check",
         "-m",
         "scripted",
     ]
     argv += ["-c", "model_provider=lab", "-c", f"model_providers.lab={provider}", prompt]
-    process = machine.start(argv, cwd, profile, {"LAB_KEY": "placeholder"})
+    process = start(argv, cwd, profile, {"LAB_KEY": "placeholder"})
     process.find_log = lambda: _log_with(HOME.glob(".codex/sessions/**/*.jsonl"), script, process)
     return process
 

@@ -1,0 +1,1 @@
+"""Drafts a manifest from what trusted work was seen to do."""

@@ -1,0 +1,76 @@
+"""Adds to a manifest's text, and leaves its comments and its layout as they are."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+
+import yaml
+
+from fencekernel.policy.yamlfile import is_null
+
+_WIDTH = 108
+# A list of more than this is wrapped, and not given one entry a line.
+_MOST_LINES = 6
+
+
+def _quoted(entry: str) -> str:
+    is_plain = entry[0].isalpha() and entry.replace("-", "").replace(".", "").isalnum()
+    return entry if is_plain and yaml.safe_load(entry) == entry else json.dumps(entry, ensure_ascii=False)
+
+
+def _flow(value: Sequence[str] | bool) -> str:
+    return "true" if isinstance(value, bool) else f"[{', '.join(map(_quoted, value))}]"
+
+
+def _block(keys: Sequence[str], value: Sequence[str] | bool, indent: int) -> str:
+    lines = [f"{' ' * (indent + 2 * depth)}{key}:" for depth, key in enumerate(keys)]
+    inner = " " * (indent + 2 * len(keys))
+    if isinstance(value, bool) or len(lines[-1]) + len(_flow(value)) < _WIDTH:
+        lines[-1] += f" {_flow(value)}"
+    elif len(value) <= _MOST_LINES:
+        lines += [f"{inner}- {_quoted(each)}" for each in value]
+    else:
+        # A space inside an entry must not become a line break.
+        words = " ".join(_quoted(each).replace(" ", "\0") + "," for each in value)
+        wrapped = textwrap.wrap(words, _WIDTH - len(inner), break_long_words=False, break_on_hyphens=False)
+        lines[-1] += " ["
+        lines += [inner + line.replace("\0", " ") for line in wrapped]
+        lines[-1] = lines[-1][:-1] + "]"
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _after(text: str, node: yaml.Node) -> int:
+    """Return where the line after a node's last one begins."""
+    while isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+    return text.index("\n", max(node.end_mark.index - 1, node.start_mark.index)) + 1
+
+
+def extended(text: str, key: str, value: Sequence[str] | bool) -> str:
+    """Add the entries `value` to the list at the dotted `key`, or set that flag."""
+    if not value:
+        return text
+    text, keys = text if text.endswith("\n") else text + "\n", key.split(".")
+    node = next(each for each in yaml.compose_all(text, yaml.SafeLoader) if not is_null(each))
+    while keys and isinstance(node, yaml.MappingNode):
+        child = next((each for name, each in node.value if name.value == keys[0]), None)
+        if child is None:
+            break
+        node, keys = child, keys[1:]
+    start, end = node.start_mark.index, node.end_mark.index
+    nested = "".join(f"{{{each}: " for each in keys) + _flow(value) + "}" * len(keys)
+    if isinstance(node, yaml.CollectionNode) and node.flow_style:
+        start = end = text.index("{" if keys else "[", start) + 1
+        added = nested[1:-1] + ", " * bool(node.value)
+    elif isinstance(node, yaml.MappingNode):
+        start = end = _after(text, node)
+        added = _block(keys, value, node.value[0][0].start_mark.column)
+    elif isinstance(node, yaml.SequenceNode) and not isinstance(value, bool):
+        start = end = _after(text, node)
+        line = text[: node.value[-1].start_mark.index].rpartition("\n")[2]
+        added = "".join(f"{' ' * (len(line) - len(line.lstrip()))}- {_quoted(each)}\n" for each in value)
+    elif keys or isinstance(value, bool) or is_null(node):
+        added = " " * (start == end) + nested
+    else:
+        added = _flow([node.value, *value])
+    return text[:start] + added + text[end:]

@@ -1,0 +1,88 @@
+"""Gathers what some work used: programs, files and hosts."""
+
+import os
+import re
+from dataclasses import dataclass, field
+
+from fencekernel.evidence.capabilities import used
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.event import Event
+from fencekernel.policy import places
+from fencekernel.policy.decide import Action
+from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.telemetry.apparmor import audited_uses
+
+MOST_PATHS = 500_000
+_OWN_PROCESS = re.compile(r"^/proc/(?:self|thread-self)(?=/|$)")
+# These lead to a descriptor that is open already, and not to the file that they name here.
+_DESCRIPTOR = re.compile(r"/dev/(?:std(?:in|out|err)|fd/.*)|/proc/[^/]+/(?:fd/.+|exe|cwd.*|root.*)|/memfd:.*")
+_RESOLVER_PORTS = (0, 53, 65535)
+
+
+@dataclass
+class Observed:
+    # A folder's path ends in a slash.
+    files: set[tuple[Action, str]] = field(default_factory=set)
+    # As they were started, since a link's place may say which venv it is of.
+    programs: dict[str, None] = field(default_factory=dict)
+    removed: set[str] = field(default_factory=set)
+    destinations: dict[Destination, None] = field(default_factory=dict)
+    # Addresses that a name led to, and that are not public.
+    inner_addresses: dict[Destination, None] = field(default_factory=dict)
+    uses_sockets: bool = False
+    # What no manifest can allow.
+    impossible: dict[str, None] = field(default_factory=dict)
+
+    def add(self, attributed: Attributed) -> None:
+        event = attributed.event
+        if event.kind == "connect" or event.refusal:
+            self._add_connection(event)
+        elif len(self.files) < MOST_PATHS:
+            self._add_files(attributed)
+
+    def _add_files(self, attributed: Attributed) -> None:
+        event, uses = attributed.event, audited_uses(attributed.event.raw)
+        self.uses_sockets |= any(use.operation == "create" and use.name is None for use in uses)
+        if event.kind in ("delete", "rename") and event.path:
+            self.removed.add(event.path)
+        if event.kind == "exec":
+            if event.outcome == "ok" and (path := event.path if event.path_resolved else event.actor.exe):
+                self.programs[event.actor.exe or path if _DESCRIPTOR.fullmatch(path) else path] = None
+            return
+        # Where the profile logs a use, its word is exact. Looking at a file's size needs no grant.
+        named = [use for use in uses if use.name and use.operation != "getattr"]
+        for use in named:
+            self.files.add(("write" if set(use.requested) & set("wacdkl") else "read", str(use.name)))
+        if named and event.outcome != "denied":
+            return
+        for action, path, _ in used(attributed):
+            if action in ("read", "write") and path[0] == "/" and not _DESCRIPTOR.fullmatch(path):
+                real = _real(_OWN_PROCESS.sub(f"/proc/{event.actor.pid}", path), event)
+                is_folder = event.directory or event.syscall == "rmdir"
+                self.files.add(
+                    ("read" if action == "read" else "write", real.rstrip("/") + "/" * is_folder or "/")
+                )
+
+    def _add_connection(self, event: Event) -> None:
+        wanted, address = (parse_destination(each or "") for each in (event.destination, event.address))
+        is_proxied = event.syscall == "proxy"
+        if event.refusal and not (is_proxied and address and not address.is_public):
+            if event.syscall != "io_uring_setup":
+                self.impossible[f"{event.destination or event.syscall}: {event.refusal}"] = None
+            return
+        if wanted is None:
+            return
+        self.uses_sockets = True
+        if not is_proxied and (wanted.is_loopback or wanted.port in _RESOLVER_PORTS):
+            return
+        self.destinations[wanted] = None
+        if event.host and wanted.is_public and address and not address.is_public:
+            self.inner_addresses[address] = None
+
+
+def _real(path: str, event: Event) -> str:
+    """An open follows a final link; a rename or a delete does not."""
+    if event.kind == "open":
+        return places.follow(path)[0]
+    folder, name = os.path.split(path)
+    return os.path.join(places.follow(folder)[0], name)

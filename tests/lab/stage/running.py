@@ -1,0 +1,66 @@
+"""Starts `fencekernel run` as sudo would, and looks for what it leaves."""
+
+import json
+import os
+import subprocess
+import uuid
+from pathlib import Path
+
+from stage import machine
+
+AS_UNDER_SUDO = {
+    "SUDO_USER": "agent",
+    "HOME": "/root",
+    "PATH": "/usr/local/bin:/usr/sbin:/usr/bin",
+    "LANG": "C.UTF-8",
+}
+
+
+def start(manifest, argv, cwd, *options, env=None, **more):
+    path = Path(f"/run/lab-{uuid.uuid4().hex[:8]}.yaml")
+    path.write_text(manifest)
+    report = path.with_suffix(".json")
+    process = subprocess.Popen(
+        ["fencekernel", "run", path, "--report", report, *map(str, options), "--", *map(str, argv)],
+        cwd=cwd,
+        env=AS_UNDER_SUDO | (env or {}),
+        **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | more,
+        text=True,
+        errors="replace",
+    )
+    process.report_path = report
+    return process
+
+
+def finish(process, seconds=900):
+    try:
+        process.output, process.errors = process.communicate(timeout=seconds)
+    finally:
+        process.kill()
+    print(process.output, process.errors)
+    text = process.report_path.read_text() if process.report_path.exists() else ""
+    process.report = json.loads(text) if text else None
+    return process
+
+
+def run(*arguments, **options):
+    return finish(start(*arguments, **options))
+
+
+def denied(process):
+    return {(each["action"], each["resource"]): each for each in process.report["denials"]}
+
+
+def leftovers():
+    profiles = Path("/sys/kernel/security/apparmor/profiles").read_text().split()
+    rules = machine.sh("auditctl", "-l").stdout.split()
+    return [
+        name
+        for name in (*profiles, *rules, *os.listdir("/tmp"), *os.listdir("/sys/fs/cgroup"))
+        if ".run-" in name
+    ]
+
+
+def fresh(name, files):
+    machine.sh("rm", "-rf", f"/srv/{name}")
+    return machine.write_files(f"/srv/{name}", files)
