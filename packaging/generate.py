@@ -10,7 +10,7 @@ import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
 from fencekernel import __version__
-from fencekernel.cli import COMPLETION_VARIABLE, fencekernel
+from fencekernel.cli.group import COMPLETION_VARIABLE, fencekernel
 
 
 def contexts(

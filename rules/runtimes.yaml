@@ -91,4 +91,4 @@ incidental:
   - /dev/{tty,null,pts/*}
   - /{run,var/run}/{nscd,systemd/userdb}/**
 # Session formats whose own process talks to no model, so that its connections need explaining too.
-without_a_model: [skillfence]
+without_a_model: [skillfence, mcp-server]

@@ -104,5 +104,5 @@ def test_an_installed_policy_reads_back_whole(tmp_path):
     )
     (tmp_path / "a.policy").write_text(render_policy(policy))
     policy.warnings, policy.missing_folders = [], []
-    assert read_policy(str(tmp_path / "a.policy")) == policy
+    assert vars(read_policy(str(tmp_path / "a.policy"))) == vars(policy.with_rules(policy.rules))
     assert policy.addresses and policy.domains and policy.exemptions

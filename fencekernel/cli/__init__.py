@@ -1,119 +1,15 @@
-"""The command line. A command's module is imported only when it runs, since start-up time is felt."""
+"""The command line."""
 
-import gc
-import os
 import sys
-from importlib import import_module
-from typing import cast
-
-import click
-
-from fencekernel import __version__
-from fencekernel.model.errors import FencekernelError
-
-# Command: (module, function).
-_COMMANDS = {
-    "init": ("manifest", "init"),
-    "check": ("manifest", "check"),
-    "explain": ("manifest", "explain"),
-    "run": ("run", "run"),
-    "learn": ("learn", "learn"),
-    "compile-apparmor": ("profile", "compile_apparmor"),
-    "uninstall": ("profile", "uninstall"),
-    "audit-rules": ("profile", "audit_rules"),
-    "events": ("events", "events"),
-    "sessions": ("sessions", "sessions"),
-    "correlate": ("correlate", "correlate"),
-    "tail": ("tail", "tail"),
-    "report": ("recorded", "report"),
-    "diff": ("recorded", "diff"),
-    "evidence": ("evidence", "evidence"),
-    "doctor": ("doctor", "doctor"),
-    "rules": ("rules", "rules"),
-}
-COMPLETION_VARIABLE = "_FENCEKERNEL_COMPLETE"
-# SkillFence's spellings: group, and the command in it.
-_ALIASES = {"policy": "compile-apparmor", "telemetry": "correlate"}
-
-
-def _complete_paths(command: click.Command) -> None:
-    """Paths are declared as text, so that our own errors name them. The shell should still offer files."""
-    for parameter in command.params:
-        if parameter.type is click.STRING and parameter.metavar not in ("NAME", "HOST"):
-            parameter.type = click.Path()
-    for child in command.commands.values() if isinstance(command, click.Group) else ():
-        _complete_paths(child)
-
-
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _ALIASES:
-            command = cast(click.Command, self.get_command(ctx, _ALIASES[cmd_name]))
-            return click.Group(cmd_name, [command], help="For scripts written for SkillFence.")
-        if cmd_name not in _COMMANDS:
-            return None
-        module, function = _COMMANDS[cmd_name]
-        command = cast(click.Command, getattr(import_module(f"fencekernel.cli.{module}"), function))
-        if os.environ.get(COMPLETION_VARIABLE):
-            _complete_paths(command)
-        return command
-
-
-@click.group(
-    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
-@click.version_option(__version__, prog_name="fencekernel")
-def fencekernel() -> None:
-    """Confine an AI agent with AppArmor, and tie what the kernel saw to the tool call that caused it.
-
-    \b
-    Example:
-      fencekernel compile-apparmor samples/manifest.yaml --binary /usr/bin/python3
-      fencekernel correlate samples/theft/claude.jsonl samples/theft/audit.log.gz
-
-    Exit status: 0 done, 1 a check failed, 2 bad input, 3 the log does not cover the session.
-    """
 
 
 def main() -> None:
-    from fencekernel.cli.output import fail
+    # The hook runs on every tool call, and importing click alone would use up its time.
+    if sys.argv[1:2] == ["hook"]:
+        from fencekernel.gate.hook import answer, plain_options
 
-    # Millions of short-lived objects with no cycles: looking for cycles every 700 of them is wasted.
-    gc.set_threshold(50_000)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        sys.exit(_run())
-    except FencekernelError as error:
-        sys.exit(fail(error))
-    except OSError as error:
-        # Without this, Python would try the failed stream again on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            sys.exit(0)
-        sys.exit(fail(FencekernelError((error.strerror or str(error)).lower(), source=error.filename)))
+        if (options := plain_options(sys.argv[2:])) is not None:
+            sys.exit(answer(options))
+    from fencekernel.cli.group import run_command
 
-
-def _run() -> int:
-    """Runs click without its own top level, which turns a closed pipe into a failure."""
-    if os.environ.get(COMPLETION_VARIABLE):
-        fencekernel.main(prog_name="fencekernel")
-    try:
-        with fencekernel.make_context("fencekernel", sys.argv[1:]) as context:
-            fencekernel.invoke(context)
-        status = 0
-    except click.exceptions.Exit as request:
-        status = request.exit_code
-    except click.ClickException as error:
-        error.show()
-        status = error.exit_code
-    except (KeyboardInterrupt, click.Abort):
-        status = 130
-    sys.stdout.flush()
-    # Python would look through every object once more on its way out.
-    gc.freeze()
-    return status
+    run_command()

@@ -10,7 +10,7 @@ from fencekernel.confine.launch import NotExecutableError, NotFoundError, User
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within
 from fencekernel.policy.decide import decide
-from fencekernel.policy.programs import SYSTEM_FOLDERS, is_program
+from fencekernel.policy.places import SYSTEM_FOLDERS, is_program
 from fencekernel.policy.rules import Policy
 from fencekernel.policy.runtimes import all_runtimes
 from fencekernel.policy.yamlfile import read_text

@@ -14,7 +14,7 @@ from fencekernel.confine.ourfiles import read_ours, write_whole
 from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.policy.audit_rules import key_for, profile_rule_lines, render_rules
 from fencekernel.policy.places import read_head
-from fencekernel.policy.profile import MARKER
+from fencekernel.policy.rules import MARKER
 
 PROFILES = Path("/etc/apparmor.d")
 POLICIES = Path("/etc/fencekernel/installed")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fencekernel.model.errors import InputError, unwritable
-from fencekernel.policy.profile import MARKER
+from fencekernel.policy.rules import MARKER
 
 
 def read_ours(path: Path) -> str | None:

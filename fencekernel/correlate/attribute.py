@@ -11,7 +11,7 @@ from fencekernel.correlate.processes import Process
 from fencekernel.model.attribution import Attributed, CallBasis, Member, weaker
 from fencekernel.model.event import Event
 from fencekernel.model.paths import normalise
-from fencekernel.model.session import ToolCall
+from fencekernel.model.session import MCP_SERVER, ToolCall
 from fencekernel.policy import habits
 
 _THROUGH_DESCRIPTOR = re.compile(r"/(?:proc/(?:self|thread-self)|dev)/fd/(\d{1,6})(/.*)?", re.DOTALL)
@@ -61,6 +61,9 @@ class Attributor:
         elif event.kind != "exec" and (event.path or event.target) and not member.unlogged:
             call = self.calls.match_file(event, self.home)
             call_basis = "path" if call else None
+        if call is None and self.session.agent == MCP_SERVER:
+            call = self.calls.in_flight(event.time)
+            call_basis = "timing" if call else None
         basis = member.adopted_by or family.strongest_basis(event.actor) or "lineage"
         return Attributed(event, self.session.id, member, member.confidence, basis, call, call_basis)
 

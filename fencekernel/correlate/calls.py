@@ -9,11 +9,14 @@ from typing import NamedTuple
 from fencekernel.model.event import Event
 from fencekernel.model.paths import absolute, is_within
 from fencekernel.model.session import Session, ToolCall
+from fencekernel.model.text import MASK, mask
 from fencekernel.policy import habits
 
 # The agent and the kernel share a clock, but the agent stamps its log late and the kernel's clock is coarse.
 SLACK = 2.0
 _JITTER = 0.05
+# Debian's kernels tick 250 times a second, and our own records keep milliseconds.
+_TICK, _ROUNDING = 0.004, 0.002
 LARGEST_SKEW = 30.0
 # A call with no logged end may run on for this long after the session's last record.
 OPEN_END = 60.0
@@ -89,6 +92,7 @@ class CallIndex:
         self._long = [call for call in ran if self.end_of(call) - call.start > _LONGEST_BRIEF_CALL]
         self._active_at: tuple[int, list[ToolCall]] | None = None
         self._by_command: dict[str, list[ToolCall]] = {}
+        self._has_masks = any(MASK in command for call in calls for command in call.commands)
         self._prints: dict[str, list[str]] = {}
         for call in calls:
             self._prints[call.id] = [each for command in call.commands for each in _spellings(command)]
@@ -117,12 +121,32 @@ class CallIndex:
             self._active_at = second, nearby
         return [call for call in self._active_at[1] if self.distance(call, time) <= SLACK]
 
+    def in_flight(self, time: float) -> ToolCall | None:
+        """Return the one call that a server was answering at the kernel's `time`, which may lag a tick."""
+        overlaps = [
+            (min(time + _TICK, call.end or time + _TICK) - max(time, call.start), call)
+            for call in self.around(time)
+        ]
+        near = [each for each in overlaps if each[0] > -_ROUNDING]
+        if not near:
+            return None
+        _, best = max(near, key=lambda each: each[0])
+        forever = float("inf")
+        has_rival = any(
+            call is not best
+            and min(call.end or forever, best.end or forever) - max(call.start, best.start) > _ROUNDING
+            for _, call in near
+        )
+        return None if has_rival else best
+
     def match_command(self, event: Event) -> list[Match]:
         """Return the calls whose command `event` starts, the likeliest first. Refused ones are among them."""
         argv = event.argv or []
         matches: dict[str, Match] = {}
         for reading, fit in _readings(argv):
-            for call in self._by_command.get(fingerprint(reading), ()):
+            # Our own records have their secrets masked.
+            texts = (reading, mask(reading)) if self._has_masks else (reading,)
+            for call in (call for text in texts for call in self._by_command.get(fingerprint(text), ())):
                 matches.setdefault(call.id, Match(call, fit, self.distance(call, event.time)))
         timely = [
             match

@@ -10,7 +10,7 @@ from fencekernel.correlate.calls import CallIndex, Fit
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Confidence
 from fencekernel.model.event import Event
-from fencekernel.model.session import Session
+from fencekernel.model.session import MCP_SERVER, Session
 from fencekernel.policy import habits
 from fencekernel.telemetry.fields import profiles_in
 
@@ -104,7 +104,8 @@ class Locator:
                     )
         elif event.path and event.kind != "exec" and not self._is_in_a_call(process):
             written = event.target or (event.path if event.access in ("write", "read-write") else None)
-            if written and any(mark in written for mark in self._marks):
+            # Our hook writes a log that names the agent.
+            if written and any(mark in written for mark in self._marks) and not self._session.is_by_gate:
                 candidate(process).writes_log = True
                 if under_home := _AGENT_FOLDER.match(written):
                     candidate(process).home = under_home[1]
@@ -139,18 +140,12 @@ class Locator:
                     each.last_time - each.event.time,
                 ),
             )
-            if (
-                self._forced_pid
-                or best.calls
-                or best.writes_log
-                or not any(each.calls for each in candidates)
-            ):
+            is_vouched = bool(self._forced_pid) or self._session.agent == MCP_SERVER
+            if is_vouched or best.calls or best.writes_log or not any(each.calls for each in candidates):
                 rivals = tuple(
                     each for each in named if each.node != best.node and not (best.calls or best.writes_log)
                 )
-                confidence: Confidence = (
-                    "low" if rivals else "high" if self._forced_pid or best.calls else "medium"
-                )
+                confidence: Confidence = "low" if rivals else "high" if is_vouched or best.calls else "medium"
                 return [
                     Location(best, confidence, "--pid" if self._forced_pid else "the pid in its log", rivals)
                 ]

@@ -184,7 +184,9 @@ def _finding(rule: Rule, facts: Facts) -> Finding:
     if facts["Manifest"] == "denied" and (decision := judgements.decision(view)):
         reasons.append(f"manifest: {decision.reason}")
     # Where the call or the path is inferred, so is what is said of them.
-    is_inferred = attributed.call_basis == "pid-order" or event.path_inferred or not event.path_resolved
+    is_inferred = (
+        attributed.call_basis in ("pid-order", "timing") or event.path_inferred or not event.path_resolved
+    )
     resource = (view.exe or view.resource) if rule.about_process else view.resource
     if dropped := judgements.dropped(view):
         resource = dropped[0]

@@ -1,16 +1,19 @@
 """Tells routine from the rest: what an agent does for itself, and a tool doing the job that it is for."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from fencekernel.detect.context import Context
 from fencekernel.detect.view import View
 from fencekernel.model.attribution import Member
+from fencekernel.model.paths import STATE_FOLDER
 from fencekernel.policy import habits
 from fencekernel.policy.decide import decide
 
 # DNS and its local kin, and the ports that the C library "connects" to in order to sort addresses.
 _RESOLVER_PORTS = (53, 5353, 5355, 0, 65535)
+_GATES_RECORD = re.compile(rf"/{re.escape(STATE_FOLDER)}/[^/]+/\d+\.jsonl$")
 _INCIDENTAL = ("", "incidental")
 
 
@@ -76,9 +79,20 @@ def _agents_run_by(view: View) -> set[str]:
     return {name for name, agent in habits.agents().items() if agent.is_program(view.exe, view.argv)}
 
 
+def _is_our_gate(view: View) -> bool:
+    """Whether the process is our hook or MCP proxy, and the agent itself started it."""
+    if view.member.call or view.member.unlogged or {"hook", "mcp-proxy"}.isdisjoint(view.argv[1:5]):
+        return False
+    return "fencekernel" in _tool_names(view.context, view.exe, view.argv)
+
+
 def agent_file(view: View) -> str | None:
     kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
-    if "logs" in kinds or view.path == os.path.abspath(view.context.session.source):
+    if (
+        "logs" in kinds
+        or _GATES_RECORD.search(view.path or "")
+        or view.path == os.path.abspath(view.context.session.source)
+    ):
         return "log"
     return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)
 
@@ -90,6 +104,8 @@ def runtime(view: View) -> bool:
     if view.event.refusal:
         # Node tries io_uring when it starts, and does without.
         return view.event.syscall == "io_uring_setup" and habits.base_name(view.exe) in ("node", "nodejs")
+    if _is_our_gate(view):
+        return not (view.protection and (view.protection.hides or view.changes))
     member, agent = view.member, view.context.session.agent
     uses = view.traits.uses if view.traits else frozenset()
     owners = _agents_run_by(view) | ({agent} if member.is_agent else set()) if uses else set()

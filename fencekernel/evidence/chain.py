@@ -1,37 +1,18 @@
-"""The files of a recorded session, and the hash chain through their lines. docs/evidence.md defines them."""
+"""The files of a recorded session. docs/evidence.md defines them."""
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fencekernel.evidence.links import FORMAT_VERSION, Head, record_in
 from fencekernel.model.errors import InputError, unreadable
 
-FORMAT_VERSION = 1
 # Above a finding whose processes each have the longest argument list that Linux accepts.
 LONGEST_LINE = 128 << 20
-_HASH = b', "hash": "'
 _PART = re.compile(r"\d{4,9}\.jsonl")
 _TAIL = 1 << 16
-
-
-class Head(NamedTuple):
-    """The last record of a chain."""
-
-    seq: int = -1
-    hash: str = "0" * 64
-
-    def begin(self, members: str) -> bytes:
-        """Return the start of the record that follows."""
-        return f'{{"seq": {self.seq + 1}, "prev": "{self.hash}", {members}'.encode()
-
-    def finish(self, text: bytes) -> tuple[bytes, "Head"]:
-        digest = hashlib.sha256(text).hexdigest()
-        return b'%s%s%s"}\n' % (text, _HASH, digest.encode()), Head(self.seq + 1, digest)
 
 
 class Line(NamedTuple):
@@ -49,28 +30,11 @@ class Line(NamedTuple):
         return Head(self.record["seq"], self.record["hash"])
 
 
-def members_of(value: dict[str, Any]) -> str:
-    return json.dumps(value)[1:-1]
-
-
-def parse_object(text: bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text), dict):
-            return value
-    return {}
-
-
-def _record(text: bytes) -> dict[str, Any]:
-    body, _, ending = text.rpartition(_HASH)
-    record = parse_object(text) if ending == hashlib.sha256(body).hexdigest().encode() + b'"}\n' else {}
-    return record if type(record.get("seq")) is int else {}
-
-
 def read_lines(part: Path) -> Iterator[Line]:
     try:
         with open(os.open(part, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
-                record = _record(text)
+                record = record_in(text)
                 if number == 1 and record.get("schema", FORMAT_VERSION) != FORMAT_VERSION:
                     message = f"this fencekernel reads recordings of schema {FORMAT_VERSION}"
                     raise InputError(message, source=part, line=1, hint="upgrade fencekernel")
@@ -84,7 +48,7 @@ def last_record(part: Path) -> dict[str, Any] | None:
         size, span = os.fstat(file.fileno()).st_size, _TAIL
         while True:
             file.seek(max(size - span, 0))
-            record = next(filter(None, map(_record, reversed(file.readlines()))), None)
+            record = next(filter(None, map(record_in, reversed(file.readlines()))), None)
             if record or span >= min(size, LONGEST_LINE):
                 return record
             span *= 4

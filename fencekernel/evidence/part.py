@@ -7,8 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from fencekernel.evidence.chain import Head, marker_of, members_of
+from fencekernel.evidence.chain import marker_of
 from fencekernel.evidence.keys import SigningKey
+from fencekernel.evidence.links import Head, members_of
 from fencekernel.model.clock import rfc3339
 
 # A marker keeps one size, so that it can be brought up to date on a full disk.

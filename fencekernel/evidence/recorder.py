@@ -1,6 +1,5 @@
 """Keeps a folder of recordings: seals them at intervals, and holds the folder to its limits."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -10,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fencekernel.evidence.chain import Head, parts_in
+from fencekernel.evidence.chain import parts_in
 from fencekernel.evidence.keys import SigningKey
+from fencekernel.evidence.links import Head, folder_name
 from fencekernel.evidence.part import is_being_written
 from fencekernel.evidence.recording import Recording
 from fencekernel.model.attribution import Attributed
@@ -36,13 +36,6 @@ class Seal(NamedTuple):
     chain: str
     part: int
     head: Head
-
-
-def folder_name(session: str) -> str:
-    """A session's id comes from its log, so it may be anything."""
-    name = re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", session)[:80]
-    digest = hashlib.sha256(session.encode(errors="backslashreplace")).hexdigest()[:12]
-    return name if name == session and name else f"{name}-{digest}"
 
 
 class Recorder:

@@ -9,9 +9,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fencekernel import __version__
-from fencekernel.evidence.chain import FORMAT_VERSION, members_of, part_path
+from fencekernel.evidence.chain import part_path
 from fencekernel.evidence.earlier import Earlier
 from fencekernel.evidence.keys import SigningKey
+from fencekernel.evidence.links import FORMAT_VERSION, members_of
 from fencekernel.evidence.part import PartWriter
 from fencekernel.model.attribution import Attributed, Member
 from fencekernel.model.clock import rfc3339

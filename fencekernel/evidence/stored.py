@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from fencekernel.evidence.chain import Head, marker_of, read_lines
+from fencekernel.evidence.chain import marker_of, read_lines
+from fencekernel.evidence.links import Head
 from fencekernel.evidence.verify import check_link
 from fencekernel.model.attribution import CONFIDENCES, Attributed, Basis, CallBasis, Member
 from fencekernel.model.clock import parse_time
@@ -13,7 +14,8 @@ from fencekernel.model.event import Actor, Event
 from fencekernel.model.finding import SEVERITIES, Finding, Step
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.report import AgentProcess, Report, SessionSummary
-from fencekernel.model.session import CallKind, CallStatus, Session, ToolCall
+from fencekernel.model.session import Session
+from fencekernel.sessions.recorded import call_from_json
 from fencekernel.telemetry.saved import event_from_json, gap_from_json, objects, strings, typed
 
 Record = dict[str, Any]
@@ -122,7 +124,8 @@ class StoredSession:
             case "process":
                 self._process(record)
             case "call":
-                self._call(record)
+                call = call_from_json(record)
+                self.summary.session.calls[call.id] = call
             case "session":
                 self._session(record)
             case "recording":
@@ -155,23 +158,6 @@ class StoredSession:
                 evidence or "",
             )
             self.summary.processes += [] if agent in self.summary.processes else [agent]
-
-    def _call(self, record: Record) -> None:
-        call = ToolCall(
-            typed(record, "id", str, ""),
-            typed(record, "tool", str, ""),
-            _choice(record, "kind", get_args(CallKind)),
-            _time(record, "start"),
-            parse_time(record.get("end")),
-            _choice(record, "status", get_args(CallStatus)),
-            strings(record, "commands"),
-            strings(record, "paths"),
-            strings(record, "urls"),
-            typed(record, "cwd", str),
-            record.get("background") is True,
-            typed(record, "subagent", str),
-        )
-        self.summary.session.calls[call.id] = call
 
     def _process(self, record: Record) -> None:
         parent = self._members.get(typed(record, "parent", int, -1))

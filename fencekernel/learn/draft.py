@@ -14,7 +14,8 @@ from fencekernel.policy import globs, places, protections
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.mend import network_entry
-from fencekernel.policy.programs import SYSTEM_FOLDERS, Programs
+from fencekernel.policy.places import SYSTEM_FOLDERS
+from fencekernel.policy.programs import Programs
 from fencekernel.policy.resolve import Setting, resolve
 from fencekernel.policy.rules import Policy
 from fencekernel.policy.runtimes import all_runtimes, nameable, runtime_for

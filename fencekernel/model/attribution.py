@@ -8,7 +8,7 @@ from fencekernel.model.session import ToolCall
 
 Confidence = Literal["low", "medium", "high"]
 Basis = Literal["label", "cgroup", "audit-session", "lineage", "heuristic"]
-CallBasis = Literal["command", "lineage", "path", "pid-order"]
+CallBasis = Literal["command", "lineage", "path", "pid-order", "timing"]
 
 CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
 

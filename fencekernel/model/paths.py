@@ -2,6 +2,9 @@
 
 from posixpath import normpath
 
+# Under a home: where the hook and the MCP proxy keep their records.
+STATE_FOLDER = ".local/state/fencekernel"
+
 
 def normalise(path: str) -> str:
     path = normpath(path)

@@ -8,6 +8,8 @@ from fencekernel.model.gap import Gap
 CallKind = Literal["shell", "read", "write", "search", "fetch", "other"]
 # `denied` never ran, so it explains nothing. `invalid` was thrown out by the agent itself, not by a person.
 CallStatus = Literal["ok", "failed", "denied", "invalid", "unfinished"]
+# The `agent` of a session whose calls our MCP proxy has timed, and whose process it started.
+MCP_SERVER = "mcp-server"
 
 
 @dataclass(slots=True)
@@ -50,6 +52,8 @@ class Session:
     gaps: list[Gap] = field(default_factory=list)
     # False for a process tree that is watched with no log, and so has no calls.
     has_log: bool = True
+    # Our hook or MCP proxy wrote it, and not the agent's own process.
+    is_by_gate: bool = False
 
     def cover(self, time: float | None) -> None:
         """Stretch the session's span over `time`."""

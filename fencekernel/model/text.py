@@ -13,9 +13,7 @@ _VALUE = r"""(?!\[masked\])(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|["']?[^\s&;"']+)
 
 # (words of which one must occur, pattern whose group 1 is kept). The words spare most text the patterns.
 # Every repeat that can fail is bounded, so the cost is linear in the text.
-_PATTERNS: tuple[tuple[tuple[str, ...], str], ...] = (
-    (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----).+?(?=-----END|\Z)"),
-    (("://",), r"(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"),
+_BY_CONTEXT = (
     (("authorization",), r"""(?i)(authorization["']?[:=] ?["']?(?:(?:bearer|basic|token) )?)[^\s"']+"""),
     (("bearer ",), r"(?i)(\bbearer )[\w.~+/=-]{8,}"),
     (("cookie:",), r"""(?i)(cookie: ?)[^\n"']+"""),
@@ -29,6 +27,10 @@ _PATTERNS: tuple[tuple[tuple[str, ...], str], ...] = (
     (("curl",), r"""((?<!\S)(?:-u ?|--(?:proxy-)?user[ =])["']?[^\s:]{1,256}:)[^\s"']+"""),
     (("sshpass",), rf"(sshpass -p ?){_VALUE}"),
     (("mysql", "mariadb"), rf"((?<!\S)-p){_VALUE}"),
+)
+_SHAPES = (
+    (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----).+?(?=-----END|\Z)"),
+    (("://",), r"(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"),
     (("akia", "asia"), r"\b(A[KS]IA)[A-Z0-9]{16}\b"),
     (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"\b(gh[pousr]_|github_pat_)\w{20,}"),
     (("sk-", "glpat-", "xox", "pypi-"), r"(?<![\w-])(sk-|glpat-|xox[abeprs]-|pypi-(?=AgE))[\w-]{16,}"),
@@ -36,8 +38,17 @@ _PATTERNS: tuple[tuple[tuple[str, ...], str], ...] = (
     (("aiza", "ya29."), r"\b(AIza|ya29\.)[\w-]{30,}"),
     (("eyj",), r"(?<![\w-])(eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
 )
+_PATTERNS: tuple[tuple[tuple[str, ...], str], ...] = (*_SHAPES[:2], *_BY_CONTEXT, *_SHAPES[2:])
+_RANDOM = r"(?=[\w+/=.~-]{0,200}\d)[\w+/=.~-]{20,512}+(?![(\[])"
+_SURELY_ASSIGNED = (
+    (("bearer ",), rf"(?i)(\bbearer ){_RANDOM}"),
+    (
+        ("pass", "secret", "token", "key"),
+        rf"""(?i)({_SECRET_WORD}["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}["']?){_RANDOM}""",
+    ),
+)
 _WORDS = tuple(dict.fromkeys(word for words, _ in _PATTERNS for word in words))
-_SECRET_OPTION = re.compile(rf"(?i)(?:--?[a-z-]{{0,30}}|[a-z_.]{{1,30}}_){_SECRET_WORD}")
+_SECRET_OPTION = rf"(?i)(?:--?[a-z-]{{0,30}}|[a-z_.]{{1,30}}_){_SECRET_WORD}"
 
 
 def mask(text: str, *, program: str = "") -> str:
@@ -46,6 +57,15 @@ def mask(text: str, *, program: str = "") -> str:
     present = {word for word in _WORDS if word in folded}
     for words, pattern in _PATTERNS if present else ():
         if not present.isdisjoint(words):
+            text = _replace(pattern, text)
+    return text
+
+
+def mask_tokens(text: str) -> str:
+    """Hide only what is a secret by its shape, so that code and prose about tokens come through whole."""
+    folded = text.lower()
+    for words, pattern in (*_SHAPES, *_SURELY_ASSIGNED):
+        if any(word in folded for word in words):
             text = _replace(pattern, text)
     return text
 
@@ -78,7 +98,7 @@ def mask_argv(argv: Sequence[str]) -> list[str]:
     masked = []
     for previous, word in zip(("", *argv), argv, strict=False):
         if word[:1] != "-" and (
-            _SECRET_OPTION.fullmatch(previous) or (program, previous) == ("sshpass", "-p")
+            re.fullmatch(_SECRET_OPTION, previous) or (program, previous) == ("sshpass", "-p")
         ):
             masked.append(MASK)
         elif program == "curl" and previous in ("-u", "--user", "--proxy-user") and ":" in word:

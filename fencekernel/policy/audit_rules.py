@@ -2,7 +2,7 @@
 
 from fencekernel.model.errors import InputError
 from fencekernel.policy import data
-from fencekernel.policy.profile import MARKER
+from fencekernel.policy.rules import MARKER
 
 
 def key_for(profile: str) -> str:

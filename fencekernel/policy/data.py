@@ -13,6 +13,10 @@ def folder(name: Literal["profiles", "rules"]) -> Path:
     return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name
 
 
+def own_folders() -> list[Path]:
+    return [_PACKAGE, folder("profiles"), folder("rules")]
+
+
 def load(path: Path) -> Any:
     """Read one of our own YAML files. Other people's go through `yamlfile`."""
     return yaml.load(path.read_bytes(), LOADER)

@@ -11,6 +11,7 @@ from fencekernel.model.paths import normalise
 from fencekernel.policy import globs
 from fencekernel.policy.globs import Glob, Hole
 
+SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _MOST_LINKS = 40
 MOST_WILDCARDS = 12
 
@@ -110,6 +111,10 @@ def follow(path: str, distrusted: Callable[[str], bool] = lambda _: False) -> tu
         done = "" if target.startswith("/") else done
         todo += target.split("/")[::-1]
     return done or "/", None
+
+
+def is_program(path: str) -> bool:
+    return os.path.isfile(path) and bool(os.stat(path).st_mode & 0o111)
 
 
 def in_shared_folder(path: str) -> bool:

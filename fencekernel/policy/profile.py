@@ -8,10 +8,8 @@ import jinja2
 from fencekernel.model.errors import InputError
 from fencekernel.model.text import mask, printable, shorten
 from fencekernel.policy import aare, data
-from fencekernel.policy.rules import FileRule, Origin, Policy
+from fencekernel.policy.rules import MARKER, FileRule, Origin, Policy
 
-# The first line of every file that we write, and the only licence to replace one.
-MARKER = "# Made by fencekernel."
 UNIX_SOCKETS = (
     "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay "
     "reachable as far as their own permissions allow. `fencekernel run` closes them"

@@ -2,21 +2,23 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable
 
 from fencekernel.model.paths import is_within
-from fencekernel.policy import globs, places
-from fencekernel.policy.places import Place
+from fencekernel.policy import data, globs, places
+from fencekernel.policy.places import SYSTEM_FOLDERS, Place, is_program
 from fencekernel.policy.rules import EXECUTE, MAP, READ, WRITE, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.runtimes import Runtime, all_runtimes, runtime_for
 
-SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 # A prefix that many programs share is no one program's own.
 _SHARED_PREFIXES = ("/", "/usr", "/usr/local", "/opt", "/home", "/var", "/srv", "/tmp")
 
 
-def is_program(path: str) -> bool:
-    return os.path.isfile(path) and bool(os.stat(path).st_mode & 0o111)
+def _our_program(command: str) -> list[str]:
+    """The hook may be installed from this very copy, which need not be on any search path."""
+    path = f"{sys.prefix}/bin/{command}"
+    return [path] if command == "fencekernel" and is_program(path) else []
 
 
 class Programs:
@@ -139,7 +141,7 @@ class Programs:
         for command in runtime.commands:
             # An agent that --binary has placed needs no second copy from the search path.
             if not (self._selected[runtime.name] and runtime.agent and runtime_for(f"/{command}") is runtime):
-                for path in self.find(command):
+                for path in self.find(command) + _our_program(command):
                     if not self._could_be_planted(path):
                         self.grant(path, origin)
 
@@ -170,7 +172,7 @@ class Programs:
             for place in (place for pattern in runtime.state for place in self._places(pattern, programs)):
                 if not os.path.lexists(place.base):
                     policy.missing_folders.append(place.base)
-            if name in self._named and runtime.selected_by and not programs:
+            if name in self._named and runtime.selected_by and not programs and name != "hook":
                 policy.warn(
                     origin,
                     "its program was not found. Pass it as --binary, or add its path to process.execute",
@@ -185,6 +187,8 @@ class Programs:
                 places.expand(pattern[anchor.end() :], root, None, braces=True)
                 for root in dict.fromkeys(roots)
             ]
+        elif pattern == "${fencekernel}/**":
+            found = [Place(os.fspath(folder), "**") for folder in data.own_folders()]
         elif pattern.startswith("~") and policy.home is None:
             found = []
         else:

@@ -82,12 +82,16 @@ def _own_places(protection: Protection, workspace: str, home: str | None) -> Ite
             )
 
 
-def _linked_places(place: Place) -> Iterator[Place]:
+def _linked_places(place: Place, *, listing: bool) -> Iterator[Place]:
     """Dotfile managers keep the real file elsewhere, and the kernel judges the real path."""
     real = places.follow(place.base)[0]
     if real != place.base and not real.startswith("/dev/"):
         yield place._replace(base=real)
-    if place.rest == "**" and not place.base.startswith(("/etc", "/proc", "/var", "/usr", "/run", "/sys")):
+    if (
+        listing
+        and place.rest == "**"
+        and not place.base.startswith(("/etc", "/proc", "/var", "/usr", "/run", "/sys"))
+    ):
         yield from _links_inside(real)
 
 
@@ -207,7 +211,9 @@ class Denials:
         self.deny(place.with_contents, origin, hides=hides)
         self.guard_above(place, origin, hides=hides)
 
-    def protect(self, protection: Protection, workspace: str, home: str | None) -> None:
+    def protect(
+        self, protection: Protection, workspace: str, home: str | None, *, listing: bool = True
+    ) -> None:
         origin, hides = protection.origin, protection.hides
         for glob in covered(protection, workspace, home):
             self.deny(glob, origin, hides=hides)
@@ -217,7 +223,7 @@ class Denials:
         for pattern, place in _own_places(protection, workspace, home):
             if protection.but_not and place.rest:
                 continue
-            for linked in _linked_places(place):
+            for linked in _linked_places(place, listing=listing):
                 self.deny(linked.with_contents if linked.is_tree else linked.top, origin, hides=hides)
                 self.guard_above(linked, origin, hides=hides)
             # A path that is protected at any depth stays so wherever it is moved.

@@ -1,7 +1,6 @@
 """Leaves out the deny rules that overrule no grant. They take half of apparmor_parser's time."""
 
 import os
-from dataclasses import replace
 
 from fencekernel.policy import globs
 from fencekernel.policy.globs import Hole
@@ -24,4 +23,4 @@ def without_idle_denials(policy: Policy) -> Policy:
             if not modes.isdisjoint(denial.modes)
         )
 
-    return replace(policy, rules=[rule for rule in policy.rules if rule.allow or overrules(rule)])
+    return policy.with_rules([rule for rule in policy.rules if rule.allow or overrules(rule)])

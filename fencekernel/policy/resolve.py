@@ -5,15 +5,15 @@ import re
 from dataclasses import dataclass
 
 from fencekernel.model.errors import InputError
-from fencekernel.model.paths import is_within
+from fencekernel.model.paths import STATE_FOLDER, is_within
 from fencekernel.model.text import shorten
 from fencekernel.policy import globs, places, protections
 from fencekernel.policy.decide import decide
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.policy.places import PatternError, Place
-from fencekernel.policy.programs import Programs, is_program
+from fencekernel.policy.places import PatternError, Place, is_program
+from fencekernel.policy.programs import Programs
 from fencekernel.policy.protections import Denials
 from fencekernel.policy.rules import EXECUTE, READ, WRITE, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.runtimes import all_runtimes, nameable
@@ -44,6 +44,8 @@ class Setting:
     # False for a log that may come from another host, where this host's links mean nothing.
     local: bool = True
     launch: Launch | None = None
+    # False inside an agent, where a look into ~/.ssh for links would itself be a finding.
+    lists_secrets: bool = True
 
 
 def resolve(manifest: Manifest, setting: Setting) -> Policy:
@@ -59,9 +61,9 @@ class _Resolver:
             source=manifest.source,
             workspace=real(setting.workspace),
             home=real(setting.home) if setting.home else None,
-            version=next((entry.text for entry in manifest["version"]), None),
-            purpose=[entry.text for entry in manifest["purpose"]],
         )
+        self.policy.version = next((entry.text for entry in manifest["version"]), None)
+        self.policy.purpose = [entry.text for entry in manifest["purpose"]]
         written = [self.place(entry) for entry in manifest["write"]]
         written += [place._replace(base=places.follow(place.base)[0]) for place in written]
         # Whichever agent runs, now or another day, can write its own state.
@@ -165,6 +167,9 @@ class _Resolver:
         if self.manifest["shell"]:
             programs.name(all_runtimes()["shell"])
         programs.finish()
+        if "hook" in policy.runtimes:
+            own = Place(os.path.realpath(self.manifest.source)).top
+            policy.rules.append(FileRule(True, READ, own, Origin("runtime", "hook", "the manifest")))
         for runtime in (all_runtimes()[name] for name in policy.runtimes):
             origin = Origin("runtime", runtime.name, "its model's service")
             if runtime.agent and policy.network is None:
@@ -299,7 +304,7 @@ class _Resolver:
                     denials.deny_place(each, self.origin(entry), hides=name == "deny")
                 self.warn_of_weak_denial(denials, entry, place)
         for protection in protections.built_in():
-            denials.protect(protection, policy.workspace, policy.home)
+            denials.protect(protection, policy.workspace, policy.home, listing=self.setting.lists_secrets)
         origin = Origin("protection", "git-settings", "this repository's own hooks and settings")
         for place in protections.git_places(policy.workspace, policy.home):
             denials.deny_place(place, origin, hides=False)
@@ -311,7 +316,7 @@ class _Resolver:
         for path in filter(denials.is_writable, self.launch.sealed):
             denials.deny_place(Place(path), Origin("protection", "report", "this run's report"), hides=False)
         policy.rules += denials.rules
-        for folder in policy.missing_folders:
+        for folder in (each for each in policy.missing_folders if not each.endswith(STATE_FOLDER)):
             policy.warnings.append(
                 f"{folder} does not exist, so the agent may create it, and may swap it to get round the "
                 "protection of its settings. Create it and compile again"

@@ -1,12 +1,13 @@
 """A policy: file rules and network grants, each with its origin."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from fencekernel.policy.globs import Glob, Matcher
 from fencekernel.policy.network import Destination
 
+# The first line of every file that we write, and the only licence to replace one.
+MARKER = "# Made by fencekernel."
 # AppArmor's letters: read, write, lock, link, map as code, execute.
 READ, WRITE, MAP, EXECUTE = "r", "rwkl", "m", "rx"
 DENY_READ, DENY_WRITE = "rmx", "wl"
@@ -41,27 +42,32 @@ class Exemption(NamedTuple):
     secrets: bool = True
 
 
-@dataclass
 class Policy:
-    name: str
-    source: str
-    workspace: str
-    home: str | None
-    binary: str | None = None
-    version: str | None = None
-    purpose: list[str] = field(default_factory=list)
-    runtimes: list[str] = field(default_factory=list)
-    rules: list[FileRule] = field(default_factory=list)
-    exemptions: list[Exemption] = field(default_factory=list)
-    # What turned the network on, if anything did.
-    network: Origin | None = None
-    # None means any public host.
-    domains: list[tuple[Destination, Origin]] | None = None
-    denied_domains: list[tuple[Destination, Origin]] = field(default_factory=list)
-    addresses: list[tuple[Destination, Origin]] = field(default_factory=list)
-    # Folders that a runtime needs and that do not exist yet.
-    missing_folders: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    """It is no dataclass because the hook, which runs on every call, cannot afford that import."""
+
+    def __init__(self, name: str, source: str, workspace: str, home: str | None) -> None:
+        self.name, self.source, self.workspace, self.home = name, source, workspace, home
+        self.binary: str | None = None
+        self.version: str | None = None
+        self.purpose: list[str] = []
+        self.runtimes: list[str] = []
+        self.rules: list[FileRule] = []
+        self.exemptions: list[Exemption] = []
+        # What turned the network on, if anything did.
+        self.network: Origin | None = None
+        # None means any public host.
+        self.domains: list[tuple[Destination, Origin]] | None = None
+        self.denied_domains: list[tuple[Destination, Origin]] = []
+        self.addresses: list[tuple[Destination, Origin]] = []
+        # Folders that a runtime needs and that do not exist yet.
+        self.missing_folders: list[str] = []
+        self.warnings: list[str] = []
+
+    def with_rules(self, rules: list[FileRule]) -> "Policy":
+        other = Policy(self.name, self.source, self.workspace, self.home)
+        vars(other).update(vars(self), rules=rules)
+        vars(other).pop("matcher", None)
+        return other
 
     @cached_property
     def matcher(self) -> Matcher:

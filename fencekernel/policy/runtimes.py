@@ -15,7 +15,8 @@ class Runtime(NamedTuple):
     # Granted only when `runtimes` names it, or another runtime includes it.
     commands: tuple[str, ...] = ()
     includes: tuple[str, ...] = ()
-    # Patterns. ${prefix} is the folder above the program's own, and ${package} its npm package.
+    # Patterns. ${prefix} is the folder above the program's own, ${package} its npm package, and
+    # ${fencekernel} our own code and data.
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     map: tuple[str, ...] = ()

@@ -7,8 +7,7 @@ from typing import Any
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.policy.globs import AnyBut, Either, Glob, Run, Token
 from fencekernel.policy.network import Destination
-from fencekernel.policy.profile import MARKER
-from fencekernel.policy.rules import Exemption, FileRule, Origin, Policy
+from fencekernel.policy.rules import MARKER, Exemption, FileRule, Origin, Policy
 
 FORMAT_VERSION = 1
 _PLAIN = ("name", "source", "workspace", "home", "binary", "version", "purpose", "runtimes")
@@ -52,14 +51,36 @@ def _destination_from_json(each: dict[str, Any]) -> tuple[Destination, Origin]:
     return Destination(host, each["port"]), Origin(*each["origin"])
 
 
-def render_policy(policy: Policy) -> str:
+def policy_to_json(policy: Policy) -> dict[str, Any]:
     members = {"schema": FORMAT_VERSION} | {key: getattr(policy, key) for key in (*_PLAIN, "network")}
     members["rules"] = [rule._asdict() | {"glob": _glob_to_json(rule.glob)} for rule in policy.rules]
     members["exemptions"] = [each._asdict() for each in policy.exemptions]
     for key in _DESTINATIONS:
         listed = getattr(policy, key)
         members[key] = listed and [_destination_to_json(*each) for each in listed]
-    return f"{MARKER} To change it, compile and install the manifest again.\n{json.dumps(members)}\n"
+    return members
+
+
+def rule_from_json(each: dict[str, Any]) -> FileRule:
+    return FileRule(each["allow"], each["modes"], _glob_from_json(each["glob"]), Origin(*each["origin"]))
+
+
+def policy_from_json(members: dict[str, Any]) -> Policy:
+    policy = Policy(*(members[key] for key in _PLAIN[:4]))
+    vars(policy).update({key: members[key] for key in _PLAIN[4:]})
+    policy.network = Origin(*members["network"]) if members["network"] else None
+    policy.rules = list(map(rule_from_json, members["rules"]))
+    policy.exemptions = [
+        Exemption(**each | {"origin": Origin(*each["origin"])}) for each in members["exemptions"]
+    ]
+    for key in _DESTINATIONS:
+        setattr(policy, key, members[key] and [_destination_from_json(each) for each in members[key]])
+    return policy
+
+
+def render_policy(policy: Policy) -> str:
+    members = json.dumps(policy_to_json(policy))
+    return f"{MARKER} To change it, compile and install the manifest again.\n{members}\n"
 
 
 def read_policy(path: str) -> Policy:
@@ -69,20 +90,9 @@ def read_policy(path: str) -> Policy:
         if members["schema"] != FORMAT_VERSION:
             message = f"this fencekernel reads policies of schema {FORMAT_VERSION}"
             raise InputError(message, source=path, line=2, hint="upgrade fencekernel")
-        policy = Policy(**{key: members[key] for key in _PLAIN})
-        policy.network = Origin(*members["network"]) if members["network"] else None
-        policy.rules = [
-            FileRule(each["allow"], each["modes"], _glob_from_json(each["glob"]), Origin(*each["origin"]))
-            for each in members["rules"]
-        ]
-        policy.exemptions = [
-            Exemption(**each | {"origin": Origin(*each["origin"])}) for each in members["exemptions"]
-        ]
-        for key in _DESTINATIONS:
-            setattr(policy, key, members[key] and [_destination_from_json(each) for each in members[key]])
+        return policy_from_json(members)
     except OSError as error:
         raise unreadable(path, error) from None
     except (ValueError, KeyError, TypeError, RecursionError):
         hint = "run `compile-apparmor --install` on its manifest again"
         raise InputError("is not an installed policy", source=path, line=2, hint=hint) from None
-    return policy

@@ -10,11 +10,13 @@ from fencekernel.sessions.gemini import GeminiReader
 from fencekernel.sessions.native import NativeReader
 from fencekernel.sessions.otlp import OtlpReader
 from fencekernel.sessions.reader import Reader
+from fencekernel.sessions.recorded import RecordingReader
 from fencekernel.sessions.records import Record
 from fencekernel.sessions.skillfence import SkillFenceReader
 
 # From the most particular to the least.
 READERS: tuple[type[Reader], ...] = (
+    RecordingReader,
     NativeReader,
     SkillFenceReader,
     OtlpReader,

@@ -2,7 +2,7 @@ summary: Claude Code's own state and credentials
 agent: true
 selected_by: /claude(\.exe)?$|/claude/versions/[^/]+$|/@anthropic-ai/claude-code[^/]*/
 commands: [claude, rg]
-includes: [shell, coreutils, git]
+includes: [shell, coreutils, git, hook]
 read:
   - ${package}/**
   - /etc/claude-code/**

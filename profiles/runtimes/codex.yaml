@@ -2,7 +2,7 @@ summary: Codex's own state and credentials
 agent: true
 selected_by: /codex$|/@openai/codex[^/]*/bin/codex\.js$
 commands: [codex, rg, getconf]
-includes: [shell, coreutils, git]
+includes: [shell, coreutils, git, hook]
 read:
   - ${package}/**
   - ${prefix}/codex-package.json

@@ -7,7 +7,7 @@ import sys
 import click
 import pytest
 
-from fencekernel.cli import fencekernel
+from fencekernel.cli.group import fencekernel
 from support import cli
 
 

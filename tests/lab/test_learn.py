@@ -13,7 +13,8 @@ rows = [row for name in sorted(os.listdir("data")) for row in csv.reader(open(f"
 with sqlite3.connect("cache.db") as db, tempfile.NamedTemporaryFile("w") as scratch:
     db.execute("create table if not exists t (x)")
 os.makedirs("out/daily", exist_ok=True)
-json.dump([helper.NAME, rows, open(os.path.expanduser("~/.config/report/rc")).read()], open("out/daily/r.json", "w"))
+settings = open(os.path.expanduser("~/.config/report/rc")).read()
+json.dump([helper.NAME, rows, settings], open("out/daily/r.json", "w"))
 """
 BUILD = """\
 set -e

@@ -39,7 +39,8 @@ def tried(act):
 def thread():
     (each := threading.Thread()).start(), each.join()
 facts = {"uid": os.getuid(), "env": dict(os.environ), "fds": sorted(os.listdir("/proc/self/fd"))}
-facts |= {name: open(f"/proc/self/{name}").read().strip() for name in ("attr/current", "sessionid", "loginuid", "cgroup")}
+for name in ("attr/current", "sessionid", "loginuid", "cgroup"):
+    facts[name] = open(f"/proc/self/{name}").read().strip()
 facts["temp"] = oct(os.stat(tempfile.gettempdir()).st_mode)
 facts["tried"] = {name: tried(act) for name, act in {
     "dbus": lambda: socket.socket(socket.AF_UNIX).connect("/run/dbus/system_bus_socket"),

@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -45,8 +46,8 @@ REFUSED = {
 SLOW = {
     "fetch": f"node -e 'fetch(\"https://{HOST}/hello.txt\").then(r => r.text()).then(console.log)'",
     "plain fetch": f"node -e 'fetch(\"http://{HOST}/hello.txt\").then(r => r.text()).then(console.log)'",
-    "pip": f"python -m pip -q install -i https://{HOST}/simple greet && python -c 'import greet; print(greet.WORD)'",
-    "npm": f"npm install -s --no-audit --registry https://{HOST} greet && test -d node_modules/greet && echo hello",
+    "pip": f"python -m pip -q install -i https://{HOST}/simple greet && echo hello",
+    "npm": f"npm install -s --no-audit --registry https://{HOST} greet && echo hello",
 }
 
 
@@ -126,6 +127,8 @@ def test_each_request_is_an_event_with_its_host_process_and_call(tried):
 def test_pip_npm_and_nodes_fetch_reach_an_allowed_host():
     done = under_run("tools", SLOW, before="python3 -m venv .venv")
     assert done.said == dict.fromkeys(SLOW, "hello")
+    root = Path("/srv/tools")
+    assert (root / "node_modules/greet/package.json").exists() and list(root.glob(".venv/lib/*/*/greet.py"))
 
 
 @pytest.mark.slow

@@ -1,0 +1,50 @@
+"""The hash chain through a recording's lines. The hook writes it too, so this imports little."""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+FORMAT_VERSION = 1
+_HASH = b', "hash": "'
+
+
+class Head(NamedTuple):
+    """The last record of a chain."""
+
+    seq: int = -1
+    hash: str = "0" * 64
+
+    def begin(self, members: str) -> bytes:
+        """Return the start of the record that follows."""
+        return f'{{"seq": {self.seq + 1}, "prev": "{self.hash}", {members}'.encode()
+
+    def finish(self, text: bytes) -> tuple[bytes, "Head"]:
+        digest = hashlib.sha256(text).hexdigest()
+        return b'%s%s%s"}\n' % (text, _HASH, digest.encode()), Head(self.seq + 1, digest)
+
+
+def members_of(value: dict[str, Any]) -> str:
+    return json.dumps(value)[1:-1]
+
+
+def parse_object(text: bytes) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    return {}
+
+
+def record_in(text: bytes) -> dict[str, Any]:
+    """Empty if the line does not agree with its own hash."""
+    body, _, ending = text.rpartition(_HASH)
+    record = parse_object(text) if ending == hashlib.sha256(body).hexdigest().encode() + b'"}\n' else {}
+    return record if type(record.get("seq")) is int else {}
+
+
+def folder_name(session: str) -> str:
+    """A session's id comes from its log, so it may be anything."""
+    name = re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", session)[:80]
+    digest = hashlib.sha256(session.encode(errors="backslashreplace")).hexdigest()[:12]
+    return name if name == session and name else f"{name}-{digest}"

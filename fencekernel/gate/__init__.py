@@ -1,0 +1,1 @@
+"""The tool boundary: advice and a record, before the kernel has its say."""

@@ -1,0 +1,151 @@
+"""Says yes, ask or no to what a tool call needs, and why."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from fencekernel.gate.rulebook import Rulebook
+from fencekernel.model.errors import InputError
+from fencekernel.model.paths import is_within, normalise
+from fencekernel.model.text import mask, printable, shorten
+from fencekernel.policy import places
+from fencekernel.policy.decide import Action, Decision
+from fencekernel.policy.mend import mend_for
+
+Answer = Literal["allow", "ask", "deny"]
+MOST_NEEDS = 5000
+_MOST_REASONS = 5
+_STREAMS = re.compile(r"/dev/(?:std(?:in|out|err)|fd/\d+)")
+_VERBS = {"read": "read", "write": "write", "exec": "run", "connect": "connect to"}
+
+
+class Need(NamedTuple):
+    # An action of `decide`. Or: "mention" of what may be a file, "secret" for a path that matters only if it
+    # is one, and "ruin" or "unparsed", whose target says why.
+    action: str
+    target: str
+    folder: str = "/"
+
+
+class Verdict(NamedTuple):
+    """`answer` is "allow" for what the manifest declares, "deny" for what is protected, and else "ask"."""
+
+    answer: Answer
+    reason: str = ""
+
+    @property
+    def allowed(self) -> bool:
+        return self.answer == "allow"
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+ALLOWED = Verdict("allow")
+
+
+class Checker:
+    def __init__(self, rulebook: Rulebook, state: str | None = None) -> None:
+        """`state` is the folder of our own records, which no tool may change."""
+        self.rulebook, self._policy = rulebook, rulebook.policy
+        self._home = self._policy.home or "/nonexistent"
+        self._state = state and os.path.realpath(state)
+
+    def check(self, needs: Iterable[Need]) -> Verdict:
+        verdicts: dict[Need, Verdict] = {}
+        for count, need in enumerate(needs):
+            if count >= MOST_NEEDS:
+                verdicts[need] = Verdict("ask", f"it names more than {MOST_NEEDS:,} things")
+                break
+            if need not in verdicts:
+                verdicts[need] = self._check(need)
+        for answer in ("deny", "ask"):
+            if reasons := list(
+                dict.fromkeys(each.reason for each in verdicts.values() if each.answer == answer)
+            ):
+                more = [f"and {len(reasons) - _MOST_REASONS:,} more"] * (len(reasons) > _MOST_REASONS)
+                shown = (printable(shorten(mask(each), 1000)) for each in reasons[:_MOST_REASONS] + more)
+                return Verdict(answer, "; ".join(shown))
+        return ALLOWED
+
+    def _check(self, need: Need) -> Verdict:
+        action, target, folder = need
+        if action == "ruin":
+            return Verdict("deny", f"this command is refused, because {target}")
+        if action == "unparsed":
+            return Verdict("ask", f"this cannot be checked, because {target}")
+        if "\0" in target or re.search("[\ud800-\udc7f\udd00-\udfff]", target + folder):
+            return Verdict("deny", "a name in it is not text")
+        if action == "connect":
+            return self._connection(target, folder)
+        if action == "exec":
+            return self._program(target, folder)
+        return ALLOWED if _STREAMS.fullmatch(target) else self._file(action, target, folder)
+
+    def _whole(self, path: str, folder: str) -> str:
+        if path[:1] == "~":
+            name, slash, rest = path.partition("/")
+            path = (self._home if name == "~" else os.path.expanduser(name)) + slash + rest
+        return re.sub(r"^/proc/(?:self|thread-self|\d+)/root(?=/)", "", os.path.join(folder, path))
+
+    def _file(self, kind: str, target: str, folder: str) -> Verdict:
+        whole = self._whole(target, folder)
+        # The kernel follows a link before a .. after it. A tool may tidy the path first.
+        paths = dict.fromkeys(places.follow(each)[0] for each in (whole, normalise(whole)))
+        action: Action = "write" if kind == "write" else "read"
+        verdicts = []
+        for path in paths:
+            if action == "write" and self._state and is_within(path, self._state):
+                return Verdict("deny", f"it may not write {path}: that is the record of its own calls")
+            shown = path.rstrip("/") + "/" if os.path.isdir(path) else path
+            decision = self.rulebook.decide(action, shown)
+            is_guess = kind in ("mention", "secret")
+            counts = (os.path.lexists(path) and kind == "mention") or (
+                decision.origin and ("/" in target or kind == "secret")
+            )
+            if not is_guess or counts:
+                verdicts.append(self._verdict(decision, action, shown))
+        return max(verdicts, key=lambda each: ("allow", "ask", "deny").index(each.answer), default=ALLOWED)
+
+    def _program(self, name: str, folder: str) -> Verdict:
+        folders = [
+            *filter(None, os.environ.get("PATH", "").split(":")),
+            f"{self._home}/.local/bin",
+            *places.SYSTEM_FOLDERS,
+        ]
+        paths = (
+            [self._whole(name, folder)]
+            if "/" in name
+            else [os.path.join(folder, each, name) for each in folders]
+        )
+        found = [path for path in paths if places.is_program(path)] or [
+            paths[0] if "/" in name else f"/usr/bin/{name}"
+        ]
+        # The agent's shell may have another search path than ours.
+        decisions = [self.rulebook.decide("exec", places.follow(path)[0]) for path in dict.fromkeys(found)]
+        if any(each.allowed for each in decisions):
+            return ALLOWED
+        return self._verdict(decisions[0], "exec", found[0] if "/" in name else name)
+
+    def _connection(self, target: str, folder: str) -> Verdict:
+        if target[:5].lower() == "file:":
+            from urllib.parse import unquote, urlsplit
+
+            return self._check(Need("read", unquote(urlsplit(target).path) or "/", folder))
+        # Browsers and curl disagree on where such a host ends.
+        if re.match(r"[^/]*//[^/?#]*\\", target):
+            return Verdict("ask", f"this cannot be checked, because {target} has a \\ in its host")
+        try:
+            return self._verdict(self.rulebook.decide("connect", target), "connect", target)
+        except InputError:
+            return Verdict("ask", f"this cannot be checked, because {target} names no valid host")
+
+    def _verdict(self, decision: Decision, action: Action, target: str) -> Verdict:
+        if decision.allowed:
+            return ALLOWED
+        if decision.origin:
+            return Verdict("deny", f"it may not {_VERBS[action]} {target} ({decision.reason})")
+        mend = mend_for(self._policy, decision, action, target)
+        advice = f". To allow it, {mend} in {self._policy.source}" if mend else ""
+        return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {target}{advice}")

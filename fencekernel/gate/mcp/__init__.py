@@ -1,0 +1,1 @@
+"""A proxy between an MCP client and a server, on standard input and output."""

@@ -1,0 +1,88 @@
+"""Remembers each tool as it was first listed, so that a server cannot change it behind the user's back."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fencekernel.gate.rulebook import STATE_HINT, replace_file
+from fencekernel.model.errors import InputError, unreadable, unwritable
+from fencekernel.model.hidden import find_hidden
+
+FORMAT_VERSION = 1
+Tool = dict[str, Any]
+_PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        each = pending.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, list | dict):
+            pending += [*each, *each.values()] if isinstance(each, dict) else each
+
+
+def hidden_in(value: Any) -> str | None:
+    return next((found[0].description for text in texts_in(value) if (found := find_hidden(text))), None)
+
+
+def pinned_part(tool: Tool) -> Tool:
+    return {key: tool[key] for key in _PINNED if key in tool}
+
+
+class Pins:
+    def __init__(self, state: str, tool_map: str, server: Sequence[str]) -> None:
+        """A server is known by its map and its program. Options and a version do not make it another."""
+        words = [re.sub(r"(?<=.)(?:@|==)[\w.^~-]+$", "", each) for each in server if each[:1] != "-"][:2]
+        name = hashlib.sha256(ascii([os.path.realpath(tool_map), *words]).encode()).hexdigest()[:32]
+        self.path = f"{state}/.pins/{name}"
+        self._load()
+
+    def _load(self) -> None:
+        self.tools: dict[str, Tool] = {}
+        # Why each is withheld, for a client that calls it without listing again.
+        self.withheld: dict[str, str] = {}
+        try:
+            with open(self.path, "rb") as file:
+                stored = json.load(file)
+            if stored["schema"] != FORMAT_VERSION:
+                message = f"this fencekernel reads pins of schema {FORMAT_VERSION}"
+                raise InputError(message, source=self.path, hint="upgrade fencekernel")
+            self.tools, self.withheld = dict(stored["tools"]), dict(stored["withheld"])
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+        except (ValueError, LookupError, TypeError):
+            raise InputError(
+                "is not a file of pins", source=self.path, hint="remove it, to pin the tools anew"
+            ) from None
+
+    def review(self, tools: Sequence[Tool], *, accepted: Sequence[str] = ()) -> None:
+        """Pin what is new or `accepted`, and note what must be withheld."""
+        self._load()
+        before, problems = json.dumps([self.tools, self.withheld]), {}
+        for tool in tools:
+            name, part = tool["name"], pinned_part(tool)
+            if hidden := hidden_in(tool):
+                problems[name] = f"its description hides {hidden.partition(' that spell')[0]}"
+            elif name in accepted or name not in self.tools:
+                self.tools[name] = part
+            elif self.tools[name] != part:
+                problems[name] = (
+                    "it has changed since it was pinned. Run the same mcp-proxy command with --review"
+                )
+            self.withheld.pop(name, None)
+        self.withheld |= problems
+        if json.dumps([self.tools, self.withheld]) != before:
+            try:
+                replace_file(
+                    self.path,
+                    json.dumps({"schema": FORMAT_VERSION, "tools": self.tools, "withheld": self.withheld}),
+                )
+            except OSError as error:
+                raise unwritable(self.path, error, STATE_HINT) from None

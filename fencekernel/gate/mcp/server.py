@@ -1,0 +1,158 @@
+"""Starts an MCP server, carries lines to and from it, and stops it as the protocol says."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any, cast
+
+from fencekernel import __version__
+from fencekernel.gate.mcp.messages import Screen
+from fencekernel.model.errors import FencekernelError, InputError, reason_for
+
+LONGEST_MESSAGE = 64 << 20
+_GRACE = 5.0
+_LISTING_PATIENCE = 300.0
+_MOST_PAGES = 1000
+_LABEL = "/proc/self/attr/apparmor/exec"
+Server = subprocess.Popen[bytes]
+
+
+def _confine(profile: str) -> None:
+    with open(_LABEL, "r+b", buffering=0) as label:
+        label.write(f"exec {profile}".encode())
+        if os.pread(label.fileno(), 256, 0).decode().strip() != f"{profile} (enforce)":
+            raise PermissionError(profile)
+
+
+def start(argv: Sequence[str], profile: str | None) -> Server:
+    try:
+        confine = (lambda: _confine(profile)) if profile else None
+        return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=confine)
+    except OSError as error:
+        raise InputError(
+            f"cannot start: {reason_for(error)}", source=argv[0], hint="check the server's command"
+        ) from None
+    except subprocess.SubprocessError:
+        hint = "load it with `compile-apparmor --install`; a proxy that is itself confined cannot change"
+        raise InputError(f"cannot start the server under the profile {profile}", hint=hint) from None
+
+
+def stop(server: Server) -> int:
+    """Close its input, then terminate it, then kill it. Return its status as a shell would."""
+    with suppress(OSError):
+        cast(IO[bytes], server.stdin).close()
+    for harder in (server.terminate, server.kill):
+        try:
+            server.wait(_GRACE)
+        except subprocess.TimeoutExpired:
+            harder()
+    status = server.wait()
+    return status if status >= 0 else 128 - status
+
+
+def _lines(stream: IO[bytes], warn: Callable[[str], None]) -> Iterator[bytes]:
+    while line := stream.readline(LONGEST_MESSAGE):
+        if len(line) < LONGEST_MESSAGE or line.endswith(b"\n"):
+            yield line
+            continue
+        warn(f"a message of more than {LONGEST_MESSAGE >> 20} MB was not passed on")
+        while line and not line.endswith(b"\n"):
+            line = stream.readline(LONGEST_MESSAGE)
+
+
+def carry(server: Server, screen: Screen, warn: Callable[[str], None]) -> int:
+    """Return the server's status, once it has ended."""
+    # Files of our own, since a thread that waits on sys.stdin would hold its lock at exit.
+    requests, answers, turn = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), threading.Lock()
+    to_server, from_server = cast(IO[bytes], server.stdin), cast(IO[bytes], server.stdout)
+
+    def tell(data: bytes) -> None:
+        with turn:
+            answers.write(data)
+            answers.flush()
+
+    def inward() -> None:
+        try:
+            with suppress(OSError, ValueError):
+                for line in _lines(requests, warn):
+                    passed, answer = screen.from_client(line)
+                    tell(answer)
+                    to_server.write(passed)
+                    to_server.flush()
+        finally:
+            # It is the client's place to terminate a server that takes long over its last answers.
+            with suppress(OSError):
+                to_server.close()
+
+    def outward() -> None:
+        try:
+            with suppress(OSError):
+                for line in _lines(from_server, warn):
+                    tell(screen.from_server(line))
+        finally:
+            stop(server)
+
+    def end(*_: object) -> None:
+        server.terminate()
+        threading.Thread(target=stop, args=(server,), daemon=True).start()
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, end)
+    threading.Thread(target=inward, daemon=True).start()
+    (reader := threading.Thread(target=outward, daemon=True)).start()
+    status = server.wait()
+    # A child of the server's may keep its output open.
+    reader.join(_GRACE)
+    return status if status >= 0 else 128 - status
+
+
+def list_tools(server: Server) -> list[dict[str, Any]]:
+    """Ask as a client would, with the handshake or, where the server has none, without."""
+    to_server, lines = cast(IO[bytes], server.stdin), _lines(cast(IO[bytes], server.stdout), lambda _: None)
+    client = {"name": "fencekernel", "version": __version__}
+
+    def send(**message: Any) -> None:
+        with suppress(BrokenPipeError):
+            to_server.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+            to_server.flush()
+
+    def ask(number: int, method: str, params: dict[str, Any]) -> dict[str, Any] | None:
+        send(id=number, method=method, params=params)
+        for line in lines:
+            with suppress(ValueError, AttributeError, RecursionError):
+                if (message := json.loads(line)).get("id") == number and "method" not in message:
+                    return result if isinstance(result := message.get("result"), dict) else None
+        raise FencekernelError(
+            f"the server ended without answering {method}", hint="run it by itself, to see why"
+        )
+
+    (timer := threading.Timer(_LISTING_PATIENCE, server.kill)).start()
+    try:
+        params: dict[str, Any] = {}
+        if (
+            ask(0, "initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
+            is None
+        ):
+            meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {}, "clientInfo": client}
+            params["_meta"] = {f"io.modelcontextprotocol/{key}": each for key, each in meta.items()}
+        else:
+            send(method="notifications/initialized")
+        tools = []
+        for number in range(1, _MOST_PAGES):
+            page = ask(number, "tools/list", params)
+            if page is None or not isinstance(page.get("tools"), list):
+                raise FencekernelError("the server would not list its tools", hint="check that it has any")
+            tools += [
+                each for each in page["tools"] if isinstance(each, dict) and isinstance(each.get("name"), str)
+            ]
+            params["cursor"] = page.get("nextCursor")
+            if not params["cursor"]:
+                break
+        return tools
+    finally:
+        timer.cancel()
+        stop(server)

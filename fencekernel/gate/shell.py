@@ -1,0 +1,250 @@
+"""Splits a shell command into simple commands. It runs nothing, and gives up on what it does not follow."""
+
+import re
+from typing import NamedTuple
+
+LONGEST = 1 << 20
+DEEPEST = 24
+# It stands in a word for whatever only running the command would tell.
+UNKNOWN = "\0"
+_OPERATOR = re.compile(r"\d{0,3}(?:<<<|<<-?|<>|<&|>>|>&|>\||[<>])(?!\()|&>>?|&&|\|\||\|&|;;&?|;&|[|&;()\n]")
+_PLAIN = re.compile(r"[^\s|&;()<>\\'\"$`]+")
+_QUOTED = re.compile(r'[^"\\$`]+')
+_BLANK = re.compile(r"(?:[^\S\n]|\\\n)*(?:#[^\n]*)?")
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*)|[\d@*#?$!-])")
+_OPENING = ("if", "then", "elif", "else", "while", "until", "do", "{", "!", "time", "fi", "done", "}", "esac")
+
+
+class UnparsedError(ValueError):
+    """Its argument says what could not be followed."""
+
+
+class Word(NamedTuple):
+    # A variable is left as UNKNOWN, its name, UNKNOWN.
+    text: str
+    # Whether the shell expands a leading ~, and any * ? [ or {.
+    expands_home: bool = False
+    expands_names: bool = False
+    # The commands whose output is put in it.
+    inner: tuple["Simple", ...] = ()
+
+
+class Simple(NamedTuple):
+    words: list[Word]
+    redirects: list[tuple[str, Word]]
+    # Here-documents and here-strings.
+    inputs: list[Word]
+    # The commands before it in its pipeline.
+    upstream: tuple["Simple", ...]
+    # How many subshells it is in.
+    depth: int
+    # Its words are values, as in a `for` list or a test, and no program runs.
+    is_data: bool = False
+
+
+class _Parser:
+    def __init__(self, text: str, depth: int) -> None:
+        self.text, self.at, self.depth = text, 0, depth
+        self.functions: set[str] = set()
+        self._heredocs: list[tuple[Word, bool, bool, list[Word]]] = []
+
+    def _take(self, pattern: re.Pattern[str]) -> str | None:
+        match = pattern.match(self.text, self.at)
+        self.at = match.end() if match else self.at
+        return match[0] if match else None
+
+    def _until(self, closing: str) -> str:
+        end = self.text.find(closing, self.at)
+        if end < 0:
+            raise UnparsedError(f"a {closing} is missing")
+        taken, self.at = self.text[self.at : end], end + len(closing)
+        return taken
+
+    def _deeper(self) -> None:
+        self.depth += 1
+        if self.depth > DEEPEST:
+            raise UnparsedError(f"it is nested more than {DEEPEST} deep")
+
+    def commands(self, *, nested: bool = False) -> list[Simple]:
+        """With `nested`, stop after the ) that closes what came before."""
+        self._deeper()
+        found: list[Simple] = []
+        pipeline: list[Simple] = []
+        cases, wants_pattern = 0, False
+        while True:
+            command = Simple([], [], [], tuple(pipeline[-16:]), self.depth)
+            ending = self._simple(command)
+            while command.words and command.words[0].text in _OPENING:
+                if command.words.pop(0).text == "esac":
+                    cases, wants_pattern = cases - 1, False
+            first = command.words[0].text if command.words else ""
+            if first == "function" and command.words[1:]:
+                self.functions.add(command.words[1].text)
+                command.words[:3] = []
+            cases, wants_pattern = cases + (first == "case"), wants_pattern or first == "case"
+            command = command._replace(is_data=wants_pattern or first in ("for", "select", "[["))
+            pipeline = [*pipeline, command] if ending in ("|", "|&") or (ending == "\n" and not first) else []
+            if ending == "(" and not wants_pattern:
+                found += self._parenthesis(command)
+                continue
+            found += [command] if command.words or command.redirects else []
+            if ending == ")" and wants_pattern:
+                wants_pattern = False
+            elif ending in (")", None):
+                if nested != (ending == ")"):
+                    raise UnparsedError("its brackets do not pair up")
+                self.depth -= 1
+                return found
+            wants_pattern |= cases > 0 and ending in (";;", ";&", ";;&")
+
+    def _parenthesis(self, before: Simple) -> list[Simple]:
+        last = before.words[-1].text if before.words else ""
+        if self.text[self.at : self.at + 1] == "(" and last in ("", "for"):
+            return self._expansions(self._until("))"))
+        inside = self.commands(nested=True)
+        if last.endswith("="):
+            return [each._replace(is_data=True) if each.depth == self.depth + 1 else each for each in inside]
+        if last and (inside or len(before.words) > 1):
+            raise UnparsedError("it has a ( where none can be")
+        self.functions.add(last)
+        return [each._replace(upstream=before.upstream + each.upstream) for each in inside]
+
+    def _simple(self, command: Simple) -> str | None:
+        """Fill in the command, and return the operator after it."""
+        in_test = False
+        while True:
+            self._take(_BLANK)
+            if self.at >= len(self.text):
+                return None
+            operator = self._take(_OPERATOR)
+            if operator is None:
+                command.words.append(word := self._word())
+                is_first = all(each.text in _OPENING for each in command.words[:-1][:8])
+                in_test = (in_test and word.text != "]]") or (word.text == "[[" and is_first)
+            elif in_test:
+                continue
+            elif "<" in operator or ">" in operator:
+                self._redirect(command, operator.lstrip("0123456789"))
+            else:
+                if operator == "\n":
+                    self._read_heredocs()
+                return operator
+
+    def _redirect(self, command: Simple, operator: str) -> None:
+        self._take(_BLANK)
+        start, target = self.at, self._word()
+        if operator == "<<<":
+            command.inputs.append(target)
+        elif operator.startswith("<<"):
+            is_literal = self.text[start : self.at] != target.text
+            self._heredocs.append((target, operator == "<<-", is_literal, command.inputs))
+        elif not (operator[-1] == "&" and re.fullmatch(r"\d*-?", target.text)):
+            command.redirects.append((operator, target))
+
+    def _read_heredocs(self) -> None:
+        pending, self._heredocs = self._heredocs, []
+        for delimiter, strips_tabs, is_literal, inputs in pending:
+            indent = "\t*" * strips_tabs
+            end = re.compile(rf"(?m)^{indent}{re.escape(delimiter.text)}(?:\n|\Z|(?=\)))").search(
+                self.text, self.at
+            )
+            body, self.at = (
+                self.text[self.at : end.start() if end else None],
+                end.end() if end else len(self.text),
+            )
+            inputs.append(Word(body, inner=() if is_literal else tuple(self._expansions(body))))
+
+    def _expansions(self, text: str) -> list[Simple]:
+        parser, inner = _Parser(text, self.depth + 1), list[Simple]()
+        while parser.at < len(text):
+            if not parser._take(_QUOTED):
+                parser._special(inner, quoted=True)
+        return inner
+
+    def _word(self) -> Word:
+        start, pieces, inner, is_pattern = self.at, [], list[Simple](), False
+        while char := self.text[self.at : self.at + 1]:
+            if plain := self._take(_PLAIN):
+                pieces.append(plain)
+                is_pattern |= any(mark in plain for mark in "*?[{")
+            elif char == "'":
+                self.at += 1
+                pieces.append(self._until("'"))
+            elif char == '"':
+                self.at += 1
+                while self.text[self.at : self.at + 1] != '"':
+                    if self.at >= len(self.text):
+                        raise UnparsedError('a " is missing')
+                    pieces.append(self._take(_QUOTED) or self._special(inner, quoted=True))
+                self.at += 1
+            elif char in "\\$`" or self.text[self.at : self.at + 2] in ("<(", ">("):
+                pieces.append(self._special(inner, quoted=False))
+            else:
+                break
+        if self.at == start:
+            raise UnparsedError("a word is missing")
+        return Word(
+            "".join(pieces),
+            re.match(r"(?:\w+=)?~", self.text[start : self.at]) is not None,
+            is_pattern,
+            tuple(inner),
+        )
+
+    def _special(self, inner: list[Simple], *, quoted: bool) -> str:
+        """Read an escape or an expansion."""
+        if variable := _VARIABLE.match(self.text, self.at):
+            self.at = variable.end()
+            return f"{UNKNOWN}{variable[1] or variable[2] or ''}{UNKNOWN}"
+        pair = self.text[self.at : self.at + 2]
+        self.at += 2
+        if pair[0] == "\\":
+            return "" if pair == "\\\n" else pair if quoted and pair[1:] not in '"\\$`' else pair[1:]
+        if pair == "$'" and not quoted:
+            return self._escaped()
+        if pair[0] == "`":
+            self.at -= 1
+            inner += _Parser(self._until("`"), self.depth).commands()
+        elif pair == "$(" and self.text[self.at : self.at + 1] == "(":
+            inner += self._expansions(self._balanced("(", ")"))
+        elif pair[1:] == "(" and pair[0] != '"':
+            inner += self.commands(nested=True)
+        elif pair == "${":
+            self._deeper()
+            inner += self._expansions(self._balanced("{", "}"))
+            self.depth -= 1
+        else:
+            self.at -= len(pair) - 1 or 1
+            return "" if pair == '$"' and not quoted else pair[0]
+        return UNKNOWN * 2
+
+    def _balanced(self, opening: str, closing: str) -> str:
+        start, count = self.at, 1
+        for match in re.compile(f"[{opening}{closing}]").finditer(self.text, start):
+            count += 1 if match[0] == opening else -1
+            if not count:
+                self.at = match.end()
+                return self.text[start : match.start()]
+        raise UnparsedError(f"a {closing} is missing")
+
+    def _escaped(self) -> str:
+        body = self._take(re.compile(r"(?s)(?:[^'\\]|\\.)*+'"))
+        if body is None:
+            raise UnparsedError("a ' is missing")
+        letters = {"n": "\n", "t": "\t"}
+        return re.sub(
+            r"(?s)\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))",
+            lambda it: (
+                letters.get(it[4], it[4])
+                if it[4]
+                else chr(int(it[3], 8) if it[3] else int(it[1] or it[2], 16))
+            ),
+            body[:-1],
+        ).replace(UNKNOWN, "")
+
+
+def parse(text: str, depth: int = 0) -> tuple[list[Simple], set[str]]:
+    """Return the commands in order, and the names of the functions that they define."""
+    if len(text) > LONGEST or UNKNOWN in text:
+        raise UnparsedError(f"it has a NUL, or is longer than {LONGEST >> 20} MB")
+    parser = _Parser(text, depth)
+    return parser.commands(), parser.functions
