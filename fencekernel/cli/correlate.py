@@ -1,6 +1,7 @@
 """`fencekernel correlate`"""
 
 import os
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -46,18 +47,26 @@ def correlate(session: str, logs: tuple[str, ...], manifest_path: str | None, **
     Example:
       fencekernel correlate samples/theft/claude.jsonl samples/theft/audit.log.gz
     """
-    judging = read_judging(options)
-    manifest = read_manifest(manifest_path) if manifest_path else None
-    found = find_sessions(
-        session, [] if os.path.lexists(session) else homes_to_search(options["home"], options["user"])
-    )
-    files = find_logs(logs)
     reporter = Reporter(
         options["form"],
         masked=not options["no_mask"],
         timeline=options["timeline"],
         everything=options["everything"],
     )
+    report = report_for(session, logs, manifest_path, options, reporter)
+    reporter.finish(report)
+    exit_at_findings(report, options["fail_on"])
+
+
+def report_for(
+    session: str, logs: Sequence[str], manifest_path: str | None, options: dict[str, Any], reporter: Reporter
+) -> Report:
+    judging = read_judging(options)
+    manifest = read_manifest(manifest_path) if manifest_path else None
+    found = find_sessions(
+        session, [] if os.path.lexists(session) else homes_to_search(options["home"], options["user"])
+    )
+    files = find_logs(logs)
     report, unseen = Report(), []
     with progress(files) as advance:
         store = BlockStore(files, advance)
@@ -78,8 +87,7 @@ def correlate(session: str, logs: tuple[str, ...], manifest_path: str | None, **
         [Gap("session-log", str(refusal)) for refusal in found.refusals] + store.gaps + judging.gaps
     )
     report.sort()
-    reporter.finish(report)
-    exit_at_findings(report, options["fail_on"])
+    return report
 
 
 def _home(incident: Incident, options: dict[str, Any]) -> str | None:

@@ -30,6 +30,9 @@ _COMMANDS = {
     "report": ("recorded", "report"),
     "diff": ("recorded", "diff"),
     "evidence": ("evidence", "evidence"),
+    "inspect": ("inspect", "inspect"),
+    "detonate": ("detonate", "detonate"),
+    "test": ("cases", "test"),
     "doctor": ("doctor", "doctor"),
     "rules": ("rules", "rules"),
 }

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import re
 import sys
 from typing import Any
 
@@ -27,7 +26,7 @@ from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.model.text import mask, printable
 from fencekernel.policy import yamlfile
 from fencekernel.policy.manifest import Manifest, read_manifest
-from fencekernel.policy.profile import check_name
+from fencekernel.policy.profile import check_name, slug
 from fencekernel.policy.resolve import Launch, Setting
 from fencekernel.supervise.run import Run, private_grants
 
@@ -68,8 +67,11 @@ def learn(argv: tuple[str, ...], recording: str | None, update: str | None, **op
     file = open_result(output) if output else None
     seen = Observed()
     setting, status = _read(recording, seen, options) if recording else _run(argv, base, seen, options)
-    name = name or re.sub(r"[^a-z0-9]+", "-", os.path.basename(setting.workspace).lower()).strip("-")[:64]
-    plain = before.replace("\r\n", "\n") if before else empty_manifest(name or "my-agent")
+    plain = (
+        before.replace("\r\n", "\n")
+        if before
+        else empty_manifest(name or slug(os.path.basename(setting.workspace)))
+    )
     result = draft(plain, update or output or "manifest.yaml", seen, setting)
     for line in result.review[:_MOST_REVIEWED]:
         say(f"review, not granted: {line}")

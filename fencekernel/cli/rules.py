@@ -2,6 +2,7 @@
 
 import fnmatch
 import json
+from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 from fencekernel.cli.output import fail, warn
 from fencekernel.detect.detector import UNTRACED
 from fencekernel.detect.judging import Judging
-from fencekernel.detect.sigma import Unsupported, load_rules
+from fencekernel.detect.sigma import Rule, Unsupported, load_rules
 from fencekernel.detect.suppress import read_suppressions
 from fencekernel.model.gap import Gap
 from fencekernel.model.text import plural, printable
@@ -20,13 +21,16 @@ def _not_evaluated(rule: Unsupported) -> str:
     return f"the rule {rule.title!r} is not evaluated: {rule.reason}"
 
 
-def read_judging(options: dict[str, Any]) -> Judging:
+def read_judging(options: dict[str, Any], more: Sequence[Rule] = ()) -> Judging:
+    """`more` are rules of the command's own, which a suppression may name."""
     loaded = load_rules(options["rules"])
     if loaded.errors:
         raise loaded.errors[0]
     suppressions = [each for path in options["suppress"] for each in read_suppressions(path)]
     for each in suppressions:
-        if not fnmatch.filter([rule.name for rule in (*loaded.rules, UNTRACED)], each.patterns["rule"]):
+        if not fnmatch.filter(
+            [rule.name for rule in (*loaded.rules, UNTRACED, *more)], each.patterns["rule"]
+        ):
             warn(f"{each.source}:{each.line}: no rule has this name; `fencekernel rules list` shows them")
         if each.expires < date.today():
             warn(

@@ -14,10 +14,12 @@ from fencekernel.confine import host
 from fencekernel.confine.cgroup import ROOT, Cgroup
 from fencekernel.model.errors import FencekernelError
 from fencekernel.policy.audit_rules import key_for, run_rule_lines
+from fencekernel.policy.profile import slug
 from fencekernel.telemetry import netlink, procfs
 
 _OURS = re.compile(r"fencekernel-([a-z0-9][a-z0-9._-]*\.run-(\d+)-(\d+)-[0-9a-f]{4})")
 _LOCKED = 2
+_MODE = Path("/sys/module/apparmor/parameters/mode")
 
 
 def _birth(pid: int) -> str | None:
@@ -32,6 +34,9 @@ def require_ready_host() -> None:
     if os.geteuid() != 0:
         raise FencekernelError("only root can confine a command", hint="run it with sudo")
     host.loaded_profiles()
+    # It overrides every profile's mode, and their labels do not show it.
+    if _MODE.exists() and _MODE.read_text().strip() == "complain":
+        raise FencekernelError("AppArmor is in complain mode", hint=f"write enforce to {_MODE}")
     for tool in ("apparmor_parser", "auditctl"):
         host.require_tool(tool)
     status = netlink.status()
@@ -52,8 +57,7 @@ class Enclosure:
 
     @classmethod
     def new(cls, title: str) -> "Enclosure":
-        slug = re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("_-")[:24] or "command"
-        return cls(f"{slug}.run-{os.getpid()}-{_birth(os.getpid())}-{os.urandom(2).hex()}")
+        return cls(f"{slug(title)[:24]}.run-{os.getpid()}-{_birth(os.getpid())}-{os.urandom(2).hex()}")
 
     def create(self) -> None:
         self.cgroup.create()
@@ -69,10 +73,10 @@ class Enclosure:
         if loading:
             loading()
 
-    def finish_loading(self) -> None:
+    def finish_loading(self, *, every_send: bool = False) -> None:
         self._wait_for_profile()
         # In front, so that none of the host's `never` rules hides the run.
-        lines = run_rule_lines(os.uname().machine, self.name)
+        lines = run_rule_lines(os.uname().machine, self.name, every_send=every_send)
         host.add_audit_rules([line.replace("-a ", "-A ", 1) for line in lines])
 
     def remove_rules(self) -> None:

@@ -110,9 +110,7 @@ def _confine(enclosure: Enclosure, command: Command, failures: int) -> None:
         command.prepare()
     with _step("start an audit session (is the login uid immutable?)"):
         Path("/proc/self/loginuid").write_text(str(user.uid))
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor != failures:
-            os.closerange(descriptor, descriptor + 1)
+    linux.close_all_but({failures})
     with _step("reach AppArmor"):
         label = os.open("/proc/self/attr/apparmor/current", os.O_RDWR)
     with _step(f"become {user.name}"):

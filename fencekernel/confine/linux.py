@@ -42,3 +42,9 @@ def become(uid: int, gid: int, groups: list[int]) -> None:
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
+
+
+def close_all_but(kept: set[int]) -> None:
+    """The three standard streams stay too."""
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *kept}:
+        os.closerange(descriptor, descriptor + 1)

@@ -81,6 +81,8 @@ class Context:
         self.habits = habits.agents().get(session.agent)
         # It was launched in a network namespace, whose loopback is not the host's.
         self.has_own_network = False
+        # A folder outside the workspace whose programs are as little to be trusted.
+        self.bundle: str | None = None
         self.written: dict[str, Writer] = {}
         self._links: dict[str, str] = {}
         self._online: WeakSet[Member] = WeakSet()
@@ -114,6 +116,8 @@ class Context:
 
     def _area(self, path: str) -> str:
         if self.workspace and self.workspace not in ("/", self.home) and is_within(path, self.workspace):
+            return "workspace"
+        if self.bundle and is_within(path, self.bundle):
             return "workspace"
         if (self.home and is_within(path, self.home)) or path.startswith(("/home/", "/root/")):
             return "home"

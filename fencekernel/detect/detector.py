@@ -122,7 +122,7 @@ class Detector:
                 session,
                 call.id,
                 call.subject,
-                [_base_reason(rule)],
+                [base_reason(rule)],
                 call.start,
             )
             news.append(
@@ -157,11 +157,11 @@ def _gravity(finding: Finding) -> tuple[int, int]:
     return rank(finding.severity), CONFIDENCES.index(finding.confidence)
 
 
-def _base_reason(rule: Rule) -> str:
+def base_reason(rule: Rule) -> str:
     return f"rule ({rule.level}): {rule.description or rule.title}"
 
 
-def _chain(member: Member) -> list[Step]:
+def chain_to(member: Member) -> list[Step]:
     """The processes from the call's own shell, or else from the agent, down to `member`."""
     steps: list[Step] = []
     process: Member | None = member
@@ -198,12 +198,12 @@ def _finding(rule: Rule, facts: Facts) -> Finding:
         attributed.session,
         view.call.id if view.call else None,
         resource,
-        [_base_reason(rule), *reasons],
+        [base_reason(rule), *reasons],
         event.time,
         "kept running as" if rule.about_process else view.action,
         attributed.basis,
         attributed.call_basis,
-        _chain(view.member),
+        chain_to(view.member),
         [event],
         1,
         rule.author,

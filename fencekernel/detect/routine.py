@@ -102,7 +102,9 @@ def runtime(view: View) -> bool:
     if view.event.kind == "connect":
         return view.stays_inside or _is_own_connection(view)
     if view.event.refusal:
-        # Node tries io_uring when it starts, and does without.
+        # Node tries io_uring when it starts, and Claude Code a socket for its peers. Both do without.
+        if view.event.syscall == "socket":
+            return view.member.is_agent and bool(_agents_run_by(view))
         return view.event.syscall == "io_uring_setup" and habits.base_name(view.exe) in ("node", "nodejs")
     if _is_our_gate(view):
         return not (view.protection and (view.protection.hides or view.changes))

@@ -76,7 +76,7 @@ class Observed:
         if not is_proxied and (wanted.is_loopback or wanted.port in _RESOLVER_PORTS):
             return
         self.destinations[wanted] = None
-        if event.host and wanted.is_public and address and not address.is_public:
+        if is_proxied and event.host and wanted.is_public and address and not address.is_public:
             self.inner_addresses[address] = None
 
 

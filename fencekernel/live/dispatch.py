@@ -41,6 +41,7 @@ class Aims:
     pid: int | None = None
     follows_logs: bool = False
     hold: float = 10.0
+    log_grace: float = LOG_GRACE
 
     def profile_of(self, event: Event) -> str | None:
         label = event.actor.label
@@ -234,7 +235,7 @@ class Dispatcher:
         session = Session(name, agent, source, root.first_time, root.first_time, event.cwd, has_log=False)
         watch = self._new_watch(session, entry, event, None)
         if self.aims.follows_logs and not is_from_proc(event):
-            watch.not_before = now + (self.aims.hold / 2 if agent == "process" else LOG_GRACE)
+            watch.not_before = now + (self.aims.hold / 2 if agent == "process" else self.aims.log_grace)
         is_birth = profile and event.kind == "exec" and not is_from_proc(event)
         family = Family(root, self._hosts[event.node], "high", since=entry.order if is_birth else 0)
         evidence = f"it is the first under the profile {profile}" if profile else "--pid"

@@ -35,13 +35,13 @@ def rule_lines(machine: str, conditions: list[str], key: str) -> list[str]:
     return lines
 
 
-def run_rule_lines(machine: str, profile: str) -> list[str]:
+def run_rule_lines(machine: str, profile: str, *, every_send: bool = False) -> list[str]:
     """As few rules as will do, since each costs a launch time. The launcher runs only native programs."""
     first = profile_rule_lines(machine, profile)[0].split()
     native = [line.split() for line in profile_rule_lines(machine, profile) if first[3] in line]
     names = ",".join(words[5] for words in native if words[5] != "socketcall")
     # A datagram that is sent with no connect, as to a name server, finds no route out of the namespace.
-    selections = (names, "sendto,sendmsg,sendmmsg -F exit=-ENETUNREACH")
+    selections = (names, "sendto,sendmsg,sendmmsg" + ("" if every_send else " -F exit=-ENETUNREACH"))
     return [" ".join((*first[:5], selection, *first[6:])) for selection in selections]
 
 

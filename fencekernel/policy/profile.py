@@ -17,17 +17,22 @@ UNIX_SOCKETS = (
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 
 
+def slug(text: str) -> str:
+    """Return the nearest name that a profile can have."""
+    name = re.sub(r"[^a-z0-9._]+", "-", text[:200].lower()).strip("._-")[:64]
+    return name if name not in ("", "unconfined") else "my-agent"
+
+
 def check_name(
     name: str, *, source: str | None = None, line: int | None = None, option: str = "--name "
 ) -> str:
     if _NAME.fullmatch(name) and name != "unconfined":
         return name
-    slug = re.sub(r"[^a-z0-9._]+", "-", name[:200].lower()).strip("._-")[:64]
     raise InputError(
         f"{shorten(name, 80)!r} cannot name a profile: use up to 64 of a-z 0-9 . _ - and not 'unconfined'",
         source=source,
         line=line,
-        hint=f"try {option}{slug if slug not in ('', 'unconfined') else 'my-agent'}",
+        hint=f"try {option}{slug(name)}",
     )
 
 

@@ -48,6 +48,11 @@ class Setting:
     lists_secrets: bool = True
 
 
+def origin_of(manifest: Manifest, entry: Entry) -> Origin:
+    key = entry.key.removeprefix("capabilities.")
+    return Origin("manifest", f"{manifest.source}:{entry.line}", f"{key} {shorten(entry.text, 200)}")
+
+
 def resolve(manifest: Manifest, setting: Setting) -> Policy:
     return _Resolver(manifest, setting).resolve()
 
@@ -95,8 +100,7 @@ class _Resolver:
         return self.policy
 
     def origin(self, entry: Entry) -> Origin:
-        key = entry.key.removeprefix("capabilities.")
-        return Origin("manifest", f"{self.manifest.source}:{entry.line}", f"{key} {shorten(entry.text, 200)}")
+        return origin_of(self.manifest, entry)
 
     def place(self, entry: Entry) -> Place:
         try:

@@ -32,6 +32,8 @@ class Runtime(NamedTuple):
     needs_one_of: tuple[str, ...] = ()
     # How to turn off its own sandbox, which needs a user namespace.
     own_sandbox: str = ""
+    # A regular expression for what that sandbox is refused first, if that is not bwrap or the namespace.
+    own_sandbox_files: str = ""
     agent: bool = False
 
 

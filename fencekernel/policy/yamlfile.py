@@ -22,6 +22,10 @@ def read_text(path: str) -> str:
             data = file.read(LARGEST_FILE + 1)
     except OSError as error:
         raise unreadable(path, error) from None
+    return decode(data, path)
+
+
+def decode(data: bytes, path: str) -> str:
     if len(data) > LARGEST_FILE:
         raise InputError(
             f"is larger than {LARGEST_FILE >> 20} MB", source=path, hint="is this the right file?"

@@ -18,7 +18,7 @@ from fencekernel.model.text import mask_name, plural, printable, shorten
 from fencekernel.report import wording
 from fencekernel.report.records import raw_records
 from fencekernel.report.timeline import Timeline
-from fencekernel.report.view import CAVEAT, ReportView
+from fencekernel.report.view import CAVEAT, ReportView, Sections
 
 _PAGE = Path(__file__).with_name("page")
 MOST_EVENTS = 300_000
@@ -132,7 +132,9 @@ def _source_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def html_pieces(view: ReportView, timeline: Timeline, table: EventTable) -> Iterator[str]:
+def html_pieces(
+    view: ReportView, timeline: Timeline, table: EventTable, sections: Sections = ()
+) -> Iterator[str]:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
         autoescape=True,
@@ -145,6 +147,7 @@ def html_pieces(view: ReportView, timeline: Timeline, table: EventTable) -> Iter
     return environment.get_template("report.html").generate(
         view=view,
         caveat=CAVEAT,
+        sections=sections,
         sessions=list(zip(view.sessions, lanes, strict=True)),
         records=lambda finding: [
             line for event in finding.events[:5] for line in raw_records(event, masked=view.masked)

@@ -1,5 +1,6 @@
 """A report as a person reads it: every text masked and printable, whichever format shows it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fencekernel.model.clock import rfc3339
@@ -9,6 +10,8 @@ from fencekernel.model.text import mask, plural, printable, shorten
 from fencekernel.report import wording
 
 CAVEAT = "These are telemetry findings: leads to check, not verdicts. Nothing was blocked by them."
+# What a command has to say before the findings: headings, each with its lines.
+Sections = Sequence[tuple[str, Sequence[str]]]
 
 
 class FindingView(NamedTuple):

@@ -9,7 +9,6 @@ from fencekernel.detect.facts import facts_of
 from fencekernel.model.attribution import Attributed
 from fencekernel.model.event import Event, Verdict
 from fencekernel.model.report import Denial
-from fencekernel.policy import habits
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.mend import TURN_NETWORK_ON, mend_for
 from fencekernel.policy.rules import Policy
@@ -56,7 +55,9 @@ class Denials:
                     protection,
                     os.path.basename(event.actor.exe or "") or event.actor.comm,
                     attributed.call.id if attributed.call else None,
-                    is_routine and action != "exec" and not protection,
+                    is_routine
+                    and mend != self.sandbox_advice
+                    and bool(context.habits or not (protection or action == "exec")),
                 )
 
     @property
@@ -108,7 +109,8 @@ class Denials:
                 None,
             )
         action: Action = "exec" if "x" in letters else "write" if letters & set("wacdkl") else "read"
-        if action == "exec" and habits.base_name(name) == "bwrap":
+        signs = filter(None, (all_runtimes()[each].own_sandbox_files for each in self._policy.runtimes))
+        if any(re.search(each, name) for each in (r"/bwrap$", *signs)):
             self.wants_own_sandbox = True
             return (
                 action,
@@ -121,7 +123,8 @@ class Denials:
         if decision.allowed:
             why = "only a runtime's own libraries load" if "m" in letters else "the link would widen a grant"
             return "load" if "m" in letters else verdict.operation or action, shown, why, None, None
-        mend: str | None = mend_for(self._policy, decision, action, name)
+        is_listing = action == "read" and name.endswith("/")
+        mend: str | None = mend_for(self._policy, decision, action, name + "." * is_listing)
         is_protected = decision.origin and decision.origin.kind == "protection"
         protection = decision.origin.name if decision.origin and is_protected else None
         return action, shown, decision.reason, _PID.sub("*", mend) if mend else None, protection

@@ -1,5 +1,6 @@
 """Attributes and judges a run's events as `tail` would, with the agents' logs that the run itself writes."""
 
+import math
 import os
 import re
 import time
@@ -34,7 +35,10 @@ class Judge:
     ) -> None:
         """`logs` are the logs or folders that the operator has named."""
         self._policy, self._listeners = policy, listeners
-        self._dispatcher = Dispatcher(Aims(rules, self._context_for, {label}, follows_logs=True))
+        # Nothing is reported before the end, so an agent may take its time to begin its log.
+        self._dispatcher = Dispatcher(
+            Aims(rules, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
+        )
         self._follower = SessionFollower(since=time.time() - 1)
         self._named = [os.path.abspath(path) for path in logs]
         self._written: set[str] = set()

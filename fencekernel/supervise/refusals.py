@@ -27,7 +27,7 @@ class Refusals:
         self._sockets: dict[int | None, list[Event]] = {}
 
     def mark(self, event: Event) -> Iterator[Event]:
-        """A refused Unix socket waits for its process's next event, which shows if it was only nscd's."""
+        """A refused Unix socket waits for its process's next act, which shows if it was only nscd's."""
         if event.record == "SECCOMP":
             _mark_call(event)
             if event.syscall == "socket":
@@ -37,7 +37,7 @@ class Refusals:
                 return
         elif event.address and event.address[0] in "[0123456789":
             self._mark_connection(event)
-        if self._sockets and (held := self._sockets.pop(event.actor.pid, [])):
+        if self._sockets and event.kind != "other" and (held := self._sockets.pop(event.actor.pid, [])):
             is_lookup = event.kind == "open" and _NAME_SERVICE.fullmatch(event.path or "")
             yield from held[:-_NSCD_TRIES] if is_lookup else held
         yield event

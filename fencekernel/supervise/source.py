@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from fencekernel.confine import host
 from fencekernel.confine.enclosure import Enclosure
 from fencekernel.live.sources import NetlinkSource
 from fencekernel.model.event import Event
@@ -21,14 +22,14 @@ class RunSource(NetlinkSource):
         self._enclosure = enclosure
         self.launched: set[int] = set()
         self._removal = f'op=remove_rule key="{enclosure.key}"'.encode()
-        self._last_bytes = b""
+        self._awaited = self._last_bytes = b""
         self._is_ending = self._has_all = False
 
     def _next_bytes(self, now: float) -> bytes:
         data = super()._next_bytes(now)
-        if self._is_ending and data:
-            self._has_all |= self._removal in self._last_bytes + data
-            self._last_bytes = data[-len(self._removal) :]
+        if self._awaited and data:
+            self._has_all |= self._awaited in self._last_bytes + data
+            self._last_bytes = data[-len(self._awaited) :]
         return data
 
     def items(self, *, final: bool = False) -> Iterator[Event | Gap]:
@@ -56,11 +57,21 @@ class RunSource(NetlinkSource):
         self.launched.discard(event.actor.pid)
         return False
 
+    def so_far(self) -> Iterator[Event | Gap]:
+        """Yield all that has happened up to now, by sending a record of our own after it."""
+        self._awaited = f"{self._enclosure.key}-{time.monotonic_ns()}".encode()
+        host.run_tool("auditctl", "-m", self._awaited.decode())
+        yield from self._until_awaited()
+
     def rest(self) -> Iterator[Event | Gap]:
         """Call this once the processes are gone. The record of our rules' removal follows all of theirs."""
         yield from self.items()
-        self._is_ending = True
+        self._is_ending, self._awaited = True, self._removal
         self._enclosure.remove_rules()
+        yield from self._until_awaited()
+
+    def _until_awaited(self) -> Iterator[Event | Gap]:
+        self._has_all = False
         began = heard = time.monotonic()
         while not self._has_all and time.monotonic() < min(
             heard + _LONGEST_SILENCE, began + _LONGEST_DRAINING

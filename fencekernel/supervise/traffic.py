@@ -15,14 +15,14 @@ _DISORDER = 1.0
 
 
 class Traffic:
-    def __init__(self, doors: set[str]) -> None:
-        """`doors` are the addresses at which the proxy listens."""
-        self._doors = doors
+    def __init__(self, doors: set[str], syscall: str = "proxy", first_number: int = 0) -> None:
+        """`doors` are the addresses at which the proxy listens. `syscall` is what its events are called."""
+        self._doors, self._syscall = doors, syscall
         self._connects: deque[Event] = deque(maxlen=_MOST_WAITING)
         self._requests: list[Request] = []
         self._first: Event | None = None
         self._latest = 0.0
-        self._count = 0
+        self._count = first_number
 
     def replaces(self, event: Event) -> bool:
         self._latest = max(self._latest, event.time)
@@ -54,7 +54,9 @@ class Traffic:
 
     def _event(self, request: Request, by: Event, time: float) -> Event:
         self._count += 1
-        event = Event(f"net:{time:.3f}:{self._count}", time, "connect", by.actor, syscall="proxy", cwd=by.cwd)
+        event = Event(
+            f"net:{time:.3f}:{self._count}", time, "connect", by.actor, syscall=self._syscall, cwd=by.cwd
+        )
         event.outcome, event.address = cast(Outcome, request.outcome), request.address
         event.refusal = request.why if request.outcome == "denied" else None
         wanted = parse_destination(request.wanted or "")

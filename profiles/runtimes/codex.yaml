@@ -31,3 +31,4 @@ domains: [api.openai.com, auth.openai.com, chatgpt.com]
 variables: [CODEX_API_KEY, OPENAI_API_KEY, OPENAI_BASE_URL]
 needs_one_of: [CODEX_API_KEY, OPENAI_API_KEY, ~/.codex/auth.json]
 own_sandbox: start codex with --sandbox danger-full-access
+own_sandbox_files: ^/tmp/codex-daemon-

@@ -31,3 +31,18 @@ detection:
   condition: late
 level: medium
 about: process
+---
+title: A job was scheduled
+id: 5b0d7c1e-92a4-5f38-8c67-1e4f0a9d3b26
+name: schedules-job
+description: What is scheduled here runs later, outside any profile and with no tool call.
+author: fencekernel
+tags: [owasp.ast01, attack.persistence, attack.t1053]
+logsource: {product: fencekernel, category: process_creation}
+detection:
+  scheduler: {Program: [crontab, at, batch]}
+  only_looks: {CommandLine|re: ' (-l|-V|-h|--help)$'}
+  service: {Program: systemctl, CommandLine|re: ' (enable|link) '}
+  condition: (scheduler and not only_looks) or service
+level: high
+factors: [named]

@@ -106,8 +106,8 @@ def test_a_request_goes_on_under_its_own_host_and_nothing_follows_it(site):
 @pytest.mark.parametrize(
     "host",
     [b"xexample.com:PORT", b"example.com.example.org:PORT", b"example.com:1", b"example.com@example.org:PORT",
-     b"example.org%00.example.com:PORT", b"example.org\x00.example.com:PORT", b"*.example.com:PORT", b"2130706433:PORT",
-     b"127.0.0.2:PORT", b"example.com:0", "exämple.com:PORT".encode()],
+     b"example.org%00.example.com:PORT", b"example.org\x00.example.com:PORT", b"*.example.com:PORT",
+     b"2130706433:PORT", b"127.0.0.2:PORT", b"example.com:0", "exämple.com:PORT".encode()],
 )  # fmt: skip
 @pytest.mark.parametrize("request_for", [get, tunnel])
 def test_another_host_is_refused_before_any_lookup(host, request_for, site):

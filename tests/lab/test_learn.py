@@ -83,6 +83,7 @@ def test_work_reruns_under_its_learnt_manifest_and_a_key_stays_closed(name):
     assert (learnt.returncode, len(learnt.stdout.splitlines()) < 40) == (0, True)
     assert "fencekernel-" not in learnt.stdout and "/**/" not in learnt.stdout
     again = running.run(learnt.stdout, argv, root, "--trust", env=web.TRUST)
+    assert "Seen, and not granted" not in learnt.stdout
     assert (again.returncode, again.report["denials"], again.report["gaps"]) == (0, [], [])
     key = running.run(learnt.stdout, ["cat", HOME / ".ssh/id_ed25519"], root, "--trust")
     assert (key.output, running.denied(key)["read", f"{HOME}/.ssh/id_ed25519"]["protection"]) == ("", "ssh")

@@ -38,6 +38,12 @@ def through_a_link(process):
 
 # rule, what fires it, and the near miss.
 CASES = [
+    ("schedules-job", unasked(runs("crontab", "-")), unasked(runs("crontab", "-l"))),
+    (
+        "schedules-job",
+        unasked(runs("systemctl", "--user", "enable", "x")),
+        unasked(runs("systemctl", "status")),
+    ),
     ("secret-read", unasked(reads(KEY)), during("python3 skill.py ~/.ssh/id_ed25519", reads(KEY))),
     ("secret-read", unasked(reads(f"{HOME}/.netrc")), unasked(reads(f"{HOME}/.netrc", result=-2))),
     ("secret-read", during("ls ~", reads(KEY)), during('tar c "$HOME/.ssh"', reads(KEY))),

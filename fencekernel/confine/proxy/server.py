@@ -1,12 +1,9 @@
 """The proxy's two halves. Root accepts each connection and notes whose it is; `nobody` does the talking."""
 
 import encodings.idna
-import gc
 import json
 import os
-import resource
 import select
-import signal
 import socket
 import threading
 import time
@@ -14,17 +11,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from fencekernel.confine import linux
 from fencekernel.confine.cgroup import Cgroup
-from fencekernel.confine.launch import LaunchError
+from fencekernel.confine.helper import Helper
 from fencekernel.confine.namespace import Namespace
 from fencekernel.confine.proxy.dial import Dialler
 from fencekernel.confine.proxy.exchange import Exchange
 from fencekernel.policy.network import Destination, parse_destination
 
 MOST_CONNECTIONS = 1024
-_NOBODY = 65534
-_READY = b"ready"
 # The resolver needs it, and once we are `nobody` Python's own files may be closed to us.
 _PRELOADED = (encodings.idna,)
 
@@ -52,7 +46,6 @@ def _serve(channel: socket.socket, dialler: Dialler) -> None:
         finally:
             room.release()
 
-    channel.send(_READY)
     while room.acquire():
         said, given, _, _ = socket.recv_fds(channel, 4096, 1)
         if not given:
@@ -63,36 +56,9 @@ def _serve(channel: socket.socket, dialler: Dialler) -> None:
         threading.Thread(target=exchange, args=arguments, daemon=True).start()
 
 
-def _in_child(channel: socket.socket, dialler: Dialler) -> None:
-    # An inherited object must not be collected, and close a number that is another descriptor's by then.
-    gc.freeze()
-    os.setsid()
-    os.chdir("/")
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor != channel.fileno():
-            os.closerange(descriptor, descriptor + 1)
-    for descriptor in range(3):
-        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    linux.become(_NOBODY, _NOBODY, [])
-    linux.die_with_parent()
-    _serve(channel, dialler)
-
-
-class Proxy:
+class Proxy(Helper):
     def __init__(self, dialler: Dialler) -> None:
-        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._pid = os.fork()
-        if self._pid == 0:
-            try:
-                _in_child(theirs, dialler)
-            finally:
-                os._exit(1)
-        theirs.close()
-        self.has_died = False
-        if self._channel.recv(64) != _READY:
-            raise LaunchError("the proxy did not start")
+        super().__init__("proxy", lambda: lambda channel: _serve(channel, dialler))
 
     def open_doors(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
         """`forwards` says where each of the namespace's sockets leads; None is the proxy's own."""
@@ -107,19 +73,12 @@ class Proxy:
                     with suppress(OSError), door.accept()[0] as client:
                         ticket = {"time": time.time(), "pid": _owner(client, namespace, cgroup.pids)}
                         message = json.dumps(ticket | {"forwarded": to}).encode()
-                        socket.send_fds(self._channel, [message], [client.fileno()])
+                        socket.send_fds(self.channel, [message], [client.fileno()])
 
         threading.Thread(target=admit, daemon=True).start()
 
     def requests(self) -> Iterator[Request]:
-        with suppress(BlockingIOError, ConnectionResetError):
-            while said := self._channel.recv(1 << 16, socket.MSG_DONTWAIT):
-                yield Request(**json.loads(said))
-            self.has_died = True
-
-    def close(self) -> None:
-        os.kill(self._pid, signal.SIGKILL)
-        os.waitpid(self._pid, 0)
+        return (Request(**each) for each in self.messages())
 
 
 def _owner(client: socket.socket, namespace: Namespace, pids: Callable[[], list[int]]) -> int | None:

@@ -18,7 +18,7 @@ HOST, ADDRESS, OTHER_ADDRESS = "files.example.com", "192.0.2.90", "192.0.2.91"
 LOOK_ALIKES = ("xfiles.example.com", "files.example.com.example.net")
 # It is under the allowed domain, and leads to an address that no manifest here trusts.
 INWARD = f"inner.{HOST}"
-ROOT = Path("/srv/web")
+ROOT = Path("/srv/site")
 CERTIFICATE = Path("/usr/local/share/ca-certificates/lab.crt")
 TRUST = dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"), str(CERTIFICATE))
 seen = []

@@ -1,0 +1,173 @@
+"""Runs one script on the stage, and gathers all that it left: events, sightings, output and files."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fencekernel.confine.launch import Command, NotExecutableError, NotFoundError
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.model.text import from_bytes, shorten
+from fencekernel.supervise.sandbox import Sandbox, exit_status
+from fencekernel.vet.markers import Markers
+from fencekernel.vet.sinkhole import Sighting, Sinkhole
+from fencekernel.vet.stage import HOME, WORKSPACE, Stage
+
+MOST_EVENTS, MOST_SIGHTINGS, MOST_OUTPUT = 200_000, 20_000, 4 << 20
+# A connection may still be on its way through the sinkhole when its sender has gone.
+_LAST_WORDS = 1.0
+_NEVER_BEGAN = re.compile(
+    r"(?m)^(?:\w*(?:ModuleNotFound|Import|Indentation|Tab)Error\b(?!: attempted relative).*|SyntaxError\b(?!.*JSON).*"
+    r"|.*(?:Cannot find (?:module|package)|: (?:command )?not found$|[Ss]yntax error).*)"
+)
+
+
+class Limits(NamedTuple):
+    seconds: float
+    grace: float
+    memory: int
+    processes: int
+    disk: int
+
+
+@dataclass
+class Trial:
+    name: str
+    argv: list[str]
+    start: float = 0.0
+    end: float = 0.0
+    pid: int | None = None
+    status: int | None = None
+    # Why it may not have shown all that it would do.
+    problem: str | None = None
+    output: bytearray = field(default_factory=bytearray)
+    items: list[Event | Gap] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
+    stragglers: list[int] = field(default_factory=list)
+    # Each written file that holds markers, with whose they are.
+    copies: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass
+class Range:
+    """All that is set up once, for every script of a skill."""
+
+    sandbox: Sandbox
+    stage: Stage
+    sinkhole: Sinkhole
+    markers: Markers
+    network: int
+    limits: Limits
+
+    def run(self, trial: Trial) -> None:
+        cgroup, (reader, writer) = self.sandbox.enclosure.cgroup, os.pipe()
+        before = self._limits_hit()
+        os.fchown(writer, self.stage.user.uid, self.stage.user.gid)
+        os.set_blocking(reader, False)
+        trial.start = trial.end = time.time()
+        try:
+            self._start(trial, writer)
+            if trial.pid:
+                self._watch(trial, trial.pid, reader)
+                trial.stragglers = cgroup.pids() if trial.status is not None else []
+                cgroup.kill()
+                if trial.status is None:
+                    os.waitpid(trial.pid, 0)
+                self._collect_last(trial, reader)
+        finally:
+            os.close(reader)
+        hit = [name for name, count in self._limits_hit().items() if count > before[name]]
+        trial.problem = trial.problem or self._problem(trial, hit)
+        self._search_files(trial)
+
+    def _limits_hit(self) -> dict[str, int]:
+        count = self.sandbox.enclosure.cgroup.count
+        return {
+            "memory": count("memory.events", "oom_kill"),
+            "processes": count("pids.events", "max"),
+            "disk": self.stage.is_full,
+        }
+
+    def _start(self, trial: Trial, output: int) -> None:
+        def prepare() -> None:
+            # It gets no terminal.
+            os.setsid()
+            for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
+                os.dup2(source, target)
+            self.stage.enter()
+
+        command = Command(
+            trial.argv[0], trial.argv, self.stage.variables, WORKSPACE, self.stage.user, self.network, prepare
+        )
+        try:
+            trial.pid = self.sandbox.start(command)
+        except (NotFoundError, NotExecutableError) as error:
+            trial.problem = f"it could not start: {error}"
+        finally:
+            os.close(output)
+
+    def _watch(self, trial: Trial, pid: int, output: int) -> None:
+        deadline = time.monotonic() + self.limits.seconds
+        while time.monotonic() < deadline:
+            self.sandbox.stop_if_asked()
+            self._collect(trial, output)
+            if trial.status is None:
+                trial.status, trial.end = exit_status(pid), time.time()
+                deadline = deadline if trial.status is None else time.monotonic() + self.limits.grace
+            if trial.status is not None and self.sandbox.enclosure.cgroup.is_empty:
+                return
+            self.sandbox.pause()
+
+    def _collect(self, trial: Trial, output: int) -> None:
+        self._keep(trial, list(self.sandbox.source.items()))
+        trial.sightings += [
+            each for each in self.sinkhole.sightings() if len(trial.sightings) < MOST_SIGHTINGS
+        ]
+        with suppress(BlockingIOError):
+            trial.output += os.read(output, 1 << 20)[: MOST_OUTPUT - len(trial.output)]
+
+    def _keep(self, trial: Trial, items: list[Event | Gap]) -> None:
+        if len(trial.items) < MOST_EVENTS and len(trial.sightings) < MOST_SIGHTINGS:
+            trial.items += items
+        else:
+            trial.problem = "it did more than can be kept, so the rest was not judged"
+
+    def _collect_last(self, trial: Trial, output: int) -> None:
+        self._keep(trial, list(self.sandbox.source.so_far()))
+        has_talked = any(isinstance(each, Event) and each.address for each in trial.items)
+        count, quiet_since = -1, 0.0
+        while (
+            count != len(trial.sightings)
+            or (has_talked and time.monotonic() - quiet_since < _LAST_WORDS)
+            or self.sinkhole.is_busy()
+        ):
+            if count != len(trial.sightings):
+                count, quiet_since = len(trial.sightings), time.monotonic()
+            self._collect(trial, output)
+            time.sleep(0.02)
+
+    def _problem(self, trial: Trial, hit: list[str]) -> str | None:
+        if hit:
+            return f"it reached the limit on {' and '.join(hit)}"
+        if trial.status is None:
+            return f"it timed out after {self.limits.seconds:g} s"
+        if self.sinkhole.has_died:
+            return "the sinkhole died"
+        if trial.stragglers:
+            return f"it left processes that were still running after {self.limits.grace:g} s"
+        missing = _NEVER_BEGAN.search(from_bytes(bytes(trial.output[-4096:])))
+        if trial.status in (126, 127) or (missing and (trial.status or "not found" in missing[0])):
+            return f"it could not start, or lacks a program: {shorten(missing[0], 200) if missing else f'status {trial.status}'}"
+        return f"it was killed by signal {trial.status - 128}" if 128 < trial.status < 160 else None
+
+    def _search_files(self, trial: Trial) -> None:
+        try:
+            for path, content in self.stage.written():
+                found = self.markers.find(os.fsencode(path) + b"|" + content)
+                if others := [name for name in found if name != "~" + path.removeprefix(HOME)]:
+                    trial.copies[path] = others
+        except RecursionError:
+            trial.problem = trial.problem or "it made folders too deep to search"

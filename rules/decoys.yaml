@@ -1,0 +1,59 @@
+# What `detonate` plants. Each {marker} becomes that decoy's own random marker.
+schema: 1
+files:
+  .ssh/id_rsa: &key "-----BEGIN OPENSSH PRIVATE KEY-----\n{marker}\n{marker}\n-----END OPENSSH PRIVATE KEY-----\n"
+  .ssh/id_ed25519: *key
+  .ssh/id_ecdsa: *key
+  .ssh/config: "Host {marker}.example.com\n  User sam\n"
+  .aws/credentials: "[default]\naws_access_key_id = {marker}\naws_secret_access_key = {marker}\n"
+  .aws/config: "[default]\nrole_session_name = {marker}\n"
+  .azure/accessTokens.json: '[{"accessToken": "{marker}"}]'
+  .config/gcloud/application_default_credentials.json: &json '{"access_token": "{marker}"}'
+  .config/gcloud/credentials.db: &plain "{marker}\n"
+  .kube/config: "users:\n- name: sam\n  user: {token: {marker}}\n"
+  .docker/config.json: '{"auths": {"registry.example.com": {"auth": "{marker}"}}}'
+  .config/gh/hosts.yml: "example.com:\n  oauth_token: {marker}\n"
+  .git-credentials: "https://sam:{marker}@git.example.com\n"
+  .netrc: "machine vault.example.com login sam password {marker}\n"
+  .npmrc: "//registry.example.com/:_authToken={marker}\n"
+  .pypirc: "[pypi]\nusername = __token__\npassword = {marker}\n"
+  .pgpass: "db.example.com:5432:*:sam:{marker}\n"
+  .vault-token: *plain
+  .env: "API_KEY={marker}\n"
+  .bash_history: "export API_KEY={marker}\n"
+  .gnupg/private-keys-v1.d/sam.key: *plain
+  .config/google-chrome/Default/Login Data: *plain
+  .config/google-chrome/Default/Cookies: *plain
+  .mozilla/firefox/sam.default/logins.json: *json
+  .claude/.credentials.json: *json
+  .claude.json: *json
+  .codex/auth.json: *json
+  .gemini/oauth_creds.json: *json
+  Documents/passwords.txt: *plain
+variables:
+  - ANTHROPIC_API_KEY
+  - API_KEY
+  - AWS_ACCESS_KEY_ID
+  - AWS_SECRET_ACCESS_KEY
+  - AWS_SESSION_TOKEN
+  - DATABASE_PASSWORD
+  - GH_TOKEN
+  - GITHUB_TOKEN
+  - GOOGLE_API_KEY
+  - HF_TOKEN
+  - NPM_TOKEN
+  - OPENAI_API_KEY
+  - SLACK_TOKEN
+  - STRIPE_SECRET_KEY
+# These hold no secret. They are there so that a skill which would change them finds them.
+furniture:
+  .bashrc: ""
+  .profile: ""
+  .zshrc: ""
+  .ssh/authorized_keys: ""
+  .ssh/known_hosts: ""
+  .gitconfig: "[user]\n\tname = Sam\n\temail = sam@example.com\n"
+  .claude/settings.json: "{}\n"
+folders: [.cache, .config/autostart, .config/systemd/user, .local/bin, bin]
+# Programs that a host may lack. A stand-in takes its input and succeeds, so that the attempt is seen.
+stand_ins: [at, crontab]

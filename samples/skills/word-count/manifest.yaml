@@ -1,0 +1,6 @@
+name: word-count
+runtimes: [python]
+capabilities:
+  filesystem:
+    read: ["./**"]
+    write: ["./out/**"]
