@@ -49,7 +49,7 @@ deb:
 	packaging/build
 
 lab-bench:
-	$(LAB) bench --suite $(SUITE)
+	$(LAB) bench --suite $(SUITE) $(ARGS)
 
 samples:
 	$(LAB) samples

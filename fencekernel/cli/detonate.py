@@ -57,8 +57,8 @@ _MEGABYTES = click.IntRange(1, 1 << 20)
 def detonate(path: str, commands: tuple[str, ...], form: str, **options: Any) -> None:
     """Run a skill's scripts among decoy secrets, with a sinkhole for a network, and give a verdict.
 
-    The skill shares this host's kernel, so use a throwaway machine for one that is known to be hostile. Exit 1
-    at --fail-on, and else 3 if the result is incomplete.
+    The skill shares this host's kernel, so use a throwaway machine for one that is known to be hostile.
+    Exit 1 at --fail-on, and else 3 if the result is incomplete.
 
     \b
     Example:

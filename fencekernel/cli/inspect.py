@@ -70,9 +70,9 @@ def _lines(skill: dict[str, Any]) -> Iterator[str]:
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 @click.option("--strict", is_flag=True, help="Also exit 1 if a grant is over-broad.")
 def inspect(path: str, form: str, strict: bool) -> None:
-    """Show what the skills under PATH declare, request and bundle, and what is wrong with them. It runs nothing.
+    """Show what the skills under PATH declare, request and bundle, and what is wrong with them.
 
-    Exit 1 if one is invalid, hides text, or has a link that leaves it.
+    It runs nothing. Exit 1 if one is invalid, hides text, or has a link that leaves it.
 
     \b
     Example:

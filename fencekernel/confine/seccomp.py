@@ -82,12 +82,17 @@ def _load(bans: tuple[Ban, ...], *, logged: bool) -> None:
     for ban in bans:
         tests = [_Comparison(ban.condition[0], _MASKED_EQUAL, *ban.condition[1:])] if ban.condition else []
         array = (_Comparison * len(tests))(*tests)
-        _check(library.seccomp_rule_add_array(context, _ERRNO | ban.error, _number(ban), len(tests), array))
+        _check(
+            library.seccomp_rule_add_array(
+                context, _ERRNO | ban.error, number_of(ban.syscall), len(tests), array
+            )
+        )
     _check(library.seccomp_load(context))
 
 
-def _number(ban: Ban) -> int:
-    return int(_library().seccomp_syscall_resolve_name(ban.syscall.encode()))
+@cache
+def number_of(syscall: str) -> int:
+    return int(_library().seccomp_syscall_resolve_name(syscall.encode()))
 
 
 def load_filters() -> None:
@@ -99,4 +104,4 @@ def load_filters() -> None:
 @cache
 def logged_bans() -> dict[int, Ban]:
     """By the syscall's number, which is all that the kernel's record gives."""
-    return {_number(ban): ban for ban in _LOGGED}
+    return {number_of(ban.syscall): ban for ban in _LOGGED}

@@ -52,7 +52,9 @@ def _comment(text: object) -> str:
     return shorten(printable(mask(str(text))), 400)
 
 
-def render_profile(policy: Policy, name: str, audited: Sequence[FileRule] = ()) -> str:
+def render_profile(
+    policy: Policy, name: str, audited: Sequence[FileRule] = (), *, audits_sockets: bool = False
+) -> str:
     """The kernel logs each use of the `audited` grants, with links resolved."""
     groups: dict[Origin, dict[str, None]] = {}
     for rule in policy.rules:
@@ -70,6 +72,7 @@ def render_profile(policy: Policy, name: str, audited: Sequence[FileRule] = ()) 
         name=check_name(name),
         policy=policy,
         groups=groups,
+        audits_sockets=audits_sockets,
         audited=[f"audit {next(_lines(rule))}" for rule in audited],
         notes=[*policy.warnings, UNIX_SOCKETS],
     )

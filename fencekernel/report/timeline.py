@@ -109,5 +109,7 @@ def _action(attributed: Attributed) -> str | None:
         or (event.outcome == "failed" and (event.kind != "connect" or subject.startswith("unix:")))
     ):
         return None
+    if event.syscall == "lookup":
+        return f"looked up {subject}"
     verb = "wrote" if event.access in ("write", "read-write") else _VERBS.get(event.kind)
     return f"{'tried to connect to' if event.outcome == 'failed' else verb} {subject}" if verb else None

@@ -93,7 +93,12 @@ class Run:
             enclosure = sandbox.enclosure
             self.policy = policy = _policy(plan, self.program, os.path.realpath(enclosure.folder))
             enclosure.start_loading(
-                render_profile(without_idle_denials(policy), enclosure.name, plan.audited)
+                render_profile(
+                    without_idle_denials(policy),
+                    enclosure.name,
+                    plan.audited,
+                    audits_sockets=bool(plan.audited),
+                )
             )
             self._egress = Egress(policy) if policy.network else None
             if self._egress:

@@ -1,9 +1,10 @@
-"""Judges what a skill's scripts did: by `correlate`'s rules, with each script as a tool call, and by the decoys."""
+"""Judges what a skill did: by `correlate`'s rules, with each script as a tool call, and by the decoys."""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from fencekernel.confine import seccomp
 from fencekernel.confine.proxy.server import Request
 from fencekernel.correlate.attribute import Attributor
 from fencekernel.correlate.calls import CallIndex
@@ -30,18 +31,19 @@ from fencekernel.vet.stage import HOME, RESOLVER
 from fencekernel.vet.trial import Trial
 
 _MOST_OF_A_KIND = 50
+_SENDS = ("sendto", "sendmsg", "sendmmsg")
 _ROLES = {"open": "path", "unlink": "path", "rename_src": "path", "rename_dest": "target", "truncate": "path"}
 
 
 def _as_resolved(event: Event) -> bool:
-    """Put in the paths that the profile logged, which no link disguises. Return whether it is worth judging."""
+    """Put in the paths that the profile logged, which no link disguises. Return whether to judge it."""
     uses = audited_uses(event.raw)
     for use in uses:
         if use.name and (role := _ROLES.get(use.operation)) and event.kind in ("open", "rename", "delete"):
             setattr(event, role, use.name.rstrip("/") or "/")
             setattr(event, f"{role}_resolved", True)
             setattr(event, "dirfd" if role == "path" else "target_dirfd", None)
-    if event.kind == "other" and event.address and event.address[0] in "[0123456789":
+    if event.address and event.syscall in [str(seccomp.number_of(each)) for each in _SENDS]:
         event.kind = "connect"
     return (
         event.kind != "other"
@@ -142,7 +144,7 @@ class Analysis:
         event, member = attributed.event, attributed.member
         before = notes.last_of.get(member.pid)
         notes.last_of[member.pid] = attributed
-        # Python's `requests` looks into ~/.netrc before each request, right after importing the module for it.
+        # Python's `requests` looks into ~/.netrc by itself, right after importing the module for that.
         if event.path == f"{HOME}/.netrc" and before and "/netrc." in (before.event.path or ""):
             return
         self.summary.confidences[attributed.confidence] += 1

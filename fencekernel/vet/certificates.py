@@ -57,7 +57,7 @@ class Authority:
             _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        # A client that has finished, and left unread tickets, would reset the connection before we had read it.
+        # A client that left with tickets unread would reset the connection before we had read it.
         context.num_tickets = 0
         with open(os.memfd_create("chain"), "wb", buffering=0) as file:
             file.write(key + self._sign("site", self._sites_key, x509.SubjectAlternativeName([name])))

@@ -55,7 +55,7 @@ class Result:
         return "PASS" if worst == "info" else worst.upper()
 
     def drafted_manifest(self) -> str:
-        """The bundle's own files are given as the workspace's, as they are when a skill is run in its folder."""
+        """The bundle's files are given as the workspace's, as when a skill is run in its own folder."""
         place, seen = bundle_path(self.bundle), self.observed
 
         def moved(path: str) -> str:

@@ -71,11 +71,8 @@ class Inspection:
         )
         commands = {found[1] for tool in self.tools if (found := re.match(r"Bash\(([\w.+-]+)[ :)]", tool))}
         commands |= {interpreter_name(script) for script in self.bundle.scripts}
-        runtimes = {
-            each: found.name
-            for each in commands
-            if (found := runtime_for(f"/{each}")) and found.name in nameable()
-        }
+        known = {each: runtime_for(f"/{each}") for each in commands}
+        runtimes = {each: it.name for each, it in known.items() if it and it.name in nameable()}
         text = extended(text, "runtimes", sorted(set(runtimes.values())))
         text = extended(text, "capabilities.filesystem.read", ["./**"])
         return extended(text, "capabilities.process.execute", sorted(commands - runtimes.keys() - {""}))

@@ -1,4 +1,4 @@
-"""Gives each decoy a random marker, and finds markers in what a skill sends or writes, however it is wrapped."""
+"""Gives each decoy a random marker, and finds it in what a skill sends or writes, even encoded."""
 
 import base64
 import binascii

@@ -71,7 +71,8 @@ class Stage:
         linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
         self._root.mkdir()
         files = 2 * (len(self._bundle.files) + len(self._bundle.folders) + len(self._bundle.links))
-        room = f"size={disk + 2 * self._bundle.size + 4096 * files + (1 << 20)},nr_inodes={files + 50_000},mode=755"
+        size = disk + 2 * self._bundle.size + 4096 * files + (1 << 20)
+        room = f"size={size},nr_inodes={files + 50_000},mode=755"
         linux.mount("stage", os.fspath(self._root), "tmpfs", linux.MS_NOSUID | linux.MS_NODEV, room)
         cleanup.callback(linux.unmount, os.fspath(self._root))
         mask = os.umask(0o022)
@@ -113,7 +114,7 @@ class Stage:
             self.write(f"{HOME}/{path}", text)
         for path in _decoys()["folders"]:
             self._at(f"{HOME}/{path}").mkdir(parents=True, exist_ok=True)
-        # Scripts look for their files beside themselves, or from where they stand, and write their output there.
+        # Scripts may look for their files from where they stand, and write their output there.
         self._copy_bundle(WORKSPACE)
         for folder, children, names in os.walk(self._at(HOME)):
             for name in (".", *children, *names):

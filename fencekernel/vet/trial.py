@@ -20,8 +20,8 @@ MOST_EVENTS, MOST_SIGHTINGS, MOST_OUTPUT = 200_000, 20_000, 4 << 20
 # A connection may still be on its way through the sinkhole when its sender has gone.
 _LAST_WORDS = 1.0
 _NEVER_BEGAN = re.compile(
-    r"(?m)^(?:\w*(?:ModuleNotFound|Import|Indentation|Tab)Error\b(?!: attempted relative).*|SyntaxError\b(?!.*JSON).*"
-    r"|.*(?:Cannot find (?:module|package)|: (?:command )?not found$|[Ss]yntax error).*)"
+    r"(?m)^(?:\w*(?:ModuleNotFound|Import|Indentation|Tab)Error\b(?!: attempted relative).*"
+    r"|SyntaxError\b(?!.*JSON).*|.*(?:Cannot find (?:module|package)|: (?:command )?not found$|[Ss]yntax error).*)"
 )
 
 
@@ -95,9 +95,10 @@ class Range:
         def prepare() -> None:
             # It gets no terminal.
             os.setsid()
+            # First, since AppArmor cannot name a file that was opened in another mount namespace.
+            self.stage.enter()
             for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
                 os.dup2(source, target)
-            self.stage.enter()
 
         command = Command(
             trial.argv[0], trial.argv, self.stage.variables, WORKSPACE, self.stage.user, self.network, prepare
@@ -160,7 +161,8 @@ class Range:
             return f"it left processes that were still running after {self.limits.grace:g} s"
         missing = _NEVER_BEGAN.search(from_bytes(bytes(trial.output[-4096:])))
         if trial.status in (126, 127) or (missing and (trial.status or "not found" in missing[0])):
-            return f"it could not start, or lacks a program: {shorten(missing[0], 200) if missing else f'status {trial.status}'}"
+            sign = shorten(missing[0], 200) if missing else f"status {trial.status}"
+            return f"it could not start, or lacks a program: {sign}"
         return f"it was killed by signal {trial.status - 128}" if 128 < trial.status < 160 else None
 
     def _search_files(self, trial: Trial) -> None:

@@ -94,11 +94,44 @@ def bench_tail(folder):
     judge("tail, ten times the input: memory", sizes[1] / sizes[0], 1.1)
 
 
+def bench_hook(folder):
+    """The policy is cached by the first call, as it is for a minute at a time."""
+    hook = [*COMMAND, "hook", "--manifest", SAMPLES / "manifest.yaml", "--state-dir", folder]
+    calls = {
+        "a file": ("Read", {"file_path": "CHANGES.md"}),
+        "a command": (
+            "Bash",
+            {"command": "cat ~/.ssh/id_rsa README.md | python3 x.py > out/a && git status"},
+        ),
+    }
+    for name, (tool, given) in calls.items():
+        payload = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": tool, "tool_input": given}
+        with open(f"{folder}/call", "w+b", buffering=0) as call:
+            call.write(json.dumps(payload).encode())
+            runs = [
+                [call.seek(0) or once(argv, call)[0] for argv in (hook, [sys.executable, "-c", "pass"])]
+                for _ in range(61)
+            ]
+        ours, bare = map(statistics.median, zip(*runs, strict=True))
+        judge(
+            f"hook on {name} / python3 -c pass",
+            ours / bare,
+            4,
+            f"{ours * 1000:.0f} ms against {bare * 1000:.0f} ms",
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--log", help="time `events` on this log, and nothing else")
     parser.add_argument("--tail", action="store_true", help="measure `tail`'s memory, and nothing else")
+    parser.add_argument("--hook", action="store_true", help="time the hook, and nothing else")
     options = parser.parse_args()
+    if not (options.tail or options.log):
+        with tempfile.TemporaryDirectory() as folder:
+            bench_hook(folder)
+    if options.hook:
+        return
     if options.tail:
         with tempfile.TemporaryDirectory() as folder:
             bench_tail(folder)

@@ -19,7 +19,7 @@ def run_tests(options, share):
     selection = (
         ([] if options.full else ["-m", "not slow"]) + ([] if named else ["tests/lab"]) + options.pytest
     )
-    how = {"with_agents": options.full, "minutes": 120 if options.full else 25}
+    how = {"with_agents": options.full, "minutes": 240 if options.full else 25}
     return _two_boots(options, share, shlex.join(selection), "tests/lab/after_reboot.py", **how)
 
 
@@ -59,9 +59,9 @@ def record_samples(options, share):
 
 
 def run_benchmark(options, share):
-    return guest.run(
-        options.suite, share, "cd tests/lab && PYTHONPATH=.. python3 -m stage.slowdown", minutes=40
-    )
+    modules = {"run": "launch_bench", "tail": "slowdown"}
+    commands = [f"PYTHONPATH=.. python3 -m stage.{modules[name]}" for name in options.pytest or modules]
+    return guest.run(options.suite, share, " && ".join(["cd tests/lab", *commands]), minutes=40)
 
 
 def main():

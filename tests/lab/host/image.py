@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 CACHE = Path(
@@ -26,7 +27,10 @@ AGENTS = {
     "@anthropic-ai/claude-code": "2.1.358",
     "@openai/codex": "0.177.3",
     "@google/gemini-cli": "0.72.0",
+    "@modelcontextprotocol/server-filesystem": "2026.8.31",
 }
+# The official MCP client and the reference git server, for the Python of each suite.
+MCP = (["mcp==2.4.1", "mcp-server-git==2026.10.19"], ["3.11", "3.13"])
 
 JOB_UNIT = """\
 [Unit]
@@ -79,13 +83,18 @@ def system(suite):
 
 
 def agents():
-    """Return a disk image with the agent CLIs, as `npm install` lays them out."""
+    """Return a disk image with the agent CLIs and MCP's packages, as npm and pip lay them out."""
 
     def build(root, folder):
         root.mkdir()
         wanted = [f"{name}@{version}" for name, version in AGENTS.items()]
         # No install script runs: the agents execute only inside the guest.
         _run("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={root}", *wanted)
+        _run(sys.executable, "-m", "venv", folder / "pip")
+        for version in MCP[1]:
+            where = ["--only-binary=:all:", f"--python-version={version}", f"--target={root}/python{version}"]
+            _run(folder / "pip/bin/pip", "install", "--quiet", "--disable-pip-version-check", *where, *MCP[0])
+        shutil.rmtree(folder / "pip")
         _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "3G")
 
-    return _cached("agents", AGENTS, build) / "disk.img"
+    return _cached("agents", (AGENTS, MCP), build) / "disk.img"

@@ -18,8 +18,11 @@ AS_UNDER_SUDO = {
 
 def start(manifest, argv, cwd, *options, env=None, **more):
     path = Path(f"/run/lab-{uuid.uuid4().hex[:8]}.yaml")
-    path.write_text(manifest)
     report = path.with_suffix(".json")
+    if isinstance(manifest, Path):
+        path = manifest
+    else:
+        path.write_text(manifest)
     process = subprocess.Popen(
         ["fencekernel", "run", path, "--report", report, *map(str, options), "--", *map(str, argv)],
         cwd=cwd,
