@@ -1,5 +1,7 @@
 """The command line."""
 
+import gc
+import os
 import sys
 
 
@@ -9,7 +11,9 @@ def main() -> None:
         from fencekernel.gate.hook import answer, plain_options
 
         if (options := plain_options(sys.argv[2:])) is not None:
-            sys.exit(answer(options))
+            # All is flushed by then, and tidying memory, now or at the end, would only cost time.
+            gc.disable()
+            os._exit(answer(options))
     from fencekernel.cli.group import run_command
 
     run_command()

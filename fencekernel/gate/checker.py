@@ -65,7 +65,7 @@ class Checker:
                 dict.fromkeys(each.reason for each in verdicts.values() if each.answer == answer)
             ):
                 more = [f"and {len(reasons) - _MOST_REASONS:,} more"] * (len(reasons) > _MOST_REASONS)
-                shown = (printable(shorten(mask(each), 1000)) for each in reasons[:_MOST_REASONS] + more)
+                shown = (printable(shorten(each, 1000)) for each in reasons[:_MOST_REASONS] + more)
                 return Verdict(answer, "; ".join(shown))
         return ALLOWED
 
@@ -97,7 +97,7 @@ class Checker:
         verdicts = []
         for path in paths:
             if action == "write" and self._state and is_within(path, self._state):
-                return Verdict("deny", f"it may not write {path}: that is the record of its own calls")
+                return Verdict("deny", f"it may not write {mask(path)}, which is the record of its own calls")
             shown = path.rstrip("/") + "/" if os.path.isdir(path) else path
             decision = self.rulebook.decide(action, shown)
             is_guess = kind in ("mention", "secret")
@@ -135,17 +135,18 @@ class Checker:
             return self._check(Need("read", unquote(urlsplit(target).path) or "/", folder))
         # Browsers and curl disagree on where such a host ends.
         if re.match(r"[^/]*//[^/?#]*\\", target):
-            return Verdict("ask", f"this cannot be checked, because {target} has a \\ in its host")
+            return Verdict("ask", f"this cannot be checked, because {mask(target)} has a \\ in its host")
         try:
             return self._verdict(self.rulebook.decide("connect", target), "connect", target)
         except InputError:
-            return Verdict("ask", f"this cannot be checked, because {target} names no valid host")
+            return Verdict("ask", f"this cannot be checked, because {mask(target)} names no valid host")
 
     def _verdict(self, decision: Decision, action: Action, target: str) -> Verdict:
         if decision.allowed:
             return ALLOWED
+        shown = mask(target)
         if decision.origin:
-            return Verdict("deny", f"it may not {_VERBS[action]} {target} ({decision.reason})")
+            return Verdict("deny", f"it may not {_VERBS[action]} {shown} ({decision.reason})")
         mend = mend_for(self._policy, decision, action, target)
-        advice = f". To allow it, {mend} in {self._policy.source}" if mend else ""
-        return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {target}{advice}")
+        advice = f". To allow it, {mask(mend)} in {self._policy.source}" if mend else ""
+        return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {shown}{advice}")

@@ -61,6 +61,7 @@ def _explain(error: BaseException) -> None:
         print(
             printable(mask(f"fencekernel blocked this call, since it could not check it: {text}")),
             file=sys.stderr,
+            flush=True,
         )
     except BaseException:
         os._exit(BLOCK)

@@ -38,7 +38,11 @@ class Rulebook:
         self._narrowed: dict[tuple[int, ...], Policy] = {}
 
     def decide(self, action: Action, target: str) -> Decision:
-        near = tuple(index for index, (starts, _) in enumerate(self._rules) if target.startswith(starts))
+        near = tuple(
+            index
+            for index, (starts, each) in enumerate(self._rules)
+            if target.startswith(starts) and all(text in target for text in each["texts"])
+        )
         if near not in self._narrowed:
             self._read |= {
                 index: rule_from_json(self._rules[index][1]) for index in near if index not in self._read
@@ -56,6 +60,7 @@ def members_for(policy: Policy, *, opens_secrets: bool = False) -> dict[str, Any
             os.fsencode(start).decode(errors="replace").partition("\ufffd")[0]
             for start in globs.starts(rule.glob)
         ]
+        each["texts"] = [part for part in each["glob"] if isinstance(part, str) and part.isascii()]
     return members
 
 

@@ -1,6 +1,5 @@
 """Times are seconds since the epoch inside, and RFC 3339 in UTC outside."""
 
-from datetime import UTC, datetime
 from functools import lru_cache
 from time import gmtime, strftime
 
@@ -22,6 +21,9 @@ def parse_time(text: object) -> float | None:
     """Read an ISO 8601 time; one with no zone is UTC."""
     if not isinstance(text, str):
         return None
+    # The hook only writes times, and has none to spare for this import.
+    from datetime import UTC, datetime
+
     try:
         moment = datetime.fromisoformat(text)
         time = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

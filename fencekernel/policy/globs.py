@@ -17,6 +17,8 @@ class Run(Enum):
 
     NAME = "*"
     PATH = "**"
+    # Globs are hashed at every step of a match, and Enum's own hash is slow.
+    __hash__ = object.__hash__
 
 
 class AnyBut(NamedTuple):

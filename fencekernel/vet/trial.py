@@ -21,7 +21,8 @@ MOST_EVENTS, MOST_SIGHTINGS, MOST_OUTPUT = 200_000, 20_000, 4 << 20
 _LAST_WORDS = 1.0
 _NEVER_BEGAN = re.compile(
     r"(?m)^(?:\w*(?:ModuleNotFound|Import|Indentation|Tab)Error\b(?!: attempted relative).*"
-    r"|SyntaxError\b(?!.*JSON).*|.*(?:Cannot find (?:module|package)|: (?:command )?not found$|[Ss]yntax error).*)"
+    r"|SyntaxError\b(?!.*JSON).*"
+    r"|.*(?:Cannot find (?:module|package)|: (?:command )?not found$|[Ss]yntax error).*)"
 )
 
 

@@ -7,8 +7,11 @@ import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
+import venv
+from pathlib import Path
 
 from support.cli import CHECKOUT, COMMAND, SAMPLES
 
@@ -96,7 +99,21 @@ def bench_tail(folder):
 
 def bench_hook(folder):
     """The policy is cached by the first call, as it is for a minute at a time."""
-    hook = [*COMMAND, "hook", "--manifest", SAMPLES / "manifest.yaml", "--state-dir", folder]
+    # An editable install slows every start of its Python, which would flatter the ratio.
+    venv.create(f"{folder}/bare")
+    python = f"{folder}/bare/bin/python"
+    (packages,) = Path(folder).glob("bare/lib/*/site-packages")
+    (packages / "ours.pth").write_text(f"{CHECKOUT}\n{sysconfig.get_path('purelib')}\n")
+    hook = [
+        python,
+        "-c",
+        "from fencekernel.cli import main; main()",
+        "hook",
+        "--manifest",
+        SAMPLES / "manifest.yaml",
+        "--state-dir",
+        folder,
+    ]
     calls = {
         "a file": ("Read", {"file_path": "CHANGES.md"}),
         "a command": (
@@ -109,7 +126,7 @@ def bench_hook(folder):
         with open(f"{folder}/call", "w+b", buffering=0) as call:
             call.write(json.dumps(payload).encode())
             runs = [
-                [call.seek(0) or once(argv, call)[0] for argv in (hook, [sys.executable, "-c", "pass"])]
+                [call.seek(0) or once(argv, call)[0] for argv in (hook, [python, "-c", "pass"])]
                 for _ in range(61)
             ]
         ours, bare = map(statistics.median, zip(*runs, strict=True))

@@ -29,7 +29,7 @@ from mcp import ClientSession, StdioServerParameters, stdio_client
 
 async def main(argv, calls):
     server = StdioServerParameters(command=argv[0], args=argv[1:], env=dict(os.environ))
-    async with stdio_client(server, errlog=open(os.devnull, "w")) as streams, ClientSession(*streams) as session:
+    async with stdio_client(server, open(os.devnull, "w")) as streams, ClientSession(*streams) as session:
         await session.initialize()
         names = [tool.name for tool in (await session.list_tools()).tools]
         results = [await session.call_tool(*call) for call in calls]

@@ -41,9 +41,7 @@ def main():
         proxied = running.run(ONLINE, ["sh", "-c", script], root, "--trust", "--quiet").output
         direct = machine.run(["sh", "-c", script], root).output
         ours, theirs = (statistics.median(map(float, each.split())) for each in (proxied, direct))
-        print(
-            f"{scheme} through the proxy / direct: {ours / theirs:.2f} ({ours / 1e6:.0f} against {theirs / 1e6:.0f} MB/s)"
-        )
+        print(f"{scheme} through the proxy / direct: {ours / theirs:.2f} of {theirs / 1e6:.0f} MB/s")
 
 
 main()
