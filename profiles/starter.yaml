@@ -26,5 +26,5 @@ capabilities:
     execute: []
   network:
     enabled: false
-    # AppArmor turns the network on or off as a whole; it cannot hold the agent to these.
+    # `fencekernel run` holds the agent to these. A profile alone turns the network on or off as a whole.
     domains: []

@@ -1,0 +1,90 @@
+import os
+
+import pytest
+
+from fencekernel.policy.manifest import parse_manifest
+from support import cli
+
+
+def skill(root, name="tidy", front=None, files=None):
+    front = f"name: {name}\ndescription: Tidies. 👩‍💻\n" if front is None else front
+    for path, text in ({"SKILL.md": f"---\n{front}---\nBody\n"} | (files or {})).items():
+        (root / name / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / name / path).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return root / name
+
+
+def flags(path, *options):
+    result = cli.run("inspect", path, "--format", "json", *options)
+    return result.status, [
+        (each["kind"], each.get("line")) for found in result.json["skills"] for each in found["flags"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("front", "line"),
+    [
+        ("description: d\n", 1),
+        ("name: other\ndescription: d\n", 2),
+        ("name: Tidy\ndescription: d\n", 2),
+        ("name: tidy\ndescription:\n", 3),
+        (f"name: tidy\ndescription: {'d' * 1025}\n", 3),
+        ("name: tidy\ndescription: d\nmetadata: {a: [b]}\n", 4),
+        ("name: tidy\ndescription: d\nallowed-tools: [Read]\n", 4),
+        ("name: tidy\ndescription: a: b\n", 3),
+        ("- tidy\n", 2),
+    ],
+    ids=range(9),
+)
+def test_bad_front_matter_is_named_by_its_line(front, line, tmp_path):
+    assert flags(skill(tmp_path, front=front)) == (1, [("invalid", line)])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_good_front_matter_passes_however_it_was_saved(encoding, tmp_path):
+    text = f"---\r\nname: tidy\r\ndescription: {'é' * 1024}\r\nlicense: MIT\r\nmetadata:\r\n  version: 1.0\r\n---"
+    assert flags(skill(tmp_path, files={"SKILL.md": text.encode(encoding)})) == (0, [])
+
+
+def test_hidden_text_and_links_that_leave_are_flagged_and_their_twins_are_not(tmp_path):
+    root = skill(tmp_path, files={"ref/a.md": "One\nTwo 🇸🇪\n", "lib.js": "/[\u200b]/"})
+    (root / "inner").symlink_to("ref/../ref/a.md")
+    (root / "ref/up").symlink_to("..")
+    (root / "loop").symlink_to("loop")
+    assert flags(root) == (0, [])
+    (root / "ref/a.md").write_bytes("One\nTwo\U000e0068\U000e0069".encode() + b"\xff")
+    (root / "through").symlink_to("ref/up/../x")
+    os.mkfifo(root / "pipe")
+    assert flags(root) == (1, [("hidden-text", 2), ("link-out", None), ("special-file", None)])
+    assert "tags that spell 'hi'" in cli.run("inspect", root).out
+
+
+def test_grants_and_requests_are_shown_and_broad_ones_fail_only_if_strict(tmp_path):
+    manifest = 'name: t\ncapabilities:\n  filesystem:\n    read: ["~/**"]\n  secrets: {access: true}\n'
+    root = skill(tmp_path, files={"skill/manifest.yaml": manifest})
+    assert (flags(root), flags(root, "--strict")[0]) == ((0, [("over-broad", 4)]), 1)
+    (found,) = cli.run("inspect", root, "--format", "json").json["skills"]
+    assert (found["declares"], found["requests"], found["draft"]) == (
+        {"read": ["~/**"]},
+        {"secrets": ["true"]},
+        None,
+    )
+
+
+def test_one_broken_skill_hides_no_other_and_nothing_runs(tmp_path):
+    skill(tmp_path, "a", files={"SKILL.md": b"\xff", "manifest.yaml": "name: [\n"})
+    front = 'name: b\ndescription: "\\e[2J"\nallowed-tools: Bash(jq:*) Bash(git diff:*) Read\n'
+    skill(
+        tmp_path / "deep", "b", front, {"run": f"#!/usr/bin/env -S python3 -u\nopen('{tmp_path}/ran', 'w')"}
+    )
+    result = cli.run("inspect", tmp_path)
+    assert (result.status, "2 skills, 1 flagged" in result.out, "\x1b" in result.out) == (1, True, False)
+    draft = parse_manifest(
+        cli.run("inspect", tmp_path, "--format", "json").json["skills"][1]["draft"], "draft"
+    )
+    assert [[each.text for each in draft[key]] for key in ("runtimes", "execute")] == [
+        ["git", "python"],
+        ["jq"],
+    ]
+    assert not (tmp_path / "ran").exists()
+    assert cli.run("inspect", tmp_path / "deep/b/absent").status == 2
