@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAB := cd tests/lab && $(PYTHON) -m host
 
-.PHONY: demo test lint deb lab lab-package lab-full lab-bench samples bench fuzz
+.PHONY: demo test lint deb lab lab-image lab-package lab-full lab-bench samples bench fuzz
 
 $(BIN)/fencekernel: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -35,6 +35,9 @@ lint: .venv/dev
 
 lab:
 	$(LAB) test --suite $(SUITE) $(ARGS)
+
+lab-image:
+	cd tests/lab && $(PYTHON) -c "from host import image; image.system('$(SUITE)')"
 
 lab-package: deb
 	$(LAB) package --suite $(SUITE) $(ARGS)

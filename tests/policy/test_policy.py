@@ -256,7 +256,7 @@ def test_explain_says_which_line_decides_and_what_enforces_it(place):
         (["read", "link"], 1, "protection cloud"),
         (["write", "a.txt"], 1, "to capabilities.filesystem.write"),
         (["exec", "env"], 1, "enforced by: the profile"),
-        (["connect", "example.net:443"], 1, "nothing on this kernel"),
+        (["connect", "example.net:443"], 1, "only `fencekernel run`"),
         (["connect", "not a host"], 2, ""),
     ]:
         result = place.cli("explain", *argv)
