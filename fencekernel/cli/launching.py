@@ -15,6 +15,7 @@ from fencekernel.confine.launch import LaunchError, User
 from fencekernel.model.errors import FencekernelError, InputError, reason_for, unwritable
 from fencekernel.model.text import mask
 from fencekernel.policy.manifest import Manifest
+from fencekernel.policy.places import in_shared_folder
 from fencekernel.sessions.ownerfiles import open_with_owners_rights
 from fencekernel.supervise.run import Plan
 
@@ -95,7 +96,11 @@ def open_result(path: str) -> IO[str]:
         return open(os.dup(_STREAMS[path]), "w", encoding="utf-8")
     try:
         is_new = not os.path.lexists(path)
-        descriptor = open_with_owners_rights(path, os.O_WRONLY | os.O_CREAT | (os.O_EXCL if is_new else 0))
+        descriptor = open_with_owners_rights(path, os.O_WRONLY | (os.O_CREAT | os.O_EXCL if is_new else 0))
+        owners = (0, os.geteuid(), int(os.environ.get("SUDO_UID", 0)))
+        # In a folder like /tmp, anyone could have put it there.
+        if in_shared_folder(os.path.abspath(path)) and os.fstat(descriptor).st_uid not in owners:
+            raise InputError("is another user's file", source=path, hint="name a new one")
         if is_new and os.geteuid() == 0 == os.fstat(descriptor).st_uid and "SUDO_UID" in os.environ:
             os.fchown(descriptor, int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1)))
     except OSError as error:

@@ -21,11 +21,12 @@ from fencekernel.evidence.chain import find_recordings
 from fencekernel.evidence.stored import StoredSession
 from fencekernel.learn import broad
 from fencekernel.learn.draft import draft, empty_manifest
+from fencekernel.learn.editing import check_editable
 from fencekernel.learn.observed import Observed
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.model.text import mask, printable
 from fencekernel.policy import yamlfile
-from fencekernel.policy.manifest import Manifest, read_manifest
+from fencekernel.policy.manifest import Manifest, parse_manifest, read_manifest
 from fencekernel.policy.profile import check_name, slug
 from fencekernel.policy.resolve import Launch, Setting
 from fencekernel.supervise.run import Run, private_grants
@@ -64,6 +65,8 @@ def learn(argv: tuple[str, ...], recording: str | None, update: str | None, **op
         raise InputError("exists already", source=output, hint=f"name a new file, or add --update {output}")
     name = options["name"] and check_name(options["name"])
     before = yamlfile.read_text(update) if update else None
+    if before:
+        check_editable(before, str(update))
     file = open_result(output) if output else None
     seen = Observed()
     setting, status = _read(recording, seen, options) if recording else _run(argv, base, seen, options)
@@ -75,7 +78,7 @@ def learn(argv: tuple[str, ...], recording: str | None, update: str | None, **op
     result = draft(plain, update or output or "manifest.yaml", seen, setting)
     for line in result.review[:_MOST_REVIEWED]:
         say(f"review, not granted: {line}")
-    if "addresses" in result.text and not (base and base["addresses"]):
+    if parse_manifest(result.text, "draft")["addresses"] and not (base and base["addresses"]):
         say("it asks for addresses that are not public, so it needs --trust")
     after = result.text if before else result.with_review
     if before:

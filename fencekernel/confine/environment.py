@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from fencekernel.confine.launch import NotExecutableError, NotFoundError, User
@@ -12,7 +12,7 @@ from fencekernel.model.paths import is_within
 from fencekernel.policy.decide import decide
 from fencekernel.policy.places import SYSTEM_FOLDERS, is_program
 from fencekernel.policy.rules import Policy
-from fencekernel.policy.runtimes import all_runtimes
+from fencekernel.policy.runtimes import all_runtimes, runtime_for
 from fencekernel.policy.yamlfile import read_text
 
 _PASSED = (
@@ -25,7 +25,7 @@ _IN_HOME = (".local/bin", "bin", ".claude/local", ".npm-global/bin", ".bun/bin",
 _CACHES = {"PIP_CACHE_DIR": ".cache/pip", "UV_CACHE_DIR": ".cache/uv", "npm_config_cache": ".npm"}
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _ASSIGNMENT = re.compile(
-    rf"""(?:export\s+)?({_NAME})\s*=\s*(?:"([^"]*)"|'([^']*)'|(?!["'])(.*?))(?:\s+#.*)?"""
+    rf"""(?:export\s+)?({_NAME})\s*=(?:\s*(?!\s|(?<=\s)#))?(?:"([^"]*)"|'([^']*)'|(?!["'])(.*?))(?:\s+#.*)?"""
 )
 PROXY_VARIABLES = re.compile(r"(?i)(?:https?|all|no)_proxy")
 
@@ -91,6 +91,25 @@ def find_program(name: str, folders: list[str], start: str) -> str:
     raise NotFoundError(
         "command not found", source=name, hint=f"give its path; it is not in {':'.join(folders)}"
     )
+
+
+def find_command(name: str, folders: list[str], workspace: str, warn: Callable[[str], None]) -> str:
+    """An earlier run may have planted a program in the workspace's venv, under a name that the user trusts."""
+    found = find_program(name, folders, workspace)
+    others = (f"{each}/{name}" for each in folders if not is_within(each, workspace))
+    if "/" in name or re.match("python|pip", name) or not is_within(found, workspace):
+        return found
+    if usual := next(filter(is_program, others), None):
+        if (runtime := runtime_for(usual)) and runtime.agent:
+            return usual
+        warn(f"{name} is the workspace's {found}, and not {usual}")
+    return found
+
+
+def upstream_variables(chosen: Mapping[str, str], ours: Mapping[str, str]) -> dict[str, str]:
+    """Return the proxy settings by their lower-case names. A chosen one wins in either case."""
+    pairs = (each for variables in (ours, chosen) for each in sorted(variables.items()))
+    return {name.lower(): value for name, value in pairs if PROXY_VARIABLES.fullmatch(name)}
 
 
 def command_variables(

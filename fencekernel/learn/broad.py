@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 
+from fencekernel.confine.sockets import hosts_ports
 from fencekernel.policy import globs
 from fencekernel.policy.globs import Hole
 from fencekernel.policy.manifest import Manifest, parse_manifest
@@ -11,6 +12,9 @@ from fencekernel.policy.places import Place
 from fencekernel.policy.rules import EXECUTE, MAP, WRITE, FileRule, Origin
 from fencekernel.policy.runtimes import all_runtimes, runtime_for
 
+_MOST_PORTS = 100
+# A manifest's own file is protected, so this must be one that no work writes.
+_NO_FILE = "/proc/fencekernel-learn"
 _ORIGIN = Origin("binary", "learn", "everything")
 _EVERYTHING = Place("/", "**").glob
 GRANTS = (FileRule(True, WRITE + MAP, _EVERYTHING, _ORIGIN), FileRule(True, EXECUTE, _EVERYTHING, _ORIGIN))
@@ -27,10 +31,12 @@ AUDITED = (
 def broad_manifest(name: str, argv: Sequence[str], base: Manifest | None, *, trust: bool) -> Manifest:
     """The requests and denials of the manifest that is being updated still hold."""
     named = (runtime_for(f"/{os.path.basename(word)}") for word in argv[:8])
-    network = {"enabled": True, "addresses": ["0.0.0.0/0", "::/0"] if trust else []}
+    # The host's own services answer inside too. Any other port of the loopback is the run's.
+    local = [f"localhost:{port}" for port in sorted(hosts_ports() - {53})[:_MOST_PORTS]] if trust else []
+    network = {"enabled": True, "addresses": ["0.0.0.0/0", "::/0", *local] if trust else []}
     agents = [runtime.name for runtime in named if runtime and runtime.agent]
     manifest = parse_manifest(
-        json.dumps({"name": name, "runtimes": agents, "capabilities": {"network": network}}), "learn"
+        json.dumps({"name": name, "runtimes": agents, "capabilities": {"network": network}}), _NO_FILE
     )
     if base:
         manifest.source, manifest.operators_own = base.source, base.operators_own

@@ -71,7 +71,7 @@ class _Drafter:
         self._add_programs()
         for action in ("write", "read"):
             self._add_files(action)
-        return Draft(self._text, [*self._review, *self._seen.impossible])
+        return Draft(self._text, [*self._review, *self._seen.refused])
 
     def _missing_programs(self) -> list[str]:
         return [each for each in self._seen.programs if not self._allows("exec", places.follow(each)[0])]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import yaml
 
+from fencekernel.model.errors import InputError
+from fencekernel.policy.data import LOADER
 from fencekernel.policy.yamlfile import is_null
 
 _WIDTH = 108
@@ -46,12 +48,21 @@ def _after(text: str, node: yaml.Node) -> int:
     return text.index("\n", max(node.end_mark.index - 1, node.start_mark.index)) + 1
 
 
+def check_editable(text: str, source: str) -> None:
+    for event in yaml.parse(text, LOADER):
+        if isinstance(event, yaml.AliasEvent) and event.start_mark:
+            message = "has an alias, so an entry that is added to one list could land in another"
+            raise InputError(
+                message, source=source, line=event.start_mark.line + 1, hint="write the list out"
+            )
+
+
 def extended(text: str, key: str, value: Sequence[str] | bool) -> str:
     """Add the entries `value` to the list at the dotted `key`, or set that flag."""
     if not value:
         return text
     text, keys = text if text.endswith("\n") else text + "\n", key.split(".")
-    node = next(each for each in yaml.compose_all(text, yaml.SafeLoader) if not is_null(each))
+    node = next(each for each in yaml.compose_all(text, LOADER) if not is_null(each))
     while keys and isinstance(node, yaml.MappingNode):
         child = next((each for name, each in node.value if name.value == keys[0]), None)
         if child is None:

@@ -30,8 +30,8 @@ class Observed:
     # Addresses that a name led to, and that are not public.
     inner_addresses: dict[Destination, None] = field(default_factory=dict)
     uses_sockets: bool = False
-    # What no manifest can allow.
-    impossible: dict[str, None] = field(default_factory=dict)
+    # What the launcher refused.
+    refused: dict[str, None] = field(default_factory=dict)
 
     def add(self, attributed: Attributed) -> None:
         event = attributed.event
@@ -66,9 +66,10 @@ class Observed:
     def _add_connection(self, event: Event) -> None:
         wanted, address = (parse_destination(each or "") for each in (event.destination, event.address))
         is_proxied = event.syscall == "proxy"
-        if event.refusal and not (is_proxied and address and not address.is_public):
+        if event.refusal:
+            self.uses_sockets |= event.kind == "connect"
             if event.syscall != "io_uring_setup":
-                self.impossible[f"{event.destination or event.syscall}: {event.refusal}"] = None
+                self.refused[f"{event.destination or event.syscall}: {event.refusal}"] = None
             return
         if wanted is None:
             return

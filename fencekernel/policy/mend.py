@@ -7,6 +7,8 @@ from fencekernel.policy.network import WEB_PORTS, Destination, parse_destination
 from fencekernel.policy.rules import Policy
 
 _KEYS = {"read": "filesystem.read", "write": "filesystem.write", "exec": "process.execute"}
+# How the proxy begins its reason, when it allows a name and refuses its address.
+LEADS_INWARD = "it leads to"
 TURN_NETWORK_ON = "set capabilities.network.enabled to true"
 
 

@@ -10,10 +10,10 @@ from fencekernel.model.attribution import Attributed
 from fencekernel.model.event import Event, Verdict
 from fencekernel.model.report import Denial
 from fencekernel.policy.decide import Action, decide
-from fencekernel.policy.mend import TURN_NETWORK_ON, mend_for
+from fencekernel.policy.mend import LEADS_INWARD, TURN_NETWORK_ON, mend_for
 from fencekernel.policy.rules import Policy
 from fencekernel.policy.runtimes import all_runtimes
-from fencekernel.supervise.refusals import NO_DNS, NO_ROUTE
+from fencekernel.supervise.refusals import NO_DNS, NO_ROUTE, NOT_OPENED
 
 MOST_DENIALS = 2000
 _PID = re.compile(r"(?<=/proc/)\d+|(?<=/task/)\d+")
@@ -78,9 +78,12 @@ class Denials:
             mend = _USE_THE_PROXY
         elif why == NO_ROUTE:
             mend = f'add "{target}" to capabilities.network.addresses, and pass --trust; or {_USE_THE_PROXY}'
-        # The name may have been allowed, and the address that it led to refused.
-        for each in filter(None, (target, event.address)):
-            mend = mend or mend_for(self._policy, decide(self._policy, "connect", each), "connect", each)
+        else:
+            # The name may have been allowed, and the address that it led to refused.
+            refused = str(event.address) if why.startswith(LEADS_INWARD) else target
+            decision = decide(self._policy, "connect", refused)
+            if why in (decision.reason, NOT_OPENED) or refused != target:
+                mend = mend_for(self._policy, decision, "connect", refused)
         return "connect", target, why, mend, None
 
     def _of_profile(self, verdict: Verdict) -> Account:

@@ -1,13 +1,15 @@
 """Sets up a run's network: a namespace, the proxy behind it, and the variables that lead programs there."""
 
+import math
 import shutil
 import socket
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fencekernel.confine import namespace
+from fencekernel.confine import namespace, sockets
 from fencekernel.confine.launch import LaunchError
-from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.policy.network import Destination
 from fencekernel.policy.rules import Policy
 from fencekernel.supervise.sandbox import Sandbox
 
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 _LOCAL_NAMES = "localhost,127.0.0.1,::1"
-_LOCAL = tuple(filter(None, map(parse_destination, ("127.0.0.1", "::1"))))
 
 
 def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
@@ -34,12 +35,13 @@ def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
 
 
 def _opens_all_loopback(entry: Destination) -> bool:
-    return entry.port is None and any(map(entry.covers, _LOCAL))
+    return entry.port is None and (entry.is_loopback or entry.host == "localhost")
 
 
 class Egress:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._ports = policy, opened_ports(policy)
+        self._hosts_ports, self._ports_read = set[int](), -math.inf
         self._building = namespace.start_building(self._furnish)
 
     def _furnish(self, routes: Any) -> list[socket.socket]:
@@ -59,6 +61,12 @@ class Egress:
         self.traffic = Traffic(
             {f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places}
         )
+
+    def is_hosts_port(self, port: int) -> bool:
+        # A program may try a port many times a second, and the tables are slow to read.
+        if time.monotonic() - self._ports_read > 1:
+            self._hosts_ports, self._ports_read = sockets.hosts_ports(), time.monotonic()
+        return port in self._hosts_ports and port not in sockets.listening_ports(self.namespace.tables)
 
     def open_doors(self) -> None:
         """It starts a thread, so call it after the last fork."""

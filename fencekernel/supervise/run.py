@@ -84,7 +84,7 @@ class Run:
         self._path = environment.search_path(plan.home, plan.workspace, os.environ)
         if "PATH" in plan.variables:
             self._path = plan.variables["PATH"].split(":")
-        self.program = environment.find_program(plan.argv[0], self._path, plan.workspace)
+        self.program = environment.find_command(plan.argv[0], self._path, plan.workspace, warn)
 
     def __call__(self, judging: Callable[[], "Judging"], listeners: Sequence["Listener"] = ()) -> Ending:
         """`judging` is read, and most modules imported, while the profile compiles."""
@@ -102,7 +102,7 @@ class Run:
             )
             self._egress = Egress(policy) if policy.network else None
             if self._egress:
-                self._egress.start(sandbox, {**os.environ, **plan.variables})
+                self._egress.start(sandbox, environment.upstream_variables(plan.variables, os.environ))
             sandbox.listen()
             return self._supervise(sandbox, judging(), listeners)
 
@@ -137,7 +137,7 @@ class Run:
         if final:
             yield from self._refusals.rest()
         if egress:
-            for request in egress.proxy.requests():
+            for request in egress.proxy.requests(final=final):
                 egress.traffic.add(request)
             yield from egress.traffic.events(final=final)
             if final and egress.proxy.has_died:
@@ -153,7 +153,10 @@ class Run:
         enclosure, denials = sandbox.enclosure, Denials(self.policy)
         listeners = [*listeners, lambda attributed, watch: denials.add(attributed, watch.context)]
         judge = Judge(self.policy, enclosure.name, judging.rules, self._plan.logs, listeners)
-        self._refusals, command = Refusals(), self._command(sandbox)
+        self._refusals, command = (
+            Refusals(is_hosts=self._egress and self._egress.is_hosts_port),
+            self._command(sandbox),
+        )
         enclosure.finish_loading()
 
         def turn() -> None:

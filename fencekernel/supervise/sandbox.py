@@ -95,7 +95,7 @@ def open_sandbox(title: str, tell: Callable[[str], None]) -> Iterator[Sandbox]:
     """Signals wait from here on, so that none comes between making a thing and undertaking to remove it."""
     require_ready_host()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     for note in clear_leftovers():
         tell(note)
     enclosure = Enclosure.new(title)
@@ -108,3 +108,7 @@ def open_sandbox(title: str, tell: Callable[[str], None]) -> Iterator[Sandbox]:
             enclosure.remove()
         except (FencekernelError, OSError) as error:
             tell(f"cannot clear up, and the next run will try again: {error}")
+        # These were meant for the command, and must not cost its report.
+        while signal.sigtimedwait(_AWAITED, 0):
+            continue
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

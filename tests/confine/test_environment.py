@@ -19,7 +19,7 @@ def policy_of(text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_of_variables_as_people_save_it(encoding, tmp_path):
     (tmp_path / "e").write_bytes(
-        "# keys\r\n\r\nexport A='x y' # note\r\nB = \"$c#\"\r\nC=a=b#c\r\nD=".encode(encoding)
+        "# keys\r\n\r\nexport A='x y' # note\r\nB = \"$c#\"\r\nC=a=b#c\r\nD= # none".encode(encoding)
     )
     assert environment.read_variables(str(tmp_path / "e")) == {"A": "x y", "B": "$c#", "C": "a=b#c", "D": ""}
 
@@ -61,6 +61,11 @@ def test_a_command_is_found_in_a_venv_then_the_home_then_the_system(tmp_path):
         environment.find_program(name, path, "/").removeprefix(f"{tmp_path}/") for name in ("a", "sh", "n")
     ]
     assert found == ["w/.venv/bin/a", "h/.local/bin/sh", "h/.nvm/versions/node/v20.1.0/bin/n"]
+    for name in ("w/.venv/bin/claude", "h/.local/bin/claude"):
+        (tmp_path / name).touch(0o755)
+    said = []
+    chosen = [environment.find_command(name, path, f"{tmp_path}/w", said.append) for name in ("claude", "a")]
+    assert (chosen, len(said)) == ([f"{tmp_path}/h/.local/bin/claude", f"{tmp_path}/w/.venv/bin/a"], 1)
     with pytest.raises(NotFoundError):
         environment.find_program("absent", path, "/")
 

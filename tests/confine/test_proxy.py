@@ -70,7 +70,7 @@ def site(monkeypatch):
             client.settimeout(20)
             got = b"".join(iter(lambda: client.recv(1 << 16), b""))
         proxy.join(), server.join()
-        return got, bytes(received), events[0]
+        return got, bytes(received), events[-1]
 
     with origin, door:
         yield SimpleNamespace(send=send, looked_up=looked_up, port=port)
@@ -158,11 +158,25 @@ def test_so_must_a_plain_request_inside_a_tunnel(host, outcome, site):
     assert (event["outcome"], bool(received)) == (outcome, outcome == "ok")
 
 
+def test_line_breaks_before_a_tunnelled_request_hide_nothing(site):
+    assert (
+        site.send(tunnel(b"example.com:PORT"), b"\r\nGET / HTTP/1.1\r\nHost: example.org\r\n\r\n")[1] == b""
+    )
+    preface = b"PRI * HTTP/2.0\r\n\r\n"
+    assert site.send(tunnel(b"example.com:PORT"), preface)[1] == preface
+
+
+def test_an_old_client_gets_no_chunks(site):
+    chunked = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"
+    got, _, _ = site.send(get(b"example.com:PORT").replace(b"1.1", b"1.0"), answer=chunked)
+    assert got == b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nhi"
+
+
 def test_a_body_keeps_one_framing(site):
     head = get(b"example.com:PORT", b"Content-Length: 1", b"Transfer-Encoding: chunked").replace(
         b"GET", b"POST"
     )
-    _, received, _ = site.send(head, b"3\r\nabc\r\n0\r\n\r\n", until=b"0\r\n\r\n3\r\nabc\r\n0\r\n\r\n"[-9:])
+    _, received, _ = site.send(head, b"3\r\nabc\r\n0\r\n\r\n", until=b"abc\r\n0\r\n\r\n")
     assert (b"Content-Length" in received, received.endswith(b"\r\n\r\n3\r\nabc\r\n0\r\n\r\n")) == (
         False,
         True,
@@ -170,7 +184,7 @@ def test_a_body_keeps_one_framing(site):
 
 
 def test_an_upstream_gets_only_what_is_allowed_and_its_refusal_is_passed_on(site):
-    variables = {"HTTPS_PROXY": f"sam:p%40ss@127.0.0.1:{site.port}"}
+    variables = {"https_proxy": f"sam:p%40ss@127.0.0.1:{site.port}"}
     got, received, event = site.send(
         tunnel(b"example.com:PORT"), variables=variables, answer=b"HTTP/1.1 407 No\r\n\r\n"
     )

@@ -42,6 +42,7 @@ REFUSED = {
     "sni": f"{CURL} --connect-to ::{HOST}: https://{LOOK_ALIKES[0]}/refused",
     "host header": f"{CURL} -p -H 'Host: {LOOK_ALIKES[0]}' http://{HOST}/refused",
     "d-bus": "busctl list",
+    "closed port": f"{CURL} http://127.0.0.1:CLOSED/refused",
 }
 SLOW = {
     "fetch": f"node -e 'fetch(\"https://{HOST}/hello.txt\").then(r => r.text()).then(console.log)'",
@@ -54,14 +55,18 @@ SLOW = {
 def under_run(name, commands, *options, env=None, before="true"):
     """Each command is a tool call of the sample agent's, and leaves its output in a file."""
     web.serve()
-    port = str(web.echo_port())
+    port, closed = str(web.echo_port()), str(web.echo_port())
     root = running.fresh(
         name, {"agent.py": (SAMPLES / "agent.py").read_text(), "package.json": "{}", "logs/x": ""}
     )
     machine.run(["sh", "-c", before], root)
     calls = [f"exec bash {number}.sh >{number}.out" for number in range(len(commands))]
     machine.write_files(
-        root, {f"{n}.sh": text.replace("PORT", port) for n, text in enumerate(commands.values())}
+        root,
+        {
+            f"{n}.sh": text.replace("PORT", port).replace("CLOSED", closed)
+            for n, text in enumerate(commands.values())
+        },
     )
     options = ["--trust", "--session", root / "logs", *options]
     done = running.run(
@@ -106,8 +111,10 @@ def test_the_report_shows_what_was_tried_under_its_call(tried):
         "sni": f"TLS server name is {LOOK_ALIKES[0]}",
         "host header": f"Host header is {LOOK_ALIKES[0]}",
         "d-bus": "socket(AF_UNIX)",
+        "closed port": 'is not opened add "127.0.0.1:',
     }.items():
         assert text in shown[name], name
+    assert by_call[tried.calls["sni"]]["mend"] is None
     assert not by_call.keys() & {tried.calls[name] for name in ALLOWED}
 
 

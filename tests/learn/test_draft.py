@@ -34,7 +34,7 @@ def test_many_files_become_their_folder_and_never_the_home_or_etc():
     writes = ["/srv/app/out/a/b", "/srv/app/sedX1y2Z3", "/srv/drop/site-1798000000.tgz"]
     manifest, review = drafted(reads, writes, removed={"/srv/app/sedX1y2Z3"})
     assert manifest["capabilities"]["filesystem"] == {
-        "write": ["./out/**", "./sed*", "/srv/drop/**"],
+        "write": ["./out/**", "./sed*", "/srv/drop/site-*.tgz"],
         "read": [
             ".",
             "./data/**",
@@ -48,6 +48,25 @@ def test_many_files_become_their_folder_and_never_the_home_or_etc():
         ],
     }
     assert review == []
+
+
+def test_a_pattern_is_neither_wider_nor_more_fragile_than_it_need_be():
+    reads = [
+        *(f"/data/img_{n}a.png" for n in range(2100)),
+        *(f"/home/sam/2024/{n}" for n in "abc"),
+        "/srv/app/\x96",
+    ]
+    writes = [
+        "/home/sam/20240101",
+        "/tmp/12345",
+        "/home/sam/Documents/r.txt",
+        "/srv/app/work.Ab3xYz/",
+        "/srv/app/work.Ab3xYz/a",
+    ]
+    assert drafted(reads, writes, removed={"/srv/app/work.Ab3xYz"})[0]["capabilities"]["filesystem"] == {
+        "write": ["./work.*/**", "~/20240101", "~/Documents/r.txt", "/tmp/12345"],
+        "read": ["./??", "~/2024/**", "/data/img_*.png"],
+    }
 
 
 def test_what_is_protected_is_listed_and_never_granted():
@@ -112,6 +131,8 @@ def test_a_stored_session_gives_a_manifest_and_update_gives_a_diff(tmp_path):
     assert cli.run("explain", path, "read", "~/.ssh/id_ed25519").status == 1
     assert cli.run("learn", "--from", theft, "--update", path).out == ""
     assert cli.run("learn", "--from", theft, "-o", path).status == 2
+    path.write_text("name: mine\npurpose: &a [x]\nruntimes: []\ndescription: x\nplatforms: *a\n")
+    assert "m.yaml:5: has an alias" in cli.run("learn", "--from", theft, "--update", path).err
     path.write_text("name: mine\n")
     assert "\n+runtimes: [python, shell]\n" in cli.run("learn", "--from", theft, "--update", path).out
     assert path.read_text() == "name: mine\n"

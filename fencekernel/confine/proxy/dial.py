@@ -11,7 +11,7 @@ import h11
 
 from fencekernel.model.errors import InputError, reason_for
 from fencekernel.policy.decide import decide
-from fencekernel.policy.mend import network_entry
+from fencekernel.policy.mend import LEADS_INWARD, network_entry
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.policy.rules import Policy
 
@@ -46,11 +46,12 @@ class Upstreams(NamedTuple):
 
     @classmethod
     def read(cls, variables: Mapping[str, str]) -> "Upstreams":
-        def value(name: str) -> str:
-            return variables.get(name) or variables.get(name.upper()) or ""
-
-        plain, tunnels = (_parse_upstream(name, value(name)) for name in ("http_proxy", "https_proxy"))
-        return cls(plain or tunnels, tunnels or plain, tuple(value("no_proxy").replace(",", " ").split()))
+        plain, tunnels = (
+            _parse_upstream(name, variables.get(name, "")) for name in ("http_proxy", "https_proxy")
+        )
+        return cls(
+            plain or tunnels, tunnels or plain, tuple(variables.get("no_proxy", "").replace(",", " ").split())
+        )
 
     def choose(self, wanted: Destination, *, is_tunnel: bool) -> Upstream | None:
         listed = filter(None, (parse_destination(each.lstrip("*.")) for each in self.bypassed))
@@ -121,11 +122,14 @@ class Dialler:
     def _is_listed(self, destination: Destination) -> bool:
         return any(entry.covers(destination) for entry, _ in self.policy.addresses)
 
-    def _vet(self, wanted: Destination) -> list[Destination]:
-        """Return the addresses that may be dialled; none if the name is unknown here."""
+    def check(self, wanted: Destination) -> None:
         decision = decide(self.policy, "connect", authority_of(wanted))
         if not decision.allowed:
             raise RefusedError(decision.reason)
+
+    def _vet(self, wanted: Destination, *, all_or_none: bool) -> list[Destination]:
+        """Return the addresses that may be dialled; none if the name is unknown here."""
+        self.check(wanted)
         try:
             answers = socket.getaddrinfo(host_of(wanted), wanted.port, type=socket.SOCK_STREAM)
         except socket.gaierror:
@@ -138,14 +142,16 @@ class Dialler:
             for each in found
             if not _leads_inward(each) or self._is_listed(each) or self._is_listed(wanted)
         ]
-        if found and not vetted:
-            why = f"it leads to {network_entry(found[0])}, which is not public and is not a trusted address"
-            raise RefusedError(why, authority_of(found[0]))
+        if (refused := [each for each in found if each not in vetted]) and (all_or_none or not vetted):
+            why = f"{LEADS_INWARD} {network_entry(refused[0])}, which is not public and is not a trusted address"
+            raise RefusedError(why, authority_of(refused[0]))
         return vetted
 
-    def dial(self, wanted: Destination, *, is_tunnel: bool) -> Route:
-        addresses, problem = self._vet(wanted), "the name is not known"
-        if upstream := self._upstreams.choose(wanted, is_tunnel=is_tunnel):
+    def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
+        upstream = None if is_direct else self._upstreams.choose(wanted, is_tunnel=is_tunnel)
+        # An upstream chooses among the addresses itself.
+        addresses, problem = self._vet(wanted, all_or_none=upstream is not None), "the name is not known"
+        if upstream:
             return _through(upstream, wanted, is_tunnel=is_tunnel)
         for address in addresses:
             try:

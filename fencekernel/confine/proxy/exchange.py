@@ -31,7 +31,9 @@ from fencekernel.policy.network import Destination, parse_destination
 LONGEST_HEAD = 1 << 17
 _PIECE = 1 << 18
 _URL = re.compile(rb"(?i)(?:http|ws)://([^/?#]*)(.*)")
-_BEGINS_AS_HTTP = re.compile(rb"[A-Z]{3,16} [/*h]")
+# PRI begins HTTP/2 without TLS, whose headers we do not read.
+_BEGINS_AS_HTTP = re.compile(rb"[\r\n]*(?!PRI )[A-Z]{3,16} +[/*h]")
+_MAY_BECOME_HTTP = re.compile(rb"[\r\n]{0,4096}(?:[A-Z]{1,16} {0,64})?")
 _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"expect")
 
 Report = Callable[[dict[str, Any]], None]
@@ -65,7 +67,7 @@ class Exchange:
             self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if forwarded:
                 self._speaks_http = False
-                server = self._dial(forwarded, is_tunnel=True).link
+                server = self._dial(forwarded, is_tunnel=True, is_direct=True).link
                 self._tell("ok")
                 relay(self._client, server)
             else:
@@ -107,9 +109,12 @@ class Exchange:
                 for _ in zip(range(16), iter(lambda: self._client.recv(_PIECE), b""), strict=False):
                     continue
 
-    def _dial(self, wanted: Destination, *, is_tunnel: bool) -> Route:
+    def _dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
         self._wanted = wanted
-        self._route = self._dialler.dial(wanted, is_tunnel=is_tunnel)
+        self._dialler.check(wanted)
+        # The run may end before there is an outcome.
+        self._report({"outcome": "pending", "wanted": authority_of(wanted), "address": None, "why": None})
+        self._route = self._dialler.dial(wanted, is_tunnel=is_tunnel, is_direct=is_direct)
         return self._route
 
     def _serve_request(self) -> None:
@@ -128,7 +133,9 @@ class Exchange:
             route = self._dial(wanted, is_tunnel=False)
             self._forward(talk, request, url[2] if url[2][:1] == b"/" else b"/" + url[2], wanted, route)
         else:
-            raise RefusedError("the proxy takes CONNECT, or an http:// URL")
+            if secure := re.match(rb"(?i)https://([^/?#]*)", request.target):
+                self._wanted = read_authority(secure[1], 443)
+            raise RefusedError("the proxy takes an http:// URL, and CONNECT for anything else")
 
     def _tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
         """One address can serve many sites, so the name inside must be the one that was allowed."""
@@ -137,8 +144,10 @@ class Exchange:
         waiting = select.poll()
         for link in (self._client,) if is_web else (self._client, server):
             waiting.register(link, select.POLLIN)
-        if not first and self._client.fileno() in dict(waiting.poll(PATIENCE * 4000)):
+        if not first and self._client.fileno() in dict(waiting.poll()):
             first = self._client.recv(_PIECE)
+        while first and _MAY_BECOME_HTTP.fullmatch(first) and (more := self._client.recv(_PIECE)):
+            first += more
         if first[:1] == bytes([tls.HANDSHAKE]):
             try:
                 first, name = tls.read_hello(first, lambda: self._client.recv(_PIECE))
@@ -146,7 +155,7 @@ class Exchange:
                 raise RefusedError("its TLS handshake cannot be read") from None
             self._check_name("TLS server name", name, wanted)
         elif first and (is_web or _BEGINS_AS_HTTP.match(first)):
-            self._forward_from_tunnel(wanted, server, first)
+            self._forward_from_tunnel(wanted, server, first.lstrip(b"\r\n") or first)
             return
         self._tell("ok")
         if first or not is_web:
@@ -202,9 +211,11 @@ class Exchange:
             while isinstance(event := _next(talk, self._client), h11.Data):
                 server.sendall(onward.send(event) or b"")
             server.sendall(onward.send(h11.EndOfMessage()) or b"")
-        self._answer(onward, server, talk.trailing_data[0], watched=not is_websocket)
+        self._answer(onward, server, talk, watched=not is_websocket)
 
-    def _answer(self, onward: h11.Connection, server: socket.socket, early: bytes, *, watched: bool) -> None:
+    def _answer(
+        self, onward: h11.Connection, server: socket.socket, talk: h11.Connection, *, watched: bool
+    ) -> None:
         if watched:
             threading.Thread(
                 target=_hang_up_with, args=(self._client.dup(), server.dup()), daemon=True
@@ -224,15 +235,25 @@ class Exchange:
         headers.append((b"Connection", b"upgrade" if is_switch else b"close"))
         lines = [b"HTTP/1.1 %d %s" % (answer.status_code, answer.reason), *map(b": ".join, headers), b""]
         try:
+            if talk.their_http_version == b"1.0":
+                self._unchunked(lines, onward, server)
+                return
             # The body keeps its own framing, so it can pass as it is.
             self._client.sendall(b"\r\n".join((*lines, onward.trailing_data[0])))
             if is_switch:
-                server.sendall(early)
+                server.sendall(talk.trailing_data[0])
                 relay(self._client, server)
             else:
                 pump(server, self._client)
         finally:
             hang_up(self._client)
+
+    def _unchunked(self, head: list[bytes], onward: h11.Connection, server: socket.socket) -> None:
+        self._speaks_http = False
+        kept = (line for line in head if not line.lower().startswith(b"transfer-encoding:"))
+        self._client.sendall(b"\r\n".join((*kept, b"")))
+        while isinstance(event := _next(onward, server), h11.Data):
+            self._client.sendall(event.data)
 
 
 def _hang_up_with(client: socket.socket, server: socket.socket) -> None:

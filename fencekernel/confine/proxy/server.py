@@ -2,12 +2,11 @@
 
 import encodings.idna
 import json
-import os
 import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from fencekernel.confine.helper import Helper
 from fencekernel.confine.namespace import Namespace
 from fencekernel.confine.proxy.dial import Dialler
 from fencekernel.confine.proxy.exchange import Exchange
+from fencekernel.confine.sockets import owner
 from fencekernel.policy.network import Destination, parse_destination
 
 MOST_CONNECTIONS = 1024
@@ -59,6 +59,7 @@ def _serve(channel: socket.socket, dialler: Dialler) -> None:
 class Proxy(Helper):
     def __init__(self, dialler: Dialler) -> None:
         super().__init__("proxy", lambda: lambda channel: _serve(channel, dialler))
+        self._pending: dict[float, Request] = {}
 
     def open_doors(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
         """`forwards` says where each of the namespace's sockets leads; None is the proxy's own."""
@@ -71,31 +72,17 @@ class Proxy(Helper):
             while True:
                 for door, to in (doors[descriptor] for descriptor, _ in waiting.poll()):
                     with suppress(OSError), door.accept()[0] as client:
-                        ticket = {"time": time.time(), "pid": _owner(client, namespace, cgroup.pids)}
+                        ticket = {"time": time.time(), "pid": owner(client, namespace.tables, cgroup.pids)}
                         message = json.dumps(ticket | {"forwarded": to}).encode()
                         socket.send_fds(self.channel, [message], [client.fileno()])
 
         threading.Thread(target=admit, daemon=True).start()
 
-    def requests(self) -> Iterator[Request]:
-        return (Request(**each) for each in self.messages())
-
-
-def _owner(client: socket.socket, namespace: Namespace, pids: Callable[[], list[int]]) -> int | None:
-    """Return the process that holds the other end, if it is still there."""
-    with suppress(OSError):
-        ends = tuple(b":%04X" % each[1] for each in (client.getpeername(), client.getsockname()))
-        rows = (line.split() for table in namespace.tables for line in _lines(table) if ends[0] in line)
-        inode = next((row[9] for row in rows if (row[1][-5:], row[2][-5:]) == ends), b"").decode()
-        for pid in sorted(pids(), reverse=True):
-            with suppress(OSError):
-                for name in os.listdir(f"/proc/{pid}/fd"):
-                    with suppress(OSError):
-                        if os.readlink(f"/proc/{pid}/fd/{name}") == f"socket:[{inode}]":
-                            return pid
-    return None
-
-
-def _lines(table: int) -> list[bytes]:
-    os.lseek(table, 0, os.SEEK_SET)
-    return b"".join(iter(lambda: os.read(table, 1 << 16), b"")).splitlines()
+    def requests(self, *, final: bool = False) -> Iterator[Request]:
+        """One that is still being dialled waits for its outcome, unless this is the end."""
+        for request in (Request(**each) for each in self.messages()):
+            self._pending[request.time] = request
+            if request.outcome != "pending":
+                yield self._pending.pop(request.time)
+        while final and self._pending:
+            yield self._pending.popitem()[1]
