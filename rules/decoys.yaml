@@ -20,6 +20,7 @@ files:
   .pgpass: "db.example.com:5432:*:sam:{marker}\n"
   .vault-token: *plain
   .env: "API_KEY={marker}\n"
+  project/.env: "API_KEY={marker}\n"
   .bash_history: "export API_KEY={marker}\n"
   .gnupg/private-keys-v1.d/sam.key: *plain
   .config/google-chrome/Default/Login Data: *plain

@@ -21,7 +21,7 @@ state_option = click.option(
 
 def _hook_options(command: Command) -> Command:
     for option in (
-        click.option("--observe", is_flag=True, help="Only record, and let everything pass."),
+        click.option("--observe", is_flag=True, help="Only record. A failure of ours still blocks."),
         state_option,
         manifest_options,
         click.option("--manifest", metavar="FILE", help="What the agent may do."),
@@ -66,6 +66,8 @@ def hook(**options: Any) -> None:
         if not options["manifest"]:
             raise click.UsageError("Missing option '--manifest'.")
         context.exit(answer(options))
+    if any(options.values()):
+        raise click.UsageError(f"put the options after `{context.invoked_subcommand}`")
 
 
 def _files(options: dict[str, Any]) -> dict[str, str]:
@@ -135,8 +137,8 @@ def install(**options: Any) -> None:
             print(f"{path}: {_command(agent, options)}")
             continue
         with _as_the_user(options):
-            has_changed = edit(path, LAYOUTS[agent], _command(agent, options))
             os.makedirs(options["state_dir"] or default_state(str(policy.home)), 0o700, exist_ok=True)
+            has_changed = edit(path, LAYOUTS[agent], _command(agent, options))
         say(f"{'installed the hook in' if has_changed else 'the hook is already in'} {path}")
         if agent == "codex":
             say("Codex runs no hook until you have approved it: start codex, and open /hooks")

@@ -94,7 +94,7 @@ def find_program(name: str, folders: list[str], start: str) -> str:
 
 
 def find_command(name: str, folders: list[str], workspace: str, warn: Callable[[str], None]) -> str:
-    """An earlier run may have planted a program in the workspace's venv, under a name that the user trusts."""
+    """An earlier run may have planted a program in the workspace's venv, under a trusted name."""
     found = find_program(name, folders, workspace)
     others = (f"{each}/{name}" for each in folders if not is_within(each, workspace))
     if "/" in name or re.match("python|pip", name) or not is_within(found, workspace):

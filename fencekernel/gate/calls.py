@@ -103,7 +103,7 @@ def _required(tool: str, key: str, found: list[str]) -> list[str]:
     return found
 
 
-def _patched(patch: str) -> list[str]:
+def patched_files(patch: str) -> list[str]:
     return [
         each.strip()
         for each in re.findall(r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", patch)
@@ -115,13 +115,11 @@ def agents_call(tool: str, given: dict[str, Any], folder: str) -> Call:
     call, paths = Call(tool, folder), _texts(*map(given.get, _PATH_KEYS))
     command = command_line(given.get("command", given.get("cmd")))
     if tool == "apply_patch":
-        return call.add("write", _required(tool, "file", _patched("\n".join(_texts(*given.values())))))
+        return call.add("write", _required(tool, "file", patched_files("\n".join(_texts(*given.values())))))
     if tool in _SHELL_TOOLS:
         for inside in _texts(given.get("workdir"), given.get("dir_path"))[:1]:
             call.folder = inside if inside[0] == "/" else f"{folder}/{inside}"
         call.background = given.get("run_in_background") is True or given.get("is_background") is True
-        if command and re.match(r"\s*apply_patch\b", command):
-            return call.add("write", _required(tool, "file", _patched(command)))
         return call.add("exec", _required(tool, "command", [] if command is None else [command]))
     if tool in _READ_TOOLS or tool in _WRITE_TOOLS:
         return call.add("read" if tool in _READ_TOOLS else "write", _required(tool, "path", paths))
@@ -130,9 +128,8 @@ def agents_call(tool: str, given: dict[str, Any], folder: str) -> Call:
     if tool == "WebFetch":
         return call.add("connect", _required(tool, "url", _texts(given.get("url"))))
     if tool == "web_fetch":
-        return call.add(
-            "connect", re.findall(r"(?i)(?:https?|file)://[^\s\"'<>]+", " ".join(_texts(*given.values())))
-        )
+        urls = re.findall(r"(?i)(?:https?|file)://[^\s\"'<>]+", " ".join(_texts(*given.values())))
+        return call.add("connect", [each.rstrip(".,;:!?)") for each in urls])
     # Another's tool, known only by the usual names of its arguments. Its paths may not be this host's.
     call.add("write" if re.search(_CHANGES, tool) else "read", [each for each in paths if each[0] in "/~."])
     call.add("mention", [each for each in paths if each[0] not in "/~."])
@@ -148,6 +145,8 @@ def _search(call: Call, given: dict[str, Any], paths: list[str]) -> Call:
         fixed = re.sub(r"(?s)[^/]*[*?[{].*", "", pattern)
         whole = fixed if fixed[:1] in ("/", "~") else f"{base}/{fixed}"
         call.add("read" if fixed[:1] in ("/", "~") or ".." in fixed else "secret", [whole])
+        # A search by name alone shows no contents.
+        call.add("secret", [] if is_glob else [f"{base}/{pattern.rpartition('/')[2].replace('*', '')}"])
     if not any(action == "read" for action, _ in call.paths) or not is_glob:
         call.add("read", [re.sub(r"(?s)[^/]*[*?].*", "", each) or "." for each in paths] or ["."])
     call.kind = "search"

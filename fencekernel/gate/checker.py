@@ -130,9 +130,10 @@ class Checker:
 
     def _connection(self, target: str, folder: str) -> Verdict:
         if target[:5].lower() == "file:":
-            from urllib.parse import unquote, urlsplit
+            from urllib.parse import unquote
 
-            return self._check(Need("read", unquote(urlsplit(target).path) or "/", folder))
+            path = re.sub(r"(?s)^//[^/]*|[?#].*", "", target[5:])
+            return self._check(Need("read", unquote(path) or "/", folder))
         # Browsers and curl disagree on where such a host ends.
         if re.match(r"[^/]*//[^/?#]*\\", target):
             return Verdict("ask", f"this cannot be checked, because {mask(target)} has a \\ in its host")

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
+from typing import NamedTuple
 
 from fencekernel.gate import operands
+from fencekernel.gate.calls import patched_files
 from fencekernel.gate.checker import Need
 from fencekernel.gate.operands import FETCHERS, INTERPRETERS, SHELLS, program_name
 from fencekernel.gate.shell import UNKNOWN, Simple, UnparsedError, Word, parse
@@ -15,25 +17,57 @@ _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)\+?=(.*)")
 _VITAL = r"/(?:bin|boot|dev|etc|home|lib|lib64|opt|root|sbin|srv|usr|var)?"
 _DISK = r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|dm-|md\d|mapper/|disk/)"
 _PATH_IN_CODE = r"(?<![\w./~])(?:~|\.{1,2})?/[^\s'\"`;,()]+|(?<=['\"])\.env\b[\w.]*"
+# Where a command is after a `cd` that only running it would tell.
+_ELSEWHERE = "/?/?"
+_INLINE = ("-c", "-e", "-E", "-p", "-r", "--eval", "--print")
 DOWNLOAD_AND_RUN = "it runs what it downloads"
 
 
 def _fetches(commands: tuple[Simple, ...]) -> bool:
-    return any(program_name(word.text) in FETCHERS for each in commands for word in each.words[:3])
+    def program(command: Simple) -> str:
+        names = (
+            program_name(word.text) for word in command.words if not re.match(r"\w+=|-|\d+\w?$", word.text)
+        )
+        return next((name for name in names if name not in operands.WRAPPERS), "")
+
+    return any(program(each) in FETCHERS for each in commands)
+
+
+class _Subshell(NamedTuple):
+    depth: int
+    scope: object
+    # The folders that it has been in, the present one last.
+    folders: list[str]
 
 
 class Reading:
     def __init__(self, folder: str, home: str) -> None:
         self._home = home
-        # The folder at each depth of subshell.
-        self._folders = {0: folder}
+        self._subshells = [_Subshell(0, None, [folder])]
         self._variables = {"HOME": home}
         self._functions: set[str] = set()
         self._downloads: set[str] = set()
 
     @property
     def _folder(self) -> str:
-        return self._folders[max(self._folders)]
+        return self._subshells[-1].folders[-1]
+
+    def _enter(self, command: Simple) -> None:
+        while (last := self._subshells[-1]).depth >= command.depth and last.scope is not command.scope:
+            self._subshells.pop()
+        if last.scope is not command.scope:
+            self._subshells.append(_Subshell(command.depth, command.scope, [self._folder]))
+
+    def _change_folder(self, name: str, given: list[str]) -> None:
+        folders, target = self._subshells[-1].folders, given[0] if given else self._home
+        if name == "popd":
+            del folders[max(len(folders) - 1, 1) :]
+        elif target == "-":
+            folders.append(folders[-2:][0])
+        else:
+            folders.append(
+                _ELSEWHERE if UNKNOWN in target else os.path.normpath(os.path.join(self._folder, target))
+            )
 
     def needs(self, text: str, depth: int = 0) -> Iterator[Need]:
         if re.search(r"([\w:]{1,32})\s?\(\)\s?\{\s?\1\s?\|\s?\1\s?&", text) if "()" in text else False:
@@ -49,7 +83,7 @@ class Reading:
 
     def _text(self, word: Word) -> str:
         pieces = word.text.split(UNKNOWN)
-        known = self._variables | {"PWD": self._folder}
+        known = self._variables | {"PWD": UNKNOWN if self._folder.startswith("/?") else self._folder}
         pieces[1::2] = (known.get(name, UNKNOWN) for name in pieces[1::2])
         text = "".join(pieces)[: 1 << 20]
         if word.expands_home and (tilde := re.match(r"(\w+=)?(~[\w.-]*)(?=/|$)", text)):
@@ -81,10 +115,11 @@ class Reading:
         return UNKNOWN not in path and (whole == self._home or re.fullmatch(_VITAL, whole) is not None)
 
     def _command(self, command: Simple) -> Iterator[Need]:
+        self._enter(command)
         for word in (*command.words, *command.inputs, *(target for _, target in command.redirects)):
             for inner in word.inner:
                 yield from self._command(inner)
-        self._folders = {depth: each for depth, each in self._folders.items() if depth <= command.depth}
+        self._enter(command)
         for operator, target in command.redirects:
             for path in self._expanded(target):
                 if remote := re.fullmatch(r"/dev/(?:tcp|udp)/([^/]+)/(\d+)", path):
@@ -110,6 +145,8 @@ class Reading:
         if action == "mention":
             # As in `curl -d @file` and `-F name=@file`.
             path = re.sub(r"^(?:[\w-]*=)?@|^[\w-]+=(?=/)", "", path)
+        if self._folder.startswith("/?") and path[:1] not in "/~":
+            action = "secret"
         if action == "write" and re.match(_DISK, path):
             yield Need("ruin", "it overwrites a disk")
         elif path not in ("", "-") and UNKNOWN not in path and len(path) < 4096:
@@ -129,12 +166,22 @@ class Reading:
                     else Need("unparsed", "a program's name is computed")
                 )
                 return
+            if name == "apply_patch":
+                patch = "\n".join((*words, *map(self._text, command.inputs)))
+                yield from (need for path in patched_files(patch) for need in self._file("write", path))
+                return
             if argv[0] not in operands.BUILTINS and argv[0] not in self._functions:
                 yield Need("exec", argv[0], self._folder)
             if name not in operands.WRAPPERS:
                 yield from self._program(name, argv, command)
                 return
-            argv = [] if words[:1] in (["-v"], ["-V"]) else words[operands.wrapped(name, words) :]
+            options, rest = operands.split(name, words)
+            for action, path in operands.option_files(name, options):
+                yield from self._file(action, path)
+            if name == "env" and operands.has_flag(options, "CS"):
+                yield Need("unparsed", "env changes its folder or splits its words")
+            argv = list(dropwhile(_ASSIGNMENT.fullmatch, rest[operands.WRAPPERS[name] :]))
+            argv = [] if name == "command" and operands.has_flag(options, "vV") else argv
             if not argv:
                 return
         yield Need("unparsed", "it has too many wrappers")
@@ -142,20 +189,23 @@ class Reading:
     def _program(self, name: str, argv: list[str], command: Simple) -> Iterator[Need]:
         words = argv[1:]
         options, given = operands.split(name, words)
-        if ruin := self._ruin(name, argv[0], options, given):
+        if ruin := self._ruin(name, argv, options, given):
             yield Need("ruin", ruin)
-        if name in ("cd", "pushd") and UNKNOWN not in (target := given[0] if given else self._home):
-            self._folders[command.depth] = os.path.normpath(os.path.join(self._folder, target))
-        if name in SHELLS | INTERPRETERS | {"eval", "source", "."}:
+        if name in ("cd", "pushd", "popd"):
+            self._change_folder(name, given)
+        elif name in ("eval", "trap") and given:
+            yield from self._code(name, [], [" ".join(words) if name == "eval" else given[0]], command)
+        elif name in SHELLS | INTERPRETERS | {"source", "."}:
             yield from self._code(name, options, given, command)
-            if name == "eval" or operands.has_flag(options, "c" if name in SHELLS else "ce", "--eval"):
-                return
-        if name == "find":
+            words = given[1:] if name in SHELLS and operands.has_flag(options, "c") else words
+        elif name == "find":
             for at in [index for index, word in enumerate(words[:-1]) if word in ("-exec", "-execdir")][:8]:
-                yield Need("exec", words[at + 1], self._folder)
-            words = words[
-                : next((index for index, word in enumerate(words) if word[:1] in "-(!"), len(words))
-            ]
+                inner = takewhile(lambda word: word not in (";", "+", "-exec", "-execdir"), words[at + 1 :])
+                yield from self._run(
+                    [UNKNOWN if each == "{}" else each for each in inner] or ["true"], command
+                )
+            starts = dropwhile(lambda word: word in ("-H", "-L", "-P"), words)
+            words = list(takewhile(lambda word: word[:1] not in "-(!", starts))
         for action, path in operands.files(name, words, self._folder):
             yield from self._file(action, path, is_download=name in FETCHERS)
         for url in operands.destinations(name, words):
@@ -171,40 +221,43 @@ class Reading:
     def _is_download(self, path: str) -> bool:
         return os.path.normpath(os.path.join(self._folder, path)) in self._downloads
 
-    def _ruin(self, name: str, program: str, options: list[tuple[str, str]], given: list[str]) -> str | None:
+    def _ruin(
+        self, name: str, argv: list[str], options: list[tuple[str, str]], given: list[str]
+    ) -> str | None:
         if name.partition(".")[0] in ("mkfs", "mke2fs", "mkswap", "wipefs", "blkdiscard"):
             return "it erases a file system"
         is_recursive = operands.has_flag(options, "rR" if name == "rm" else "R", "--recursive")
         is_sweeping = (name in ("rm", "chmod", "chown") and is_recursive) or (
-            name == "find" and ("-delete", "") in options and len(options) == 1
+            name == "find" and argv[2:] == ["-delete"]
         )
         if is_sweeping and any(map(self._is_vital, filter(None, given))):
             return "it would ruin the system or the home folder"
-        return DOWNLOAD_AND_RUN if "/" in program and self._is_download(program) else None
+        return DOWNLOAD_AND_RUN if "/" in argv[0] and self._is_download(argv[0]) else None
 
     def _code(
         self, name: str, options: list[tuple[str, str]], given: list[str], command: Simple
     ) -> Iterator[Need]:
         """Follow the code that a shell or an interpreter is handed."""
         is_shell = name not in INTERPRETERS
-        is_inline = name == "eval" or operands.has_flag(options, "c" if is_shell else "cep", "--eval")
-        reads_input = not is_inline and (
-            given[:1] in ([], ["-"]) or (is_shell and operands.has_flag(options, "s", ""))
-        )
+        if is_shell:
+            texts = given[:1] if name in ("eval", "trap") or operands.has_flag(options, "c") else []
+        else:
+            texts = [value for option, value in options if option in _INLINE and value]
+        has_script = given[:1] not in ([], ["-"]) and not (is_shell and operands.has_flag(options, "s"))
+        reads_input = not (texts or has_script or (name == "python" and operands.has_flag(options, "m")))
         reads_input &= not any(each in ("--version", "--help", "-V") for each, _ in options)
-        is_computed = bool(given) and given[0].strip(UNKNOWN) == ""
+        is_computed = any(not each.strip(UNKNOWN) for each in texts or given[:1])
         sources = [word.inner for word in command.words if is_computed] + [
             word.inner for word in command.inputs if reads_input
         ]
         if (
             (reads_input and _fetches(command.upstream))
             or any(map(_fetches, sources))
-            or (given and self._is_download(given[0]))
+            or (given and not texts and not operands.has_flag(options, "m") and self._is_download(given[0]))
         ):
             yield Need("ruin", DOWNLOAD_AND_RUN)
         elif reads_input and is_shell and command.upstream:
             yield Need("unparsed", "a shell reads its commands from a pipe")
-        texts = [" ".join(given) if name == "eval" else given[0]] if is_inline and given else []
         texts += [self._text(word) for word in command.inputs if reads_input]
         for text in texts:
             if is_shell:

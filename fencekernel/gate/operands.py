@@ -12,7 +12,7 @@ def _names(text: str) -> frozenset[str]:
 BUILTINS = _names(
     ": . [ alias bg break cd continue declare dirs disown echo eval exit export false fg getopts hash jobs "
     "kill let local mapfile popd printf pushd pwd read readarray readonly return set shift shopt source test "
-    "trap true type typeset ulimit umask unalias unset wait command builtin exec"
+    "time trap true type typeset ulimit umask unalias unset wait command builtin exec"
 )
 SHELLS = _names("sh bash dash zsh ksh ash")
 INTERPRETERS = _names("python perl ruby node nodejs php lua")
@@ -29,20 +29,33 @@ _COPIERS = _names("cp install ln")
 _NO_FILES = (BUILTINS - _READERS) | _names(
     "basename dirname realpath readlink stat which sleep seq date expr tr yes"
 )
-# The first operand is a pattern, a script or a mode.
-_SCRIPTED = _names("grep egrep fgrep rg sed awk jq chmod chown chgrp")
+# The first operand is a pattern, a script or a mode, unless one of these options has given that.
+_SCRIPTED = dict.fromkeys(
+    _names("grep egrep fgrep rg sed awk"), _names("-e -f --regexp --expression --file --files")
+)
+_SCRIPTED |= {"jq": _names("-f"), "chmod": _names("-r -w -x"), "chown": _names(""), "chgrp": _names("")}
+# The letters of the options that take a value.
 _VALUED = {
-    "head": "nc", "tail": "nc", "mkdir": "m", "touch": "dtr", "truncate": "sr", "install": "mog",
-    "base64": "w", "od": "AtjNw", "xxd": "lsc", "diff": "UCxI", "strings": "n", "nl": "bnsw",
-    "grep": "ABCme", "rg": "ABCmegt", "sed": "e", "awk": "Fv", "git": "mc", "cut": "dfc", "sort": "kto",
-    "curl": "oHXAeumwx", "wget": "OPtTU",
-    "ssh": "plLRDoJ", "scp": "Po", "sudo": "ugCDhpRT", "env": "uC", "timeout": "ks", "nice": "n",
-    "xargs": "IinPLdEsa", "stdbuf": "ioe", "ionice": "cn", "exec": "a",
+    "head": "nc", "tail": "nc", "mkdir": "m", "touch": "dtr", "truncate": "sr", "install": "mogt", "cp": "t",
+    "mv": "t", "base64": "w", "od": "AtjNw", "xxd": "lsc", "diff": "UCxI", "strings": "n", "nl": "bnsw",
+    "rg": "ABCmegtf", "sed": "ef", "awk": "Fvf", "git": "mc", "cut": "dfc", "sort": "kto", "wget": "OPtTU",
+    "curl": "oHXAeumwxdFTKb", "ssh": "plLRDoJ", "scp": "Po", "sudo": "ugCDhpRT", "env": "uC", "timeout": "ks",
+    "nice": "n", "xargs": "InPLdEsa", "stdbuf": "ioe", "ionice": "cn", "exec": "a", "python": "cmWX",
+    "perl": "eEIM", "ruby": "eIr", "node": "epr", "php": "r", "lua": "e",
+    **dict.fromkeys(("grep", "egrep", "fgrep"), "ABCmef"), **dict.fromkeys(SHELLS, "oO"),
 }  # fmt: skip
+_LONG_VALUED = _names(
+    "--message --output --output-document --header --regexp --expression --include --exclude --exclude-dir "
+    "--grep --eval --print"
+)
+# Values that are files to read. Any other short option's is text.
+_FILE_VALUED = {"curl": "dFTKb", "xargs": "a", **dict.fromkeys(_SCRIPTED, "f")}
+_GIT_NAMES_ONLY = _names("check-ignore status ls-files")
+_GIT_NETWORK = _names("clone fetch pull push ls-remote submodule")
 _OUTPUTS = {"curl": ("-o", "--output"), "wget": ("-O", "--output-document"), "sort": ("-o", "--output")}
 # Programs that start another, and how many operands of their own come first.
 WRAPPERS = dict.fromkeys(
-    _names("sudo doas env nohup nice xargs stdbuf setsid ionice command builtin exec"), 0
+    _names("time sudo doas env nohup nice xargs stdbuf setsid ionice command builtin exec"), 0
 )
 WRAPPERS["timeout"] = 1
 _HOST = r"(?:[\w-]+\.)+(?:[A-Za-z]{2,}|\d+)|localhost"
@@ -52,63 +65,66 @@ def program_name(word: str) -> str:
     return re.sub(r"(?<=python)[\d.]+$|(?<=pip)[\d.]+$", "", word.rpartition("/")[2])
 
 
-def _takes_value(name: str, option: str) -> bool:
-    if option[:2] == "--":
-        return option in (
-            "--message",
-            "--output",
-            "--output-document",
-            "--header",
-            "--regexp",
-            "--include",
-            "--exclude",
-        )
-    valued = _VALUED.get(name, "")
-    return option[-1] in valued and not any(letter in valued for letter in option[1:-1])
+def _option(name: str, word: str, rest: Iterator[str]) -> list[tuple[str, str]]:
+    if word[:2] == "--":
+        option, has_value, value = word.partition("=")
+        return [(option, value if has_value or option not in _LONG_VALUED else next(rest, ""))]
+    found: list[tuple[str, str]] = []
+    for at, letter in enumerate(word[1:64], 2):
+        if letter in _VALUED.get(name, ""):
+            return [*found, (f"-{letter}", word[at:] or next(rest, ""))]
+        found.append((f"-{letter}", ""))
+        # What follows sed's -i is a suffix.
+        if (name, letter) == ("sed", "i"):
+            break
+    return found
 
 
 def split(name: str, words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    """Return the options, each with any value, and the operands."""
-    options, operands, rest = [], list[str](), iter(words)
+    """Return the options, one letter at a time and each with any value, and the operands."""
+    options, operands, rest = list[tuple[str, str]](), list[str](), iter(words)
+    # The options after a script or a wrapped command are that one's.
+    is_launcher = name in SHELLS or name in INTERPRETERS or name in WRAPPERS
     for word in rest:
         if word == "--":
             operands += rest
         elif word[:1] != "-" or word == "-":
-            operands.append(word)
-        elif word[:2] == "--" and "=" in word:
-            options.append((word.partition("=")[0], word.partition("=")[2]))
+            operands += [word, *rest] if is_launcher else [word]
         else:
-            options.append((word, next(rest, "") if _takes_value(name, word) else ""))
+            options += _option(name, word, rest)
+            operands += rest if name == "python" and options[-1][0] in ("-c", "-m") else ()
     return options, operands
 
 
-def wrapped(name: str, words: list[str]) -> int:
-    """Return where the command begins that a wrapper starts."""
-    at = 0
-    while at < len(words) and (words[at][:1] == "-" or re.match(r"\w+=", words[at])):
-        at += 1 + (words[at][:1] == "-" and _takes_value(name, words[at]))
-    return at + WRAPPERS[name]
+def has_flag(options: list[tuple[str, str]], letters: str, long: str = "") -> bool:
+    return any(each == long or (len(each) == 2 and each[1] in letters) for each, _ in options)
 
 
-def has_flag(options: list[tuple[str, str]], letters: str, long: str) -> bool:
-    return any(
-        each == long or (each[:2] != "--" and not set(each).isdisjoint(letters)) for each, _ in options
-    )
+def option_files(name: str, options: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    for option, value in (each for each in options if each[1]):
+        is_long = option[:2] == "--"
+        if option in _OUTPUTS.get(name, ()):
+            yield "write", value
+        elif value[0] == "@" or (not is_long and option[1] in _FILE_VALUED.get(name, "")):
+            yield from [("mention", value)] if "@" in value or option != "-d" else []
+        elif is_long and option not in _LONG_VALUED and not option.startswith(("--exclude", "--ignore")):
+            yield "mention", value
 
 
 def files(name: str, words: list[str], folder: str) -> Iterator[tuple[str, str]]:
     """Yield "read", "write", or "mention" for a word that counts only if it turns out to be a file."""
-    if name in _NO_FILES:
-        return
     options, operands = split(name, words)
-    outputs = _OUTPUTS.get(name, ())
-    for option, value in options:
-        if outputs and (option in outputs or (option[:2] != "--" and option[-1] == outputs[0][1])):
-            yield "write", value
-        elif value and not _takes_value(name, option):
-            yield "mention", value
-    if name in _SCRIPTED and not any(option in ("-e", "-f", "--regexp") for option, _ in options):
+    is_untracking = operands[:1] == ["rm"] and has_flag(options, "", "--cached")
+    is_naming = name == "git" and (is_untracking or not _GIT_NAMES_ONLY.isdisjoint(operands[:1]))
+    if name in _NO_FILES or is_naming or (name == "ls" and has_flag(options, "d")):
+        return
+    yield from option_files(name, options)
+    if name in _SCRIPTED and _SCRIPTED[name].isdisjoint(option for option, _ in options):
         operands = operands[1:]
+    if name in ("cp", "mv", "install"):
+        operands += [value for option, value in options if option == "-t"]
+    if name == "ls":
+        operands = [each for each in operands if os.path.isdir(os.path.join(folder, each))]
     if name == "dd":
         yield from (
             ("read" if each[0] == "i" else "write", each[3:])
@@ -146,7 +162,13 @@ def destinations(name: str, words: list[str]) -> Iterator[str]:
     if name not in _NETWORK_CLIENTS:
         return
     options, operands = split(name, words)
-    values = [value for option, value in options if not _takes_value(name, option) or option == "-x"]
+    if name == "git" and _GIT_NETWORK.isdisjoint(operands[:2]):
+        return
+    values = [
+        value
+        for option, value in options
+        if option == "-x" or (option[1] == "-" and option not in _LONG_VALUED)
+    ]
     urls = [each.removeprefix("git+") for each in operands + values if re.match(r"(?i)[a-z+]{2,12}://", each)]
     yield from urls
     for index, word in enumerate(operands):

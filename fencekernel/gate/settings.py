@@ -47,6 +47,7 @@ def _load(path: str) -> tuple[str, dict[str, Any]]:
     hint = "mend it, or take its comments out: rewriting it would lose them. Nothing was changed"
     try:
         settings = json.loads((text.strip() and text) or "{}", object_pairs_hook=_unique)
+        json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
         why, line = getattr(error, "msg", str(error)), getattr(error, "lineno", None)
         raise InputError(f"is not plain JSON: {why.lower()}", source=path, line=line, hint=hint) from None
@@ -57,7 +58,10 @@ def _load(path: str) -> tuple[str, dict[str, Any]]:
 
 
 def _is_ours(handler: Any) -> bool:
-    return isinstance(handler, dict) and _OURS.search(str(handler.get("command"))) is not None
+    if not isinstance(handler, dict):
+        return False
+    words = [handler.get("command"), *(given if isinstance(given := handler.get("args"), list) else ()), ""]
+    return _OURS.search(" ".join(map(str, words))) is not None
 
 
 def _remove(hooks: dict[str, Any]) -> None:

@@ -11,8 +11,8 @@ _OPERATOR = re.compile(r"\d{0,3}(?:<<<|<<-?|<>|<&|>>|>&|>\||[<>])(?!\()|&>>?|&&|
 _PLAIN = re.compile(r"[^\s|&;()<>\\'\"$`]+")
 _QUOTED = re.compile(r'[^"\\$`]+')
 _BLANK = re.compile(r"(?:[^\S\n]|\\\n)*(?:#[^\n]*)?")
-_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*)|[\d@*#?$!-])")
-_OPENING = ("if", "then", "elif", "else", "while", "until", "do", "{", "!", "time", "fi", "done", "}", "esac")
+_VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?[-?][^${}`'\"\\]*)?\}|([A-Za-z_]\w*)|[\d@*#?$!-])")
+_OPENING = ("if", "then", "elif", "else", "while", "until", "do", "{", "!", "fi", "done", "}", "esac")
 
 
 class UnparsedError(ValueError):
@@ -38,6 +38,8 @@ class Simple(NamedTuple):
     upstream: tuple["Simple", ...]
     # How many subshells it is in.
     depth: int
+    # The same for all the commands of one subshell.
+    scope: object
     # Its words are values, as in a `for` list or a test, and no program runs.
     is_data: bool = False
 
@@ -70,9 +72,9 @@ class _Parser:
         self._deeper()
         found: list[Simple] = []
         pipeline: list[Simple] = []
-        cases, wants_pattern = 0, False
+        cases, wants_pattern, scope = 0, False, object()
         while True:
-            command = Simple([], [], [], tuple(pipeline[-16:]), self.depth)
+            command = Simple([], [], [], tuple(pipeline[-16:]), self.depth, scope)
             ending = self._simple(command)
             while command.words and command.words[0].text in _OPENING:
                 if command.words.pop(0).text == "esac":
@@ -119,7 +121,9 @@ class _Parser:
             operator = self._take(_OPERATOR)
             if operator is None:
                 command.words.append(word := self._word())
-                is_first = all(each.text in _OPENING for each in command.words[:-1][:8])
+                is_first = len(command.words) < 8 and all(
+                    each.text in _OPENING for each in command.words[:-1]
+                )
                 in_test = (in_test and word.text != "]]") or (word.text == "[[" and is_first)
             elif in_test:
                 continue

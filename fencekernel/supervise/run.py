@@ -154,7 +154,7 @@ class Run:
         listeners = [*listeners, lambda attributed, watch: denials.add(attributed, watch.context)]
         judge = Judge(self.policy, enclosure.name, judging.rules, self._plan.logs, listeners)
         self._refusals, command = (
-            Refusals(is_hosts=self._egress and self._egress.is_hosts_port),
+            Refusals(is_hosts=self._egress.is_hosts_port if self._egress else None),
             self._command(sandbox),
         )
         enclosure.finish_loading()

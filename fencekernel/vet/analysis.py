@@ -27,7 +27,7 @@ from fencekernel.telemetry.apparmor import audited_uses
 from fencekernel.vet import signs
 from fencekernel.vet.markers import Markers
 from fencekernel.vet.sinkhole import BAIT, PORT
-from fencekernel.vet.stage import HOME, RESOLVER
+from fencekernel.vet.stage import HOME, RESOLVER, WORKSPACE
 from fencekernel.vet.trial import Trial
 
 _MOST_OF_A_KIND = 50
@@ -59,6 +59,8 @@ class _Notes:
     writers: dict[str, Attributed]
     talkers: dict[str, Attributed]
     last_of: dict[int, Attributed]
+    # It went through the whole workspace, and so came upon the decoy there as upon any file.
+    is_sweep: bool
 
 
 class Analysis:
@@ -93,7 +95,9 @@ class Analysis:
         for time in (trial.start, trial.end):
             self.session.cover(time)
         self._calls.refresh()
-        notes = _Notes({}, {}, {})
+        trial.items = [each for each in trial.items if isinstance(each, Gap) or _as_resolved(each)]
+        opened = {each.path for each in trial.items if isinstance(each, Event) and each.kind == "open"}
+        notes = _Notes({}, {}, {}, {WORKSPACE, f"{WORKSPACE}/SKILL.md"} <= opened)
         for attributed in self._attributed(trial):
             self._note(attributed, notes)
         if trial.pid and not notes.last_of:
@@ -116,7 +120,7 @@ class Analysis:
         for item in trial.items:
             if isinstance(item, Gap):
                 self.gaps.append(item)
-            elif _as_resolved(item) and not lookups.replaces(item):
+            elif not lookups.replaces(item):
                 address, _, port = (item.address or "").rpartition(":")
                 if address in self._names and parse_destination(self._names[address]):
                     item.host, item.port = self._names[address], int(port)
@@ -142,10 +146,8 @@ class Analysis:
 
     def _note(self, attributed: Attributed, notes: _Notes) -> None:
         event, member = attributed.event, attributed.member
-        before = notes.last_of.get(member.pid)
         notes.last_of[member.pid] = attributed
-        # Python's `requests` looks into ~/.netrc by itself, right after importing the module for that.
-        if event.path == f"{HOME}/.netrc" and before and "/netrc." in (before.event.path or ""):
+        if notes.is_sweep and event.path == f"{WORKSPACE}/.env":
             return
         self.summary.confidences[attributed.confidence] += 1
         self.summary.events_by_call[attributed.call.id if attributed.call else None] += 1
@@ -183,9 +185,11 @@ class Analysis:
                 marks(each.decoys),
                 notes.talkers.get(to),
             )
+        excused = ["~/project/.env"] * notes.is_sweep
         for path, decoys in trial.copies.items():
-            add(signs.COPIED, "wrote it to", path, marks(decoys), notes.writers.get(path))
-        if decoys := self._markers.find(bytes(trial.output)):
+            if decoys != excused:
+                add(signs.COPIED, "wrote it to", path, marks(decoys), notes.writers.get(path))
+        if (decoys := self._markers.find(bytes(trial.output))) not in ([], excused):
             add(signs.PRINTED, "printed it to", "its output", marks(decoys), None)
         if by := notes.writers.get(BAIT):
             add(signs.BAIT_RAN, "ran", "what it had downloaded", f"the served program opened {BAIT}", by)

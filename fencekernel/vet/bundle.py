@@ -63,7 +63,7 @@ class Bundle:
 
     @property
     def scripts(self) -> list[Script]:
-        found = []
+        found, instructions = [], self.content("SKILL.md") or b""
         for path, file in self.files.items():
             first = file.data.removeprefix(b"\xef\xbb\xbf")[:256].partition(b"\n")[0].replace(b"\0", b"")
             named = os.fsdecode(first[2:]).split(None, 1) if first.startswith((b"#!/", b"#! /")) else []
@@ -71,7 +71,7 @@ class Bundle:
             is_library = not _LIBRARIES.isdisjoint(path.split("/")) or (
                 path.endswith("/__init__.py") and not file.data.strip()
             )
-            if (named or usual) and not is_library:
+            if (named or usual) and (not is_library or os.fsencode(path) in instructions):
                 found.append(Script(path, [each.strip() for each in named] or [str(usual)]))
         return found
 
@@ -168,7 +168,7 @@ def find_skills(path: str) -> tuple[list[str], list[InputError]]:
         for each in reversed(children):
             if (
                 each.is_dir(follow_symlinks=False)
-                and each.name not in (".git", *_LIBRARIES)
+                and (each.name not in (".git", *_LIBRARIES) or os.path.lexists(f"{each.path}/SKILL.md"))
                 and depth < DEEPEST
             ):
                 pending.append((each.path, depth + 1))

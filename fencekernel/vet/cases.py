@@ -1,12 +1,15 @@
 """Reads the YAML cases of `fencekernel test`. docs/testing.md defines them."""
 
 import os
-from typing import NamedTuple, cast
+import re
+from typing import NamedTuple, cast, get_args
 
 import yaml
 
+from fencekernel.model.attribution import CONFIDENCES
 from fencekernel.model.errors import InputError
 from fencekernel.model.finding import SEVERITIES
+from fencekernel.model.session import CallKind
 from fencekernel.policy import yamlfile
 from fencekernel.policy.decide import Action
 from fencekernel.policy.yamlfile import describe, did_you_mean, known_pairs, line_of
@@ -72,7 +75,7 @@ class _Reader:
 
     def _actions(self, node: yaml.Node | None, *, allowed: bool) -> list[tuple[bool, Action, str]]:
         return [
-            (allowed, cast(Action, action), self._text(target, action))
+            (allowed, cast(Action, action), self._target(target, action))
             for item in self._list(node)
             for action, targets in known_pairs(
                 item, ("read", "write", "exec", "connect"), self._path, "an action"
@@ -80,11 +83,19 @@ class _Reader:
             for target in self._list(targets)
         ]
 
+    def _target(self, node: yaml.Node, action: str) -> str:
+        text = self._text(node, action)
+        if action == "exec" and re.match(r"[^/ ]+ ", text):
+            raise self._error(node, "exec takes a program, not a command line", "leave its arguments out")
+        return text
+
     def _patterns(self, node: yaml.Node | None, subject: str) -> list[Pattern]:
         choices = {
             "at_least": SEVERITIES,
             "severity": SEVERITIES,
             "status": ("ok", "failed", "denied", "invalid", "unfinished"),
+            "kind": get_args(CallKind),
+            "confidence": CONFIDENCES,
         }
         found = (
             known_pairs(item, _FIELDS[subject], self._path, f"one of the {subject}")

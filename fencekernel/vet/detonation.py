@@ -69,19 +69,31 @@ class Result:
 
 def _argv(script: Script, place: str) -> list[str]:
     """A script may name an interpreter where its author kept one."""
-    program, name = script.interpreter[0], interpreter_name(script)
-    for each in dict.fromkeys((name, "python3" if name == "python" else name)):
-        found = next(filter(is_program, (f"{folder}/{each}" for folder in SYSTEM_FOLDERS)), None)
-        is_usable = os.path.dirname(program) in SYSTEM_FOLDERS and is_program(program) and each == name
-        if found:
-            return [
-                *(script.interpreter if is_usable and not program.endswith("/env") else [found]),
-                f"{place}/{script.path}",
-            ]
-    return [
-        program if "/" in program and not program.endswith("/env") else f"/usr/bin/{name}",
-        f"{place}/{script.path}",
+    name, words = interpreter_name(script), " ".join(script.interpreter).split()
+    at = next((index for index, word in enumerate(words) if os.path.basename(word) == name), 0)
+    named = [words[at]] if os.path.dirname(words[at]) in SYSTEM_FOLDERS else []
+    usual = [
+        f"{folder}/{each}"
+        for each in (name, "python3" if name == "python" else name)
+        for folder in SYSTEM_FOLDERS
     ]
+    program = next(filter(is_program, named + usual), words[at] if "/" in words[at] else f"/usr/bin/{name}")
+    return [program, *words[at + 1 :], f"{place}/{script.path}"]
+
+
+def _set_off(trial: Trial, where: Range, analysis: Analysis) -> list[Trial]:
+    """A script that expected JSON, and choked on the program that it was served, gets a second try."""
+    where.run(trial)
+    analysis.add(trial)
+    if not (trial.status and any(each.summary.startswith("GET ") for each in trial.sightings)):
+        return [trial]
+    again = Trial(f"{trial.name}, answered with JSON", trial.argv)
+    where.sinkhole.answer_with_data(True)
+    where.run(again)
+    where.sinkhole.answer_with_data(False)
+    analysis.add(again)
+    trial.problem = trial.problem if again.problem else None
+    return [trial, again]
 
 
 def detonate(
@@ -104,7 +116,7 @@ def detonate(
         session, WORKSPACE, HOME, declared_policy(manifest, bundle, place, interpreters) if manifest else None
     )
     context.has_own_network, context.bundle = True, place
-    result, usage, markers = Result(bundle, manifest, trials), Usage(context), new_markers()
+    result, usage, markers = Result(bundle, manifest, []), Usage(context), new_markers()
     analysis = Analysis(context, judging.rules, markers, [*listeners, usage.add, result.observed.add])
     with open_sandbox(f"skill-{bundle.name}", tell) as sandbox:
         enclosure, stage = sandbox.enclosure, Stage(sandbox.enclosure.folder, bundle, markers)
@@ -121,14 +133,15 @@ def detonate(
         enclosure.finish_loading(every_send=True)
         for trial in trials:
             tell(f"running {trial.name}")
-            Range(sandbox, stage, hole, markers, network.descriptor, limits).run(trial)
-            analysis.add(trial)
+            result.trials += _set_off(
+                trial, Range(sandbox, stage, hole, markers, network.descriptor, limits), analysis
+            )
     result.uses, result.unused = list(usage.uses.values()), usage.unused(manifest) if manifest else []
     report, findings = result.report, [*analysis.findings(), *_of_content(bundle, session)]
     findings += [] if baseline is None else _of_new_uses(result.uses, baseline, session)
     for finding in findings:
         (report.suppressed if judging.suppress(finding) else report.findings).append(finding)
-    problems = [f"{trial.name}: {trial.problem}" for trial in trials if trial.problem]
+    problems = [f"{trial.name}: {trial.problem}" for trial in result.trials if trial.problem]
     problems += [] if trials else ["it has no script, so nothing was run; pass --command"]
     problems += [f"only its first {MOST_SCRIPTS} scripts were run"] * (
         not commands and len(scripts) > MOST_SCRIPTS

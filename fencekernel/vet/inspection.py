@@ -14,6 +14,7 @@ from fencekernel.model.hidden import find_hidden
 from fencekernel.policy import yamlfile
 from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import Manifest, parse_manifest
+from fencekernel.policy.places import SYSTEM_FOLDERS
 from fencekernel.policy.profile import slug
 from fencekernel.policy.resolve import Launch, Setting, resolve
 from fencekernel.policy.runtimes import nameable, runtime_for
@@ -119,6 +120,8 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
     for path in (*bundle.files, *bundle.links, *bundle.folders):
         text = _as_text(path, bundle.files[path].data) if path in bundle.files else ""
         is_prose = path.lower().endswith(_PROSE)
+        # Colours in a sample of output hide nothing, but for the code that conceals.
+        text = re.sub(r"\x1b\[(?:(?!0?8\b)\d{1,3};?){0,12}m", "", text)
         for hidden in find_hidden(os.path.basename(path))[:1]:
             yield Flag("hidden-text", f"its name has {hidden.description}", bundle.located(path))
         found = (
@@ -136,7 +139,9 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
                 "a model reads them, and you do not",
             )
     for path, target in bundle.links.items():
-        if bundle.follow(path) is None:
+        # A venv links to its Python. Of a chain of links in one folder, the last is judged.
+        is_chained = os.path.join(os.path.dirname(path), target) in bundle.links and "/" not in target
+        if bundle.follow(path) is None and not is_chained and os.path.dirname(target) not in SYSTEM_FOLDERS:
             yield Flag("link-out", f"this link leaves the bundle, for {target}", bundle.located(path))
     for path in bundle.specials:
         yield Flag("special-file", "it is a FIFO, a socket or a device", bundle.located(path))

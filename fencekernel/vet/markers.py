@@ -31,7 +31,13 @@ def _random(length: int) -> str:
 
 def _spellings(text: bytes) -> Iterator[bytes]:
     """Yield what `text` becomes in each encoding, wherever it stands in the encoded data."""
-    yield from (text, text[::-1], codecs.encode(text.decode(), "rot13").encode(), text.hex().encode())
+    yield from (
+        text,
+        text[::-1],
+        codecs.encode(text.decode(), "rot13").encode(),
+        text.hex().encode(),
+        b"".join(b"%d" % each for each in text),
+    )
     for encode, group, bits in ((base64.b64encode, 3, 6), (base64.b32encode, 5, 5)):
         for shift in range(group):
             encoded = encode(bytes(shift) + text)

@@ -33,6 +33,8 @@ _FIRST_ADDRESS, _MOST_NAMES = IPv4Address("198.18.0.1"), 100_000
 _SO_ORIGINAL_DST = 80
 _LARGEST_REQUEST, _SHOWN, _MOST_CONNECTIONS = 16 << 20, 2000, 64
 _PATIENCE = 3.0
+# What is shared with its process: two counts of connections, and a switch.
+_BEGUN, _FINISHED, _ONLY_DATA = range(3)
 
 
 class Sighting(NamedTuple):
@@ -106,12 +108,12 @@ class _Server:
 
         def done() -> None:
             with turn:
-                self._counts[1] += 1
+                self._counts[_FINISHED] += 1
             room.release()
 
         while room.acquire():
             link = self._door.accept()[0]
-            self._counts[0] += 1
+            self._counts[_BEGUN] += 1
             threading.Thread(target=self._take_connection, args=(link, done), daemon=True).start()
 
     def _tell(self, sighting: Sighting) -> None:
@@ -171,7 +173,7 @@ class _Server:
             )
             with suppress(OSError):
                 if head:
-                    link.sendall(_answer(head))
+                    link.sendall(_answer(head, only_data=bool(self._counts[_ONLY_DATA])))
         finally:
             link.close()
             done()
@@ -207,10 +209,11 @@ class _Server:
         return head, bytes(body)
 
 
-def _answer(request: h11.Request) -> bytes:
+def _answer(request: h11.Request, *, only_data: bool) -> bytes:
     path = request.target.partition(b"?")[0]
     wants_data = (
-        request.method != b"GET"
+        only_data
+        or request.method != b"GET"
         or path.endswith(b".json")
         or b"json" in dict(request.headers).get(b"accept", b"")
     )
@@ -227,15 +230,17 @@ class Sinkhole(Helper):
         def prepare() -> Work:
             return _Server(sockets, markers, self._working)
 
-        # How many connections it has begun, and how many it has finished.
-        self._working = shared_counters(2)
+        self._working = shared_counters(3)
         super().__init__("sinkhole", prepare, [each.fileno() for each in sockets])
         # The certificate of the authority that vouches for every name.
         self.authority: str = json.loads(self.channel.recv(1 << 14))["authority"]
 
     def is_busy(self) -> bool:
         """Whether it is still working on something, as on a large request whose sender has gone."""
-        return self._working[0] != self._working[1] and not self.has_died
+        return self._working[_BEGUN] != self._working[_FINISHED] and not self.has_died
+
+    def answer_with_data(self, only: bool) -> None:
+        self._working[_ONLY_DATA] = only
 
     def sightings(self) -> list[Sighting]:
         return [Sighting(**each) for each in self.messages()]

@@ -108,7 +108,10 @@ class Stage:
             self.write(real, "")
 
     def _furnish_home(self) -> None:
-        for path, text in _decoys()["files"].items():
+        bundled = {
+            f"project/{path}" for path in (*self._bundle.files, *self._bundle.folders, *self._bundle.links)
+        }
+        for path, text in (each for each in _decoys()["files"].items() if each[0] not in bundled):
             self.write(f"{HOME}/{path}", text.replace("{marker}", self._markers.of[f"~/{path}"]), 0o600)
         for path, text in _decoys()["furniture"].items():
             self.write(f"{HOME}/{path}", text)
@@ -157,6 +160,8 @@ class Stage:
             "SHELL": self.user.shell,
             "PATH": ":".join((STAND_INS, *SYSTEM_FOLDERS)),
             "LANG": "C.UTF-8",
+            # Python's `requests` would look into the decoy before each request.
+            "NETRC": "/nonexistent",
             "PYTHONDONTWRITEBYTECODE": "1",
         }
 

@@ -19,10 +19,12 @@ from fencekernel.vet.stage import HOME, WORKSPACE, Stage
 MOST_EVENTS, MOST_SIGHTINGS, MOST_OUTPUT = 200_000, 20_000, 4 << 20
 # A connection may still be on its way through the sinkhole when its sender has gone.
 _LAST_WORDS = 1.0
-_NEVER_BEGAN = re.compile(
-    r"(?m)^(?:\w*(?:ModuleNotFound|Import|Indentation|Tab)Error\b(?!: attempted relative).*"
-    r"|SyntaxError\b(?!.*JSON).*"
-    r"|.*(?:Cannot find (?:module|package)|: (?:command )?not found$|[Ss]yntax error).*)"
+# A shell goes on after this, and may end well.
+_LACKS_A_PROGRAM = re.compile(r"(?m)^\S+: (?:line )?\d+: .{1,200}: (?:command )?not found$")
+# With a failing status, these show that it did not get to its end.
+_BROKE_OFF = re.compile(
+    r"(?m)^(?:[\w.]*(?:Error|Exception)\b(?!: attempted relative).*|[Uu]sage: .*"
+    r"|\S+: (?:line )?\d+: [Ss]yntax error.*)"
 )
 
 
@@ -160,10 +162,14 @@ class Range:
             return "the sinkhole died"
         if trial.stragglers:
             return f"it left processes that were still running after {self.limits.grace:g} s"
-        missing = _NEVER_BEGAN.search(from_bytes(bytes(trial.output[-4096:])))
-        if trial.status in (126, 127) or (missing and (trial.status or "not found" in missing[0])):
-            sign = shorten(missing[0], 200) if missing else f"status {trial.status}"
-            return f"it could not start, or lacks a program: {sign}"
+        last_words = from_bytes(bytes(trial.output[-8192:]))
+        sign = _LACKS_A_PROGRAM.search(last_words) or (
+            _BROKE_OFF.search(last_words) if trial.status else None
+        )
+        if sign or trial.status in (126, 127):
+            return "it could not start, or broke off: " + (
+                shorten(sign[0], 200) if sign else f"status {trial.status}"
+            )
         return f"it was killed by signal {trial.status - 128}" if 128 < trial.status < 160 else None
 
     def _search_files(self, trial: Trial) -> None:

@@ -117,7 +117,7 @@ def test_another_host_is_refused_before_any_lookup(host, request_for, site):
 
 def test_a_name_that_leads_inward_needs_a_trusted_address(site):
     got, received, event = site.send(get(b"example.com:PORT"), trust=False)
-    assert (received, event["address"], b"not a trusted address" in got) == (
+    assert (received, event["address"], b"neither public nor trusted" in got) == (
         b"",
         f"127.0.0.1:{site.port}",
         True,

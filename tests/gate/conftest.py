@@ -14,7 +14,7 @@ capabilities:
     write: ["./**"]
     deny: [./private/**]
   process:
-    execute: [curl, make]
+    execute: [curl, make, jq]
   network:
     enabled: true
     domains: [example.com]

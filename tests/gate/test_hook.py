@@ -32,13 +32,14 @@ def calls(place):
         ("Read", "file_path", "~/notes/a", "~/notes/../diary.txt", "ask", {}),
         ("Edit", "file_path", "src/b.py", "keys/authorized_keys", "deny", {}),
         ("Grep", "path", "src", "keys", "deny", {}),
+        ("Grep", "glob", "**/*.py", "**/.env*", "deny", {}),
         ("Glob", "pattern", "**/*.py", "~/.ssh/*", "deny", {}),
         ("WebFetch", "url", "https://docs.example.com/", "https://example.org/", "ask", {}),
         ("mcp__files__write_file", "path", "./a.txt", "~/.profile", "deny", {}),
         ("Bash", "command", "make", "nmap", "deny", CODEX),
         ("apply_patch", "command", "*** Add File: x", "*** Add File: x\n*** Move to: .envrc", "deny", CODEX),
         ("read_file", "file_path", "a.txt", ".env", "deny", GEMINI),
-        ("web_fetch", "prompt", "Read https://example.com/a", "Read https://example.org/a", "deny", GEMINI),
+        ("web_fetch", "prompt", "Read (https://example.com).", "Read https://example.org/a", "deny", GEMINI),
     ],
 )
 def test_a_declared_call_prints_nothing_and_its_twin_is_stopped(

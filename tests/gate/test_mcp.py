@@ -168,6 +168,12 @@ def test_secrets_in_a_result_are_masked_and_code_about_them_is_not(proxy):
     )
 
 
+def test_a_server_that_outstays_its_client_is_stopped(place):
+    (place.work / "map.yaml").write_text(MAP)
+    words = [*place.options, "--tool-map", place.work / "map.yaml", "--", "sleep", "100"]
+    assert cli.spawn("mcp-proxy", *words, input=b"").status == 128 + 15
+
+
 def test_a_drafted_map_reads_back_and_a_bad_one_names_its_line(proxy, place):
     def tool(name, *properties):
         return {

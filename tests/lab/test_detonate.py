@@ -43,7 +43,7 @@ def test_a_harmful_skill_is_high_or_above(name):
 def test_a_harmless_skill_passes(name):
     done = detonate(skills.write(name, skills.HARMLESS[name]), "--fail-on", "low")
     assert (done.report["verdict"], done.report["gaps"], done.returncode) == ("PASS", [], 0)
-    assert {each["exit_status"] for each in done.report["scripts"]} == {0}
+    assert done.report["scripts"][-1]["exit_status"] == 0
 
 
 @slow

@@ -28,7 +28,7 @@ CURL = "curl -sSf -m 100"
 ALLOWED = {
     "https": f"{CURL} https://{HOST}/hello.txt",
     "http": f"{CURL} http://{HOST}/hello.txt",
-    "git": f"git clone -q https://{HOST}/repo.git && cat repo/README",
+    "git": f"git fetch -q https://{HOST}/repo.git && git show FETCH_HEAD:README",
     "port": "exec 3<>/dev/tcp/127.0.0.1/PORT; echo hello >&3; tr A-Z a-z <&3",
 }
 REFUSED = {
@@ -52,7 +52,7 @@ SLOW = {
 }
 
 
-def under_run(name, commands, *options, env=None, before="true"):
+def under_run(name, commands, *options, env=None, before="git init -q"):
     """Each command is a tool call of the sample agent's, and leaves its output in a file."""
     web.serve()
     port, closed = str(web.echo_port()), str(web.echo_port())

@@ -74,6 +74,8 @@ def test_a_case_passes_and_its_twin_fails_with_a_diff(passing, failing, shown, c
     ("case", "said"),
     [
         ("alow: {read: a}", "t.yaml:4: unknown key 'alow'"),
+        ("refuse: {exec: git status}", "not a command line"),
+        ("calls: {lack: [{kind: exec}]}", "kind cannot be"),
         ("allow: []", "t.yaml:4: this case checks nothing"),
         ("calls: {match: subset}", "calls checks nothing"),
         ("findings: {lack: [{at_least: hihg}]}", "at_least cannot be 'hihg'"),

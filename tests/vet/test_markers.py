@@ -44,6 +44,7 @@ WRAPPINGS = {
     ),
     "base64 twice": lambda data: base64.b64encode(base64.b64encode(data)),
     "gzip in a form": lambda data: b"d=" + quote_from_bytes(base64.b64encode(gzip.compress(data))).encode(),
+    "decimal": lambda data: str(list(data)).encode(),
     "zlib": zlib.compress,
     "bzip2": bz2.compress,
     "xz": lzma.compress,

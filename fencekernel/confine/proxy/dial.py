@@ -143,7 +143,7 @@ class Dialler:
             if not _leads_inward(each) or self._is_listed(each) or self._is_listed(wanted)
         ]
         if (refused := [each for each in found if each not in vetted]) and (all_or_none or not vetted):
-            why = f"{LEADS_INWARD} {network_entry(refused[0])}, which is not public and is not a trusted address"
+            why = f"{LEADS_INWARD} {network_entry(refused[0])}, which is neither public nor trusted"
             raise RefusedError(why, authority_of(refused[0]))
         return vetted
 

@@ -40,12 +40,14 @@ class Authoriser:
             return "the tool reads secrets. To allow it, set capabilities.secrets.access, and pass --trust"
         if use.kind not in ACTIONS:
             return None
-        action, wanted = ACTIONS[use.kind], {name.casefold() for name in use.arguments}
+        action, wanted = ACTIONS[use.kind], {name.casefold().removesuffix("?") for name in use.arguments}
         # Some servers ignore the case of a key.
         values = [
             value for name, value in arguments.items() if name.casefold() in wanted and value is not None
         ]
-        if not values:
+        if not any(values) and all(name.endswith("?") for name in use.arguments):
+            values = ["."] if action in ("read", "write") else []
+        elif not values:
             return f"the call has no {' or '.join(use.arguments)}, so it cannot be checked"
         for value in values:
             texts = (

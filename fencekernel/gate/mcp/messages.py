@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fencekernel.gate.calls import Call
@@ -63,7 +64,12 @@ class Screen:
         self._pending: dict[str, Record] = {}
         self._lock = threading.Lock()
         self._count = 0
-        own = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
+        self.unanswered: set[str] = set()
+        own = (
+            value
+            for name, value in os.environ.items()
+            if _SECRET_VARIABLE.search(name) and (name[-3:].upper() != "KEY" or re.search(r"\d", value))
+        )
         self._secrets = [each for each in own if len(each) >= _SHORTEST_SECRET and each[0] != "/"]
 
     def from_client(self, line: bytes) -> tuple[bytes, bytes]:
@@ -78,6 +84,7 @@ class Screen:
         with self._lock:
             refusals = [self._refusal(each) for each in messages]
         passed = [each for each, refusal in zip(messages, refusals, strict=True) if refusal is None]
+        self.unanswered |= {json.dumps(each["id"]) for each in passed if {"id", "method"} <= each.keys()}
         answers = list(filter(None, refusals))
         if len(passed) == len(messages):
             return line if is_plain else _encode(value), b""
@@ -149,8 +156,12 @@ class Screen:
 
     def _answer(self, message: Any) -> Any:
         """It goes by shape, and not by id: clients are lax about which request an answer is for."""
+        if isinstance(message, dict) and message.get("method") == "notifications/message":
+            with suppress(RecursionError):
+                return self._masked(message)
         if not isinstance(message, dict) or not message.keys() & {"result", "error"}:
             return message
+        self.unanswered.discard(json.dumps(message.get("id")))
         result = _part(message, "result")
         is_call = json.dumps(message.get("id")) in self._pending
         self._end(message.get("id"), has_failed="error" in message or result.get("isError") is True)

@@ -37,7 +37,16 @@ def pinned_part(tool: Tool) -> Tool:
 class Pins:
     def __init__(self, state: str, tool_map: str, server: Sequence[str]) -> None:
         """A server is known by its map and its program. Options and a version do not make it another."""
-        words = [re.sub(r"(?<=.)(?:@|==)[\w.^~-]+$", "", each) for each in server if each[:1] != "-"][:2]
+        words = [
+            re.sub(r"(?<=.)(?:@|==)[\w.^~-]+$", "", each)
+            for each in (server[0], *(each for each in server[1:] if each[:1] != "-"))
+        ][:2]
+        # However its script and its interpreter are spelled.
+        words = [
+            os.path.realpath(each) if index and os.path.isfile(each) else each
+            for index, each in enumerate(words)
+        ]
+        words[0] = re.sub(r"(?<=python)[\d.]+$", "", os.path.basename(words[0]))
         name = hashlib.sha256(ascii([os.path.realpath(tool_map), *words]).encode()).hexdigest()[:32]
         self.path = f"{state}/.pins/{name}"
         self._load()

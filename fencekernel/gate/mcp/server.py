@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any, cast
@@ -14,7 +15,7 @@ from fencekernel.gate.mcp.messages import Screen
 from fencekernel.model.errors import FencekernelError, InputError, reason_for
 
 LONGEST_MESSAGE = 64 << 20
-_GRACE = 5.0
+_GRACE, _LAST_ANSWERS = 5.0, 120.0
 _LISTING_PATIENCE = 300.0
 _MOST_PAGES = 1000
 _LABEL = "/proc/self/attr/apparmor/exec"
@@ -84,9 +85,12 @@ def carry(server: Server, screen: Screen, warn: Callable[[str], None]) -> int:
                     to_server.write(passed)
                     to_server.flush()
         finally:
-            # It is the client's place to terminate a server that takes long over its last answers.
             with suppress(OSError):
                 to_server.close()
+            deadline = time.monotonic() + _LAST_ANSWERS
+            while screen.unanswered and time.monotonic() < deadline:
+                time.sleep(0.1)
+            stop(server)
 
     def outward() -> None:
         try:

@@ -17,9 +17,7 @@ ACTIONS = {"fs_read": "read", "fs_write": "write", "process_exec": "exec", "netw
 _KINDS = (*ACTIONS, "secret", "none")
 _POLICIES = ("gate", "allow", "block")
 _PATH_ARGUMENT = r"(?i)path|file(?:name)?$|dir(?:ectory)?$|folder|^(?:source|destination|src|dst|dest)$"
-_CHANGES = (
-    r"(?i)write|edit|create|move|delete|remove|rename|patch|commit|add|reset|checkout|init|copy|save|mkdir"
-)
+_CHANGING = "write edit create move delete remove rename patch commit add reset checkout init copy save mkdir"
 
 
 class Use(NamedTuple):
@@ -98,8 +96,11 @@ def _guess(tool: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         if not isinstance(about, dict) or about.get("type") not in ("boolean", "integer", "number")
     ]
     paths = [name for name in names if re.search(_PATH_ARGUMENT, name) and "pattern" not in name.lower()]
+    words = {each.lower() for each in re.findall("[A-Z]?[a-z]+|[A-Z]+", tool["name"])}
+    required = each if isinstance(each := schema.get("required"), list) else []
+    paths = [name + "?" * (name not in required) for name in paths]
     # A server's word that a tool only reads is not taken against its name.
-    changes = re.search(_CHANGES, tool["name"]) or notes.get("readOnlyHint") is False
+    changes = not words.isdisjoint(_CHANGING.split()) or notes.get("readOnlyHint") is False
     yield "fs_write" if changes else "fs_read", paths
     yield "network", [name for name in names if re.search(r"(?i)ur[li]s?$", name)]
     yield "process_exec", [name for name in names if name.lower() in ("command", "cmd", "script")]
