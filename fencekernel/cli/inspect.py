@@ -1,14 +1,17 @@
 """`fencekernel inspect`"""
 
 import json
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from fencekernel.cli.options import local_home, manifest_options
 from fencekernel.cli.output import fail
 from fencekernel.model.errors import InputError
 from fencekernel.model.text import mask, plural, printable, shorten
+from fencekernel.policy.resolve import Launch, Setting
 from fencekernel.report.session_json import masked_json, present
 from fencekernel.vet.bundle import find_skills
 from fencekernel.vet.inspection import FAILING, Inspection, inspect_skill
@@ -67,9 +70,10 @@ def _lines(skill: dict[str, Any]) -> Iterator[str]:
 
 @click.command()
 @click.argument("path")
+@manifest_options
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 @click.option("--strict", is_flag=True, help="Also exit 1 if a grant is over-broad.")
-def inspect(path: str, form: str, strict: bool) -> None:
+def inspect(path: str, form: str, strict: bool, **options: Any) -> None:
     """Show what the skills under PATH declare, request and bundle, and what is wrong with them.
 
     It runs nothing. Exit 1 if one is invalid, hides text, or has a link that leaves it.
@@ -87,7 +91,13 @@ def inspect(path: str, form: str, strict: bool) -> None:
         )
     for error in errors:
         fail(error)
-    skills = [_object(inspect_skill(folder)) for folder in folders]
+    # Where none is named, the answer does not turn on who asks, or where.
+    home = (
+        local_home(options["home"], options["user"]) if options["home"] or options["user"] else "/home/user"
+    )
+    workspace = os.path.abspath(options["workspace"] or "/srv/workspace")
+    setting = Setting(workspace, home, options["binary"], options["trust"], local=False, launch=Launch())
+    skills = [_object(inspect_skill(folder, setting)) for folder in folders]
     failing = (*FAILING, *["over-broad"] * strict)
     flagged = sum(any(flag["kind"] in failing for flag in skill["flags"]) for skill in skills)
     if form == "json":

@@ -45,6 +45,19 @@ class Denial:
     count: int = 1
 
 
+class Requests(NamedTuple):
+    """What one process asked of the proxy under one tool call."""
+
+    host: str | None
+    port: int | None
+    address: str | None
+    outcome: str | None
+    pid: int | None
+    program: str | None
+    tool_call: str | None
+    times: int = 1
+
+
 @dataclass
 class Report:
     sessions: list[SessionSummary] = field(default_factory=list)
@@ -53,6 +66,7 @@ class Report:
     gaps: list[Gap] = field(default_factory=list)
     # None where we did not launch the session.
     denials: list[Denial] | None = None
+    requests: list[Requests] = field(default_factory=list)
 
     def sort(self) -> None:
         self.findings.sort(

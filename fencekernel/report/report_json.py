@@ -100,4 +100,14 @@ def report_object(report: Report, *, masked: bool) -> Json:
         "findings": [finding_object(finding, masked=masked) for finding in report.findings],
         "suppressed": [finding_object(finding, masked=masked) for finding in report.suppressed],
         "gaps": [gap_object(gap, masked=masked) for gap in report.gaps],
-    } | ({} if report.denials is None else {"denials": masked_json(list(map(asdict, report.denials)))})
+    } | _of_a_run(report)
+
+
+def _of_a_run(report: Report) -> Json:
+    if report.denials is None:
+        return {}
+    lists = {
+        "denials": list(map(asdict, report.denials)),
+        "requests": [each._asdict() for each in report.requests],
+    }
+    return dict(masked_json(lists))

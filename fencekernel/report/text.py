@@ -112,6 +112,13 @@ def print_report(
         out.line(("Suppressed", "bold"))
         for reason, count in Counter(finding.suppressed or "" for finding in view.report.suppressed).items():
             out.line(f"{count}: {view.safe(reason)}", indent=2)
+    reached = Counter[str]()
+    for each in (each for each in view.report.requests if each.outcome != "denied"):
+        reached[each.host or each.address or "?"] += each.times
+    if reached:
+        out.line()
+        hosts = ", ".join(f"{host} ({times:,})" for host, times in reached.most_common())
+        out.line(("Allowed requests: ", "bold"), view.safe(hosts, 2000))
     if view.report.denials is not None:
         _print_denials(out, view, view.report.denials, everything=everything)
     if timeline:

@@ -149,9 +149,15 @@ class Run:
         from fencekernel.supervise.denials import Denials
         from fencekernel.supervise.judge import Judge
         from fencekernel.supervise.refusals import Refusals
+        from fencekernel.supervise.requests import RequestTally
 
         enclosure, denials = sandbox.enclosure, Denials(self.policy)
-        listeners = [*listeners, lambda attributed, watch: denials.add(attributed, watch.context)]
+        requests = RequestTally()
+        listeners = [
+            *listeners,
+            lambda attributed, watch: denials.add(attributed, watch.context),
+            lambda attributed, _: requests.add(attributed),
+        ]
         judge = Judge(self.policy, enclosure.name, judging.rules, self._plan.logs, listeners)
         self._refusals, command = (
             Refusals(is_hosts=self._egress.is_hosts_port if self._egress else None),
@@ -172,10 +178,10 @@ class Run:
             enclosure.cgroup.kill()
         judge.take(self._marked(sandbox.source.rest(), final=True))
         report = judge.finish(judging.suppress)
-        report.denials = denials()
+        report.denials, report.requests = denials(), requests()
         report.gaps += judging.gaps
-        if denials.left_out:
-            report.gaps.append(Gap("denials", "further denials are not listed", denials.left_out))
+        if left_out := denials.left_out + requests.left_out:
+            report.gaps.append(Gap("limit", "further denials and requests are not listed", left_out))
         if denials.wants_own_sandbox:
             self._warn(
                 f"a program's own sandbox could not start without a user namespace: {denials.sandbox_advice}"

@@ -16,7 +16,7 @@ from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import Manifest, parse_manifest
 from fencekernel.policy.places import SYSTEM_FOLDERS
 from fencekernel.policy.profile import slug
-from fencekernel.policy.resolve import Launch, Setting, resolve
+from fencekernel.policy.resolve import Setting, resolve
 from fencekernel.policy.runtimes import nameable, runtime_for
 from fencekernel.vet.bundle import Bundle, Script, read_bundle
 from fencekernel.vet.frontmatter import read_front_matter
@@ -147,8 +147,8 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
         yield Flag("special-file", "it is a FIFO, a socket or a device", bundle.located(path))
 
 
-def _grant_flags(manifest: Manifest) -> Iterator[Flag]:
-    policy = resolve(manifest, Setting("/srv/workspace", "/home/user", local=False, launch=Launch()))
+def _grant_flags(manifest: Manifest, setting: Setting) -> Iterator[Flag]:
+    policy = resolve(manifest, setting)
     warnings = [
         each for each in policy.warnings if "--trust" not in each and each.startswith(manifest.source)
     ]
@@ -159,13 +159,13 @@ def _grant_flags(manifest: Manifest) -> Iterator[Flag]:
             is_protected = "stays closed" in message
             yield Flag(
                 "over-broad" if is_protected else kind,
-                message.replace("/home/user", "~"),
+                message.replace(str(setting.home), "~"),
                 manifest.source,
                 int(line),
             )
 
 
-def inspect_skill(path: str) -> Inspection:
+def inspect_skill(path: str, setting: Setting) -> Inspection:
     found = Inspection(path)
     try:
         bundle = found.bundle = read_bundle(path)
@@ -193,7 +193,7 @@ def inspect_skill(path: str) -> Inspection:
         )
     try:
         found.manifest = read_bundled_manifest(bundle)
-        found.flags += _grant_flags(found.manifest) if found.manifest else ()
+        found.flags += _grant_flags(found.manifest, setting) if found.manifest else ()
     except InputError as error:
         found.flags.append(_from_error("invalid", error))
     found.flags += content_flags(bundle)

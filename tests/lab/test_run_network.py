@@ -128,6 +128,13 @@ def test_each_request_is_an_event_with_its_host_process_and_call(tried):
         (tried.calls["git"], HOST, "ok", "git-remote-http"),
         (tried.calls["look-alike"], LOOK_ALIKES[0], "denied", "curl"),
     } <= requests, json.dumps(sorted(requests))
+    listed = {
+        (each["tool_call"], each["host"], each["outcome"])
+        for each in tried.report["requests"]
+        if each["host"]
+    }
+    assert listed == {each[:3] for each in requests}
+    assert f"Allowed requests: {HOST} (" in tried.errors
 
 
 @pytest.mark.slow

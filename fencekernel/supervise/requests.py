@@ -1,0 +1,37 @@
+"""Counts a run's requests to the proxy, by host, process and tool call."""
+
+import os
+from collections import Counter
+
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.report import Requests
+
+MOST_KINDS = 10_000
+
+
+class RequestTally:
+    def __init__(self) -> None:
+        self._counts: Counter[Requests] = Counter()
+        self.left_out = 0
+
+    def add(self, attributed: Attributed) -> None:
+        event, call = attributed.event, attributed.call
+        if event.syscall != "proxy":
+            return
+        program = os.path.basename(event.actor.exe or "") or None
+        kind = Requests(
+            event.host,
+            event.port,
+            event.address,
+            event.outcome,
+            event.actor.pid,
+            program,
+            call.id if call else None,
+        )
+        if kind in self._counts or len(self._counts) < MOST_KINDS:
+            self._counts[kind] += 1
+        else:
+            self.left_out += 1
+
+    def __call__(self) -> list[Requests]:
+        return [kind._replace(times=count) for kind, count in self._counts.items()]
