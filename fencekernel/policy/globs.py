@@ -58,7 +58,7 @@ def parse(text: str, *, braces: bool = False) -> Glob:
         position, found = match.end(), match[0]
         starts_name = match.start() == 0 or text[match.start() - 1] == "/"
         if found[0] == "{":
-            tokens.append(Either(tuple(parse(option) for option in found[1:-1].split(","))))
+            tokens += either(parse(option) for option in found[1:-1].split(","))
         elif found == "?":
             tokens.append(ONE)
         elif found[-1] == "/":

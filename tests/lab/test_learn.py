@@ -84,7 +84,13 @@ def test_work_reruns_under_its_learnt_manifest_and_a_key_stays_closed(name):
     assert "fencekernel-" not in learnt.stdout and "/**/" not in learnt.stdout
     again = running.run(learnt.stdout, argv, root, "--trust", env=web.TRUST)
     assert "Seen, and not granted" not in learnt.stdout
-    assert (again.returncode, again.report["denials"], again.report["gaps"]) == (0, [], [])
+    # Debian 13's node tries io_uring when it starts. No manifest opens that, and node does without.
+    tried = {(each["program"], each["resource"], each["incidental"]) for each in again.report["denials"]}
+    assert (again.returncode, tried - {("node", "io_uring_setup", True)}, again.report["gaps"]) == (
+        0,
+        set(),
+        [],
+    )
     key = running.run(learnt.stdout, ["cat", HOME / ".ssh/id_ed25519"], root, "--trust")
     assert (key.output, running.denied(key)["read", f"{HOME}/.ssh/id_ed25519"]["protection"]) == ("", "ssh")
 

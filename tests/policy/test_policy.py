@@ -16,6 +16,7 @@ from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.profile import render_profile
 from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.runtimes import nameable
 from support import cli
 
 PYTHON = os.path.realpath("/usr/bin/python3")
@@ -346,6 +347,15 @@ def test_no_text_in_any_field_adds_a_rule(text, field):
         False,
         1,
     ), done.stderr
+
+
+@pytest.mark.parametrize("runtime", sorted(nameable()))
+def test_the_parser_builds_each_runtimes_profile(runtime):
+    manifest = parse_manifest(f"name: t\nruntimes: [{runtime}]", "m")
+    profile = render_profile(resolve(manifest, Setting("/srv/w", "/home/sam")), "t")
+    parser = cli.need(shutil.which("apparmor_parser", path="/usr/sbin:/sbin"), "apparmor")
+    done = subprocess.run([parser, "-QKq"], input=profile.encode(), capture_output=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64", "armv7l", "i686", "ppc64le", "s390x"])
