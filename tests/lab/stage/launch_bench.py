@@ -34,7 +34,7 @@ def main():
     bare, offline, online = map(statistics.median, zip(*times, strict=True))
     print(f"run -- true / python3 -c pass: {offline / bare:.1f}; with the network on, {online / bare:.1f}")
     web.serve()
-    for scheme, size in (("http", 256), ("https", 48)):
+    for scheme, size in (("http", 256), ("https", 12)):
         (web.ROOT / "large").write_bytes(bytes(size << 20))
         fetch = f"curl -sSf -o /dev/null -w '%{{speed_download}}\\n' {scheme}://{web.HOST}/large"
         script = "; ".join([fetch] * ROUNDS)
