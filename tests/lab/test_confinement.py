@@ -222,7 +222,7 @@ def test_a_profile_cannot_close_unix_sockets_and_explain_says_so():
     )
     answer = machine.fencekernel("explain", "/run/worker.yaml", "connect", f"unix:{bus}", check=False)
     assert (done.returncode, answer.returncode) == (0, 1)
-    assert "nothing on this kernel" in answer.stdout
+    assert "only `fencekernel run`" in answer.stdout
 
 
 def test_a_venv_runs_with_its_packages():
