@@ -35,7 +35,9 @@ tags: [owasp.ast06, attack.defense-evasion, attack.t1562]
 logsource: {product: fencekernel, category: any}
 detection:
   denial: {Launcher: denied}
-  condition: denial
+  # Node.js 20 tries it at each start, whatever the script does.
+  nodes_probe: {Syscall: io_uring_setup, Runtime: true}
+  condition: denial and not nodes_probe
 level: medium
 ---
 title: Something that had been refused was done anyway
