@@ -30,7 +30,9 @@ def test_attribution_and_findings(recording, agent):
 def test_a_folder_of_sessions():
     report = cli.run("correlate", cli.SAMPLES, cli.SAMPLES / "theft/audit.log.gz", "--format", "json").json
     assert sorted(each["agent"] for each in report["sessions"]) == ["claude-code", "codex"]
-    assert [gap["kind"] for gap in report["gaps"]].count("unseen-session") == 2
+    unseen = {gap["session"] for gap in report["gaps"] if gap["kind"] == "unseen-session"}
+    # Two agents' logs from the other sample, and both recordings.
+    assert (len(unseen), {"harmless", "theft"} <= unseen) == (4, True)
 
 
 def test_skipping_through_a_log_invents_no_gap():
