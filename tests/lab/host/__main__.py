@@ -19,7 +19,7 @@ def run_tests(options, share):
     selection = (
         ([] if options.full else ["-m", "not slow"]) + ([] if named else ["tests/lab"]) + options.pytest
     )
-    how = {"with_agents": options.full, "minutes": 240 if options.full else 25}
+    how = {"with_agents": options.full, "minutes": 300 if options.full else 25}
     return _two_boots(options, share, shlex.join(selection), "tests/lab/after_reboot.py", **how)
 
 
