@@ -9,7 +9,7 @@ from typing import cast
 import click
 
 from fencekernel import __version__
-from fencekernel.model.errors import FencekernelError
+from fencekernel.model.errors import FencekernelError, reason_for
 
 # Command: (module, function).
 _COMMANDS = {
@@ -100,7 +100,7 @@ def run_command() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             sys.exit(0)
-        sys.exit(fail(FencekernelError((error.strerror or str(error)).lower(), source=error.filename)))
+        sys.exit(fail(FencekernelError(reason_for(error), source=error.filename)))
 
 
 def _run() -> int:
