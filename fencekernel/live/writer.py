@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from fencekernel.live import journal
 from fencekernel.live.child import shared_counters, start_child, wide_pipe
+from fencekernel.model.errors import reason_for
 from fencekernel.model.text import printable
 
 OUT, ERR, JOURNAL = 1, 2, -1
@@ -141,6 +142,6 @@ class Writer:
     def _complain(self, file: Destination, error: OSError) -> None:
         if file.descriptor not in self._failing and not isinstance(error, BrokenPipeError):
             self._failing.add(file.descriptor)
-            text = printable(f"error: {file.name}: cannot write: {(error.strerror or str(error)).lower()}")
+            text = printable(f"error: {file.name}: cannot write: {reason_for(error)}")
             with suppress(OSError):
                 os.write(ERR, f"{text}\n".encode())
