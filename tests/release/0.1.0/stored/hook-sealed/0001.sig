@@ -1,0 +1,1 @@
+{"type": "signature", "seq": 5, "head": "c95623d89b62429578419bcb7c64815efa626131b43bae9aa39421a31c0506c3", "unfinished": false, "time": "2026-12-26T12:38:22.276Z", "key": "799ff71d6a3ae4d9", "signature": "zvcX+/UoP3Ss7qUBPWedQ8FU2Nkijqui+YWqunptWLxkjdzZ0eACkpl/eMyI/H8tPB6uWpN+Xw/o6IPfdWDaCg=="}

@@ -1,0 +1,2 @@
+name: broad
+capabilities: {filesystem: {write: "/**"}}

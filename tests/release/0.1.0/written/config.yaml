@@ -1,0 +1,14 @@
+schema: 1
+source: file
+state: state
+session: [session.jsonl]
+manifest: [manifest.yaml]
+profile: [widget]
+rules: [rules]
+suppress: [suppress.yaml]
+hold: 5
+ocsf_file: findings.jsonl
+record: recorded
+key: evidence.key
+record_max_size: 500M
+record_max_age: 520w

@@ -1,0 +1,5 @@
+schema: 1
+cases:
+  - name: a key can be read
+    manifest: manifest.yaml
+    allow: {read: ~/.ssh/id_ed25519}
