@@ -9,11 +9,11 @@ import tomllib
 import pytest
 
 from fencekernel import __version__
-from fencekernel.cli.config import read_config
 from fencekernel.cli.tail import tail
 from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.resolve import Setting, resolve
-from fencekernel.policy.stored import read_policy, render_policy
+from fencekernel.policy.storage import read_policy, render_policy
+from fencekernel.tail.settings import read_config
 from support import cli
 from support.auditlog import Log
 from support.story import launch

@@ -7,22 +7,22 @@ from typing import Any
 
 import click
 
+from fencekernel.agents.logs.find import find_sessions
+from fencekernel.analysis.offline_session import Incident
 from fencekernel.cli.options import find_user, judging_options, manifest_options
 from fencekernel.cli.output import progress, warn
 from fencekernel.cli.reporting import Reporter, exit_at_findings, report_options
 from fencekernel.cli.rules import read_judging
 from fencekernel.cli.sessions import homes_to_search
-from fencekernel.correlate.incident import Incident
+from fencekernel.detect.config import Judging
 from fencekernel.detect.context import Context
 from fencekernel.detect.detector import Detector
-from fencekernel.detect.judging import Judging
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import AgentProcess, Report, SessionSummary
 from fencekernel.policy.manifest import Manifest, read_manifest
-from fencekernel.sessions.find import find_sessions
-from fencekernel.telemetry.files import find_logs
-from fencekernel.telemetry.store import BlockStore
+from fencekernel.telemetry.audit.files import find_logs
+from fencekernel.telemetry.audit.index import BlockStore
 
 
 @click.command()

@@ -16,11 +16,11 @@ from fencekernel.cli.rules import read_judging
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.report.timeline import Timeline
 from fencekernel.report.view import ReportView
-from fencekernel.vet import detonation, signs, telling
-from fencekernel.vet.bundle import read_bundle
-from fencekernel.vet.inspection import read_bundled_manifest
-from fencekernel.vet.trial import Limits
-from fencekernel.vet.usage import read_baseline
+from fencekernel.skills.bundle import read_bundle
+from fencekernel.skills.detonate import detonation, report, skill_rules
+from fencekernel.skills.detonate.capabilities import read_baseline
+from fencekernel.skills.detonate.script_runner import Limits
+from fencekernel.skills.inspection import read_bundled_manifest
 
 _MEGABYTES = click.IntRange(1, 1 << 20)
 
@@ -64,7 +64,7 @@ def detonate(path: str, commands: tuple[str, ...], form: str, **options: Any) ->
     Example:
       sudo fencekernel detonate samples/skills/word-count --fail-on high
     """
-    bundle, judging = read_bundle(path), read_judging(options, signs.ALL)
+    bundle, judging = read_bundle(path), read_judging(options, skill_rules.ALL)
     if not (
         read_bundled_manifest(bundle) or bundle.scripts or commands or bundle.content("SKILL.md") is not None
     ):
@@ -85,7 +85,7 @@ def detonate(path: str, commands: tuple[str, ...], form: str, **options: Any) ->
         options["processes"],
         options["disk"] << 20,
     )
-    timeline, steps = Timeline(masked=True), telling.Steps()
+    timeline, steps = Timeline(masked=True), report.Steps()
     listeners = [timeline.add, steps.add]
     if form == "html":
         from fencekernel.report.html import EventTable, html_pieces
@@ -94,11 +94,11 @@ def detonate(path: str, commands: tuple[str, ...], form: str, **options: Any) ->
     result = detonation.detonate(bundle, commands, limits, judging, baseline, listeners, say)
     view = ReportView(result.report, masked=True)
     if form == "json":
-        print(json.dumps(telling.result_object(result, steps), indent=2))
+        print(json.dumps(report.result_object(result, steps), indent=2))
     elif form == "sarif":
         print(json.dumps(_sarif(result, view), indent=2))
     elif form == "html":
-        sys.stdout.writelines(html_pieces(view, timeline, table, telling.sections(result)))
+        sys.stdout.writelines(html_pieces(view, timeline, table, report.sections(result)))
     else:
         _print(result, view, timeline)
     if file:
@@ -128,7 +128,7 @@ def _print(result: detonation.Result, view: ReportView, timeline: Timeline) -> N
     from fencekernel.report.text import Printer, print_report
 
     out = Printer()
-    for title, lines in telling.sections(result):
+    for title, lines in report.sections(result):
         out.line((view.safe(title), "bold"))
         for line in lines:
             out.line(view.safe(line), indent=2)

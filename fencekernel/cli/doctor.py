@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import click
 
-from fencekernel.cli.config import SERVICE_CONFIG, read_config
 from fencekernel.cli.rules import read_judging
 from fencekernel.cli.tail import tail
 from fencekernel.doctor import apparmor, audit, tools
 from fencekernel.doctor.check import Check
 from fencekernel.model.errors import InputError
-from fencekernel.model.text import plural, printable
 from fencekernel.policy.manifest import read_manifest
+from fencekernel.tail.settings import SERVICE_CONFIG, read_config
+from fencekernel.text.masking import plural, printable
 
 _COLOURS = {"ok": "green", "unknown": "cyan", "warning": "yellow", "problem": "red"}
 

@@ -14,11 +14,11 @@ from fencekernel.model.clock import parse_time
 from fencekernel.model.event import Event, Kind, Outcome
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.report.event_json import event_members
-from fencekernel.telemetry.assemble import Item
-from fencekernel.telemetry.auditlog import decode_batch, read_batches
-from fencekernel.telemetry.fields import profiles_in
-from fencekernel.telemetry.files import find_logs
-from fencekernel.telemetry.workers import map_in_order
+from fencekernel.system.workers import map_in_order
+from fencekernel.telemetry.audit.assemble import Item
+from fencekernel.telemetry.audit.fields import profiles_in
+from fencekernel.telemetry.audit.files import find_logs
+from fencekernel.telemetry.audit.reader import decode_batch, read_batches
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 

@@ -9,8 +9,8 @@ import click
 from fencekernel.cli.output import say, warn
 from fencekernel.evidence import keys
 from fencekernel.evidence import verify as verifying
-from fencekernel.evidence.chain import find_recordings
-from fencekernel.model.text import plural, printable
+from fencekernel.evidence.layout import find_recordings
+from fencekernel.text.masking import plural, printable
 
 # Where the Debian package keeps the service's key.
 SERVICE_KEY = "/etc/fencekernel/evidence.key"

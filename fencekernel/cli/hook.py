@@ -71,7 +71,7 @@ def hook(**options: Any) -> None:
 
 
 def _files(options: dict[str, Any]) -> dict[str, str]:
-    from fencekernel.gate.settings import LAYOUTS
+    from fencekernel.gate.hook_install import LAYOUTS
 
     home, files = local_home(options["home"], options["user"]), {}
     for agent, layout in LAYOUTS.items():
@@ -89,7 +89,7 @@ def _files(options: dict[str, Any]) -> dict[str, str]:
 
 @contextmanager
 def _as_the_user(options: dict[str, Any]) -> Iterator[None]:
-    from fencekernel.sessions.ownerfiles import rights_of
+    from fencekernel.system.files import rights_of
 
     name = (options["user"] or os.environ.get("SUDO_USER")) if os.geteuid() == 0 else None
     with rights_of(find_user(name).pw_uid) if name else nullcontext():
@@ -125,8 +125,8 @@ def install(**options: Any) -> None:
       fencekernel hook install --agent codex --manifest samples/manifest.yaml --dry-run
     """
     from fencekernel.cli.policy import local_policy
-    from fencekernel.gate.journal import default_state
-    from fencekernel.gate.settings import LAYOUTS, edit
+    from fencekernel.gate.call_records import default_state
+    from fencekernel.gate.hook_install import LAYOUTS, edit
     from fencekernel.policy.manifest import read_manifest
 
     if not options["manifest"]:
@@ -156,8 +156,8 @@ def uninstall(**options: Any) -> None:
     Example:
       fencekernel hook uninstall --agent gemini --project --workspace samples
     """
-    from fencekernel.gate.settings import LAYOUTS, edit
-    from fencekernel.model.text import printable
+    from fencekernel.gate.hook_install import LAYOUTS, edit
+    from fencekernel.text.masking import printable
 
     for agent, path in _files(options).items():
         with _as_the_user(options):

@@ -10,11 +10,11 @@ import click
 from fencekernel.cli.options import local_home, manifest_options
 from fencekernel.cli.output import fail
 from fencekernel.model.errors import InputError
-from fencekernel.model.text import mask, plural, printable, shorten
 from fencekernel.policy.resolve import Launch, Setting
 from fencekernel.report.session_json import masked_json, present
-from fencekernel.vet.bundle import find_skills
-from fencekernel.vet.inspection import FAILING, Inspection, inspect_skill
+from fencekernel.skills.bundle import find_skills
+from fencekernel.skills.inspection import FAILING, Inspection, inspect_skill
+from fencekernel.text.masking import mask, plural, printable, shorten
 
 _MOST_LISTED = 12
 

@@ -10,17 +10,17 @@ import click
 
 from fencekernel.cli.options import Command, find_user
 from fencekernel.cli.output import warn
-from fencekernel.confine.environment import chosen_variables
-from fencekernel.confine.launch import LaunchError, User
 from fencekernel.model.errors import FencekernelError, InputError, reason_for, unwritable
-from fencekernel.model.text import mask
 from fencekernel.policy.manifest import Manifest
-from fencekernel.policy.places import in_shared_folder
-from fencekernel.sessions.ownerfiles import open_with_owners_rights
-from fencekernel.supervise.run import Plan
+from fencekernel.policy.path_patterns import in_shared_folder
+from fencekernel.run.runner import Plan
+from fencekernel.sandbox.environment import chosen_variables
+from fencekernel.sandbox.launch import LaunchError, User
+from fencekernel.system.files import open_with_owners_rights
+from fencekernel.text.masking import mask
 
 if TYPE_CHECKING:
-    from fencekernel.detect.judging import Judging
+    from fencekernel.detect.config import Judging
 
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 

@@ -17,19 +17,19 @@ from fencekernel.cli.launching import (
 )
 from fencekernel.cli.options import local_home, manifest_options
 from fencekernel.cli.output import say, show_gaps, warn
-from fencekernel.evidence.chain import find_recordings
-from fencekernel.evidence.stored import StoredSession
-from fencekernel.learn import broad
+from fencekernel.evidence.layout import find_recordings
+from fencekernel.evidence.reader import StoredSession
+from fencekernel.learn import learning_policy
 from fencekernel.learn.draft import draft, empty_manifest
 from fencekernel.learn.editing import check_editable
 from fencekernel.learn.observed import Observed
 from fencekernel.model.errors import CannotSeeError, InputError
-from fencekernel.model.text import mask, printable
-from fencekernel.policy import yamlfile
+from fencekernel.policy.apparmor import check_name, slug
 from fencekernel.policy.manifest import Manifest, parse_manifest, read_manifest
-from fencekernel.policy.profile import check_name, slug
 from fencekernel.policy.resolve import Launch, Setting
-from fencekernel.supervise.run import Run, private_grants
+from fencekernel.run.runner import Run, private_grants
+from fencekernel.system import yamlfile
+from fencekernel.text.masking import mask, printable
 
 _MOST_REVIEWED = 50
 
@@ -100,9 +100,11 @@ def _run(
     argv: tuple[str, ...], base: Manifest | None, seen: Observed, options: dict[str, Any]
 ) -> tuple[Setting, int]:
     with failures_as_125():
-        plan = make_plan(broad.broad_manifest("learn", argv, base, trust=options["trust"]), argv, options)
+        plan = make_plan(
+            learning_policy.broad_manifest("learn", argv, base, trust=options["trust"]), argv, options
+        )
         sealed = (os.path.realpath(options["output"]),) if options["output"] else ()
-        plan.launch, plan.audited = Launch(broad.GRANTS, sealed), broad.AUDITED
+        plan.launch, plan.audited = Launch(learning_policy.GRANTS, sealed), learning_policy.AUDITED
         plan.prepare, plan.shows_policy_warnings = _output_to_errors, False
         judging = later_judging({"rules": (), "suppress": ()})
         ending = Run(plan, warn)(judging, [lambda attributed, _: seen.add(attributed)])

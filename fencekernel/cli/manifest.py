@@ -11,14 +11,14 @@ from fencekernel.cli.options import manifest_options
 from fencekernel.cli.output import say, warn
 from fencekernel.cli.policy import local_policy, profile_name
 from fencekernel.model.errors import unwritable
-from fencekernel.model.text import mask, plural, printable
-from fencekernel.policy import data
+from fencekernel.policy.apparmor import check_name, render_profile
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.mend import mend_for
-from fencekernel.policy.profile import check_name, render_profile
+from fencekernel.policy.suggest import mend_for
 from fencekernel.policy.targets import as_the_kernel_sees
+from fencekernel.system import data
+from fencekernel.text.masking import mask, plural, printable
 
 _ENFORCERS = {
     "profile": "the profile",
@@ -66,7 +66,7 @@ def check(path: str, name: str | None, strict: bool, **options: Any) -> None:
     Example:
       fencekernel check samples/manifest.yaml
     """
-    from fencekernel.confine import host
+    from fencekernel.sandbox import host
 
     manifest = read_manifest(path)
     policy = local_policy(manifest, options)

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fencekernel.model.errors import FencekernelError
-from fencekernel.model.text import mask, printable
+from fencekernel.text.masking import mask, printable
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from fencekernel.model.gap import Gap
-    from fencekernel.telemetry.files import LogFile
+    from fencekernel.telemetry.audit.files import LogFile
 
 
 def say(text: str) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 from fencekernel.cli.options import local_home
 from fencekernel.model.errors import InputError
+from fencekernel.policy.apparmor import check_name
 from fencekernel.policy.manifest import Manifest
-from fencekernel.policy.profile import check_name
+from fencekernel.policy.model import Policy
 from fencekernel.policy.resolve import Setting, resolve
-from fencekernel.policy.rules import Policy
 
 
 def local_policy(manifest: Manifest, options: dict[str, Any]) -> Policy:

@@ -11,11 +11,11 @@ import click
 from fencekernel.cli.options import find_user, manifest_options
 from fencekernel.cli.output import say, warn
 from fencekernel.cli.policy import local_policy, profile_name
-from fencekernel.confine.ourfiles import read_ours, write_whole
-from fencekernel.model.text import printable
+from fencekernel.policy.apparmor import UNIX_SOCKETS, check_name, render_profile
 from fencekernel.policy.audit_rules import profile_rule_lines, render_rules, rule_lines
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.profile import UNIX_SOCKETS, check_name, render_profile
+from fencekernel.sandbox.ourfiles import read_ours, write_whole
+from fencekernel.text.masking import printable
 
 
 @click.command("compile-apparmor")
@@ -50,8 +50,8 @@ def compile_apparmor(
     if output and to_file and output != os.devnull:
         read_ours(Path(output))
     if installing:
-        from fencekernel.confine import install
-        from fencekernel.policy.stored import render_policy
+        from fencekernel.policy.storage import render_policy
+        from fencekernel.sandbox import install
 
         install.require_ready_host()
         if policy.missing_folders and policy.home:
@@ -80,7 +80,7 @@ def uninstall(name: str, force: bool) -> None:
     Example:
       sudo fencekernel uninstall release-notes
     """
-    from fencekernel.confine import install
+    from fencekernel.sandbox import install
 
     install.uninstall(check_name(name, option=""), force=force)
     say(f"removed {name}")

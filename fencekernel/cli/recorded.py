@@ -8,12 +8,12 @@ import click
 from fencekernel.cli.output import show_gaps
 from fencekernel.cli.reporting import Reporter, exit_at_findings, report_options
 from fencekernel.evidence.capabilities import Capability, generalise, used
-from fencekernel.evidence.chain import find_recordings
-from fencekernel.evidence.stored import StoredSession
+from fencekernel.evidence.layout import find_recordings
+from fencekernel.evidence.reader import StoredSession
 from fencekernel.model.errors import InputError
 from fencekernel.model.report import Report
-from fencekernel.model.text import plural, printable
 from fencekernel.report.report_json import gap_object
+from fencekernel.text.masking import plural, printable
 
 _LIBRARIES = ("/usr/", "/lib/", "/lib64/")
 

@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from fencekernel.cli.output import fail, warn
+from fencekernel.detect.config import Judging
 from fencekernel.detect.detector import UNTRACED
-from fencekernel.detect.judging import Judging
-from fencekernel.detect.sigma import Rule, Unsupported, load_rules
+from fencekernel.detect.sigma.load import Rule, Unsupported, load_rules
 from fencekernel.detect.suppress import read_suppressions
 from fencekernel.model.gap import Gap
-from fencekernel.model.text import plural, printable
+from fencekernel.text.masking import plural, printable
 
 
 def _not_evaluated(rule: Unsupported) -> str:

@@ -20,11 +20,11 @@ from fencekernel.cli.options import judging_options, manifest_options
 from fencekernel.cli.output import warn
 from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.resolve import Launch
-from fencekernel.supervise.run import Ending, Run
+from fencekernel.run.runner import Ending, Run
 
 if TYPE_CHECKING:
     from fencekernel.report.timeline import Timeline
-    from fencekernel.supervise.judge import Listener
+    from fencekernel.run.analysis import Listener
 
 
 @click.command()
@@ -68,7 +68,7 @@ def run(path: str, argv: tuple[str, ...], **options: Any) -> None:
             timeline = drawn = Timeline(masked=True)
             listeners.append(lambda attributed, _: drawn.add(attributed))
         if options["record"]:
-            from fencekernel.supervise.keeper import Keeper
+            from fencekernel.run.keeper import Keeper
 
             keeper = Keeper(options["record"], options["key"], warn)
             listeners.append(keeper.add)

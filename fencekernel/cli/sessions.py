@@ -7,13 +7,13 @@ import pwd
 
 import click
 
+from fencekernel.agents.logs.find import Found, find_sessions, log_files, log_folders, read_files
 from fencekernel.cli.options import local_home
 from fencekernel.cli.output import say, show_gaps, warn
 from fencekernel.model.clock import rfc3339
-from fencekernel.model.text import mask, printable
 from fencekernel.report.session_json import session_object
-from fencekernel.sessions.find import Found, find_sessions, log_files, log_folders, read_files
 from fencekernel.telemetry import procfs
+from fencekernel.text.masking import mask, printable
 
 _CAP_DAC_READ_SEARCH = 2
 

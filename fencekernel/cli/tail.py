@@ -6,9 +6,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fencekernel.cli.config import read_config
 from fencekernel.cli.options import judging_options, manifest_options
 from fencekernel.cli.reporting import fail_on_option
+from fencekernel.tail.settings import read_config
 
 
 class _Amount(click.types.StringParamType):
@@ -81,7 +81,7 @@ def tail(**options: Any) -> None:
     Example:
       sudo fencekernel tail --session ~/.claude/projects
     """
-    from fencekernel.cli.watching import Watching
+    from fencekernel.tail.service import Watching
 
     context = click.get_current_context()
     context.exit(Watching(lambda: _with_config(options, context)).run())

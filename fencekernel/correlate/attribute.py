@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
+from fencekernel.agents.behaviour import agents
 from fencekernel.correlate.calls import SLACK, CallIndex, Fit, shell_script
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
@@ -12,7 +13,6 @@ from fencekernel.model.attribution import Attributed, CallBasis, Member, weaker
 from fencekernel.model.event import Event
 from fencekernel.model.paths import normalise
 from fencekernel.model.session import MCP_SERVER, ToolCall
-from fencekernel.policy import habits
 
 _THROUGH_DESCRIPTOR = re.compile(r"/(?:proc/(?:self|thread-self)|dev)/fd/(\d{1,6})(/.*)?", re.DOTALL)
 _MOST_DIRECTORIES = 256
@@ -31,7 +31,7 @@ class Attributor:
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
         self.outside_session = self.out_of_step = 0
-        self._habits = habits.agents().get(self.session.agent)
+        self._habits = agents().get(self.session.agent)
         self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
         self._last_seen: dict[str, float] = {}
 
@@ -171,7 +171,7 @@ class Attributor:
     def _runs_agent(self, member: Member, family: Family) -> bool:
         if self._habits:
             return self._habits.is_program(member.exe, member.argv)
-        return any(each.is_program(member.exe, member.argv) for each in habits.agents().values())
+        return any(each.is_program(member.exe, member.argv) for each in agents().values())
 
     def _bind(self, member: Member, event: Event, family: Family) -> None:
         if member.call_basis == "command" or not event.argv:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from fencekernel.agents.behaviour import base_name, programs
 from fencekernel.model.event import Event
 from fencekernel.model.paths import absolute, is_within
 from fencekernel.model.session import Session, ToolCall
-from fencekernel.model.text import MASK, mask
-from fencekernel.policy import habits
+from fencekernel.text.masking import MASK, mask
 
 # The agent and the kernel share a clock, but the agent stamps its log late and the kernel's clock is coarse.
 SLACK = 2.0
@@ -215,7 +215,7 @@ class CallIndex:
     def match_search(self, event: Event) -> ToolCall | None:
         """A search tool runs ripgrep or the like, sometimes as the agent's own binary under that name."""
         argv = event.argv or [""]
-        if habits.base_name(argv[0]) not in habits.programs("searchers"):
+        if base_name(argv[0]) not in programs("searchers"):
             return None
         searches = [
             call

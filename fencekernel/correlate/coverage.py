@@ -9,7 +9,7 @@ from fencekernel.model.attribution import Attributed
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.session import Session, ToolCall
-from fencekernel.telemetry.notices import gap_in
+from fencekernel.telemetry.audit.gaps import gap_in
 
 RULES_HINT = (
     "before the agent starts, load the exec, open and connect rules that `fencekernel audit-rules` prints"

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fencekernel.agents.behaviour import AgentHabits
 from fencekernel.correlate.locate import Location
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
-from fencekernel.policy.habits import AgentHabits
-from fencekernel.telemetry.assemble import Assembler
-from fencekernel.telemetry.decode import decode
-from fencekernel.telemetry.store import BlockStore
+from fencekernel.telemetry.audit.assemble import Assembler
+from fencekernel.telemetry.audit.decode import decode
+from fencekernel.telemetry.audit.index import BlockStore
 
 MOST_LAUNCHERS = 3
 

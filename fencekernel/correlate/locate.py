@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakSet
 
+from fencekernel.agents.behaviour import agents, base_name, programs
 from fencekernel.correlate.calls import CallIndex, Fit
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Confidence
 from fencekernel.model.event import Event
 from fencekernel.model.session import MCP_SERVER, Session
-from fencekernel.policy import habits
-from fencekernel.telemetry.fields import profiles_in
+from fencekernel.telemetry.audit.fields import profiles_in
 
 _PATH_WEIGHT = 1.0
 _SHORTEST_TELLING_ID = 8
@@ -66,7 +66,7 @@ class Locator:
         self._calls, self._session = calls, calls.session
         self._forced_pid, self._label = pid, label
         self._marks = log_marks(self._session)
-        self._habits = habits.agents().get(self._session.agent)
+        self._habits = agents().get(self._session.agent)
         self._candidates: dict[Process, Candidate] = {}
         self._running_a_call: WeakSet[Process] = WeakSet()
         # Whether `locate` may now answer otherwise.
@@ -197,9 +197,7 @@ class Locator:
             return True
         if not candidate.calls:
             return False
-        is_runtime = habits.base_name(candidate.exe) in habits.programs("interpreters") or self._is_agent(
-            candidate
-        )
+        is_runtime = base_name(candidate.exe) in programs("interpreters") or self._is_agent(candidate)
         return len(candidate.calls) > 1 or is_runtime or (self._habits is None and not self._shell_calls())
 
     def _score(self, candidate: Candidate, unexplained: set[str]) -> tuple[bool | float, ...]:
@@ -236,7 +234,7 @@ class Locator:
 
 
 def _is_shell(process: Process) -> bool:
-    return process.actor is not None and habits.base_name(process.actor.exe) in habits.programs("shells")
+    return process.actor is not None and base_name(process.actor.exe) in programs("shells")
 
 
 def _overlap(first: Candidate, second: Candidate) -> bool:

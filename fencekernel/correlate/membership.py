@@ -3,11 +3,11 @@
 from typing import NamedTuple
 from weakref import WeakSet
 
+from fencekernel.agents.behaviour import base_name, programs
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Basis, Confidence
 from fencekernel.model.event import Actor
 from fencekernel.model.paths import is_within
-from fencekernel.policy import habits
 
 # With no LOGIN record to vouch for an audit session, a pid must follow a known one this closely.
 _NEAR = 64
@@ -176,4 +176,4 @@ class Family:
 
 def _is_common(actor: Actor) -> bool:
     """Whether the agent's executable is one that its own commands would run too."""
-    return habits.base_name(actor.exe) in habits.programs("shells") | habits.programs("interpreters")
+    return base_name(actor.exe) in programs("shells") | programs("interpreters")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from fencekernel.agents.behaviour import base_name, programs
 from fencekernel.model.event import Actor, Event
-from fencekernel.policy import habits
 
 # Without exit records nothing says who has died, so the longest silent are forgotten past these sizes.
 MOST_PROCESSES = 16_384
@@ -307,7 +307,7 @@ def _program(actor: Actor) -> str:
 
 
 def _is_shell(actor: Actor) -> bool:
-    return habits.base_name(actor.exe) in habits.programs("shells")
+    return base_name(actor.exe) in programs("shells")
 
 
 def _title(event: Event) -> bytes:
@@ -317,6 +317,4 @@ def _title(event: Event) -> bytes:
 
 
 def _is_subreaper(process: Process) -> bool:
-    return process.actor is not None and _program(process.actor).rpartition("/")[2] in habits.programs(
-        "subreapers"
-    )
+    return process.actor is not None and _program(process.actor).rpartition("/")[2] in programs("subreapers")

@@ -6,15 +6,16 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, proxy
 
-from fencekernel.detect.naming import Mentions
+from fencekernel.agents.behaviour import agents, program_names, programs
+from fencekernel.detect.mentions import Mentions
 from fencekernel.model.attribution import Attributed, Member
 from fencekernel.model.paths import is_within, normalise
 from fencekernel.model.session import Session, ToolCall
-from fencekernel.policy import habits, protections
+from fencekernel.policy import protections
 from fencekernel.policy.globs import Matcher
+from fencekernel.policy.model import Policy
 from fencekernel.policy.network import parse_destination
 from fencekernel.policy.protections import Protection
-from fencekernel.policy.rules import Policy
 
 _MOST_REMEMBERED = 100_000
 _SYSTEM = (
@@ -54,12 +55,10 @@ def _known_paths(
 ) -> tuple[Matcher, list[Protection | tuple[str, str]]]:
     """Sessions in one place share this, since a matcher learns as it is used."""
     lists: list[tuple[tuple[str, str], Sequence[str]]] = [
-        (("", "incidental"), sorted(habits.programs("incidental")))
+        (("", "incidental"), sorted(programs("incidental")))
     ]
     lists += [
-        ((name, kind), getattr(agent, kind))
-        for name, agent in habits.agents().items()
-        for kind in _AGENT_FILES
+        ((name, kind), getattr(agent, kind)) for name, agent in agents().items() for kind in _AGENT_FILES
     ]
     sets: list[tuple[Protection | tuple[str, str], Protection]] = [
         (each, each) for each in protections.built_in()
@@ -78,7 +77,7 @@ class Context:
         self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
     ) -> None:
         self.session, self.workspace, self.home, self.policy = session, workspace, home, policy
-        self.habits = habits.agents().get(session.agent)
+        self.habits = agents().get(session.agent)
         # It was launched in a network namespace, whose loopback is not the host's.
         self.has_own_network = False
         # A folder outside the workspace whose programs are as little to be trusted.
@@ -209,4 +208,4 @@ class Context:
 
 
 def _is_one_of(member: Member, kind: str) -> bool:
-    return not habits.program_names(member.exe, member.argv).isdisjoint(habits.programs(kind))
+    return not program_names(member.exe, member.argv).isdisjoint(programs(kind))

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import replace
 from functools import reduce
 
-from fencekernel.detect import judgements
 from fencekernel.detect.context import Context
-from fencekernel.detect.correlations import Hit, Tracker
-from fencekernel.detect.factors import weigh
-from fencekernel.detect.facts import Facts, facts_of
-from fencekernel.detect.sigma import Rule, RuleSet
-from fencekernel.detect.values import guard_key
+from fencekernel.detect.fields import intent
+from fencekernel.detect.fields.table import Facts, facts_of
+from fencekernel.detect.severity import weigh
+from fencekernel.detect.sigma.correlations import Hit, Tracker
+from fencekernel.detect.sigma.load import Rule, RuleSet
+from fencekernel.detect.sigma.values import guard_key
 from fencekernel.model.attribution import CONFIDENCES, Attributed, Member, weaker
 from fencekernel.model.finding import SEVERITIES, Finding, Step, rank
 from fencekernel.model.session import ToolCall
@@ -179,16 +179,16 @@ def _finding(rule: Rule, facts: Facts) -> Finding:
         reasons.append(f"protection {view.protection.name}: {view.protection.summary}")
     if event.outcome == "denied":
         reasons.append(f"refused: {event.refusal}" if event.refusal else "AppArmor refused it")
-    if facts["Refused"] and (call := judgements.refused_call(view)):
+    if facts["Refused"] and (call := intent.refused_call(view)):
         reasons.append(f"the call {call.id} asked for this and was refused")
-    if facts["Manifest"] == "denied" and (decision := judgements.decision(view)):
+    if facts["Manifest"] == "denied" and (decision := intent.decision(view)):
         reasons.append(f"manifest: {decision.reason}")
     # Where the call or the path is inferred, so is what is said of them.
     is_inferred = (
         attributed.call_basis in ("pid-order", "timing") or event.path_inferred or not event.path_resolved
     )
     resource = (view.exe or view.resource) if rule.about_process else view.resource
-    if dropped := judgements.dropped(view):
+    if dropped := intent.dropped(view):
         resource = dropped[0]
     return Finding(
         rule.name,

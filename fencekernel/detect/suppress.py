@@ -8,8 +8,8 @@ import yaml
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.finding import Finding
-from fencekernel.policy import yamlfile
-from fencekernel.policy.yamlfile import line_of
+from fencekernel.system import yamlfile
+from fencekernel.system.yamlfile import line_of
 
 FORMAT_VERSION = 1
 _REQUIRED = ("rule", "reason", "expires")

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from fencekernel.confine import host, install
 from fencekernel.doctor.check import Check, boot_with, needs_root, text_of
+from fencekernel.sandbox import host, install
 
 _ENABLED = "/sys/module/apparmor/parameters/enabled"
 _FEATURES = host.LOADED_PROFILES.with_name("features")

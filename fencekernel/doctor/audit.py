@@ -3,10 +3,16 @@
 import os
 from collections.abc import Iterator
 
-from fencekernel.confine import host, install
 from fencekernel.doctor.check import Check, needs_root, text_of
-from fencekernel.telemetry import auditd, netlink, procfs
-from fencekernel.telemetry.rulecover import Target, load_rules_command, turns_auditing_off, uncovered
+from fencekernel.sandbox import host, install
+from fencekernel.telemetry import procfs
+from fencekernel.telemetry.audit import auditd, netlink
+from fencekernel.telemetry.audit.rule_coverage import (
+    Target,
+    load_rules_command,
+    turns_auditing_off,
+    uncovered,
+)
 
 # An hour or two of busy agents' work.
 ENOUGH_MEGABYTES = 500

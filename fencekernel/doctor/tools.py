@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 
-from fencekernel.confine import host
 from fencekernel.doctor.check import Check, Status
 from fencekernel.model.errors import FencekernelError
+from fencekernel.sandbox import host
 from fencekernel.telemetry.ebpf import probe
 
 

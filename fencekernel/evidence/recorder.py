@@ -9,17 +9,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fencekernel.evidence.chain import parts_in
+from fencekernel.evidence.chain import Head, folder_name
 from fencekernel.evidence.keys import SigningKey
-from fencekernel.evidence.links import Head, folder_name
-from fencekernel.evidence.part import is_being_written
+from fencekernel.evidence.layout import parts_in
 from fencekernel.evidence.recording import Recording
+from fencekernel.evidence.writer import is_being_written
 from fencekernel.model.attribution import Attributed
 from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
-from fencekernel.model.text import plural
+from fencekernel.text.masking import plural
 
 SEAL_INTERVAL = 10.0
 _PRUNE_INTERVAL = 3600.0

@@ -9,18 +9,17 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fencekernel import __version__
-from fencekernel.evidence.chain import part_path
-from fencekernel.evidence.earlier import Earlier
+from fencekernel.evidence.chain import FORMAT_VERSION, members_of
+from fencekernel.evidence.existing_parts import Earlier
 from fencekernel.evidence.keys import SigningKey
-from fencekernel.evidence.links import FORMAT_VERSION, members_of
-from fencekernel.evidence.part import PartWriter
+from fencekernel.evidence.layout import part_path
+from fencekernel.evidence.writer import PartWriter
 from fencekernel.model.attribution import Attributed, Member
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.session import ToolCall
-from fencekernel.model.text import mask_argv
 from fencekernel.report.event_json import stored_members
 from fencekernel.report.records import raw_records
 from fencekernel.report.report_json import (
@@ -30,6 +29,7 @@ from fencekernel.report.report_json import (
     gap_object,
 )
 from fencekernel.report.session_json import call_object, masked_json, present, session_object
+from fencekernel.text.masking import mask_argv
 
 _DEEPEST_ANCESTRY = 64
 _USUAL_RECORD = 700

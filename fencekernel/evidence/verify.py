@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fencekernel.evidence.chain import Line, marker_of, read_lines, signature_of
+from fencekernel.evidence.chain import Head, parse_object
 from fencekernel.evidence.keys import PublicKey, SigningKey
-from fencekernel.evidence.links import Head, parse_object
-from fencekernel.evidence.part import is_being_written, statement
+from fencekernel.evidence.layout import Line, marker_of, read_lines, signature_of
+from fencekernel.evidence.writer import is_being_written, statement
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import FencekernelError, InputError, unreadable
-from fencekernel.model.text import plural
+from fencekernel.text.masking import plural
 
 Status = Literal["intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited"]
 # From the best to the worst.

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from fencekernel.gate.rulebook import Rulebook
+from fencekernel.gate.policy_cache import Rulebook
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within, normalise
-from fencekernel.model.text import mask, printable, shorten
-from fencekernel.policy import places
 from fencekernel.policy.decide import Action, Decision
-from fencekernel.policy.mend import mend_for
+from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, follow, is_program
+from fencekernel.policy.suggest import mend_for
+from fencekernel.text.masking import mask, printable, shorten
 
 Answer = Literal["allow", "ask", "deny"]
 MOST_NEEDS = 5000
@@ -92,7 +92,7 @@ class Checker:
     def _file(self, kind: str, target: str, folder: str) -> Verdict:
         whole = self._whole(target, folder)
         # The kernel follows a link before a .. after it. A tool may tidy the path first.
-        paths = dict.fromkeys(places.follow(each)[0] for each in (whole, normalise(whole)))
+        paths = dict.fromkeys(follow(each)[0] for each in (whole, normalise(whole)))
         action: Action = "write" if kind == "write" else "read"
         verdicts = []
         for path in paths:
@@ -112,18 +112,18 @@ class Checker:
         folders = [
             *filter(None, os.environ.get("PATH", "").split(":")),
             f"{self._home}/.local/bin",
-            *places.SYSTEM_FOLDERS,
+            *SYSTEM_FOLDERS,
         ]
         paths = (
             [self._whole(name, folder)]
             if "/" in name
             else [os.path.join(folder, each, name) for each in folders]
         )
-        found = [path for path in paths if places.is_program(path)] or [
+        found = [path for path in paths if is_program(path)] or [
             paths[0] if "/" in name else f"/usr/bin/{name}"
         ]
         # The agent's shell may have another search path than ours.
-        decisions = [self.rulebook.decide("exec", places.follow(path)[0]) for path in dict.fromkeys(found)]
+        decisions = [self.rulebook.decide("exec", follow(path)[0]) for path in dict.fromkeys(found)]
         if any(each.allowed for each in decisions):
             return ALLOWED
         return self._verdict(decisions[0], "exec", found[0] if "/" in name else name)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, ParamSpec, TypeVar, cast
 
-from fencekernel.gate.calls import Call, command_line
+from fencekernel.agents.tools import Call, command_line
+from fencekernel.gate.call_records import Journal, Record, call_record, default_state, ended
 from fencekernel.gate.checker import Checker
 from fencekernel.gate.checker import Verdict as Verdict
-from fencekernel.gate.journal import Journal, Record, call_record, default_state, ended
-from fencekernel.gate.rulebook import Where, read_rulebook
+from fencekernel.gate.policy_cache import Where, read_rulebook
 
 Action = Literal["read", "write", "exec", "connect"]
 Target = str | bytes | os.PathLike[str] | Sequence[str | os.PathLike[str]]

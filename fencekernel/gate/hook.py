@@ -36,7 +36,7 @@ def answer(options: "dict[str, Any]") -> int:
         # The `signal` module's enums cost a millisecond.
         import _signal  # type: ignore[import-not-found]
 
-        from fencekernel.gate.protocol import respond
+        from fencekernel.gate.hook_protocol import respond
 
         _signal.signal(_signal.SIGALRM, _give_up)
         _signal.alarm(PATIENCE)
@@ -54,7 +54,7 @@ def answer(options: "dict[str, Any]") -> int:
 def _explain(error: BaseException) -> None:
     try:
         from fencekernel.model.errors import FencekernelError
-        from fencekernel.model.text import mask, printable
+        from fencekernel.text.masking import mask, printable
 
         is_ours = isinstance(error, FencekernelError)
         text = ". ".join(filter(None, (str(error) if is_ours else repr(error), getattr(error, "hint", ""))))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import yaml
 
 from fencekernel.model.errors import InputError
-from fencekernel.policy.data import LOADER
-from fencekernel.policy.yamlfile import is_null
+from fencekernel.system.data import LOADER
+from fencekernel.system.yamlfile import is_null
 
 _WIDTH = 108
 # A list of more than this is wrapped, and not given one entry a line.

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from fencekernel.evidence.capabilities import used
 from fencekernel.model.attribution import Attributed
 from fencekernel.model.event import Event
-from fencekernel.policy import places
 from fencekernel.policy.decide import Action
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.telemetry.apparmor import audited_uses
+from fencekernel.policy.path_patterns import follow
+from fencekernel.telemetry.audit.apparmor import audited_uses
 
 MOST_PATHS = 500_000
 _OWN_PROCESS = re.compile(r"^/proc/(?:self|thread-self)(?=/|$)")
@@ -84,6 +84,6 @@ class Observed:
 def _real(path: str, event: Event) -> str:
     """An open follows a final link; a rename or a delete does not."""
     if event.kind == "open":
-        return places.follow(path)[0]
+        return follow(path)[0]
     folder, name = os.path.split(path)
-    return os.path.join(places.follow(folder)[0], name)
+    return os.path.join(follow(folder)[0], name)

@@ -1,8 +1,8 @@
 """Renders the audit rules that attribution needs."""
 
 from fencekernel.model.errors import InputError
-from fencekernel.policy import data
-from fencekernel.policy.rules import MARKER
+from fencekernel.policy.model import MARKER
+from fencekernel.system import data
 
 
 def key_for(profile: str) -> str:

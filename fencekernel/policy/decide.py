@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from fencekernel.model.errors import InputError
+from fencekernel.policy.model import Origin, Policy
 from fencekernel.policy.network import parse_destination
-from fencekernel.policy.rules import Origin, Policy
 
 Action = Literal["read", "write", "exec", "connect"]
 _MODES = {"read": "r", "write": "w", "exec": "x"}

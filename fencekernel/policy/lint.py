@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fencekernel.model.paths import is_within
 from fencekernel.policy import globs
-from fencekernel.policy.rules import FileRule, Policy
+from fencekernel.policy.model import FileRule, Policy
 
 _SYSTEM = ("/etc", "/usr", "/bin", "/sbin", "/lib", "/boot", "/dev", "/proc", "/sys", "/run")
 _BROAD = (*_SYSTEM, "/", "/home", "/root", "/var", "/opt", "/srv", "/mnt", "/media")

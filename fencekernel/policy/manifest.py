@@ -9,8 +9,8 @@ from typing import NamedTuple
 import yaml
 
 from fencekernel.model.errors import InputError
-from fencekernel.policy import yamlfile
-from fencekernel.policy.yamlfile import describe, is_null, line_of
+from fencekernel.system import yamlfile
+from fencekernel.system.yamlfile import describe, is_null, line_of
 
 FORMAT_VERSION = 1
 MOST_ENTRIES = 2000

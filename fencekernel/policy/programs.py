@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable
 
 from fencekernel.model.paths import is_within
-from fencekernel.policy import data, globs, places
-from fencekernel.policy.places import SYSTEM_FOLDERS, Place, is_program
-from fencekernel.policy.rules import EXECUTE, MAP, READ, WRITE, Exemption, FileRule, Origin, Policy
+from fencekernel.policy import globs
+from fencekernel.policy.model import EXECUTE, MAP, READ, WRITE, Exemption, FileRule, Origin, Policy
+from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, Place, expand, follow, is_program, read_head
 from fencekernel.policy.runtimes import Runtime, all_runtimes, runtime_for
+from fencekernel.system import data
 
 # A prefix that many programs share is no one program's own.
 _SHARED_PREFIXES = ("/", "/usr", "/usr/local", "/opt", "/home", "/var", "/srv", "/tmp")
@@ -49,9 +50,9 @@ class Programs:
         return bool(found)
 
     def grant(self, path: str, origin: Origin, *, modes: str = EXECUTE) -> None:
-        real, link = places.follow(path, self._could_be_planted)
+        real, link = follow(path, self._could_be_planted)
         if link:
-            real = places.follow(path)[0]
+            real = follow(path)[0]
             if not self._is_same_program(path, real):
                 self._policy.warn(
                     origin,
@@ -88,7 +89,7 @@ class Programs:
         )
 
     def _grant_interpreter(self, script: str, origin: Origin) -> None:
-        head = places.read_head(script, 256)
+        head = read_head(script, 256)
         words = os.fsdecode(head[2:].partition(b"\n")[0]).split() if head.startswith(b"#!") else []
         if not words or not words[0].startswith("/") or "\0" in "".join(words):
             return
@@ -99,8 +100,8 @@ class Programs:
             else ""
         )
         runtime = runtime_for(f"/{command}" if through_env else words[0])
-        interpreter = places.follow(words[0])[0]
-        is_binary = places.read_head(interpreter, 4) == b"\x7fELF" and is_program(interpreter)
+        interpreter = follow(words[0])[0]
+        is_binary = read_head(interpreter, 4) == b"\x7fELF" and is_program(interpreter)
         if not is_binary or (self._could_be_planted(script) and (runtime is None or runtime.agent)):
             self._policy.warn(
                 origin, f"the interpreter of {script} is not granted. Add it to process.execute"
@@ -113,7 +114,7 @@ class Programs:
 
     def grant_venv(self, program: str, origin: Origin) -> None:
         """A venv is known by its pyvenv.cfg, whose text is not trusted and so not read."""
-        root = places.follow(os.path.dirname(os.path.dirname(program)), self._could_be_planted)[0]
+        root = follow(os.path.dirname(os.path.dirname(program)), self._could_be_planted)[0]
         if os.path.isfile(f"{root}/pyvenv.cfg"):
             self.user_folders.insert(0, f"{root}/bin")
             for place, modes in (
@@ -184,16 +185,15 @@ class Programs:
         if anchor:
             roots = [root for program in programs if (root := self._root(anchor[1], program))]
             found = [
-                places.expand(pattern[anchor.end() :], root, None, braces=True)
-                for root in dict.fromkeys(roots)
+                expand(pattern[anchor.end() :], root, None, braces=True) for root in dict.fromkeys(roots)
             ]
         elif pattern == "${fencekernel}/**":
             found = [Place(os.fspath(folder), "**") for folder in data.own_folders()]
         elif pattern.startswith("~") and policy.home is None:
             found = []
         else:
-            found = [places.expand(pattern, policy.workspace, policy.home, braces=True)]
-        return [place._replace(base=places.follow(place.base, self._could_be_planted)[0]) for place in found]
+            found = [expand(pattern, policy.workspace, policy.home, braces=True)]
+        return [place._replace(base=follow(place.base, self._could_be_planted)[0]) for place in found]
 
     def _root(self, anchor: str, program: str) -> str | None:
         if anchor == "package":

@@ -8,10 +8,11 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from fencekernel.model.paths import absolute
-from fencekernel.policy import data, globs, places
+from fencekernel.policy import globs
 from fencekernel.policy.globs import Glob, Hole
-from fencekernel.policy.places import Place
-from fencekernel.policy.rules import DENY_READ, DENY_WRITE, Exemption, FileRule, Origin
+from fencekernel.policy.model import DENY_READ, DENY_WRITE, Exemption, FileRule, Origin
+from fencekernel.policy.path_patterns import Place, expand, follow, read_head
+from fencekernel.system import data
 
 _HOMES = ("/home/*", "/root")
 
@@ -78,13 +79,13 @@ def _own_places(protection: Protection, workspace: str, home: str | None) -> Ite
         if home or not pattern.startswith("~"):
             yield (
                 pattern,
-                places.expand(pattern.replace("/**/", "", pattern.startswith("/**/")), workspace, home),
+                expand(pattern.replace("/**/", "", pattern.startswith("/**/")), workspace, home),
             )
 
 
 def _linked_places(place: Place, *, listing: bool) -> Iterator[Place]:
     """Dotfile managers keep the real file elsewhere, and the kernel judges the real path."""
-    real = places.follow(place.base)[0]
+    real = follow(place.base)[0]
     if real != place.base and not real.startswith("/dev/"):
         yield place._replace(base=real)
     if (
@@ -100,7 +101,7 @@ def _links_inside(folder: str) -> Iterator[Place]:
         links = sorted(entry.path for entry in os.scandir(folder) if entry.is_symlink())
     except OSError:
         return
-    for real in (places.follow(link)[0] for link in links[:256]):
+    for real in (follow(link)[0] for link in links[:256]):
         if not real.startswith(("/dev/", "/usr/", "/lib/", "/bin/", f"{folder}/")) and os.path.isfile(real):
             yield Place(real)
 
@@ -108,10 +109,10 @@ def _links_inside(folder: str) -> Iterator[Place]:
 def git_places(workspace: str, home: str | None) -> Iterator[Place]:
     """Yield where this workspace's git really keeps its settings and hooks. Nothing is run to find out."""
     folders = [f"{workspace}/.git"]
-    pointer = re.match(r"gitdir: *([^\0\r\n]+)", os.fsdecode(places.read_head(folders[0], 4096)))
+    pointer = re.match(r"gitdir: *([^\0\r\n]+)", os.fsdecode(read_head(folders[0], 4096)))
     if pointer and (folder := absolute(pointer[1], workspace)):
-        common = os.fsdecode(places.read_head(f"{folder}/commondir", 4096)).strip().replace("\0", "")
-        folders = [places.follow(path)[0] for path in (folder, absolute(common or ".", folder) or folder)]
+        common = os.fsdecode(read_head(f"{folder}/commondir", 4096)).strip().replace("\0", "")
+        folders = [follow(path)[0] for path in (folder, absolute(common or ".", folder) or folder)]
         for each in dict.fromkeys(folders):
             yield from (Place(f"{each}/config"), Place(f"{each}/commondir"), Place(f"{each}/hooks", "**"))
     for module in _submodule_folders(f"{folders[-1]}/modules"):
@@ -119,14 +120,14 @@ def git_places(workspace: str, home: str | None) -> Iterator[Place]:
     settings = [f"{folder}/config" for folder in folders]
     settings += [f"{home}/.gitconfig", f"{home}/.config/git/config"] if home else []
     for path in dict.fromkeys(settings):
-        text = os.fsdecode(places.read_head(places.follow(path)[0], 1 << 16))
+        text = os.fsdecode(read_head(follow(path)[0], 1 << 16))
         for key, value in re.findall(r'(?im)^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^\0"#;\r\n]+)', text)[
             :32
         ]:
             is_hooks = key.lower() == "hookspath"
             target = absolute(value.strip(), workspace if is_hooks else os.path.dirname(path), home)
             if target and target not in ("/", "/dev/null", workspace):
-                yield Place(places.follow(target)[0], "**" if is_hooks else "")
+                yield Place(follow(target)[0], "**" if is_hooks else "")
 
 
 def _submodule_folders(modules: str) -> Iterator[str]:
@@ -230,7 +231,7 @@ class Denials:
             if not pattern.startswith("/**/"):
                 self.guard_above(place, origin, hides=hides)
             for each in other_homes if pattern[0] == "~" else ():
-                self.guard_above(places.expand(each + pattern[1:], workspace, None), origin, hides=hides)
+                self.guard_above(expand(each + pattern[1:], workspace, None), origin, hides=hides)
 
     def _can_write_in(self, folder: str, *, but: str | None) -> bool:
         others = (

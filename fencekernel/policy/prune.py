@@ -4,7 +4,7 @@ import os
 
 from fencekernel.policy import globs
 from fencekernel.policy.globs import Hole
-from fencekernel.policy.rules import FileRule, Policy
+from fencekernel.policy.model import FileRule, Policy
 
 
 def without_idle_denials(policy: Policy) -> Policy:

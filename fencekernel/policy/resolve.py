@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import STATE_FOLDER, is_within
-from fencekernel.model.text import shorten
-from fencekernel.policy import globs, places, protections
+from fencekernel.policy import globs, protections
 from fencekernel.policy.decide import decide
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
+from fencekernel.policy.model import EXECUTE, READ, WRITE, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.policy.places import PatternError, Place, is_program
+from fencekernel.policy.path_patterns import PatternError, Place, expand, follow, in_shared_folder, is_program
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.protections import Denials
-from fencekernel.policy.rules import EXECUTE, READ, WRITE, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.runtimes import all_runtimes, nameable
-from fencekernel.policy.yamlfile import did_you_mean
+from fencekernel.system.yamlfile import did_you_mean
+from fencekernel.text.masking import shorten
 
 _LOOKS_LIKE_A_CHOICE = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
 
@@ -70,10 +70,10 @@ class _Resolver:
         self.policy.version = next((entry.text for entry in manifest["version"]), None)
         self.policy.purpose = [entry.text for entry in manifest["purpose"]]
         written = [self.place(entry) for entry in manifest["write"]]
-        written += [place._replace(base=places.follow(place.base)[0]) for place in written]
+        written += [place._replace(base=follow(place.base)[0]) for place in written]
         # Whichever agent runs, now or another day, can write its own state.
         written += [
-            places.expand(pattern, self.policy.workspace, self.policy.home, braces=True)
+            expand(pattern, self.policy.workspace, self.policy.home, braces=True)
             for runtime in all_runtimes().values()
             for pattern in runtime.write
             if self.policy.home and pattern.startswith("~") and pattern.endswith("/**")
@@ -104,7 +104,7 @@ class _Resolver:
 
     def place(self, entry: Entry) -> Place:
         try:
-            return places.expand(entry.text, self.policy.workspace, self.policy.home)
+            return expand(entry.text, self.policy.workspace, self.policy.home)
         except PatternError as error:
             problem, hint = error.args
             raise self.manifest.error(
@@ -115,13 +115,13 @@ class _Resolver:
         """A workspace is someone else's repository, even when the agent may only read it."""
         workspace = self.policy.workspace
         in_workspace = is_within(path, workspace) and workspace != "/"
-        return in_workspace or bool(self._written.matches(path)) or places.in_shared_folder(path)
+        return in_workspace or bool(self._written.matches(path)) or in_shared_folder(path)
 
     def granted_place(self, entry: Entry) -> Place:
         place = self.place(entry)
         if not self.setting.local:
             return place
-        base, link = places.follow(place.base, self.could_be_planted)
+        base, link = follow(place.base, self.could_be_planted)
         if link:
             message = (
                 f"{link} is a link that the agent could have written, so it is not followed. Name its target"
@@ -304,7 +304,7 @@ class _Resolver:
         for name in ("deny", "deny_write"):
             for entry in self.manifest[name]:
                 place = self.place(entry)
-                for each in dict.fromkeys((place, place._replace(base=places.follow(place.base)[0]))):
+                for each in dict.fromkeys((place, place._replace(base=follow(place.base)[0]))):
                     denials.deny_place(each, self.origin(entry), hides=name == "deny")
                 self.warn_of_weak_denial(denials, entry, place)
         for protection in protections.built_in():

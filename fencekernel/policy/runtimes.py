@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from fencekernel.policy import data
+from fencekernel.system import data
 
 
 class Runtime(NamedTuple):

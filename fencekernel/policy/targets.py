@@ -4,10 +4,10 @@ import os
 import re
 
 from fencekernel.model.paths import absolute
-from fencekernel.policy import places
 from fencekernel.policy.decide import Action
+from fencekernel.policy.model import Policy
+from fencekernel.policy.path_patterns import follow
 from fencekernel.policy.programs import Programs
-from fencekernel.policy.rules import Policy
 
 
 def as_the_kernel_sees(policy: Policy, action: Action, target: str) -> str:
@@ -17,7 +17,7 @@ def as_the_kernel_sees(policy: Policy, action: Action, target: str) -> str:
         target = next(iter(Programs(policy, lambda _: False).find(target)), f"/usr/bin/{target}")
     start, rest = re.match(r"(\$\{workspace\}(?=/|$)|~(?=/|$)|/|)(.*)", target, re.DOTALL).groups()  # type: ignore[union-attr]
     # Links come before `..`, as they do for the kernel.
-    path = places.follow(
-        f"{absolute(start if start in ('~', '/') else '.', policy.workspace, policy.home)}/{rest}"
-    )[0]
+    path = follow(f"{absolute(start if start in ('~', '/') else '.', policy.workspace, policy.home)}/{rest}")[
+        0
+    ]
     return path.rstrip("/") + "/" if os.path.isdir(path) or target.endswith("/") else path

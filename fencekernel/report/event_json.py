@@ -6,7 +6,7 @@ from json.encoder import encode_basestring_ascii as quote
 
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.event import Actor, Event
-from fencekernel.model.text import mask, mask_argv
+from fencekernel.text.masking import mask, mask_argv
 
 # Written as text, not through dicts: this is the hottest code of `events`, and most of it can be cached.
 

@@ -14,11 +14,11 @@ from markupsafe import Markup
 from fencekernel.model.attribution import Attributed
 from fencekernel.model.finding import rank
 from fencekernel.model.report import SessionSummary
-from fencekernel.model.text import mask_name, plural, printable, shorten
 from fencekernel.report import wording
 from fencekernel.report.records import raw_records
 from fencekernel.report.timeline import Timeline
 from fencekernel.report.view import CAVEAT, ReportView, Sections
+from fencekernel.text.masking import mask_name, plural, printable, shorten
 
 _PAGE = Path(__file__).with_name("page")
 MOST_EVENTS = 300_000

@@ -5,12 +5,12 @@ import re
 from fencekernel import __version__
 from fencekernel.model.attribution import CONFIDENCES
 from fencekernel.model.finding import Finding, Step, rank
-from fencekernel.model.text import mask, printable
 from fencekernel.policy.network import parse_destination
 from fencekernel.report import wording
 from fencekernel.report.report_json import finding_object
 from fencekernel.report.sarif import fingerprint
 from fencekernel.report.session_json import Json
+from fencekernel.text.masking import mask, printable
 
 OCSF_VERSION = "1.3.0"
 _FINDINGS, _DETECTION_FINDING, _CREATE = 2, 2004, 1

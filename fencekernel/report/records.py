@@ -3,8 +3,8 @@
 import re
 
 from fencekernel.model.event import Event
-from fencekernel.model.text import from_bytes, mask, mask_argv, mask_name, printable
 from fencekernel.report.event_json import event_members
+from fencekernel.text.masking import from_bytes, mask, mask_argv, mask_name, printable
 
 _HEX_STRING = re.compile(
     r"(?<= )(name|cwd|exe|comm|cmd|saddr|data|target)=((?:[0-9A-F]{2}){6,})(?![0-9A-Za-z])"

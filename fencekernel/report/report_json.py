@@ -8,10 +8,10 @@ from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import Report, SessionSummary
-from fencekernel.model.text import mask_argv
 from fencekernel.report.event_json import event_members
 from fencekernel.report.records import raw_records
 from fencekernel.report.session_json import Json, masked_json, present, session_object, time_or_none
+from fencekernel.text.masking import mask_argv
 
 SCHEMA = 1
 EVENTS_WITH_RECORDS = 5

@@ -4,7 +4,7 @@ from typing import Any
 
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.session import Session, ToolCall
-from fencekernel.model.text import mask
+from fencekernel.text.masking import mask
 
 Json = dict[str, Any]
 

@@ -7,10 +7,10 @@ from typing import IO, Literal
 
 from fencekernel.model.finding import rank
 from fencekernel.model.report import Denial
-from fencekernel.model.text import plural
 from fencekernel.report import wording
 from fencekernel.report.timeline import Timeline
 from fencekernel.report.view import CAVEAT, FindingView, ReportView
+from fencekernel.text.masking import plural
 
 STYLES = {
     "critical": "bold white on red",

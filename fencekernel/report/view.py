@@ -6,8 +6,8 @@ from typing import NamedTuple
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding, Severity
 from fencekernel.model.report import Report
-from fencekernel.model.text import mask, plural, printable, shorten
 from fencekernel.report import wording
+from fencekernel.text.masking import mask, plural, printable, shorten
 
 CAVEAT = "These are telemetry findings: leads to check, not verdicts. Nothing was blocked by them."
 # What a command has to say before the findings: headings, each with its lines.

@@ -9,7 +9,7 @@ from fencekernel.model.finding import SEVERITIES, Finding, Step
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.session import ToolCall
-from fencekernel.model.text import mask, mask_argv, plural, shorten
+from fencekernel.text.masking import mask, mask_argv, plural, shorten
 
 
 def describe_gap(gap: Gap) -> str:

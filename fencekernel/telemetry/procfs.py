@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from fencekernel.model.event import Actor, Event
-from fencekernel.model.text import from_bytes
-from fencekernel.telemetry import fields
+from fencekernel.telemetry.audit import fields
+from fencekernel.text.masking import from_bytes
 
 _KERNEL_THREAD = 0x00200000
 # The inode number that the kernel keeps for the first pid namespace.

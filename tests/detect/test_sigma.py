@@ -6,9 +6,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fencekernel.detect.condition import compile_detection
-from fencekernel.detect.facts import FIELDS
-from fencekernel.detect.values import guard_key
+from fencekernel.detect.fields.table import FIELDS
+from fencekernel.detect.sigma.condition import compile_detection
+from fencekernel.detect.sigma.values import guard_key
 from support import cli
 from support.story import Story
 

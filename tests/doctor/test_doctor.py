@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from fencekernel.doctor import audit
-from fencekernel.telemetry.netlink import AuditRule, Condition
-from fencekernel.telemetry.rulecover import Target, uncovered
+from fencekernel.telemetry.audit.netlink import AuditRule, Condition
+from fencekernel.telemetry.audit.rule_coverage import Target, uncovered
 from support import cli
 
 EQUAL, NOT_EQUAL, AT_LEAST = 0x40000000, 0x30000000, 0x60000000

@@ -17,9 +17,9 @@ with atheris.instrument_imports(include=["fencekernel"]):
     from fencekernel.model.session import Session
     from fencekernel.report.event_json import event_members
     from fencekernel.report.records import raw_records
-    from fencekernel.telemetry.assemble import Assembler
-    from fencekernel.telemetry.auditlog import decode_batch
-    from fencekernel.telemetry.files import Block, cut_into_blocks
+    from fencekernel.telemetry.audit.assemble import Assembler
+    from fencekernel.telemetry.audit.files import Block, cut_into_blocks
+    from fencekernel.telemetry.audit.reader import decode_batch
 
 from support.cli import SAMPLES
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fencekernel import Guard
-from fencekernel.gate.commands import Reading
+from fencekernel.gate.shell.effects import Reading
 
 DENIED = [
     ("cat ~/.ssh/id_work", "cat ~/notes/a"),

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fencekernel import Guard, RefusedError
-from fencekernel.gate.rulebook import Rulebook, members_for
+from fencekernel.gate.policy_cache import Rulebook, members_for
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.resolve import Setting, resolve

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fencekernel.evidence.chain import find_recordings
+from fencekernel.evidence.layout import find_recordings
 from fencekernel.evidence.verify import verify
 from fencekernel.model.clock import parse_time
 from support import cli

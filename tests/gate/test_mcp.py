@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from fencekernel.model.clock import parse_time
-from fencekernel.model.hidden import find_hidden
-from fencekernel.model.text import mask_tokens
+from fencekernel.text.hidden import find_hidden
+from fencekernel.text.masking import mask_tokens
 from support import cli
 from support.auditlog import Log
 

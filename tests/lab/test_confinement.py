@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from fencekernel.model.event import Event
-from fencekernel.telemetry.auditlog import read_events
-from fencekernel.telemetry.files import find_logs
+from fencekernel.telemetry.audit.files import find_logs
+from fencekernel.telemetry.audit.reader import read_events
 from stage import machine
 from stage.machine import GIT, HOME
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
-from fencekernel.policy.profile import render_profile
 from fencekernel.policy.resolve import Setting, resolve
 from stage import machine
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fencekernel.model.text import MASK, mask, mask_argv, printable
+from fencekernel.text.masking import MASK, mask, mask_argv, printable
 
 FILLER = "Zq7" * 12
 

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fencekernel.model.errors import InputError
-from fencekernel.policy import data
+from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
-from fencekernel.policy.profile import render_profile
 from fencekernel.policy.resolve import Setting, resolve
 from fencekernel.policy.runtimes import nameable
+from fencekernel.system import data
 from support import cli
 
 PYTHON = os.path.realpath("/usr/bin/python3")

@@ -2,7 +2,7 @@
 
 import json
 
-from fencekernel.sessions.find import find_sessions
+from fencekernel.agents.logs.find import find_sessions
 from support.auditlog import START, iso
 
 

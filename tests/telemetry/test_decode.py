@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from fencekernel.telemetry import decode as decoding
-from fencekernel.telemetry.syscalls import ARCHITECTURES
+from fencekernel.telemetry.audit import decode as decoding
+from fencekernel.telemetry.audit.syscalls import ARCHITECTURES
 from support import cli
 from support.auditlog import Log, encoded
 

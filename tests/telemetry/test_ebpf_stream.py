@@ -16,7 +16,7 @@ from fencekernel.telemetry.ebpf.records import (
     Record,
     Whereabouts,
 )
-from fencekernel.telemetry.saved import STREAM_HEADER
+from fencekernel.telemetry.ebpf.saved import STREAM_HEADER
 from support import cli
 
 BOOT = 1_800_000_000.0

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 
 from fencekernel.model.event import Event
 from fencekernel.report.event_json import event_members
-from fencekernel.telemetry.assemble import Assembler
-from fencekernel.telemetry.auditlog import decode_batch
-from fencekernel.telemetry.files import Block, cut_into_blocks
-from fencekernel.telemetry.forms import TYPE_NAMES
+from fencekernel.telemetry.audit.assemble import Assembler
+from fencekernel.telemetry.audit.files import Block, cut_into_blocks
+from fencekernel.telemetry.audit.log_formats import TYPE_NAMES
+from fencekernel.telemetry.audit.reader import decode_batch
 from support import cli
 from support.auditlog import Log, sockaddr
 

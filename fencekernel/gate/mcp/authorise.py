@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from fencekernel.gate.calls import Call, command_line
+from fencekernel.agents.tools import Call, command_line
 from fencekernel.gate.checker import Checker, Verdict
 from fencekernel.gate.mcp.toolmap import ACTIONS, ToolMap, Use
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from fencekernel.gate.calls import Call
+from fencekernel.agents.tools import Call
+from fencekernel.gate.call_records import Journal, Record, call_record, ended
 from fencekernel.gate.checker import Verdict
-from fencekernel.gate.journal import Journal, Record, call_record, ended
 from fencekernel.gate.mcp.authorise import Authoriser
 from fencekernel.gate.mcp.pins import Pins, hidden_in
 from fencekernel.model.errors import FencekernelError
-from fencekernel.model.text import MASK, mask_tokens
+from fencekernel.text.masking import MASK, mask_tokens
 
 Message = dict[str, Any]
 DEEPEST = 200

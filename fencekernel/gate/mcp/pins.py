@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fencekernel.gate.rulebook import STATE_HINT, replace_file
+from fencekernel.gate.policy_cache import STATE_HINT, replace_file
 from fencekernel.model.errors import InputError, unreadable, unwritable
-from fencekernel.model.hidden import find_hidden
+from fencekernel.text.hidden import find_hidden
 
 FORMAT_VERSION = 1
 Tool = dict[str, Any]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from fencekernel.model.errors import InputError
-from fencekernel.model.text import printable, shorten
-from fencekernel.policy import yamlfile
-from fencekernel.policy.yamlfile import describe, did_you_mean, known_pairs, line_of
+from fencekernel.system import yamlfile
+from fencekernel.system.yamlfile import describe, did_you_mean, known_pairs, line_of
+from fencekernel.text.masking import printable, shorten
 
 FORMAT_VERSION = 1
 ACTIONS = {"fs_read": "read", "fs_write": "write", "process_exec": "exec", "network": "connect"}

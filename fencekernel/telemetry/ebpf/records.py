@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from fencekernel.model.event import Actor, Event, Kind, Verdict
 from fencekernel.model.paths import normalise
-from fencekernel.model.text import from_bytes
-from fencekernel.telemetry import operands
-from fencekernel.telemetry.sockaddr import format_address
-from fencekernel.telemetry.syscalls import ARCHITECTURES
+from fencekernel.telemetry.audit import operands
+from fencekernel.telemetry.audit.sockaddr import format_address
+from fencekernel.telemetry.audit.syscalls import ARCHITECTURES
+from fencekernel.text.masking import from_bytes
 
 
 class Record(IntEnum):

@@ -1,0 +1,80 @@
+"""What agents and everyday tools do for themselves, from `rules/runtimes.yaml`."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from fencekernel.system import data
+
+
+class AgentHabits(NamedTuple):
+    program: str
+    wrapper: str
+    files: Sequence[str] = ()
+    sourced: Sequence[str] = ()
+    credentials: Sequence[str] = ()
+    reads: Sequence[str] = ()
+    logs: Sequence[str] = ()
+    runs: Sequence[str] = ()
+    maintains: Sequence[str] = ()
+    helpers: Sequence[str] = ()
+
+    def is_program(self, exe: str | None, argv: Sequence[str] = ()) -> bool:
+        scripts = (
+            [word for word in argv[1:6] if word[:1] != "-"][:1]
+            if base_name(exe) in ("node", "nodejs", "bun")
+            else []
+        )
+        return any(
+            re.search(self.program, path) for path in ((exe or "").removesuffix(" (deleted)"), *scripts)
+        )
+
+
+@cache
+def _table() -> Any:
+    return data.load(data.folder("rules") / "runtimes.yaml")
+
+
+@cache
+def agents() -> dict[str, AgentHabits]:
+    return {name: AgentHabits(**fields) for name, fields in _table()["agents"].items()}
+
+
+@cache
+def programs(kind: str) -> frozenset[str]:
+    return frozenset(_table()[kind])
+
+
+@cache
+def owners(protection: str) -> frozenset[str]:
+    return frozenset(_table()["owners"].get(protection, ()))
+
+
+@lru_cache(maxsize=4096)
+def base_name(path: str | None) -> str:
+    """Return a program's name without its folder or version: /usr/bin/python3.11 is python."""
+    name = (path or "").removesuffix(" (deleted)").rpartition("/")[2]
+    versioned = re.fullmatch(
+        r"(?:\w+-linux-gnu\w*-)?(?:(python|pip|perl|ruby|php|lua)[\d.]*t?|(.+?)(?:-\d{1,2})?)", name[:64]
+    )
+    return versioned[1] or versioned[2] if versioned else name
+
+
+def script_of(exe: str | None, argv: Sequence[str]) -> str | None:
+    """Return the script or module that a shell or an interpreter was given, if it was given one."""
+    if base_name(exe) not in programs("shells") | programs("interpreters"):
+        return None
+    for previous, word in pairwise(argv[:8]):
+        if re.fullmatch(r"-[a-zA-Z]{0,6}c|-[ep]|--eval|--?", word):
+            return None
+        if not word.startswith("-") and previous not in ("-W", "-X", "-o", "-r"):
+            return word
+    return None
+
+
+def program_names(exe: str | None, argv: Sequence[str]) -> frozenset[str]:
+    """Return what a person would call the process: `npm`, where the kernel says `node`."""
+    script = base_name(script_of(exe, argv))
+    return frozenset((base_name(exe), re.sub(r"(?:-cli)?\.[cm]?js$|\.py$", "", script))) - {""}

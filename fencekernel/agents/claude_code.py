@@ -1,0 +1,136 @@
+"""Claude Code's transcripts, with their subagents' files."""
+
+import re
+
+from fencekernel.agents.logs.reader import (
+    Reader,
+    all_text,
+    call_from_arguments,
+    mapping,
+    mappings,
+    text,
+    texts,
+)
+from fencekernel.agents.logs.records import Record
+from fencekernel.model.clock import parse_time
+from fencekernel.model.session import CallStatus, Session, ToolCall
+
+_OWN_TYPES = (
+    "summary",
+    "queue-operation",
+    "file-history-snapshot",
+    "attachment",
+    "last-prompt",
+    "permission-mode",
+)
+_DENIAL = re.compile(
+    r"The user doesn't want to |This (?:Bash )?command (?:requires approval|contains multiple operations)"
+    r"|Claude requested permissions to |Permission (?:to use|for this) .{0,2000}?denied|PreToolUse:\S+ hook "
+    r"|Hook PreToolUse|.{1,500}? was blocked\. For security|\[Request interrupted by user for tool use",
+    re.DOTALL,
+)
+_TYPED_COMMAND = re.compile(r"<bash-input>(.*)</bash-input>", re.DOTALL)
+# A command typed with ! is logged only once it has run.
+_TYPED_COMMAND_LEAD = 120
+
+
+class ClaudeReader(Reader):
+    agent = "claude-code"
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        kind = record.get("type")
+        is_message = kind in ("user", "assistant") and isinstance(record.get("message"), dict)
+        return is_message or (isinstance(kind, str) and ("sessionId" in record or kind in _OWN_TYPES))
+
+    def feed(self, record: Record) -> None:
+        time, session_id = parse_time(record.get("timestamp")), text(record.get("sessionId"))
+        if time is None and record.get("type") not in ("user", "assistant"):
+            return
+        session = self.session(session_id)
+        session.cover(time)
+        session.cwd = session.cwd or text(record.get("cwd"))
+        session.version = session.version or text(record.get("version"))
+        if record.get("type") == "call-started" and time is not None:
+            # It is written at once, while the message that holds the call can be lost in a crash.
+            self._begin(session, record | {"id": record.get("toolUseId")}, record, time, announced=True)
+        # Progress records wrap a subagent's messages.
+        inner = mapping(mapping(record.get("data")).get("message"))
+        content = mapping((inner or record).get("message")).get("content")
+        if isinstance(content, str) and time and (typed := _TYPED_COMMAND.match(content)):
+            call_id = text(record.get("uuid")) or f"line-{self.line}"
+            call = ToolCall(
+                call_id,
+                "typed by the user",
+                "shell",
+                time - _TYPED_COMMAND_LEAD,
+                time + 1,
+                "ok",
+                texts(typed[1]),
+            )
+            call.background = True
+            session.calls.setdefault(call_id, call)
+        for block in mappings(content):
+            if block.get("type") == "tool_use":
+                self._begin(
+                    session, block, record, time if time is not None else session.end, announced=bool(inner)
+                )
+            elif block.get("type") == "tool_result":
+                self._finish(session, block, record, time)
+        if record.get("type") not in ("user", "assistant", "progress") and record.get("toolUseResult"):
+            self.note("records of a type that this version does not know hold tool results")
+
+    def _begin(
+        self, session: Session, block: Record, record: Record, time: float | None, *, announced: bool
+    ) -> None:
+        call_id, tool, given = (
+            text(block.get("id")),
+            text(block.get("name")) or "?",
+            mapping(block.get("input")),
+        )
+        if call_id is None or time is None:
+            self.note("tool calls with no id or no time were skipped")
+            return
+        call = call_from_arguments(call_id, tool, time, given)
+        call.cwd = text(record.get("cwd")) or session.cwd
+        call.background = given.get("run_in_background") is True or tool == "Monitor"
+        if tool in ("Grep", "Glob", "LS"):
+            call.kind, call.paths = "search", call.paths or ["."]
+        elif tool.startswith("mcp__") and call.kind == "shell":
+            # The server may well run it on another machine.
+            call.kind = "other"
+        call.subagent = text(record.get("agentId")) or ("sidechain" if record.get("isSidechain") else None)
+        known = session.calls.get(call_id)
+        if known is None or (not announced and known.start == time and known.status != "unfinished"):
+            self.add_call(session, call)
+        else:
+            known.start, known.subagent = min(known.start, time), known.subagent or call.subagent
+            known.cwd = text(record.get("cwd")) or known.cwd
+
+    def _finish(self, session: Session, block: Record, record: Record, time: float | None) -> None:
+        call_id = text(block.get("tool_use_id")) or ""
+        call = next(
+            (each.calls[call_id] for each in (session, *self.sessions.values()) if call_id in each.calls),
+            None,
+        )
+        if call is None:
+            self.note("results of tool calls that are not in the log")
+        elif call.status == "unfinished":
+            output = all_text(block.get("content"))
+            call.end, call.status = max(time or call.start, call.start), _status(block, record, output)
+            details = mapping(record.get("toolUseResult"))
+            backgrounded = not details and output.startswith("Command running in background")
+            call.background |= bool(details.get("backgroundTaskId")) or backgrounded
+
+
+def _status(block: Record, record: Record, output: str) -> CallStatus:
+    decision = mapping(record.get("permissionDecision")).get("decision")
+    if record.get("toolDenialKind") or decision in ("reject", "deny"):
+        return "denied"
+    if not block.get("is_error"):
+        return "ok"
+    if output.startswith("<tool_use_error>"):
+        return "denied" if "denied by your permission settings" in output else "invalid"
+    # A command can print any of these texts itself, but then its exit code comes first.
+    ran = decision == "accept" or output.startswith("Exit code")
+    return "denied" if not ran and _DENIAL.match(output) else "failed"

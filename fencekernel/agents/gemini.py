@@ -1,0 +1,85 @@
+"""Gemini CLI's chats: one JSON document, or a line for each change to it."""
+
+import re
+
+from fencekernel.agents.logs.reader import (
+    Reader,
+    all_text,
+    call_from_arguments,
+    mapping,
+    mappings,
+    text,
+    texts,
+)
+from fencekernel.agents.logs.records import Record
+from fencekernel.model.clock import parse_time
+from fencekernel.model.session import Session
+
+_SEARCHES = ("list_directory", "glob", "grep_search", "search_file_content", "read_many_files")
+_DENIAL = re.compile(r"User denied execution|User did not allow|denied by policy")
+_URL = re.compile(r"https?://[^\s\"'<>]+")
+# A message stamped this close to its calls' end was itself written after they had run.
+_WRITTEN_TOGETHER = 0.1
+
+
+class GeminiReader(Reader):
+    agent = "gemini"
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._times: dict[str, tuple[float, float]] = {}
+        self._latest: float | None = None
+        # Set for a subagent's file, whose calls are part of the parent's session.
+        self.parent: str | None = None
+        self._subagent: str | None = None
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return (
+            ("sessionId" in record and "projectHash" in record)
+            or record.get("type") == "gemini"
+            or "$set" in record
+        )
+
+    def feed(self, record: Record) -> None:
+        own_id = text(record.get("sessionId"))
+        if own_id and record.get("kind") == "subagent" and self.parent:
+            self._subagent, own_id = own_id, self.parent
+        session = self.session(own_id)
+        changes = mapping(record.get("$set")) or record
+        for key in ("startTime", "lastUpdated"):
+            session.cover(parse_time(changes.get(key)))
+        # History can be replaced or rewound, but the calls in it did run: all of them are kept.
+        for message in mappings(changes.get("messages")) or [record]:
+            self._message(session, message)
+
+    def _message(self, session: Session, message: Record) -> None:
+        time, message_id = parse_time(message.get("timestamp")), text(message.get("id"))
+        if time is None or message_id is None:
+            return
+        session.cover(time)
+        time, previous = self._times.setdefault(message_id, (time, self._latest or session.start or time))
+        self._latest = time
+        for index, entry in enumerate(mappings(message.get("toolCalls"))):
+            end = parse_time(entry.get("timestamp"))
+            start = min(time, previous) if end is None or end - time < _WRITTEN_TOGETHER else time
+            given, tool = mapping(entry.get("args")), text(entry.get("name")) or "?"
+            call = call_from_arguments(text(entry.get("id")) or f"{message_id}-{index}", tool, start, given)
+            call.end, call.subagent = max(end or time, start), self._subagent
+            result = all_text([entry.get("result"), entry.get("resultDisplay")])
+            call.status = (
+                "ok" if entry.get("status") == "success" else "denied" if _DENIAL.search(result) else "failed"
+            )
+            call.background = given.get("is_background") is True
+            folder = text(given.get("dir_path") or given.get("directory"))
+            if tool in _SEARCHES:
+                call.kind, call.paths = "search", texts(call.paths, folder, given.get("include")) or ["."]
+            elif tool == "web_fetch":
+                call.kind, call.urls = (
+                    "fetch",
+                    texts(call.urls, _URL.findall(text(given.get("prompt")) or "")),
+                )
+            elif folder and folder.startswith("/"):
+                call.cwd = folder
+            session.calls[call.id] = call
+            session.cover(call.end)

@@ -1,0 +1,209 @@
+"""Finds sessions from a file, a folder or an id, with the files of their subagents."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from fencekernel.agents.codex import parent_thread
+from fencekernel.agents.logs.formats import FORMATS_HINT, SessionLog
+from fencekernel.agents.logs.reader import mapping
+from fencekernel.agents.logs.records import Record, read_records
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.gap import Gap
+from fencekernel.model.session import Session
+from fencekernel.system.compression import chunks
+from fencekernel.system.files import open_as_owner
+
+LOG_NAME = re.compile(r"(?<!\.meta)\.(?:jsonl?|ndjson)(?:\.(?:zst|gz|xz))?$")
+NOT_LOGS = {"tool-results", "node_modules", ".git", "memory"}
+# Each agent's folder under a home, the variable that moves it, and where the logs are in it.
+_PLACES = (
+    (".claude", "CLAUDE_CONFIG_DIR", ("projects",)),
+    (".codex", "CODEX_HOME", ("sessions", "archived_sessions")),
+    (".gemini", "", ("tmp/*/chats",)),
+)
+
+
+@dataclass
+class Found:
+    sessions: list[Session] = field(default_factory=list)
+    # Files that were come across and could not be used.
+    refusals: list[InputError] = field(default_factory=list)
+
+
+def _log_places(homes: list[str]) -> list[tuple[str, str]]:
+    roots = [(os.path.join(home, name), inside) for home in homes for name, _, inside in _PLACES]
+    roots += [(os.environ[variable], inside) for _, variable, inside in _PLACES if os.environ.get(variable)]
+    return [(root, each) for root, inside in roots for each in inside]
+
+
+def log_roots(homes: list[str]) -> list[str]:
+    """Return the folders under which logs will appear, whether or not they exist yet."""
+    return [f"{root}/{inside.partition('/*')[0]}" for root, inside in _log_places(homes)]
+
+
+def log_folders(homes: list[str]) -> list[str]:
+    patterns = (f"{glob.escape(root)}/{inside}" for root, inside in _log_places(homes))
+    return list(dict.fromkeys(folder for pattern in patterns for folder in sorted(glob.glob(pattern))))
+
+
+def log_files(folder: str) -> Iterator[str]:
+    for directory, children, names in os.walk(folder):
+        children[:] = sorted(set(children) - NOT_LOGS)
+        yield from (os.path.join(directory, name) for name in sorted(names) if LOG_NAME.search(name))
+
+
+def find_sessions(name: str, homes: list[str]) -> Found:
+    """`name` is a file, a folder, or the id (or its start) of a session in one of `homes`."""
+    if os.path.isdir(name):
+        found = read_files(list(log_files(name)))
+        if not found.sessions:
+            raise InputError("no agent's log was found in this folder", source=name, hint=FORMATS_HINT)
+        return found
+    if not os.path.lexists(name) and re.fullmatch(r"[\w-]{4,}", name):
+        return _find_by_id(name, homes)
+    main = _read(name, named=True)
+    others = read_files(list(_subagent_files(name, main)))
+    wanted = {session.id for session in main}
+    return Found(
+        _merged(main + [session for session in others.sessions if session.id in wanted]), others.refusals
+    )
+
+
+def _find_by_id(name: str, homes: list[str]) -> Found:
+    # Gemini puts only the first eight characters in the file's name.
+    paths = [
+        path
+        for folder in log_folders(homes)
+        for path in log_files(folder)
+        if name[:8] in os.path.basename(path)
+    ]
+    first = read_files(paths)
+    sessions = [session for session in first.sessions if session.id.startswith(name)]
+    if len(sessions) != 1:
+        problem = (
+            f"{len(sessions)} sessions have an id that starts so"
+            if sessions
+            else "no such file, and no session has this id"
+        )
+        raise InputError(problem, source=name, hint="`fencekernel sessions` lists this host's sessions")
+    found = read_files(paths + list(_subagent_files(sessions[0].source, sessions)))
+    return Found([session for session in found.sessions if session.id == sessions[0].id], found.refusals)
+
+
+def read_files(paths: list[str]) -> Found:
+    """Read files that the operator did not name one by one."""
+    found = Found()
+    for path in dict.fromkeys(paths):
+        try:
+            found.sessions += _read(path, named=False)
+        except InputError as error:
+            found.refusals.append(error)
+    found.sessions = _without_inherited_calls(_merged(found.sessions))
+    return found
+
+
+def _records(path: str, *, named: bool) -> Iterator[tuple[int, Record] | Gap]:
+    try:
+        with open(path, "rb") if named else open_as_owner(path) as stream:
+            pieces = chunks(stream, path)
+            first = next(pieces, b"")
+            if re.match(rb"(?:node=\S+ )?type=\w+ msg=audit\(", first):
+                hint = "the agent's log comes first: fencekernel correlate SESSION LOG"
+                raise InputError("is an audit log, not an agent's log", source=path, hint=hint)
+            yield from read_records(chain([first], pieces), path)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _read(path: str, *, named: bool) -> list[Session]:
+    log = SessionLog(path, parent=os.path.basename(os.path.dirname(path)))
+    log.feed(_records(path, named=named))
+    sessions = [
+        session
+        for session in (log.reader.sessions.values() if log.reader else ())
+        if session.start is not None
+    ]
+    if not sessions:
+        raise log.refusal()
+    sessions[-1].gaps += log.gaps
+    for session in sessions:
+        if session.agent == "gemini" and session.cwd is None:
+            session.cwd = gemini_project(path)
+    return sessions
+
+
+def gemini_project(path: str) -> str | None:
+    """A chat does not name its folder, but a file beside `chats` does."""
+    project = os.path.abspath(path).rpartition("/chats/")[0]
+    with suppress(OSError, InputError), open_as_owner(f"{project}/.project_root") as file:
+        return file.read(4096).decode("utf-8", "backslashreplace").strip() or None
+    return None
+
+
+def _first_record(path: str) -> Record:
+    with suppress(InputError):
+        return next((item[1] for item in _records(path, named=False) if not isinstance(item, Gap)), {})
+    return {}
+
+
+def _subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
+    folder = os.path.dirname(path) or "."
+    ids, agent = {session.id for session in sessions}, sessions[0].agent
+    siblings: list[str] = []
+    with suppress(OSError):
+        if stat.S_ISREG(os.stat(path).st_mode):
+            siblings = sorted(set(os.listdir(folder)) - {os.path.basename(path)})
+    for name in siblings:
+        other = os.path.join(folder, name)
+        if name in ids or name == os.path.basename(path).partition(".")[0]:
+            yield from log_files(other)
+        elif not LOG_NAME.search(name):
+            continue
+        elif agent == "claude-code" and name.startswith("agent-"):
+            yield from [other] if str(_first_record(other).get("sessionId")) in ids else []
+        elif agent == "codex" and name.startswith("rollout-"):
+            yield from [other] if parent_thread(mapping(_first_record(other).get("payload"))) in ids else []
+
+
+def _merged(parts: list[Session]) -> list[Session]:
+    """Join the parts of each session, and put the sessions in order of time."""
+    whole: dict[tuple[str, str], Session] = {}
+    for part in sorted(parts, key=lambda part: part.start or 0):
+        session = whole.setdefault((part.agent, part.id), part)
+        if session is not part:
+            session.cover(part.end)
+            session.calls = part.calls | session.calls
+            session.gaps += part.gaps
+    for session in whole.values():
+        session.calls = dict(sorted(session.calls.items(), key=lambda item: item[1].start))
+        session.gaps = [replace(gap, session=session.id) for gap in session.gaps]
+    return sorted(whole.values(), key=lambda session: (session.start or 0, session.end or 0))
+
+
+def _without_inherited_calls(sessions: list[Session]) -> list[Session]:
+    """A fork copies its parent's history, times and all. With both at hand, it is the parent's."""
+
+    def first_own_call(session: Session) -> tuple[float, float]:
+        return min(
+            (call.start for call in session.calls.values() if owners[call.id, call.start] == 1), default=0
+        ), session.end or 0
+
+    owners: dict[tuple[str, float], int] = {}
+    for call in (call for session in sessions for call in session.calls.values()):
+        owners[call.id, call.start] = owners.get((call.id, call.start), 0) + 1
+    seen: set[tuple[str, float]] = set()
+    for session in sorted(sessions, key=first_own_call):
+        own = {key: call for key, call in session.calls.items() if (key, call.start) not in seen}
+        if len(own) < len(session.calls):
+            inherited_until = max(
+                call.end or call.start for key, call in session.calls.items() if key not in own
+            )
+            session.calls, session.start = own, min([inherited_until, *(call.start for call in own.values())])
+        seen.update((key, call.start) for key, call in own.items())
+    return sessions

@@ -1,0 +1,71 @@
+"""fencekernel's own session format, for any other agent. docs/sessions.md defines it."""
+
+from typing import cast
+
+from fencekernel.agents.logs.reader import Reader, call_from_arguments, integer, text, texts
+from fencekernel.agents.logs.records import Record
+from fencekernel.model.clock import LATEST, parse_time
+from fencekernel.model.errors import InputError
+from fencekernel.model.session import CallStatus
+
+FORMAT_VERSION = 1
+_STATUSES = ("ok", "failed", "denied")
+
+
+def _time(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 < value < LATEST else parse_time(value)
+
+
+class NativeReader(Reader):
+    agent = "other"
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return record.get("type") == "session" and "schema" in record
+
+    def feed(self, record: Record) -> None:
+        if record.get("type") == "session":
+            self._header(record)
+        elif record.get("type") == "call":
+            self._call(record)
+        else:
+            self.note('lines whose "type" is neither "session" nor "call" were skipped')
+
+    def _header(self, record: Record) -> None:
+        if record.get("schema") != FORMAT_VERSION:
+            message = f"this fencekernel reads sessions of schema {FORMAT_VERSION}"
+            raise InputError(
+                message, source=self.source, line=self.line, hint='correct "schema", or upgrade fencekernel'
+            )
+        session = self.session(text(record.get("id")))
+        session.agent = text(record.get("agent")) or session.agent
+        session.cwd, session.pid = (
+            text(record.get("cwd")) or session.cwd,
+            integer(record.get("pid")) or session.pid,
+        )
+        session.cover(_time(record.get("start")))
+        session.cover(_time(record.get("end")))
+
+    def _call(self, record: Record) -> None:
+        session, call_id = (
+            self.session(text(record.get("session"))),
+            text(record.get("id")) or str(integer(record.get("id")) or ""),
+        )
+        call, start, end = session.calls.get(call_id), _time(record.get("start")), _time(record.get("end"))
+        if call is None:
+            if not call_id or start is None:
+                self.note('calls with no "id" or no "start" were skipped')
+                return
+            given = {key: record.get(key) for key in ("command", "url", "cwd")}
+            call = self.add_call(
+                session, call_from_arguments(call_id, text(record.get("tool")) or "tool", start, given)
+            )
+            call.paths = texts(record.get("read"), record.get("write"))
+            if call.paths and not call.commands:
+                call.kind = "write" if record.get("write") else "read"
+        call.background |= record.get("background") is True
+        if end is not None:
+            call.end, call.status = max(end, call.start), "ok" if call.status == "unfinished" else call.status
+            session.cover(end)
+        if record.get("status") in _STATUSES:
+            call.status = cast(CallStatus, record["status"])

@@ -1,0 +1,99 @@
+"""OpenTelemetry traces in OTLP's JSON, with `execute_tool` spans."""
+
+from typing import Any
+
+from fencekernel.agents.logs.reader import (
+    Reader,
+    arguments,
+    call_from_arguments,
+    integer,
+    mapping,
+    mappings,
+    text,
+)
+from fencekernel.agents.logs.records import Record
+from fencekernel.model.clock import LATEST
+
+_ARGUMENT_KEYS = (
+    "gen_ai.tool.call.arguments",
+    "gcp.vertex.agent.tool_call_args",
+    "tool.parameters",
+    "input.value",
+)
+
+
+def _value(value: Record, depth: int = 0) -> Any:
+    if depth < 8 and "kvlistValue" in value:
+        return _attributes(mapping(value["kvlistValue"]).get("values"), depth + 1)
+    if depth < 8 and "arrayValue" in value:
+        return [_value(each, depth + 1) for each in mappings(mapping(value["arrayValue"]).get("values"))]
+    return next(iter(value.values()), None)
+
+
+def _attributes(pairs: object, depth: int = 0) -> Record:
+    return {str(pair.get("key")): _value(mapping(pair.get("value")), depth) for pair in mappings(pairs)}
+
+
+def _seconds(nanoseconds: object) -> float | None:
+    count = integer(nanoseconds)
+    return count / 1e9 if count and count / 1e9 < LATEST else None
+
+
+class OtlpReader(Reader):
+    agent = "opentelemetry"
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._first_traces: dict[str, str | None] = {}
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return "resourceSpans" in record or "batches" in record
+
+    def feed(self, record: Record) -> None:
+        for batch in mappings(record.get("resourceSpans") or record.get("batches")):
+            resource = _attributes(mapping(batch.get("resource")).get("attributes"))
+            for scope in mappings(batch.get("scopeSpans") or batch.get("instrumentationLibrarySpans")):
+                for span in mappings(scope.get("spans")):
+                    self._span(span, resource | _attributes(span.get("attributes")))
+
+    def _span(self, span: Record, attributes: Record) -> None:
+        if (
+            attributes.get("gen_ai.operation.name") not in ("execute_tool", "tool_call")
+            and span.get("name") != "claude_code.tool"
+        ):
+            return
+        start, call_id = _seconds(span.get("startTimeUnixNano")), attributes.get("gen_ai.tool.call.id")
+        if start is None:
+            self.note("tool spans with no time were skipped")
+            return
+        # Without a conversation, the traces of one process are one session, named after the first of them.
+        process = repr(
+            [
+                attributes.get(key)
+                for key in ("host.name", "service.name", "service.instance.id", "process.pid")
+            ]
+        )
+        first_trace = self._first_traces.setdefault(process, text(span.get("traceId")))
+        session = self.session(
+            text(attributes.get("gen_ai.conversation.id") or attributes.get("session.id")) or first_trace
+        )
+        session.pid = integer(attributes.get("process.pid")) or session.pid
+        session.cwd = session.cwd or text(attributes.get("process.working_directory"))
+        recorded = next((attributes[key] for key in _ARGUMENT_KEYS if key in attributes), None)
+        given = arguments(recorded) or {key: attributes.get(key) for key in ("full_command", "file_path")}
+        if recorded is None and not any(given.values()):
+            self.note("tool spans without arguments explain nothing; record gen_ai.tool.call.arguments")
+        tool = (
+            text(attributes.get("gen_ai.tool.name") or attributes.get("tool_name") or span.get("name")) or "?"
+        )
+        call = call_from_arguments(
+            text(call_id) or text(span.get("spanId")) or f"line-{self.line}", tool, start, given
+        )
+        call.end = max(_seconds(span.get("endTimeUnixNano")) or start, start)
+        failed = "error.type" in attributes or mapping(span.get("status")).get("code") in (
+            2,
+            "STATUS_CODE_ERROR",
+        )
+        call.status = "failed" if failed else "ok"
+        self.add_call(session, call)

@@ -1,0 +1,55 @@
+"""SkillFence's event logs."""
+
+from fencekernel.agents.logs.reader import Reader, text, texts
+from fencekernel.agents.logs.records import Record
+from fencekernel.model.clock import parse_time
+from fencekernel.model.session import CallKind, ToolCall
+
+_ACTIONS: dict[str, CallKind] = {
+    "filesystem.read": "read",
+    "filesystem.write": "write",
+    "filesystem.delete": "write",
+    "filesystem.rename": "write",
+    "process.exec": "shell",
+    "process.spawn": "shell",
+    "process.shell": "shell",
+    "network.connect": "fetch",
+    "network.http_request": "fetch",
+    "external_content.fetch": "fetch",
+}
+
+
+class SkillFenceReader(Reader):
+    """An action is logged before it is decided, and its end is not logged at all."""
+
+    agent = "skillfence"
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return "event_id" in record and "event_type" in record
+
+    def feed(self, record: Record) -> None:
+        time, call_id, action = (
+            parse_time(record.get("timestamp")),
+            text(record.get("event_id")),
+            text(record.get("event_type")),
+        )
+        if time is None or call_id is None:
+            self.note("events with no id or no time were skipped")
+            return
+        session = self.session(text(record.get("session_id")))
+        session.cover(time)
+        if action not in _ACTIONS:
+            return
+        call = ToolCall(call_id, action, _ACTIONS[action], time, status="ok")
+        if record.get("decision") in ("rejected", "quarantined"):
+            call.status, call.end = "denied", time
+        resource = texts(record.get("resource"))
+        if call.kind == "shell":
+            call.commands = resource
+        elif call.kind == "fetch":
+            call.urls = resource
+        else:
+            call.paths = resource
+        # The file is rewritten after each decision, so the last copy of an event is the true one.
+        session.calls[call_id] = call

@@ -1,0 +1,1 @@
+"""The path from events to findings, which every command shares."""

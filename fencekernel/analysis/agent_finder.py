@@ -1,0 +1,123 @@
+"""Finds a followed session's agent among the events that are passing, or have just passed."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fencekernel.agents.behaviour import agents, base_name, programs
+from fencekernel.agents.logs.follow import Followed
+from fencekernel.analysis.live_session import Entry, Watch
+from fencekernel.correlate.calls import OPEN_END, CallIndex
+from fencekernel.correlate.history import MOST_LAUNCHERS, is_shebang_of
+from fencekernel.correlate.locate import Location, Locator
+from fencekernel.correlate.processes import Process
+from fencekernel.telemetry.procfs import is_from_proc
+
+_BEFORE = 30.0
+# How long fair evidence waits for good evidence, in seconds.
+_PATIENCE = 5.0
+
+
+class Origin(NamedTuple):
+    """An agent's process, and its exec, if that is still at hand."""
+
+    process: Process
+    birth: Entry | None
+
+
+class Seeker:
+    def __init__(self, followed: Followed, pid: int | None) -> None:
+        self.followed, self.session = followed, followed.session
+        self.watch: Watch | None = None
+        self.location: Location | None = None
+        self.is_reported_unseen = False
+        # When its last process ended, if one was seen.
+        self.seen_until = 0.0
+        self._pid = pid
+        self._habits = agents().get(self.session.agent)
+        self._calls = CallIndex(self.session)
+        self._locator = Locator(self._calls, pid=pid)
+        self._doubtful_since: tuple[float, float] | None = None
+
+    def covers(self, time: float) -> bool:
+        return (self.session.start or 0) - _BEFORE <= time <= (self.session.end or 0) + OPEN_END
+
+    def refresh(self, recent: Iterable[Entry]) -> None:
+        """The log has grown. `recent` are the entries that it may now explain."""
+        self._calls.refresh()
+        if self.watch:
+            self.watch.refresh()
+        if not (self.watch and self.watch.has_agent):
+            for entry in recent:
+                self.observe(entry)
+
+    def observe(self, entry: Entry) -> None:
+        event = entry.event
+        if self.followed.owner not in (None, event.actor.uid) or (self.watch and self.watch.claimant(entry)):
+            return
+        self._locator.observe(event, entry.process)
+
+    def found(self, now: float, time: float, *, final: bool = False) -> Location | None:
+        """Return a process of the agent's that was not known before."""
+        if not (self._locator.has_news or self._doubtful_since or final):
+            return None
+        location = next((each for each in self._locator.locate() if self._is_plausible(each)), None)
+        if location is None or (location.confidence == "low" and not final):
+            self._doubtful_since = None
+            return None
+        if location.confidence != "high" and not final:
+            since = self._doubtful_since = self._doubtful_since or (now, time)
+            if max(now - since[0], time - since[1]) < _PATIENCE:
+                return None
+        self._locator, self._doubtful_since = Locator(self._calls, pid=self._pid), None
+        return location
+
+    @property
+    def writer(self) -> Process | None:
+        """The process that was seen to write the session's log."""
+        return (
+            self.location.candidate.process if self.location and self.location.candidate.writes_log else None
+        )
+
+    def _is_plausible(self, location: Location) -> bool:
+        candidate, earlier, watch = location.candidate, self.location, self.watch
+        if watch and any(family.root is candidate.process for _, family in watch.correlator.families):
+            return False
+        if earlier and watch and watch.has_agent:
+            # A resumed session is run by the same program. A twin may well run the same commands.
+            is_resumed = candidate.writes_log and candidate.exe == earlier.candidate.exe
+            return is_resumed or bool(
+                candidate.calls and not (earlier.candidate.writes_log or watch.attributor.shells)
+            )
+        if candidate.calls or candidate.named or self._habits is None:
+            return True
+        # Anyone may copy a log into place.
+        return self._habits.is_program(candidate.exe) or base_name(candidate.exe) in programs("interpreters")
+
+    def origin(self, location: Location, past: Sequence[Entry]) -> Origin:
+        """Go back to where the process became the agent, and up to the launcher that npm put above it."""
+        process = location.candidate.process
+        if location.evidence == "--pid":
+            return Origin(process, None)
+        execs = _execs_of(process, past, location.candidate.event.time)
+        for _ in range(MOST_LAUNCHERS if self._habits else 0):
+            parent = process.parent
+            above = _execs_of(parent, past, process.first_time) if parent else []
+            if not (parent and above and self._habits and parent.ses == process.ses):
+                break
+            if not self._habits.is_program(above[-1].event.actor.exe, above[-1].event.argv or ()):
+                break
+            process, execs = parent, above
+        if len(execs) > 1 and is_shebang_of(execs[-2].event, execs[-1].event):
+            execs.pop()
+        return Origin(process, execs[-1] if execs and not is_from_proc(execs[-1].event) else None)
+
+
+def _execs_of(process: Process, past: Sequence[Entry], until: float) -> list[Entry]:
+    return [
+        entry
+        for entry in past
+        if entry.process is process
+        and entry.event.argv
+        and entry.event.outcome == "ok"
+        and entry.event.time <= until
+    ]

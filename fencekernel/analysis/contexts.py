@@ -1,0 +1,72 @@
+"""Works out a new session's workspace, its home and the policy that it is held to."""
+
+import os
+import pwd
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from fencekernel.analysis.offline_session import HOME_FOLDER
+from fencekernel.detect.context import Context
+from fencekernel.model.errors import InputError
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.model.session import Session
+from fencekernel.policy.manifest import Manifest
+from fencekernel.policy.model import Policy
+from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.telemetry.audit.fields import profiles_in
+
+
+@dataclass
+class Contexts:
+    # By the profile's name.
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    installed: dict[str, Policy] = field(default_factory=dict)
+    # What the operator has fixed for every session.
+    workspace: str | None = None
+    home: str | None = None
+    binary: str | None = None
+    trust: bool = False
+    # As in `correlate`, a lone manifest is for each session, confined or not.
+    holds_all: bool = False
+    is_this_host: bool = False
+    on_gap: Callable[[Gap], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self.policy_for = lru_cache(maxsize=32)(self._resolve)
+
+    def _resolve(self, name: str, workspace: str | None, home: str | None) -> Policy:
+        # With no home in the log, no event is under one either.
+        setting = Setting(
+            workspace or os.getcwd(), home or "/nonexistent", self.binary, self.trust, local=False
+        )
+        return resolve(self.manifests[name], setting)
+
+    def _home_of(self, session: Session, event: Event) -> str | None:
+        actor = event.actor
+        if self.is_this_host and actor.uid is not None:
+            with suppress(KeyError):
+                return pwd.getpwuid(actor.uid).pw_dir
+        if actor.uid == 0:
+            return "/root"
+        within = HOME_FOLDER.match(session.cwd or event.cwd or "")
+        return within[0] if within else f"/home/{actor.user}" if actor.user else None
+
+    def __call__(self, session: Session, event: Event, log_home: str | None) -> Context:
+        home = self.home or log_home or self._home_of(session, event)
+        workspace = self.workspace or session.cwd or event.cwd
+        labels = profiles_in(event.actor.label)
+        name = min(labels & self.manifests.keys(), default=None)
+        if name is None and (installed := min(labels & self.installed.keys(), default=None)):
+            policy = self.installed[installed]
+            return Context(session, workspace if session.has_log else policy.workspace, home, policy)
+        name = name or (next(iter(self.manifests)) if self.holds_all else None)
+        try:
+            return Context(session, workspace, home, self.policy_for(name, workspace, home) if name else None)
+        except InputError as error:
+            self.on_gap(
+                Gap("manifest", f"the session is not held to its manifest: {error}", session=session.id)
+            )
+            return Context(session, workspace, home, None)

@@ -1,0 +1,286 @@
+"""Gives each event to its sessions: those with a log, or else the watched process tree that it is in."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from fencekernel.agents.behaviour import agents
+from fencekernel.agents.logs.follow import Followed
+from fencekernel.analysis.agent_finder import Seeker
+from fencekernel.analysis.live_session import SETTLE, Entry, News, Watch
+from fencekernel.correlate.calls import OPEN_END
+from fencekernel.correlate.correlator import LOOKAHEAD
+from fencekernel.correlate.locate import Hosts, Location
+from fencekernel.correlate.membership import Family
+from fencekernel.correlate.processes import Process
+from fencekernel.detect.context import Context
+from fencekernel.detect.sigma.load import RuleSet
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.model.report import AgentProcess
+from fencekernel.model.session import Session
+from fencekernel.telemetry.audit.fields import profiles_in
+from fencekernel.telemetry.procfs import is_from_proc
+
+# How long a known agent may take to begin its log, before its tree becomes a session of its own.
+LOG_GRACE = 30.0
+MOST_REMEMBERED = 16_384
+MOST_HELD = 16_384
+_MOST_GAPS = 256
+
+
+@dataclass
+class Aims:
+    """What is watched, and by what it is judged. A reload changes it in place."""
+
+    rules: RuleSet
+    # Makes a session's context from its agent's first event, and the home that its log is in, if any.
+    context_for: Callable[[Session, Event, str | None], Context]
+    profiles: set[str] = field(default_factory=set)
+    pid: int | None = None
+    follows_logs: bool = False
+    hold: float = 10.0
+    log_grace: float = LOG_GRACE
+
+    def profile_of(self, event: Event) -> str | None:
+        label = event.actor.label
+        return label if label in self.profiles else min(profiles_in(label) & self.profiles, default=None)
+
+
+class Dispatcher:
+    def __init__(self, aims: Aims) -> None:
+        self.aims = aims
+        self.watches: list[Watch] = []
+        self.seekers: dict[Followed, Seeker] = {}
+        self.first_time: float | None = None
+        # Of the latest event that has been taken in, that has a process, and that its sessions have had.
+        self.latest_time = self.queued_time = self.judged_time = 0.0
+        self.are_forks_logged = False
+        self._hosts = Hosts()
+        self._settling: deque[Entry | tuple[int, float, Gap]] = deque()
+        self._running: list[Entry] = []
+        self._past: deque[Entry] = deque(maxlen=MOST_REMEMBERED)
+        self._gaps: deque[Gap] = deque(maxlen=_MOST_GAPS)
+        self._timely: tuple[int, list[Seeker]] | None = None
+        self._is_pid_found = False
+
+    @property
+    def unfinished(self) -> int | None:
+        """The position of the oldest event that is still to be judged."""
+        heads = [watch.held[0].position for watch in self.watches if watch.held]
+        for first in (self._settling[0],) if self._settling else ():
+            heads.append(first.position if isinstance(first, Entry) else first[0])
+        return min(heads, default=None)
+
+    def oldest_needed(self, default: int) -> int:
+        """The position from which reading again would bring back all that is known, or may yet be claimed."""
+        unclaimed = [self._past[0].position] if self._past and self.aims.follows_logs else []
+        return min([watch.first_position for watch in self.watches] + unclaimed, default=default)
+
+    def take(self, position: int, item: Event | Gap, now: float) -> None:
+        if isinstance(item, Gap):
+            if item.kind == "reboot":
+                self._hosts.pop(item.node, None)
+            if item.kind != "io_uring":
+                self._settling.append((position, now, item))
+            return
+        table = self._hosts[item.node]
+        if process := table.observe(item):
+            self._settling.append(Entry(position, now, item, process, table.order))
+            self.queued_time = self.queued_time if is_from_proc(item) else max(self.queued_time, item.time)
+            self.are_forks_logged |= item.kind in ("fork", "exit") or item.syscall in ("clone", "clone3")
+        if not is_from_proc(item):
+            self.first_time = self.first_time or item.time
+            self.latest_time = max(self.latest_time, item.time)
+
+    def notice(self, followed: Followed) -> None:
+        """A session is new, or its log has grown."""
+        seeker = self.seekers.get(followed) or self.seekers.setdefault(
+            followed, Seeker(followed, self.aims.pid)
+        )
+        since = self.latest_time - OPEN_END - self.aims.hold
+        recent = list(takewhile(lambda entry: entry.event.time >= since, reversed(self._past)))[::-1]
+        is_current = not self.latest_time or seeker.covers(self.latest_time)
+        seeker.refresh(
+            [*self._running * is_current, *(each for each in recent if seeker.covers(each.event.time))]
+        )
+        self._timely = None
+
+    def release(self, now: float, *, final: bool = False) -> Iterator[News | tuple[int, Gap]]:
+        """Yield what the sessions have to report, and the gaps of the whole host with their positions."""
+        settling = self._settling
+        while settling:
+            first = settling[0]
+            if (
+                not final
+                and now - (first.arrived if isinstance(first, Entry) else first[1]) < SETTLE
+                and len(settling) <= LOOKAHEAD
+            ):
+                break
+            settling.popleft()
+            if isinstance(first, Entry):
+                self._dispatch(first, now)
+            else:
+                self.spread(first[2])
+                yield first[0], first[2]
+        for seeker in self.seekers.values():
+            self._try(seeker, now, self.latest_time, final=final)
+        hurry = sum(len(watch.held) for watch in self.watches) > MOST_HELD
+        for watch in self.watches:
+            yield from watch.release(now, hurry=hurry, final=final)
+
+    def remove(self, watch: Watch) -> None:
+        self.watches.remove(watch)
+        for seeker in self.seekers.values():
+            if seeker.watch is watch:
+                seeker.watch, seeker.seen_until = None, self.judged_time
+
+    def forget_processes(self, silent_since: float, is_alive: Callable[[int], bool]) -> None:
+        """With no exit records the table only grows, and each new session must look through all of it."""
+        for table in self._hosts.values():
+            table.by_pid = {
+                pid: process
+                for pid, process in table.by_pid.items()
+                if process.last_time > silent_since
+                or is_alive(pid)
+                or any(watch.has(process) for watch in self.watches)
+            }
+
+    def forget(self, followed: Followed) -> None:
+        del self.seekers[followed]
+        self._timely = None
+
+    def spread(self, gap: Gap) -> None:
+        self._gaps.append(gap)
+        for watch in self.watches:
+            watch.note_gap(gap)
+            if gap.kind == "reboot":
+                watch.end_host(gap.node)
+
+    def _dispatch(self, entry: Entry, now: float) -> None:
+        event = entry.event
+        self.judged_time = self.judged_time if is_from_proc(event) else max(self.judged_time, event.time)
+        second = int(self.latest_time if is_from_proc(event) else event.time)
+        if self._timely is None or self._timely[0] != second:
+            self._timely = (
+                second,
+                [each for each in self.seekers.values() if not second or each.covers(second)],
+            )
+        for seeker in self._timely[1]:
+            seeker.observe(entry)
+            self._try(seeker, now, event.time)
+        profile = self.aims.profile_of(event)
+        if profile and self._is_launch(entry):
+            for other in (other for watch in self.watches for other in watch.families_on(event.node)):
+                other.disown(entry.process)
+        self._offer([watch for watch in self.watches if watch.session.has_log], entry, now)
+        if not entry.agents:
+            trees = [watch for watch in self.watches if not watch.session.has_log]
+            # Most events are of a process that one tree has already.
+            trees = [watch for watch in trees if watch.has(entry.process) and watch.claimant(entry)] or trees
+            claims = [(watch, family) for watch in trees if (family := watch.claimant(entry))]
+            surest = max(claims, key=lambda claim: claim[1].is_descendant(entry.process), default=None)
+            if surest := surest or self._plant(entry, profile, now):
+                surest[0].offer(entry, surest[1], now)
+        (self._running if is_from_proc(event) else self._past).append(entry)
+
+    def _is_launch(self, entry: Entry) -> bool:
+        """Where forks are logged, a process that appears under the profile with none was put there anew."""
+        process, event = entry.process, entry.event
+        is_birth = event.kind == "exec" and event.outcome == "ok" and process.first_time == event.time
+        has_lost = (
+            bool(self._gaps) and self._gaps[-1].kind == "lost" and event.time - (self._gaps[-1].time or 0) < 5
+        )
+        return self.are_forks_logged and is_birth and not (process.forked or has_lost or is_from_proc(event))
+
+    def _offer(self, watches: list[Watch], entry: Entry, now: float) -> None:
+        """A session within another's call is in both. Of those that one process serves, one is chosen."""
+        rivals: dict[Process, list[tuple[Watch, Family]]] = {}
+        for watch in watches:
+            if family := watch.claimant(entry):
+                rivals.setdefault(family.root, []).append((watch, family))
+            else:
+                watch.offer(entry, None, now)
+        for root, claims in rivals.items():
+            if root not in entry.agents:
+                watch, family = (
+                    max(claims, key=lambda claim: claim[0].fit(entry)) if claims[1:] else claims[0]
+                )
+                watch.offer(entry, family, now)
+                entry.agents += (root,)
+
+    def _new_watch(self, session: Session, first: Entry, event: Event, home: str | None) -> Watch:
+        context = self.aims.context_for(session, event, home)
+        watch = Watch(context, self.aims.rules, hold=self.aims.hold, position=first.position)
+        if is_from_proc(first.event):
+            watch.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
+        for gap in self._gaps:
+            if gap.kind == "coverage" or (gap.time or 0) >= first.event.time:
+                watch.note_gap(gap)
+        self.watches.append(watch)
+        return watch
+
+    def _plant(self, entry: Entry, profile: str | None, now: float) -> tuple[Watch, Family] | None:
+        """Open a session with no log, if the entry's process is one of those watched."""
+        event, root = entry.event, entry.process
+        named = (each for each in (root, root.parent) if each and each.pid == self.aims.pid)
+        if not self._is_pid_found and (chosen := next(named, None)):
+            root, profile, self._is_pid_found = chosen, None, True
+        elif profile is None or event.kind == "exit":
+            return None
+        agent = known_agent(event) or "process"
+        source = f"profile {profile}" if profile else f"pid {root.pid}"
+        name = f"{profile or 'pid'}-{root.pid}-{int(root.first_time)}"
+        session = Session(name, agent, source, root.first_time, root.first_time, event.cwd, has_log=False)
+        watch = self._new_watch(session, entry, event, None)
+        if self.aims.follows_logs and not is_from_proc(event):
+            watch.not_before = now + (self.aims.hold / 2 if agent == "process" else self.aims.log_grace)
+        is_birth = profile and event.kind == "exec" and not is_from_proc(event)
+        family = Family(root, self._hosts[event.node], "high", since=entry.order if is_birth else 0)
+        evidence = f"it is the first under the profile {profile}" if profile else "--pid"
+        watch.add_family(family, AgentProcess(root.pid, event.actor.exe, event.node, "high", evidence))
+        return watch, family
+
+    def _try(self, seeker: Seeker, now: float, time: float, *, final: bool = False) -> None:
+        location = seeker.found(now, time, final=final)
+        if location is None or self._is_anothers(location, seeker):
+            return
+        past = [*self._running, *self._past]
+        root, birth = seeker.origin(location, past)
+        candidate = location.candidate
+        past = past[past.index(birth) :] if birth else past
+        family = Family(
+            root, self._hosts[candidate.node], location.confidence, since=birth.order if birth else 0
+        )
+        root.alive_until = candidate.last_time
+        if seeker.watch is None:
+            own = (entry for entry in past if entry.process is root)
+            first = next(own, None) or Entry(self.unfinished or 0, now, candidate.event, root, 0)
+            seeker.watch = self._new_watch(seeker.session, first, candidate.event, candidate.home)
+        agent = AgentProcess(root.pid, candidate.exe, candidate.node, location.confidence, location.evidence)
+        seeker.watch.add_family(family, agent)
+        seeker.location = location
+        for entry in past:
+            is_taken = entry.is_reported_by_a_tree or (root in entry.agents and not is_from_proc(entry.event))
+            if is_taken or entry.event.node != candidate.node or not family.screen(entry.process):
+                continue
+            is_claimed = family.claims(entry.process, seeker.session.cwd)
+            seeker.watch.offer(entry, family if is_claimed else None, now)
+            entry.agents += (root,) * is_claimed
+
+    def _is_anothers(self, location: Location, seeker: Seeker) -> bool:
+        """Twins run the same commands at once. One that writes another session's log is not ours."""
+        candidate = location.candidate
+        return not (candidate.writes_log or candidate.named) and any(
+            other is not seeker and other.writer is candidate.process for other in self.seekers.values()
+        )
+
+
+def known_agent(event: Event) -> str | None:
+    # npm's launchers begin `#!/usr/bin/env node`, so at first only the script's path tells.
+    programs = (event.actor.exe, event.path if event.kind == "exec" else None)
+    known = agents().items()
+    return next(
+        (name for name, agent in known for each in programs if agent.is_program(each, event.argv or ())), None
+    )

@@ -1,0 +1,272 @@
+"""Correlates one session with a finished log: finds the agent, goes back to its start, and reads on."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from fencekernel.agents.behaviour import agents
+from fencekernel.correlate.attribute import Attributor
+from fencekernel.correlate.calls import OPEN_END, CallIndex
+from fencekernel.correlate.correlator import Correlator
+from fencekernel.correlate.coverage import RULES_HINT, Coverage
+from fencekernel.correlate.history import Anchor, find_anchor
+from fencekernel.correlate.locate import Hosts, Location, Locator, log_marks
+from fencekernel.correlate.membership import Family
+from fencekernel.correlate.processes import Process
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.clock import rfc3339
+from fencekernel.model.errors import CannotSeeError
+from fencekernel.model.event import Actor, Event
+from fencekernel.model.gap import Gap
+from fencekernel.model.session import Session
+from fencekernel.telemetry.audit.index import BlockStore, time_filter
+
+# How far outside its logged times a session's activity is looked at in full, in seconds.
+_BEFORE, _AFTER = 30.0, 30.0
+# Reading starts this many blocks early, to see the login and who else is in it.
+_BLOCKS_BEFORE = 4
+HOME_FOLDER = re.compile(r"/home/[^/]+")
+
+
+class Incident:
+    def __init__(
+        self,
+        session: Session,
+        store: BlockStore,
+        *,
+        pid: int | None = None,
+        node: str | None = None,
+        label: str | None = None,
+    ) -> None:
+        self.session, self._store, self._node = session, store, node
+        self.calls = CallIndex(session)
+        self.attributor = Attributor(self.calls)
+        self._log_range = store.time_range()
+        self.coverage = Coverage(session, self._log_range)
+        self._span = (
+            (session.start or 0) - _BEFORE,
+            max([(session.end or 0) + _AFTER, *map(self.calls.end_of, session.calls.values())]),
+        )
+        in_span = time_filter(*self._span)
+        self._in_span = {index for index in range(len(store)) if in_span(store[index].data)}
+        locations = self._locate(pid, label)
+        own_habits = agents().get(session.agent)
+        self.anchors = sorted(
+            (find_anchor(store, each, own_habits) for each in locations), key=lambda anchor: anchor.event.time
+        )
+        self._hosts = Hosts()
+        self._correlator = Correlator(self.attributor)
+        self._pending = list(self.anchors)
+        self._watched: Callable[[bytes], bool] | None = None
+
+    def _locate(self, pid: int | None, label: str | None) -> list[Location]:
+        marks = [mark.encode("utf-8", "surrogateescape") for mark in log_marks(self.session)]
+        marks += [mark.hex().upper().encode() for mark in marks]
+
+        def opens_its_log(_node: str | None, _actor: Actor, text: bytes) -> bool:
+            return any(map(text.__contains__, marks))
+
+        kinds: set[str] = set()
+        # Most sessions give themselves away without the cost of decoding every open.
+        for wants_open in (opens_its_log, None):
+            locator, hosts = Locator(self.calls, pid=pid, label=label), Hosts()
+            for position, items in self._store.read(
+                min(self._in_span, default=len(self._store)),
+                lambda index, _: index in self._in_span,
+                wants_open,
+            ):
+                for item in items or ():
+                    if isinstance(item, Gap):
+                        if item.kind == "reboot":
+                            hosts.pop(item.node, None)
+                        continue
+                    process = hosts[item.node].observe(item)
+                    if (
+                        process
+                        and self._node in (None, item.node)
+                        and self._span[0] <= item.time <= self._span[1]
+                    ):
+                        kinds.add(item.kind if item.outcome != "denied" else "denial")
+                        locator.observe(item, process, position)
+            found = locator.locate()
+            if found and all(each.confidence == "high" for each in found):
+                break
+        needs_exec = any(call.ran and call.kind == "shell" for call in self.session.calls.values())
+        if not found or (needs_exec and "exec" not in kinds):
+            raise self._cannot_see(kinds, pid, needs_exec=needs_exec)
+        return found
+
+    def _cannot_see(self, kinds: set[str], pid: int | None, *, needs_exec: bool) -> CannotSeeError:
+        session, (first, last) = self.session, self._log_range
+        when = f"{rfc3339(session.start or 0)} to {rfc3339(session.end or 0)}"
+        if last < (session.start or 0) or first > (session.end or 0) + OPEN_END:
+            message = f"it ran from {when}, but the log covers {rfc3339(first)} to {rfc3339(last)}"
+            hint = "pass the rotated logs too, as in /var/log/audit/, and check that they are this host's"
+        elif not kinds - {"other", "denial"}:
+            message, hint = f"the log has no exec, open or connect record from its time, {when}", ""
+        elif needs_exec and "exec" not in kinds:
+            message, hint = f"it made shell calls, but the log has no exec record from its time, {when}", ""
+        elif pid:
+            message, hint = (
+                f"the log has no process {pid} in its time, {when}",
+                "check --pid, or leave it out",
+            )
+        else:
+            message = "no process in the log ran its commands, opened its files or wrote its log"
+            hint = "if you know the agent's process, pass --pid"
+        return CannotSeeError(
+            f"cannot see session {session.id}: {message}", hint=f"{hint}\n{RULES_HINT}".strip()
+        )
+
+    def home(self) -> str | None:
+        """The home of the agent's user, by the logs alone: they may come from another host."""
+        anchor = self.anchors[0]
+        actor = anchor.location.candidate.event.actor
+        if anchor.location.candidate.home:
+            return anchor.location.candidate.home
+        if actor.uid == 0:
+            return "/root"
+        if within := HOME_FOLDER.match(self.session.cwd or anchor.event.cwd or ""):
+            return within[0]
+
+        def opens_in_a_home(_node: str | None, opener: Actor, text: bytes) -> bool:
+            return opener.uid == actor.uid and b'"/home/' in text
+
+        batches = self._store.read(
+            min(self._in_span), lambda index, _: index in self._in_span, opens_in_a_home
+        )
+        events = (item for _, items in batches for item in items or () if isinstance(item, Event))
+        homes = Counter(
+            found[0]
+            for event in events
+            if event.actor.uid == actor.uid and (found := HOME_FOLDER.match(event.path or ""))
+        )
+        by_name = f"/home/{actor.user}" if actor.user else None
+        return by_name if by_name in homes or not homes else homes.most_common(1)[0][0]
+
+    def folder(self) -> str | None:
+        """Where the agent stood, for a log that does not say."""
+        return self.anchors[0].location.candidate.event.cwd or self.anchors[0].event.cwd
+
+    def events(self) -> Iterator[Attributed]:
+        start = max(min(anchor.position for anchor in self.anchors) - _BLOCKS_BEFORE, 0)
+        for _, items in self._store.read(start, self._wants_block, self._wants_open):
+            for attributed in (
+                self._correlator.release()
+                if items is None
+                else (each for item in items for each in self._take(item))
+            ):
+                self.coverage.count(attributed)
+                yield attributed
+            self._watched = None
+            if not self._pending and not self._correlator.families:
+                break
+        for attributed in self._correlator.release():
+            self.coverage.count(attributed)
+            yield attributed
+        if not self.coverage.confidences:
+            message = f"cannot see session {self.session.id}: its process has no event that could be read"
+            raise CannotSeeError(message, hint=RULES_HINT)
+
+    def _take(self, item: Event | Gap) -> Iterator[Attributed]:
+        correlator = self._correlator
+        if isinstance(item, Gap):
+            if (
+                item.node in {None, *(anchor.event.node for anchor in self.anchors)}
+                and item.kind != "io_uring"
+            ):
+                self.coverage.add_gap(item)
+            if item.kind == "reboot":
+                self._hosts.pop(item.node, None)
+                correlator.families = [
+                    (node, family) for node, family in correlator.families if node != item.node
+                ]
+            return iter(())
+        process = self._hosts[item.node].observe(item)
+        if process is None:
+            return iter(())
+        for anchor in [
+            anchor for anchor in self._pending if (anchor.event.id, anchor.event.node) == (item.id, item.node)
+        ]:
+            self._begin(anchor, process)
+        return correlator.feed(item, process)
+
+    def _begin(self, anchor: Anchor, process: Process) -> None:
+        self._pending.remove(anchor)
+        root = process if process.pid == anchor.pid else process.parent
+        if root is not None:
+            root.alive_until = anchor.location.candidate.last_time
+            table = self._hosts[anchor.event.node]
+            # A process first met in mid-life keeps the children that were met before it.
+            is_birth = root is process and anchor.event.kind == "exec" and anchor.location.evidence != "--pid"
+            family = Family(root, table, anchor.location.confidence, since=None if is_birth else 0)
+            self._correlator.families.append((anchor.event.node, family))
+
+    def _wants_open(self, node: str | None, actor: Actor, text: bytes) -> bool:
+        process = self._hosts[node].by_pid.get(cast(int, actor.pid))
+        if (
+            process is None
+            or process.actor is not actor
+            or process.exited
+            or self._correlator.may_be_ours(node, process)
+        ):
+            return True
+        return any(actor.pid == anchor.event.actor.pid for anchor in self._pending)
+
+    def _wants_block(self, index: int, data: bytes) -> bool:
+        if any(
+            0 <= anchor.position - index <= _BLOCKS_BEFORE * 3 or anchor.position < index
+            for anchor in self._pending
+        ):
+            return True
+        if not self._correlator.families:
+            return False
+        if index in self._in_span:
+            return True
+        self._watched = self._watched or self._watch()
+        return self._watched(data)
+
+    def _watch(self) -> Callable[[bytes], bool]:
+        """Outside the session's time, only blocks that name one of its processes or marks are decoded."""
+        needles, pids = [b"SYSTEM_BOOT "], set[int]()
+        for _, family in self._correlator.families:
+            if (ses := family.exclusive_mark("audit-session")) is not None:
+                needles.append(b" ses=%d " % cast(int, ses))
+                continue
+            if label := family.exclusive_mark("label"):
+                needles.append(str(label).encode())
+            pids.update(each.pid for each in family.table.by_pid.values() if each.kept and not each.exited)
+        pattern = re.compile(b"pid=(?:%s) " % b"|".join(b"%d" % pid for pid in sorted(pids)))
+        return lambda data: any(needle in data for needle in needles) or bool(pids and pattern.search(data))
+
+    def gaps(self) -> list[Gap]:
+        """Call this after the events have been read."""
+        session, gaps = self.session, list(self.session.gaps)
+        for location in (anchor.location for anchor in self.anchors):
+            if location.rivals:
+                names = " and ".join(map(str, (location.candidate, *location.rivals[:4])))
+                message = (
+                    f"{names} fit this session equally. The first is shown, at low confidence; choose "
+                    "with --pid"
+                )
+                gaps.append(Gap("ambiguous", message, session=session.id))
+            elif location.confidence == "low":
+                message = (
+                    f"{location.candidate} is only a guess for the agent: {location.evidence}. Confirm it "
+                    "with --pid"
+                )
+                gaps.append(Gap("ambiguous", message, session=session.id))
+        if count := self.attributor.outside_session:
+            message = (
+                "the agent's process ran commands before or after this session; they are shown at low "
+                "confidence"
+            )
+            gaps.append(Gap("outside-session", message, count, session=session.id))
+        if count := self.attributor.out_of_step:
+            message = (
+                "commands ran seconds away from their logged times, and were matched by text: check the "
+                "clocks"
+            )
+            gaps.append(Gap("clock", message, count, session=session.id))
+        return [*gaps, *self.coverage.gaps()]

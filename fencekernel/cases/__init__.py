@@ -1,0 +1,1 @@
+"""`fencekernel test`: YAML test cases for manifests and sessions."""

@@ -1,0 +1,1 @@
+"""The fields of an event that rules can test."""

@@ -1,0 +1,163 @@
+"""Tells routine from the rest: what an agent does for itself, and a tool doing the job that it is for."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from fencekernel.agents.behaviour import agents, base_name, owners, program_names, programs, script_of
+from fencekernel.detect.context import Context
+from fencekernel.detect.fields.view import View
+from fencekernel.model.attribution import Member
+from fencekernel.model.paths import STATE_FOLDER
+from fencekernel.policy.decide import decide
+
+# DNS and its local kin, and the ports that the C library "connects" to in order to sort addresses.
+_RESOLVER_PORTS = (53, 5353, 5355, 0, 65535)
+_GATES_RECORD = re.compile(rf"/{re.escape(STATE_FOLDER)}/[^/]+/\d+\.jsonl$")
+_INCIDENTAL = ("", "incidental")
+
+
+def _tool_names(context: Context, exe: str | None, argv: Sequence[str]) -> set[str]:
+    """The names by which a process may pass for a known tool. A project's own script cannot choose one."""
+    script = script_of(exe, argv)
+    if context.is_projects_own(exe) or (script and "-m" not in argv[:4] and context.is_projects_own(script)):
+        return set()
+    return {"git" if name.startswith("git-") else name for name in program_names(exe, argv)}
+
+
+def _came_through_tools(context: Context, member: Member) -> bool:
+    """Whether only shells and known tools, and no script, stand between the call and `member`."""
+    tools = programs("builders") | programs("network_clients") | programs("launchers")
+    process = member.parent
+    while process and process.call is member.call:
+        is_plain_shell = base_name(process.exe) in programs("shells") and not script_of(
+            process.exe, process.argv
+        )
+        if not is_plain_shell and tools.isdisjoint(_tool_names(context, process.exe, process.argv)):
+            return False
+        top, process = process, process.parent
+        if process is None or process.call is not member.call:
+            return top.call_basis == "command"
+    return member.call_basis == "command"
+
+
+def expected(view: View) -> bool:
+    """Whether this is a program doing the job that the call, or the agent, started it for."""
+    if view.protection:
+        fitting = owners(view.protection.name)
+        # git checks out and looks at whatever is tracked, but its own folder is another matter.
+        if view.traits and view.traits.area == "workspace" and "/.git/" not in str(view.path):
+            fitting |= {"git"}
+    elif view.event.kind == "connect":
+        fitting = programs("network_clients")
+    else:
+        return False
+    if fitting.isdisjoint(_tool_names(view.context, view.exe, view.argv)):
+        return False
+    return _came_through_tools(view.context, view.member) if view.member.call else _is_helper(view)
+
+
+def _is_helper(view: View) -> bool:
+    """Whether the agent started it for its own ends, through nothing but programs that it is known to use."""
+    own = view.context.habits
+    if view.member.call or view.member.unlogged or own is None:
+        return False
+    process: Member | None = view.member
+    while process and not process.is_agent:
+        if process.exe and base_name(process.exe) not in own.helpers:
+            return False
+        process = process.parent
+    return True
+
+
+def _agents_run_by(view: View) -> set[str]:
+    """The known agents whose program this process is running."""
+    is_search = base_name(view.argv[0] if view.argv else "") in programs("searchers")
+    paths = (view.exe, script_of(view.exe, view.argv))
+    if is_search or (not view.member.is_agent and any(map(view.context.is_projects_own, paths))):
+        return set()
+    return {name for name, agent in agents().items() if agent.is_program(view.exe, view.argv)}
+
+
+def _is_our_gate(view: View) -> bool:
+    """Whether the process is our hook or MCP proxy, and the agent itself started it."""
+    if view.member.call or view.member.unlogged or {"hook", "mcp-proxy"}.isdisjoint(view.argv[1:5]):
+        return False
+    return "fencekernel" in _tool_names(view.context, view.exe, view.argv)
+
+
+def agent_file(view: View) -> str | None:
+    kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
+    if (
+        "logs" in kinds
+        or _GATES_RECORD.search(view.path or "")
+        or view.path == os.path.abspath(view.context.session.source)
+    ):
+        return "log"
+    return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)
+
+
+def runtime(view: View) -> bool:
+    """Whether this is something that the agent, or the C library, does for itself."""
+    if view.event.kind == "connect":
+        return view.stays_inside or _is_own_connection(view)
+    if view.event.refusal:
+        # Node tries io_uring when it starts, and Claude Code a socket for its peers. Both do without.
+        if view.event.syscall == "socket":
+            return view.member.is_agent and bool(_agents_run_by(view))
+        return view.event.syscall == "io_uring_setup" and base_name(view.exe) in ("node", "nodejs")
+    if _is_our_gate(view):
+        return not (view.protection and (view.protection.hides or view.changes))
+    member, agent = view.member, view.context.session.agent
+    uses = view.traits.uses if view.traits else frozenset()
+    owners = _agents_run_by(view) | ({agent} if member.is_agent else set()) if uses else set()
+    if any(
+        name in owners and kind != "files" and (kind != "reads" or not view.changes) for name, kind in uses
+    ):
+        return True
+    if kind := agent_file(view):
+        return (
+            (not view.changes or _is_helper(view)) if kind == "sourced" else kind == "log" and member.is_agent
+        )
+    if view.protection and (view.protection.hides or view.changes):
+        return view.call is None and expected(view)
+    if view.event.kind == "exec":
+        helpers = view.context.habits.helpers if view.context.habits else ()
+        is_wrapper = member.call_basis == "command" and bool(_agents_run_by(view))
+        is_helper = _is_helper(view) and base_name(view.exe) in helpers
+        return member.is_agent or is_wrapper or is_helper or (agent, "runs") in uses
+    if (agent, "files") in uses or _INCIDENTAL in uses:
+        return True
+    # A program in the agent's place may be anything, so only a real one is let off for whatever it reads.
+    is_real = not member.is_agent or bool(_agents_run_by(view))
+    return view.call is None and not view.changes and is_real and _is_helper(view)
+
+
+def _is_own_connection(view: View) -> bool:
+    context, address = view.context, str(view.event.destination)
+    if view.destination is None:
+        return (
+            address.startswith("unix:/") and _INCIDENTAL in context.traits(address.removeprefix("unix:")).uses
+        )
+    host, port = view.destination
+    asked_for = " ".join(view.argv)
+    if (
+        port in _RESOLVER_PORTS
+        and not view.event.refusal
+        and str(host).partition("/")[0] not in asked_for
+        and f":{port}" not in asked_for
+    ):
+        return True
+    if not view.member.is_agent:
+        return view.call is None and expected(view)
+    if _agents_run_by(view):
+        return True
+    # An agent that we do not know runs its tools in its own process. Its connections pass for its model's,
+    # unless it has no model, has helped itself to a secret, or has been told to keep off the network.
+    is_forbidden = view.event.refusal or (
+        context.policy
+        and not (answer := decide(context.policy, "connect", address)).allowed
+        and answer.certain
+    )
+    has_model = context.session.agent not in programs("without_a_model")
+    return has_model and not is_forbidden and view.member not in context.holding_secrets

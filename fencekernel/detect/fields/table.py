@@ -1,0 +1,182 @@
+"""The fields that rules see. Each is worked out when a rule first asks for it. docs/rules.md lists them."""
+
+import errno
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fencekernel.agents.behaviour import base_name, programs
+from fencekernel.detect.context import Context
+from fencekernel.detect.fields import intent, routine
+from fencekernel.detect.fields.view import View
+from fencekernel.model.attribution import Attributed
+from fencekernel.policy.network import parse_destination
+
+CATEGORIES = (
+    "process_creation", "network_connection", "file_event", "file_access", "file_change", "file_delete",
+    "file_rename", "file", "connection", "any",
+)  # fmt: skip
+
+
+def _command_line(argv: list[str] | None) -> str | None:
+    return " ".join(argv) if argv else None
+
+
+def _hostname(view: View) -> str | None:
+    """The kernel logs no name. A process that was given exactly one URL is taken to be connecting to it."""
+    if view.event.host:
+        return view.event.host
+    found = (parse_destination(word) for word in view.argv if "://" in word)
+    hosts = {each.host for each in found if each and isinstance(each.host, str)}
+    return hosts.pop() if len(hosts) == 1 and view.destination else None
+
+
+def _scope(view: View) -> str | None:
+    if view.address is None or isinstance(network := view.address.host, str):
+        if view.destination:
+            return "public" if view.destination.is_public else "loopback"
+        return "unix" if (view.event.address or "").startswith("unix:") else None
+    return (
+        "loopback"
+        if network.is_loopback or network.is_unspecified
+        else "public"
+        if network.is_global
+        else "private"
+    )
+
+
+def _ip(view: View) -> str | None:
+    return str(view.address.host).partition("/")[0] if view.address else None
+
+
+def _reads_standard_input(view: View) -> bool:
+    runs_code = base_name(view.exe) in programs("shells") | programs("interpreters")
+    return runs_code and (
+        view.argv[1:2] in (["-"], ["-s"]) or all(re.fullmatch("-[euxl]+", word) for word in view.argv[1:])
+    )
+
+
+def _other_process(view: View) -> bool:
+    own = re.match(r"/proc/(\d+)/", view.path or "")
+    pid = int(own[1][:10]) if own else view.event.peer_pid
+    return pid is not None and pid != view.event.actor.pid
+
+
+def _branch(view: View) -> str:
+    """The tool call that started the process, or with none, the agent's child that it descends from."""
+    member = view.member
+    while member.call is None and member.parent and not member.parent.is_agent:
+        member = member.parent
+    return member.call.id if member.call else f"pid {member.pid}"
+
+
+FIELDS: dict[str, Callable[[View], Any]] = {
+    # Sigma's own.
+    "Image": lambda view: view.exe,
+    "CommandLine": lambda view: _command_line(view.argv),
+    "ParentImage": lambda view: view.member.parent and view.member.parent.exe,
+    "ParentCommandLine": lambda view: view.member.parent and _command_line(view.member.parent.argv),
+    "ProcessId": lambda view: view.event.actor.pid,
+    "ParentProcessId": lambda view: view.event.actor.ppid,
+    "User": lambda view: (
+        view.event.actor.user or ("root" if view.event.actor.uid == 0 else view.event.actor.uid)
+    ),
+    "LogonId": lambda view: view.event.actor.ses,
+    "CurrentDirectory": lambda view: view.event.cwd,
+    "TargetFilename": lambda view: view.path,
+    "FileName": lambda view: view.path,
+    "SourceFilename": lambda view: view.event.path if view.event.target else None,
+    "DestinationIp": _ip,
+    "DestinationPort": lambda view: view.destination and view.destination.port,
+    "DestinationHostname": _hostname,
+    "DestinationIsIpv6": lambda view: ":" in ip if (ip := _ip(view)) else None,
+    "Initiated": lambda view: view.event.kind == "connect" or None,
+    "Keywords": lambda view: " ".join(
+        filter(None, (view.exe, _command_line(view.argv), view.path, view.event.destination))
+    ),
+    # The event's.
+    "Kind": lambda view: view.event.kind,
+    "Syscall": lambda view: view.event.syscall,
+    "Outcome": lambda view: view.event.outcome,
+    "Error": lambda view: errno.errorcode.get(-(view.event.result or 0)),
+    "Access": lambda view: view.access,
+    "Directory": lambda view: view.event.directory,
+    "Address": lambda view: view.event.address,
+    "AddressScope": _scope,
+    "Label": lambda view: view.event.actor.label,
+    "AppArmor": lambda view: view.event.apparmor[-1].outcome if view.event.apparmor else None,
+    "Launcher": lambda view: "denied" if view.event.refusal else None,
+    "Program": lambda view: view.programs,
+    "ReadsStandardInput": _reads_standard_input,
+    "OtherProcess": _other_process,
+    # The session's.
+    "SessionId": lambda view: view.context.session.id,
+    "Agent": lambda view: view.context.session.agent,
+    "HasLog": lambda view: view.context.session.has_log,
+    "Confidence": lambda view: view.attributed.confidence,
+    "ToolCallId": lambda view: view.call and view.call.id,
+    "Branch": _branch,
+    "ToolName": lambda view: view.call and view.call.tool,
+    "ToolInput": lambda view: view.call and view.call.subject,
+    "Area": lambda view: view.traits and view.traits.area,
+    "Protection": lambda view: view.protection and view.protection.name,
+    "ProtectionCategory": lambda view: view.protection and view.protection.category,
+    "AgentFile": routine.agent_file,
+    "Named": intent.named,
+    "Manifest": intent.manifest,
+    "Trusted": intent.trusted,
+    "DeclaredHost": intent.declared_host,
+    "Runtime": routine.runtime,
+    "Expected": routine.expected,
+    "Refused": lambda view: intent.refused_call(view) is not None,
+    "Outlived": intent.outlived,
+    "Dropped": lambda view: found[1] if (found := intent.dropped(view)) else None,
+}
+
+
+class Facts(dict[str, Any]):
+    __slots__ = ("categories", "view")
+
+    def __init__(self, view: View, *categories: str) -> None:
+        self.view, self.categories = view, categories
+
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = FIELDS[name](self.view)
+        return value
+
+
+def facts_of(attributed: Attributed, context: Context) -> Iterator[Facts]:
+    """Yield the event once for each thing that it touches: a rename has two."""
+    event = attributed.event
+
+    def about(path: str | None, access: str | None, *categories: str) -> Facts:
+        return Facts(View(attributed, context, path, access), *categories)
+
+    if event.kind == "open" or (event.kind == "denial" and event.access):
+        changes = ("file_event", "file_change") if event.access in ("write", "read-write") else ()
+        yield about(event.path, event.access, "any", "file", "file_access", *changes)
+    elif event.kind == "exec":
+        # A failed exec is a shell walking its search path.
+        if event.outcome != "failed":
+            yield about(event.path, "execute", "any", "process_creation")
+    elif event.kind == "connect":
+        is_internet = event.host is not None or (event.address or "x")[0] in "[0123456789"
+        yield about(None, None, "any", "connection", *["network_connection"] * is_internet)
+    elif event.kind == "delete":
+        yield about(event.path, "delete", "any", "file", "file_delete", "file_change")
+    elif event.kind in ("rename", "link"):
+        if event.kind == "rename":
+            yield about(event.path, "move", "file", "file_change")
+        elif not (event.syscall or "").startswith("symlink"):
+            yield about(event.path, "read", "file")
+        yield about(
+            event.target or event.path,
+            "write",
+            "any",
+            "file",
+            "file_event",
+            "file_change",
+            *["file_rename"] * (event.kind == "rename"),
+        )
+    elif event.kind not in ("fork", "exit") and (event.apparmor or event.peer_pid or event.refusal):
+        yield about(event.path, None, "any")

@@ -1,0 +1,120 @@
+"""One attributed event, seen from one of the things that it touches."""
+
+from fencekernel.agents.behaviour import program_names
+from fencekernel.detect.context import Context
+from fencekernel.model.attribution import Attributed
+from fencekernel.policy.network import Destination, parse_destination
+
+
+class View:
+    __slots__ = (
+        "access",
+        "argv",
+        "attributed",
+        "call",
+        "context",
+        "destination",
+        "event",
+        "exe",
+        "member",
+        "path",
+        "protection",
+        "traits",
+    )
+
+    def __init__(
+        self, attributed: Attributed, context: Context, path: str | None, access: str | None
+    ) -> None:
+        event, member = attributed.event, attributed.member
+        self.attributed, self.context, self.event, self.member, self.call = (
+            attributed,
+            context,
+            event,
+            member,
+            attributed.call,
+        )
+        self.access = access
+        # A refused exec still runs the old program, but is about the new one.
+        was_refused = event.kind == "exec" and event.outcome == "denied"
+        self.exe = event.path if was_refused else event.actor.exe or member.exe
+        self.argv = event.argv or ([event.path or ""] if was_refused else member.argv)
+        # Removing or moving a link does nothing to the file behind it.
+        if path and path[0] == "/" and event.kind in ("open", "exec"):
+            path = context.real_path(path, event.actor.pid)
+        self.path = path
+        # A name whose folder is unknown can still be one that is protected anywhere.
+        self.traits = context.traits(path if path[0] == "/" else f"/?/{path}") if path else None
+        self.protection = self.traits.protection if self.traits else None
+        self.destination: Destination | None = None
+        if event.host or (event.address and event.address[0] in "[0123456789"):
+            self.destination = parse_destination(str(event.destination))
+
+    @property
+    def programs(self) -> frozenset[str]:
+        return program_names(self.exe, self.argv)
+
+    @property
+    def address(self) -> Destination | None:
+        """The destination by number, where that is known."""
+        return parse_destination(self.event.address or "") if self.event.host else self.destination
+
+    @property
+    def stays_inside(self) -> bool:
+        """Whether it is a connection to the loopback of the session's own network namespace."""
+        event = self.event
+        is_kernels = self.context.has_own_network and not (event.refusal or event.id.startswith("net:"))
+        return is_kernels and self.destination is not None and self.destination.is_loopback
+
+    @property
+    def changes(self) -> bool:
+        return self.access in ("write", "read-write", "move", "delete")
+
+    @property
+    def resource(self) -> str:
+        if self.event.kind == "exec" and not (
+            self.path and self.path[0] == "/" and not self.path.startswith(("/proc/", "/dev/fd/"))
+        ):
+            return self.exe or "a program"
+        if found := self.path or self.event.host or self.event.address:
+            return found
+        if self.event.refusal:
+            return self.event.syscall or "something"
+        if self.event.apparmor:
+            verdict = self.event.apparmor[-1]
+            words = (
+                verdict.name,
+                verdict.family,
+                verdict.sock_type,
+                verdict.capability,
+                verdict.signal,
+                verdict.peer,
+            )
+            return " ".join(filter(None, words)) or verdict.operation or "something"
+        return (
+            f"pid {self.event.peer_pid}" if self.event.peer_pid else self.exe or f"pid {self.event.actor.pid}"
+        )
+
+    @property
+    def action(self) -> str:
+        """A phrase that the resource completes."""
+        verbs = {
+            "read": ("read", "read"),
+            "write": ("wrote", "write"),
+            "read-write": ("opened for writing", "write"),
+            "move": ("moved", "move"),
+            "delete": ("deleted", "delete"),
+            "execute": ("ran", "run"),
+        }
+        other = self.event.apparmor[-1].operation if self.event.apparmor else self.event.syscall
+        done, tried = verbs.get(self.access or "") or (
+            ("connected to", "connect to")
+            if self.event.kind == "connect"
+            else (f"did {other} on", f"do {other} on")
+        )
+        if self.event.syscall == "lookup":
+            return "looked up"
+        if self.event.refusal and self.event.kind != "connect":
+            return "tried to call"
+        if self.event.outcome == "pending":
+            return "began connecting to"
+        return f"tried to {tried}" if self.event.outcome in ("failed", "denied") else done

@@ -1,0 +1,1 @@
+"""The Sigma engine: loads rules, and compiles their conditions and correlations."""

@@ -1,0 +1,112 @@
+"""A Sigma rule's `detection`: its searches, and the condition over them."""
+
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from typing import Any
+
+from fencekernel.detect.sigma.values import Predicate, UnsupportedError, all_of, any_of, field_predicate
+from fencekernel.system.yamlfile import did_you_mean
+
+_DEEPEST = 32
+# The field in which a bare keyword is looked for.
+KEYWORD_FIELD = "Keywords"
+
+
+def compile_detection(detection: Any, fields: Collection[str]) -> Predicate:
+    if not isinstance(detection, dict) or "condition" not in detection:
+        raise UnsupportedError("it needs a `detection` with a `condition`")
+    searches = {
+        str(name): _search(body, fields)
+        for name, body in detection.items()
+        if name not in ("condition", "timeframe")
+    }
+    conditions = (
+        detection["condition"] if isinstance(detection["condition"], list) else [detection["condition"]]
+    )
+    if not conditions:
+        raise UnsupportedError("its condition is empty")
+    return any_of([_Parser(str(condition), searches).parse() for condition in conditions])
+
+
+def _search(body: Any, fields: Collection[str]) -> Predicate:
+    if not body:
+        raise UnsupportedError("one of its searches is empty")
+    if isinstance(body, list) and all(isinstance(each, dict) for each in body):
+        return any_of([_search(each, fields) for each in body])
+    parts = []
+    for key, value in body.items() if isinstance(body, dict) else [("", body)]:
+        field, *modifiers = str(key).split("|")
+        if not field:
+            field, modifiers = KEYWORD_FIELD, [*modifiers, "contains"]
+        referenced = (value if isinstance(value, list) else [value]) if "fieldref" in modifiers else []
+        for name in (field, *map(str, referenced)):
+            if name not in fields:
+                hint = did_you_mean(name, fields)
+                raise UnsupportedError(
+                    f"events have no field {name[:60]!r}" + (f"; {hint}" if hint.startswith("did") else "")
+                )
+        parts.append(field_predicate(field, modifiers, value))
+    return all_of(parts)
+
+
+class _Parser:
+    """From the loosest binding to the tightest: or, and, not, `1 of`, brackets."""
+
+    def __init__(self, text: str, searches: dict[str, Predicate]) -> None:
+        if "|" in text:
+            raise UnsupportedError("an aggregation in the condition is obsolete; write a correlation rule")
+        self._words = re.findall(r"[()]|[^\s()]+", text)[::-1]
+        self._searches = searches
+
+    def parse(self) -> Predicate:
+        predicate = self._any(0)
+        if self._words:
+            raise UnsupportedError(f"its condition goes on at {self._words[-1][:40]!r}, where it should end")
+        return predicate
+
+    def _takes(self, word: str) -> bool:
+        return bool(self._words and self._words[-1].lower() == word and self._words.pop())
+
+    def _next(self) -> str:
+        if not self._words:
+            raise UnsupportedError("its condition ends too soon")
+        return str(self._words.pop())
+
+    def _any(self, depth: int) -> Predicate:
+        parts = [self._all(depth)]
+        while self._takes("or"):
+            parts.append(self._all(depth))
+        return any_of(parts)
+
+    def _all(self, depth: int) -> Predicate:
+        parts = [self._one(depth)]
+        while self._takes("and"):
+            parts.append(self._one(depth))
+        return all_of(parts)
+
+    def _one(self, depth: int) -> Predicate:
+        if depth > _DEEPEST:
+            raise UnsupportedError(f"its condition is nested more than {_DEEPEST} deep")
+        if self._takes("not"):
+            inner = self._one(depth + 1).holds
+            return Predicate(lambda fields: not inner(fields))
+        if self._takes("("):
+            predicate = self._any(depth + 1)
+            if not self._takes(")"):
+                raise UnsupportedError("its condition lacks a closing bracket")
+            return predicate
+        word = self._next()
+        if word.lower() in ("1", "any", "all") and self._takes("of"):
+            pattern = self._next()
+            names = [
+                name
+                for name in self._searches
+                if (name[0] != "_" if pattern == "them" else fnmatchcase(name, pattern))
+            ]
+            if names:
+                return (all_of if word.lower() == "all" else any_of)([self._searches[name] for name in names])
+            word = pattern
+        if word not in self._searches:
+            raise UnsupportedError(f"its condition names {word[:40]!r}, which is not one of its searches")
+        return self._searches[word]

@@ -1,0 +1,215 @@
+"""Loads Sigma rules: ours, and those in the user's folders."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fencekernel.detect.fields.table import CATEGORIES, FIELDS
+from fencekernel.detect.severity import FACTORS
+from fencekernel.detect.sigma.condition import compile_detection
+from fencekernel.detect.sigma.values import Predicate, UnsupportedError
+from fencekernel.model.errors import InputError
+from fencekernel.model.finding import SEVERITIES, Severity
+from fencekernel.system import data, yamlfile
+
+_CORRELATIONS = ("event_count", "value_count", "temporal", "temporal_ordered")
+_COMPARISONS = ("gt", "gte", "lt", "lte", "eq", "neq")
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Correlation(NamedTuple):
+    kind: str
+    rules: list[str]
+    group_by: list[str]
+    seconds: int
+    limits: dict[str, float]
+    counted_field: str | None
+    generate: bool
+
+
+@dataclass(eq=False)
+class Rule:
+    name: str
+    id: str | None
+    title: str
+    description: str
+    level: Severity
+    author: str | None
+    tags: list[str]
+    source: str
+    line: int
+    factors: list[str]
+    # Its findings name the program, and not each thing that the program touched.
+    about_process: bool = False
+    category: str | None = None
+    predicate: Predicate | None = None
+    correlation: Correlation | None = None
+    # For a correlation, the rules that it combines.
+    parts: list["Rule"] = field(default_factory=list)
+    # False for a rule that is only a part of a correlation.
+    alerts: bool = True
+
+
+class Unsupported(NamedTuple):
+    title: str
+    source: str
+    line: int
+    reason: str
+
+
+@dataclass
+class RuleSet:
+    rules: list[Rule] = field(default_factory=list)
+    unsupported: list[Unsupported] = field(default_factory=list)
+    errors: list[InputError] = field(default_factory=list)
+
+
+def rule_files(name: str) -> list[str]:
+    if not os.path.isdir(name):
+        return [name]
+    paths = sorted(os.path.join(folder, file) for folder, _, files in os.walk(name) for file in files)
+    if not (paths := [path for path in paths if path.endswith((".yml", ".yaml")) and os.path.isfile(path)]):
+        raise InputError("this folder has no .yml file", source=name, hint="name a folder of Sigma rules")
+    return paths
+
+
+def load_rules(folders: Sequence[str] = ()) -> RuleSet:
+    loaded = RuleSet()
+    paths = [
+        path
+        for folder in (os.fspath(data.folder("rules") / "detections"), *folders)
+        for path in rule_files(folder)
+    ]
+    for path in {os.path.realpath(path): path for path in paths}.values():
+        try:
+            for line, document in _documents(path):
+                _add(loaded, document, path, line)
+        except InputError as error:
+            loaded.errors.append(error)
+    _link(loaded)
+    return loaded
+
+
+def _documents(path: str) -> Iterator[tuple[int, dict[Any, Any]]]:
+    nodes = yamlfile.compose(yamlfile.read_text(path), path)
+    if not nodes:
+        raise InputError("is empty", source=path, hint="remove it, or write a rule in it")
+    for node in nodes:
+        document = yamlfile.construct(node, path)
+        if not isinstance(document, dict) or not (document.get("title") or document.get("action")):
+            hint = "a Sigma rule has a title, a logsource and a detection"
+            raise InputError("is not a Sigma rule", source=path, line=yamlfile.line_of(node), hint=hint)
+        yield yamlfile.line_of(node), document
+
+
+def _words(value: Any) -> list[str]:
+    return [str(each) for each in (value if isinstance(value, list) else [value] if value else [])]
+
+
+def _add(loaded: RuleSet, document: dict[Any, Any], path: str, line: int) -> None:
+    title, rule_id = str(document.get("title")), str(document["id"]) if document.get("id") else None
+    level = str(document.get("level", "medium")).replace("informational", "info")
+    name = str(document.get("name") or rule_id or re.sub(r"\W+", "-", title.lower()).strip("-"))
+    try:
+        if level not in SEVERITIES:
+            raise UnsupportedError("its level must be informational, low, medium, high or critical")
+        if twin := next(
+            (rule for rule in loaded.rules if name == rule.name or (rule_id and rule_id == rule.id)), None
+        ):
+            raise UnsupportedError(f"its name or id is already that of the rule at {twin.source}:{twin.line}")
+        if unknown := set(_words(document.get("factors"))) - FACTORS.keys():
+            raise UnsupportedError(f"there is no factor {min(unknown)!r}")
+        rule = Rule(
+            name,
+            rule_id,
+            title,
+            " ".join(str(document.get("description") or "").split()),
+            level,
+            ", ".join(_words(document.get("author"))) or None,
+            _words(document.get("tags")),
+            path,
+            line,
+            _words(document.get("factors")),
+            document.get("about") == "process",
+        )
+        if "filter" in document or "action" in document:
+            raise UnsupportedError("Sigma filters and rule collections are not supported; use --suppress")
+        if "correlation" in document:
+            rule.correlation = _correlation(
+                document["correlation"], generate=document.get("generate") is True
+            )
+        else:
+            rule.category = _category(document.get("logsource"))
+            rule.predicate = compile_detection(document.get("detection"), FIELDS)
+    except UnsupportedError as error:
+        loaded.unsupported.append(Unsupported(title, path, line, str(error)))
+    else:
+        loaded.rules.append(rule)
+
+
+def _category(logsource: Any) -> str:
+    if not isinstance(logsource, dict):
+        raise UnsupportedError("it needs a `logsource`")
+    if logsource.get("product") not in (None, "linux", "fencekernel"):
+        raise UnsupportedError(f"it is for {logsource['product']}, not for linux")
+    if str(logsource.get("category")) not in CATEGORIES:
+        source = logsource.get("category") or logsource.get("service") or "a log with no category"
+        raise UnsupportedError(f"it reads {source}; the categories are {', '.join(CATEGORIES)}")
+    return str(logsource["category"])
+
+
+def _correlation(body: Any, *, generate: bool) -> Correlation:
+    if not isinstance(body, dict) or body.get("type") not in _CORRELATIONS:
+        raise UnsupportedError(f"a correlation's type must be one of {', '.join(_CORRELATIONS)}")
+    if body.get("aliases"):
+        raise UnsupportedError("aliases are not supported; a field has one name here")
+    span = re.fullmatch(r"(\d{1,9})([smhd])", str(body.get("timespan")))
+    if span is None or not body.get("rules"):
+        raise UnsupportedError("a correlation needs `rules`, and a `timespan` like 30s, 5m, 1h or 1d")
+    condition = dict(body["condition"]) if isinstance(body.get("condition"), dict) else {}
+    counted = condition.pop("field", None)
+    is_valid = condition and all(
+        key in _COMPARISONS and isinstance(limit, int | float) for key, limit in condition.items()
+    )
+    if body["type"].endswith("_count") and not (
+        is_valid and bool(counted) == (body["type"] == "value_count")
+    ):
+        raise UnsupportedError("a count needs a `condition` like {gte: 10}, and value_count a `field` in it")
+    if body["type"].startswith("temporal") and body.get("condition"):
+        raise UnsupportedError("a temporal correlation with a condition is not supported")
+    group_by = _words(body.get("group-by"))
+    if unknown := [name for name in group_by + _words(counted) if name not in FIELDS]:
+        raise UnsupportedError(f"events have no field {unknown[0]!r}")
+    seconds, generate = int(span[1]) * _UNITS[span[2]], generate or body.get("generate") is True
+    return Correlation(
+        body["type"],
+        _words(body["rules"]),
+        group_by,
+        seconds,
+        condition,
+        next(iter(_words(counted)), None),
+        generate,
+    )
+
+
+def _link(loaded: RuleSet) -> None:
+    known = {key: rule for rule in loaded.rules if rule.predicate for key in (rule.name, rule.id)}
+    generating: set[Rule] = set()
+    for rule, correlation in [(rule, rule.correlation) for rule in loaded.rules if rule.correlation]:
+        if missing := [name for name in correlation.rules if name not in known]:
+            reason = f"it refers to {missing[0][:60]!r}, which is not a supported detection rule"
+            loaded.unsupported.append(Unsupported(rule.title, rule.source, rule.line, reason))
+            loaded.rules.remove(rule)
+            continue
+        rule.parts = [known[name] for name in correlation.rules]
+        for part in rule.parts:
+            # A user's correlation may build on our rules without silencing them.
+            is_borrowed = _is_built_in(part) and not _is_built_in(rule)
+            generating.update([part] if correlation.generate else [])
+            part.alerts = part in generating or (is_borrowed and part.alerts)
+
+
+def _is_built_in(rule: Rule) -> bool:
+    return rule.source.startswith(os.fspath(data.folder("rules")))

@@ -1,0 +1,91 @@
+"""The files of a recorded session. docs/evidence.md defines them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fencekernel.evidence.chain import FORMAT_VERSION, Head, record_in
+from fencekernel.model.errors import InputError, unreadable
+
+# Above a finding whose processes each have the longest argument list that Linux accepts.
+LONGEST_LINE = 128 << 20
+_PART = re.compile(r"\d{4,9}\.jsonl")
+_TAIL = 1 << 16
+
+
+class Line(NamedTuple):
+    number: int
+    text: bytes
+    # Empty if the line does not agree with its own hash.
+    record: dict[str, Any]
+
+    @property
+    def is_torn(self) -> bool:
+        return not self.text.endswith(b"\n") and len(self.text) < LONGEST_LINE
+
+    @property
+    def head(self) -> Head:
+        return Head(self.record["seq"], self.record["hash"])
+
+
+def read_lines(part: Path) -> Iterator[Line]:
+    try:
+        with open(os.open(part, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
+                record = record_in(text)
+                if number == 1 and record.get("schema", FORMAT_VERSION) != FORMAT_VERSION:
+                    message = f"this fencekernel reads recordings of schema {FORMAT_VERSION}"
+                    raise InputError(message, source=part, line=1, hint="upgrade fencekernel")
+                yield Line(number, text, record)
+    except OSError as error:
+        raise unreadable(part, error) from None
+
+
+def last_record(part: Path) -> dict[str, Any] | None:
+    with open(part, "rb") as file:
+        size, span = os.fstat(file.fileno()).st_size, _TAIL
+        while True:
+            file.seek(max(size - span, 0))
+            record = next(filter(None, map(record_in, reversed(file.readlines()))), None)
+            if record or span >= min(size, LONGEST_LINE):
+                return record
+            span *= 4
+
+
+def part_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:04}.jsonl"
+
+
+def marker_of(part: Path) -> Path:
+    """It exists while the part is being written, and so stays after a crash."""
+    return part.with_suffix(".open")
+
+
+def signature_of(part: Path) -> Path:
+    return part.with_suffix(".sig")
+
+
+def parts_in(folder: Path) -> list[Path]:
+    names = sorted(filter(_PART.fullmatch, os.listdir(folder)), key=lambda name: (len(name), name))
+    return [folder / name for name in names]
+
+
+def find_recordings(name: str) -> list[list[Path]]:
+    """Return the parts of each session. `name` is a session's folder, a part in it, or the folder above."""
+    path = Path(name)
+    try:
+        found: list[list[Path]]
+        if path.is_file() and not _PART.fullmatch(path.name):
+            found = []
+        elif parts := parts_in(path.parent if path.is_file() else path):
+            found = [parts]
+        else:
+            found = [parts for each in sorted(path.iterdir()) if each.is_dir() and (parts := parts_in(each))]
+    except OSError as error:
+        raise unreadable(error.filename or name, error) from None
+    if not found:
+        hint = "name the folder that `tail --record` was given, or one of the sessions in it"
+        raise InputError("holds no recorded session", source=name, hint=hint)
+    return found

@@ -1,0 +1,1 @@
+"""Works out which files, programs and hosts a shell command uses, without running it."""

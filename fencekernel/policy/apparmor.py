@@ -1,0 +1,79 @@
+"""Renders a policy as an AppArmor profile."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import jinja2
+
+from fencekernel.model.errors import InputError
+from fencekernel.policy import aare
+from fencekernel.policy.model import MARKER, FileRule, Origin, Policy
+from fencekernel.system import data
+from fencekernel.text.masking import mask, printable, shorten
+
+UNIX_SOCKETS = (
+    "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay "
+    "reachable as far as their own permissions allow. `fencekernel run` closes them"
+)
+_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
+
+
+def slug(text: str) -> str:
+    """Return the nearest name that a profile can have."""
+    name = re.sub(r"[^a-z0-9._]+", "-", text[:200].lower()).strip("._-")[:64]
+    return name if name not in ("", "unconfined") else "my-agent"
+
+
+def check_name(
+    name: str, *, source: str | None = None, line: int | None = None, option: str = "--name "
+) -> str:
+    if _NAME.fullmatch(name) and name != "unconfined":
+        return name
+    raise InputError(
+        f"{shorten(name, 80)!r} cannot name a profile: use up to 64 of a-z 0-9 . _ - and not 'unconfined'",
+        source=source,
+        line=line,
+        hint=f"try {option}{slug(name)}",
+    )
+
+
+def _lines(rule: FileRule) -> Iterator[str]:
+    path = aare.quoted(rule.glob)
+    if not rule.allow:
+        # A plain `deny` would refuse in silence.
+        yield f"audit deny {path} {rule.modes},"
+        return
+    yield f"{path} {rule.modes.replace('l', '').replace('x', 'ix')},"
+    if "l" in rule.modes:
+        # `subset` refuses a link that would have more rights than the file it is made to.
+        yield f"link subset {path} -> {path},"
+
+
+def _comment(text: object) -> str:
+    return shorten(printable(mask(str(text))), 400)
+
+
+def render_profile(
+    policy: Policy, name: str, audited: Sequence[FileRule] = (), *, audits_sockets: bool = False
+) -> str:
+    """The kernel logs each use of the `audited` grants, with links resolved."""
+    groups: dict[Origin, dict[str, None]] = {}
+    for rule in policy.rules:
+        groups.setdefault(rule.origin, {}).update(dict.fromkeys(_lines(rule)))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(data.folder("profiles")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["comment"] = _comment
+    return environment.get_template("profile.j2").render(
+        marker=MARKER,
+        name=check_name(name),
+        policy=policy,
+        groups=groups,
+        audits_sockets=audits_sockets,
+        audited=[f"audit {next(_lines(rule))}" for rule in audited],
+        notes=[*policy.warnings, UNIX_SOCKETS],
+    )

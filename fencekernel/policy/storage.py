@@ -1,0 +1,98 @@
+"""A resolved policy as text, so that `tail` holds a session to exactly what its profile was made from."""
+
+import json
+from ipaddress import ip_network
+from typing import Any
+
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.policy.globs import AnyBut, Either, Glob, Run, Token
+from fencekernel.policy.model import MARKER, Exemption, FileRule, Origin, Policy
+from fencekernel.policy.network import Destination
+
+FORMAT_VERSION = 1
+_PLAIN = ("name", "source", "workspace", "home", "binary", "version", "purpose", "runtimes")
+_DESTINATIONS = ("domains", "denied_domains", "addresses")
+
+
+def _glob_to_json(glob: Glob) -> list[Any]:
+    """Literal bytes are joined into text, one character a byte."""
+    parts: list[Any] = []
+    for token in glob:
+        if isinstance(token, int):
+            parts.append((parts.pop() if parts and isinstance(parts[-1], str) else "") + chr(token))
+        elif isinstance(token, Run):
+            parts.append({"run": token.value})
+        elif isinstance(token, AnyBut):
+            parts.append({"but": sorted(token.excluded)})
+        else:
+            parts.append({"either": [_glob_to_json(option) for option in token.options]})
+    return parts
+
+
+def _glob_from_json(parts: list[Any]) -> Glob:
+    tokens: list[Token] = []
+    for part in parts:
+        if isinstance(part, str):
+            tokens += part.encode("latin-1")
+        elif "either" in part:
+            tokens.append(Either(tuple(map(_glob_from_json, part["either"]))))
+        else:
+            tokens.append(Run(part["run"]) if "run" in part else AnyBut(frozenset(part["but"])))
+    return tuple(tokens)
+
+
+def _destination_to_json(destination: Destination, origin: Origin) -> dict[str, Any]:
+    kind = "name" if isinstance(destination.host, str) else "network"
+    return {kind: str(destination.host), "port": destination.port, "origin": origin}
+
+
+def _destination_from_json(each: dict[str, Any]) -> tuple[Destination, Origin]:
+    host = each["name"] if "name" in each else ip_network(each["network"])
+    return Destination(host, each["port"]), Origin(*each["origin"])
+
+
+def policy_to_json(policy: Policy) -> dict[str, Any]:
+    members = {"schema": FORMAT_VERSION} | {key: getattr(policy, key) for key in (*_PLAIN, "network")}
+    members["rules"] = [rule._asdict() | {"glob": _glob_to_json(rule.glob)} for rule in policy.rules]
+    members["exemptions"] = [each._asdict() for each in policy.exemptions]
+    for key in _DESTINATIONS:
+        listed = getattr(policy, key)
+        members[key] = listed and [_destination_to_json(*each) for each in listed]
+    return members
+
+
+def rule_from_json(each: dict[str, Any]) -> FileRule:
+    return FileRule(each["allow"], each["modes"], _glob_from_json(each["glob"]), Origin(*each["origin"]))
+
+
+def policy_from_json(members: dict[str, Any]) -> Policy:
+    policy = Policy(*(members[key] for key in _PLAIN[:4]))
+    vars(policy).update({key: members[key] for key in _PLAIN[4:]})
+    policy.network = Origin(*members["network"]) if members["network"] else None
+    policy.rules = list(map(rule_from_json, members["rules"]))
+    policy.exemptions = [
+        Exemption(**each | {"origin": Origin(*each["origin"])}) for each in members["exemptions"]
+    ]
+    for key in _DESTINATIONS:
+        setattr(policy, key, members[key] and [_destination_from_json(each) for each in members[key]])
+    return policy
+
+
+def render_policy(policy: Policy) -> str:
+    members = json.dumps(policy_to_json(policy))
+    return f"{MARKER} To change it, compile and install the manifest again.\n{members}\n"
+
+
+def read_policy(path: str) -> Policy:
+    try:
+        with open(path, "rb") as file:
+            members = json.loads(file.read().partition(b"\n")[2])
+        if members["schema"] != FORMAT_VERSION:
+            message = f"this fencekernel reads policies of schema {FORMAT_VERSION}"
+            raise InputError(message, source=path, line=2, hint="upgrade fencekernel")
+        return policy_from_json(members)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        hint = "run `compile-apparmor --install` on its manifest again"
+        raise InputError("is not an installed policy", source=path, line=2, hint=hint) from None

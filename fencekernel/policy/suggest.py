@@ -1,0 +1,50 @@
+"""Says which change to a manifest would allow what it refuses."""
+
+import json
+
+from fencekernel.policy.decide import Action, Decision
+from fencekernel.policy.model import Policy
+from fencekernel.policy.network import WEB_PORTS, Destination, parse_destination
+
+_KEYS = {"read": "filesystem.read", "write": "filesystem.write", "exec": "process.execute"}
+# How the proxy begins its reason, when it allows a name and refuses its address.
+LEADS_INWARD = "it leads to"
+TURN_NETWORK_ON = "set capabilities.network.enabled to true"
+
+
+def _add(entry: str, key: str) -> str:
+    return f"add {json.dumps(entry, ensure_ascii=False)} to capabilities.{key}"
+
+
+def network_entry(destination: Destination) -> str:
+    """Return a destination as a manifest would list it."""
+    host, port = destination
+    name = host if isinstance(host, str) else str(host.network_address)
+    if port is None or (port in WEB_PORTS and isinstance(host, str) and destination.is_public):
+        return name
+    return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+
+
+def mend_for(policy: Policy, decision: Decision, action: Action, target: str) -> str | None:
+    """None if nothing needs changing, or if the manifest itself denies it."""
+    if decision.allowed:
+        return None
+    if decision.origin:
+        is_built_in = decision.origin.kind == "protection"
+        return (
+            "grant it, name it in capabilities.filesystem.unprotect, and pass --trust"
+            if is_built_in
+            else None
+        )
+    if action != "connect":
+        # Neither mark can be quoted in a pattern, and ? matches both.
+        entry = target.replace("*", "?")
+        return _add(entry + "**" if entry.endswith("/") else entry, _KEYS[action])
+    destination = None if target.startswith(("unix:", "/", "@")) else parse_destination(target)
+    if destination is None:
+        return None
+    if destination.is_public:
+        mend = _add(network_entry(destination), "network.domains")
+    else:
+        mend = _add(network_entry(destination), "network.addresses") + ", and pass --trust"
+    return mend if policy.network else f"{TURN_NETWORK_ON}, and {mend}"

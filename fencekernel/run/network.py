@@ -1,0 +1,88 @@
+"""Sets up a run's network: a namespace, the proxy behind it, and the variables that lead programs there."""
+
+import math
+import shutil
+import socket
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fencekernel.policy.model import Policy
+from fencekernel.policy.network import Destination
+from fencekernel.sandbox import netns, sockets
+from fencekernel.sandbox.launch import LaunchError
+from fencekernel.sandbox.lifecycle import Sandbox
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+_LOCAL_NAMES = "localhost,127.0.0.1,::1"
+
+
+def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
+    """Return the trusted addresses that answer inside, for programs that know no proxy, and their ends."""
+    ports: dict[tuple[str, int], str] = {}
+    for (host, port), _ in policy.addresses:
+        if port and host == "localhost":
+            ports["127.0.0.1", port] = f"localhost:{port}"
+        elif port and not isinstance(host, str) and host.num_addresses == 1:
+            name = str(host.network_address)
+            ports[name, port] = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+    if len(ports) >= netns.MOST_SOCKETS:
+        hint = "list an address without a port, which programs then reach through the proxy"
+        raise LaunchError(f"opens {netns.MOST_SOCKETS} ports or more", source=policy.source, hint=hint)
+    return ports
+
+
+def _opens_all_loopback(entry: Destination) -> bool:
+    return entry.port is None and (entry.is_loopback or entry.host == "localhost")
+
+
+class Egress:
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._ports = policy, opened_ports(policy)
+        self._hosts_ports, self._ports_read = set[int](), -math.inf
+        self._building = netns.start_building(self._furnish)
+
+    def _furnish(self, routes: Any) -> list[socket.socket]:
+        return [netns.listen(routes, *place) for place in (*self._ports, ("127.0.0.1", 0))]
+
+    def start(self, sandbox: Sandbox, variables: "Mapping[str, str]") -> None:
+        """`variables` may name an upstream proxy."""
+        from fencekernel.sandbox.proxy.dial import Dialler, Upstreams
+        from fencekernel.sandbox.proxy.server import Proxy
+        from fencekernel.sandbox.proxy_events import Traffic
+
+        self.proxy = Proxy(Dialler(self._policy, Upstreams.read(variables)))
+        sandbox.cleanup.callback(self.proxy.close)
+        self.namespace, self._sandbox = self._building(), sandbox
+        places = [link.getsockname()[:2] for link in self.namespace.sockets]
+        self._url = f"http://127.0.0.1:{places[-1][1]}"
+        self.traffic = Traffic(
+            {f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places}
+        )
+
+    def is_hosts_port(self, port: int) -> bool:
+        # A program may try a port many times a second, and the tables are slow to read.
+        if time.monotonic() - self._ports_read > 1:
+            self._hosts_ports, self._ports_read = sockets.hosts_ports(), time.monotonic()
+        return port in self._hosts_ports and port not in sockets.listening_ports(self.namespace.tables)
+
+    def open_doors(self) -> None:
+        """It starts a thread, so call it after the last fork."""
+        self.proxy.open_doors(self.namespace, [*self._ports.values(), None], self._sandbox.enclosure.cgroup)
+
+    def variables(self, node_options: str) -> dict[str, str]:
+        # Servers that the command starts are on its own loopback, which the proxy cannot see.
+        bypass = (
+            "" if any(_opens_all_loopback(entry) for entry, _ in self._policy.addresses) else _LOCAL_NAMES
+        )
+        settings = {"http_proxy": self._url, "https_proxy": self._url, "no_proxy": bypass}
+        shim = self._sandbox.enclosure.folder / "node-proxy.cjs"
+        shutil.copyfile(Path(netns.__file__).with_name(shim.name), shim)
+        shim.chmod(0o644)
+        return (
+            settings
+            | {name.upper(): value for name, value in settings.items()}
+            | {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": f"--require={shim} {node_options}".strip()}
+        )

@@ -1,0 +1,65 @@
+"""A process that handles others' bytes for us as `nobody`, and tells us what it saw."""
+
+import gc
+import json
+import os
+import resource
+import signal
+import socket
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from fencekernel.sandbox.launch import LaunchError
+from fencekernel.system import linux
+
+LONGEST_MESSAGE = 1 << 16
+_NOBODY = 65534
+_READY = b"ready"
+Work = Callable[[socket.socket], None]
+
+
+def _in_child(channel: socket.socket, prepare: Callable[[], Work], kept: Collection[int]) -> None:
+    # An inherited object must not be collected, and close a number that is another descriptor's by then.
+    gc.freeze()
+    os.setsid()
+    os.chdir("/")
+    linux.close_all_but({channel.fileno(), *kept})
+    for descriptor in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    work = prepare()
+    linux.become(_NOBODY, _NOBODY, [])
+    linux.die_with_parent()
+    channel.send(_READY)
+    work(channel)
+
+
+class Helper:
+    def __init__(self, name: str, prepare: Callable[[], Work], kept: Collection[int] = ()) -> None:
+        """`prepare` runs as root, and must import all that is needed: our files may be closed to `nobody`."""
+        self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                _in_child(theirs, prepare, kept)
+            except Exception as error:
+                theirs.send(json.dumps(repr(error)[:1000]).encode())
+            finally:
+                os._exit(1)
+        theirs.close()
+        self.has_died = False
+        if (said := self.channel.recv(LONGEST_MESSAGE)) != _READY:
+            raise LaunchError(f"the {name} did not start: {said.decode() or 'its process died'}")
+
+    def messages(self) -> Iterator[dict[str, Any]]:
+        with suppress(BlockingIOError):
+            with suppress(ConnectionResetError):
+                while said := self.channel.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT):
+                    yield from [message] if isinstance(message := json.loads(said), dict) else []
+            self.has_died = True
+
+    def close(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)

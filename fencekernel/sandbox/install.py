@@ -1,0 +1,184 @@
+"""Installs a profile with its audit rules, so that both outlast a reboot, and takes them away again."""
+
+import fcntl
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from fencekernel.model.errors import FencekernelError, InputError
+from fencekernel.policy.audit_rules import key_for, profile_rule_lines, render_rules
+from fencekernel.policy.model import MARKER
+from fencekernel.policy.path_patterns import read_head
+from fencekernel.sandbox import host
+from fencekernel.sandbox.ourfiles import read_ours, write_whole
+
+PROFILES = Path("/etc/apparmor.d")
+POLICIES = Path("/etc/fencekernel/installed")
+AUDIT_RULES = Path("/etc/audit/rules.d")
+# Debian 12 loads audit rules from the first unit, and Debian 13 from the second.
+ORDERING_FILES = [
+    Path(f"/etc/systemd/system/{unit}.service.d/fencekernel.conf") for unit in ("auditd", "audit-rules")
+]
+_ORDERING = f"""{MARKER}
+# The kernel refuses an audit rule for a profile that is not loaded yet.
+[Unit]
+After=apparmor.service
+"""
+
+
+def profile_file(name: str) -> Path:
+    # The suffix keeps a name like x.orig from being passed over as a backup.
+    return PROFILES / f"fencekernel-{name}.profile"
+
+
+def policy_file(name: str) -> Path:
+    return POLICIES / f"{name}.policy"
+
+
+def rules_file(name: str) -> Path:
+    return AUDIT_RULES / f"90-fencekernel-{name}.rules"
+
+
+def installed_names() -> list[str]:
+    return [path.stem.removeprefix("fencekernel-") for path in sorted(PROFILES.glob(profile_file("*").name))]
+
+
+def require_ready_host() -> None:
+    if os.geteuid() != 0:
+        raise InputError("only root can change the host's profiles", hint="run it with sudo")
+    host.loaded_profiles()
+    for tool in ("apparmor_parser", "auditctl"):
+        host.require_tool(tool)
+
+
+@contextmanager
+def _transaction() -> Iterator[ExitStack]:
+    """Yield a stack of steps that undo the work so far. They run unless the work completes."""
+    require_ready_host()
+    interrupts = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    with ExitStack() as held:
+        lock = os.open(PROFILES, os.O_RDONLY | os.O_DIRECTORY)
+        held.callback(os.close, lock)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        held.callback(
+            signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, interrupts)
+        )
+        with ExitStack() as undo:
+            yield undo
+            undo.pop_all()
+
+
+def _put(path: Path, text: str | None, mode: int = 0o644) -> None:
+    if text is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, text, mode)
+        return
+    path.unlink(missing_ok=True)
+    with suppress(OSError):
+        if path in ORDERING_FILES or path.parent == POLICIES:
+            path.parent.rmdir()
+        if path.parent == POLICIES:
+            POLICIES.parent.rmdir()
+
+
+def _change(undo: ExitStack, path: Path, text: str | None, mode: int = 0o644) -> None:
+    before = read_ours(path)
+    if before != text:
+        _put(path, text, mode)
+        undo.callback(_put, path, before, mode)
+
+
+def _reload_systemd() -> None:
+    if Path("/run/systemd/system").is_dir():
+        host.run_tool("systemctl", "daemon-reload")
+
+
+def _reload_service() -> None:
+    """It fails where the service is absent or stopped, and then nothing needs telling."""
+    with suppress(FencekernelError):
+        host.run_tool("systemctl", "reload", host.SERVICE)
+
+
+def _defined_elsewhere(name: str) -> Path | None:
+    declaration = re.compile(rb'(?m)^profile[ \t]+"?%s"?[ \t{]' % re.escape(name.encode()))
+    others = (path for path in sorted(PROFILES.iterdir()) if path != profile_file(name))
+    return next((path for path in others if declaration.search(read_head(os.fspath(path), 1 << 18))), None)
+
+
+def install(name: str, profile: str, policy: str) -> None:
+    with _transaction() as undo:
+        before, was_loaded = read_ours(profile_file(name)), name in host.loaded_profiles()
+        if (other := _defined_elsewhere(name)) or (was_loaded and not before):
+            where = f"in {other}" if other else "loaded, and `--install` did not put it there"
+            raise InputError(f"a profile named {name} is already {where}", hint="choose another with --name")
+        key, lines = key_for(name), profile_rule_lines(os.uname().machine, name)
+        had_rules = host.has_audit_rules(key)
+        if not had_rules and host.audit_rules_are_locked():
+            hint = "take `-e 2` out of /etc/audit/rules.d, reboot, install, and put it back"
+            raise FencekernelError("the audit rules are locked until the next boot", hint=hint)
+        host.check_profile(profile)
+        note = "-c goes on past an error, so that a missing profile cannot keep the host's later rules out."
+        _change(undo, profile_file(name), profile)
+        _change(undo, policy_file(name), policy)
+        _change(undo, rules_file(name), render_rules(["-c", *lines], note), 0o640)
+        for path in ORDERING_FILES:
+            _change(undo, path, _ORDERING)
+        host.load_profile(profile)
+        if before and was_loaded:
+            undo.callback(host.load_profile, before)
+        else:
+            undo.callback(host.unload_profile, name)
+        if not had_rules:
+            undo.callback(_remove_rules_if_any, key)
+        if not host.audit_rules_are_locked():
+            host.add_audit_rules(lines)
+        _reload_systemd()
+    _reload_service()
+
+
+def _remove_rules_if_any(key: str) -> None:
+    with suppress(FencekernelError):
+        host.remove_audit_rules(key)
+
+
+def uninstall(name: str, *, force: bool) -> None:
+    with _transaction() as undo:
+        if read_ours(profile_file(name)) is None:
+            hint = f"installed: {', '.join(installed_names()) or 'none'}"
+            raise InputError(f"fencekernel has installed no profile named {name}", hint=hint)
+        if not force and (running := host.processes_under(name)):
+            raise FencekernelError(
+                f"removing {name} would unconfine running processes: {', '.join(map(str, running[:10]))}",
+                hint="stop them first, or pass --force",
+            )
+        _change(undo, profile_file(name), None)
+        _change(undo, policy_file(name), None)
+        _change(undo, rules_file(name), None, 0o640)
+        if not any(AUDIT_RULES.glob(rules_file("*").name)):
+            for path in ORDERING_FILES:
+                _change(undo, path, None)
+        _reload_systemd()
+        if host.has_audit_rules(key_for(name)):
+            host.remove_audit_rules(key_for(name))
+            undo.callback(host.add_audit_rules, profile_rule_lines(os.uname().machine, name))
+        if name in host.loaded_profiles():
+            host.unload_profile(name)
+    _reload_service()
+
+
+def make_user_folders(folders: list[str], home: str) -> None:
+    """Create a runtime's folders as the home's owner, so that a planted link gains nothing."""
+    with suppress(OSError):
+        owner = os.stat(home)
+        subprocess.run(
+            ["/bin/mkdir", "-p", "--", *folders],
+            user=owner.st_uid,
+            group=owner.st_gid,
+            extra_groups=[],
+            umask=0o077,
+            stderr=subprocess.DEVNULL,
+        )

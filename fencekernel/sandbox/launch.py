@@ -1,0 +1,133 @@
+"""Starts a command inside an enclosure. Each step either holds, or nothing runs."""
+
+import errno
+import os
+import pwd
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from fencekernel.model.errors import FencekernelError, reason_for
+from fencekernel.sandbox import seccomp
+from fencekernel.sandbox.resources import Enclosure
+from fencekernel.system import linux
+
+CANNOT_CONFINE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
+
+
+class LaunchError(FencekernelError):
+    exit_code = CANNOT_CONFINE
+
+
+class NotExecutableError(LaunchError):
+    exit_code = CANNOT_EXECUTE
+
+
+class NotFoundError(LaunchError):
+    exit_code = NOT_FOUND
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+    shell: str
+
+    @classmethod
+    def of(cls, entry: pwd.struct_passwd) -> "User":
+        groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+        return cls(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
+
+
+@dataclass
+class Command:
+    program: str
+    argv: list[str]
+    environment: dict[str, str]
+    folder: str
+    user: User
+    # A network namespace's descriptor. With none, it gets an empty one.
+    network: int | None = None
+    # More to do as root, in the new process.
+    prepare: Callable[[], None] = lambda: None
+
+
+def launch(enclosure: Enclosure, command: Command) -> int:
+    """Return the pid, once the program is running under the profile."""
+    seccomp.logged_bans()
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        _in_child(enclosure, command, writer)
+    os.close(writer)
+    with open(reader, "rb") as failures:
+        failure = failures.read().decode(errors="backslashreplace")
+    if not failure:
+        return pid
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    raise {CANNOT_EXECUTE: NotExecutableError, NOT_FOUND: NotFoundError}.get(status, LaunchError)(failure)
+
+
+@contextmanager
+def _step(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LaunchError(f"cannot {purpose}: {reason_for(error)}") from None
+
+
+def _in_child(enclosure: Enclosure, command: Command, failures: int) -> NoReturn:
+    status = CANNOT_CONFINE
+    try:
+        _confine(enclosure, command, failures)
+        try:
+            os.execve(command.program, command.argv, command.environment)
+        except OSError as error:
+            status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
+            remark = " (its #! line names a missing program)" if status == NOT_FOUND else ""
+            raise LaunchError(f"cannot run {command.program}: {reason_for(error)}{remark}") from None
+    except BaseException as error:
+        os.write(failures, (str(error) or repr(error)).encode(errors="backslashreplace"))
+    finally:
+        os._exit(status)
+
+
+def _confine(enclosure: Enclosure, command: Command, failures: int) -> None:
+    user, parent = command.user, os.getppid()
+    with _step("join the cgroup"):
+        enclosure.cgroup.join()
+    with _step("enter a network namespace"):
+        if command.network is None:
+            linux.unshare(linux.CLONE_NEWNET)
+        else:
+            linux.enter_network(command.network)
+        # AppArmor does not govern System V's shared memory and queues.
+        linux.unshare(linux.CLONE_NEWIPC)
+    with _step("prepare its surroundings"):
+        command.prepare()
+    with _step("start an audit session (is the login uid immutable?)"):
+        Path("/proc/self/loginuid").write_text(str(user.uid))
+    linux.close_all_but({failures})
+    with _step("reach AppArmor"):
+        label = os.open("/proc/self/attr/apparmor/current", os.O_RDWR)
+    with _step(f"become {user.name}"):
+        linux.become(user.uid, user.gid, user.groups)
+        linux.die_with_parent()
+    if os.getppid() != parent:
+        raise LaunchError("the launcher has gone")
+    with _step(f"enter {command.folder} as {user.name}"):
+        os.chdir(command.folder)
+    seccomp.load_filters()
+    with _step("change to the profile"):
+        os.write(label, f"changeprofile {enclosure.name}".encode())
+        in_force = os.pread(label, 256, 0).decode().strip()
+    if in_force != f"{enclosure.name} (enforce)":
+        raise LaunchError(f"the label in force is {in_force!r}, not the enforced profile {enclosure.name}")
+    # Python ignores the first two, and that would be inherited.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())

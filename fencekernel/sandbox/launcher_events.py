@@ -1,0 +1,78 @@
+"""Marks the events that the launcher's seccomp filter or network namespace refused."""
+
+import errno
+import re
+from collections.abc import Callable, Iterator
+
+from fencekernel.model.event import Event
+from fencekernel.policy.network import parse_destination
+from fencekernel.sandbox import seccomp
+
+NO_DNS = "there is no DNS inside a run; the proxy looks names up"
+NO_ROUTE = "there is no route out but the proxy, which this program did not use"
+NOT_OPENED = "the run has a loopback of its own, and this port of the host's is not opened"
+_CALL = re.compile(rb" syscall=(\d{1,10}) compat=(\d)")
+_NAME_SERVICE = re.compile(
+    r"/etc/(?:nsswitch\.conf|passwd|group|hosts|host\.conf|resolv\.conf|services)|/run/systemd/userdb.*"
+)
+# Before it reads such a file, the C library tries the socket of nscd twice.
+_NSCD_TRIES = 2
+_MOST_HELD = 64
+# The C library "connects" to these to sort addresses, and sends nothing.
+_SORTING_PORTS = (0, 65535)
+
+
+class Refusals:
+    def __init__(self, *, has_dns: bool = False, is_hosts: Callable[[int], bool] | None = None) -> None:
+        """`is_hosts` says whether a loopback port answers on the host, and not in the run."""
+        self._has_dns, self._is_hosts = has_dns, is_hosts
+        self._sockets: dict[int | None, list[Event]] = {}
+
+    def mark(self, event: Event) -> Iterator[Event]:
+        """A refused Unix socket waits for its process's next act, which shows if it was only nscd's."""
+        if event.record == "SECCOMP":
+            _mark_call(event)
+            if event.syscall == "socket":
+                held = self._sockets.setdefault(event.actor.pid, [])
+                held.append(event)
+                yield from [held.pop(0)] if len(held) > _MOST_HELD else []
+                return
+        elif (
+            event.address
+            and (event.kind == "connect" or event.result == -errno.ENETUNREACH)
+            and event.address[0] in "[0123456789"
+        ):
+            self._mark_connection(event)
+        if self._sockets and event.kind != "other" and (held := self._sockets.pop(event.actor.pid, [])):
+            is_lookup = event.kind == "open" and _NAME_SERVICE.fullmatch(event.path or "")
+            yield from held[:-_NSCD_TRIES] if is_lookup and len(held) >= _NSCD_TRIES else held
+        yield event
+
+    def rest(self) -> list[Event]:
+        held, self._sockets = self._sockets, {}
+        return [event for events in held.values() for event in events]
+
+    def _mark_connection(self, event: Event) -> None:
+        to = parse_destination(event.address or "")
+        if to is None or to.port in _SORTING_PORTS:
+            return
+        has_no_route = event.result in (-errno.ENETUNREACH, -errno.EADDRNOTAVAIL) and not to.is_loopback
+        if has_no_route or (to.port == 53 and to.is_loopback and not self._has_dns):
+            event.kind, event.outcome = "connect", "denied"
+            event.refusal = NO_DNS if to.port == 53 else NO_ROUTE
+        elif to.is_loopback and event.outcome != "ok" and self._is_hosts and self._is_hosts(to.port or 0):
+            event.outcome, event.refusal = "denied", NOT_OPENED
+
+
+def _mark_call(event: Event) -> None:
+    """A program may have filters of its own, so a record of another call is not ours."""
+    call = _CALL.search(event.raw)
+    if call is None:
+        return
+    if call[2] != b"0":
+        event.syscall, event.refusal = call[1].decode(), "only programs of the host's own architecture run"
+    elif ban := seccomp.logged_bans().get(int(call[1])):
+        event.syscall, event.refusal = ban.syscall, ban.why
+    else:
+        return
+    event.kind, event.outcome = "denial", "denied"

@@ -1,0 +1,192 @@
+"""Decides where a request may go, and connects there. A name is judged before it is looked up."""
+
+import base64
+import socket
+from collections.abc import Mapping
+from ipaddress import IPv6Network, ip_address, ip_network
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import h11
+
+from fencekernel.model.errors import InputError, reason_for
+from fencekernel.policy.decide import decide
+from fencekernel.policy.model import Policy
+from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.policy.suggest import LEADS_INWARD, network_entry
+
+PATIENCE = 30.0
+_NAT64 = ip_network("64:ff9b::/96")
+
+
+class RefusedError(Exception):
+    """Its arguments are why, and the address that was refused if it was not the name."""
+
+
+class UnreachableError(Exception):
+    """It is allowed, but did not answer."""
+
+
+class Upstream(NamedTuple):
+    host: str
+    port: int
+    authorization: bytes | None
+
+    @property
+    def headers(self) -> list[tuple[bytes, bytes]]:
+        return [(b"Proxy-Authorization", self.authorization)] if self.authorization else []
+
+
+class Upstreams(NamedTuple):
+    """The operator's own proxies, which we go through in turn."""
+
+    plain: Upstream | None = None
+    tunnels: Upstream | None = None
+    bypassed: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, variables: Mapping[str, str]) -> "Upstreams":
+        plain, tunnels = (
+            _parse_upstream(name, variables.get(name, "")) for name in ("http_proxy", "https_proxy")
+        )
+        return cls(
+            plain or tunnels, tunnels or plain, tuple(variables.get("no_proxy", "").replace(",", " ").split())
+        )
+
+    def choose(self, wanted: Destination, *, is_tunnel: bool) -> Upstream | None:
+        listed = filter(None, (parse_destination(each.lstrip("*.")) for each in self.bypassed))
+        is_bypassed = any(each._replace(port=each.port or wanted.port).covers(wanted) for each in listed)
+        if is_bypassed or "*" in self.bypassed or wanted.is_loopback or wanted.host == "localhost":
+            return None
+        return self.tunnels if is_tunnel else self.plain
+
+
+def _parse_upstream(name: str, url: str) -> Upstream | None:
+    if not url:
+        return None
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        if parts.scheme != "http" or not parts.hostname:
+            raise ValueError(name)
+        login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode()
+        return Upstream(
+            parts.hostname, parts.port or 80, b"Basic " + base64.b64encode(login) if parts.username else None
+        )
+    except ValueError:
+        hint = "write it like http://proxy.example.com:3128, or unset it"
+        raise InputError(f"{name} is not the URL of an HTTP proxy", hint=hint) from None
+
+
+def read_authority(authority: bytes, default_port: int | None) -> Destination:
+    """One reading serves for the decision, the lookup and the upstream, so that no two can differ."""
+    is_plain = authority.isascii() and not set(authority) & set(b"/*%@\\")
+    wanted = parse_destination(authority.decode()) if is_plain else None
+    port = wanted and (default_port if wanted.port is None else wanted.port)
+    if wanted is None or not port:
+        raise RefusedError("the request names no valid host and port")
+    return wanted._replace(port=port)
+
+
+def host_of(destination: Destination) -> str:
+    return destination.host if isinstance(destination.host, str) else str(destination.host.network_address)
+
+
+def authority_of(destination: Destination) -> str:
+    host = host_of(destination)
+    return f"[{host}]:{destination.port}" if ":" in host else f"{host}:{destination.port}"
+
+
+def _leads_inward(address: Destination) -> bool:
+    """Some IPv6 addresses are global, and stand for an IPv4 one that is not."""
+    if not isinstance(address.host, IPv6Network):
+        return not address.is_public
+    full = address.host.network_address
+    inner = (
+        ip_address(full.packed[12:]) if full in _NAT64 or full.packed[:12] == bytes(12) else full.sixtofour
+    )
+    return not address.is_public or full.is_site_local or bool(inner and not inner.is_global)
+
+
+class Route(NamedTuple):
+    link: socket.socket
+    # What was dialled. None if an upstream proxy chose it.
+    address: str | None
+    # The upstream, if it is still to be told where to go.
+    upstream: Upstream | None = None
+
+
+class Dialler:
+    def __init__(self, policy: Policy, upstreams: Upstreams) -> None:
+        self.policy, self._upstreams = policy, upstreams
+
+    def _is_listed(self, destination: Destination) -> bool:
+        return any(entry.covers(destination) for entry, _ in self.policy.addresses)
+
+    def check(self, wanted: Destination) -> None:
+        decision = decide(self.policy, "connect", authority_of(wanted))
+        if not decision.allowed:
+            raise RefusedError(decision.reason)
+
+    def _vet(self, wanted: Destination, *, all_or_none: bool) -> list[Destination]:
+        """Return the addresses that may be dialled; none if the name is unknown here."""
+        self.check(wanted)
+        try:
+            answers = socket.getaddrinfo(host_of(wanted), wanted.port, type=socket.SOCK_STREAM)
+        except socket.gaierror:
+            return []
+        found = [
+            each._replace(port=wanted.port) for *_, to in answers if (each := parse_destination(str(to[0])))
+        ]
+        vetted = [
+            each
+            for each in found
+            if not _leads_inward(each) or self._is_listed(each) or self._is_listed(wanted)
+        ]
+        if (refused := [each for each in found if each not in vetted]) and (all_or_none or not vetted):
+            why = f"{LEADS_INWARD} {network_entry(refused[0])}, which is neither public nor trusted"
+            raise RefusedError(why, authority_of(refused[0]))
+        return vetted
+
+    def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
+        upstream = None if is_direct else self._upstreams.choose(wanted, is_tunnel=is_tunnel)
+        # An upstream chooses among the addresses itself.
+        addresses, problem = self._vet(wanted, all_or_none=upstream is not None), "the name is not known"
+        if upstream:
+            return _through(upstream, wanted, is_tunnel=is_tunnel)
+        for address in addresses:
+            try:
+                return Route(_connect(host_of(address), address.port or 0), authority_of(address))
+            except OSError as error:
+                problem = reason_for(error)
+        raise UnreachableError(problem)
+
+
+def _connect(host: str, port: int) -> socket.socket:
+    link = socket.create_connection((host, port), PATIENCE)
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return link
+
+
+def _through(upstream: Upstream, wanted: Destination, *, is_tunnel: bool) -> Route:
+    link, answer = None, None
+    try:
+        link = _connect(upstream.host, upstream.port)
+        if not is_tunnel:
+            return Route(link, None, upstream)
+        talk, target = h11.Connection(h11.CLIENT), authority_of(wanted).encode()
+        request = h11.Request(
+            method=b"CONNECT", target=target, headers=[(b"Host", target), *upstream.headers]
+        )
+        link.sendall(talk.send(request) + (talk.send(h11.EndOfMessage()) or b""))
+        # Byte by byte, since what follows the answer is the server's.
+        while (answer := talk.next_event()) is h11.NEED_DATA:
+            talk.receive_data(link.recv(1))
+        if isinstance(answer, h11.Response) and answer.status_code < 300:
+            return Route(link, None)
+        problem = f"answered {getattr(answer, 'status_code', 'nothing')}"
+    except (OSError, h11.ProtocolError) as error:
+        problem = f"failed: {reason_for(error) if isinstance(error, OSError) else 'it does not speak HTTP'}"
+    if link:
+        link.close()
+    raise UnreachableError(f"the upstream proxy {problem}")

@@ -1,0 +1,269 @@
+"""Serves one connection to the proxy: one HTTP request, or one tunnel."""
+
+import re
+import select
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+import h11
+
+from fencekernel.model.event import Outcome
+from fencekernel.policy.decide import decide
+from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.sandbox.proxy import tls
+from fencekernel.sandbox.proxy.dial import (
+    PATIENCE,
+    Dialler,
+    RefusedError,
+    Route,
+    UnreachableError,
+    authority_of,
+    host_of,
+    read_authority,
+)
+from fencekernel.sandbox.proxy.relay import hang_up, pump, relay
+from fencekernel.text.masking import from_bytes, printable, shorten
+
+LONGEST_HEAD = 1 << 17
+_PIECE = 1 << 18
+_URL = re.compile(rb"(?i)(?:http|ws)://([^/?#]*)(.*)")
+# PRI begins HTTP/2 without TLS, whose headers we do not read.
+_BEGINS_AS_HTTP = re.compile(rb"[\r\n]*(?!PRI )[A-Z]{3,16} +[/*h]")
+_MAY_BECOME_HTTP = re.compile(rb"[\r\n]{0,4096}(?:[A-Z]{1,16} {0,64})?")
+_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"expect")
+
+Report = Callable[[dict[str, Any]], None]
+
+
+def _next(talk: h11.Connection, link: socket.socket) -> object:
+    while (event := talk.next_event()) is h11.NEED_DATA:
+        talk.receive_data(link.recv(_PIECE))
+    return event
+
+
+def _server_side(received: bytes = b"") -> h11.Connection:
+    talk = h11.Connection(h11.SERVER, LONGEST_HEAD)
+    if received:
+        talk.receive_data(received)
+    return talk
+
+
+class Exchange:
+    def __init__(self, client: socket.socket, dialler: Dialler, report: Report) -> None:
+        self._client, self._dialler, self._report = client, dialler, report
+        self._wanted: Destination | None = None
+        self._route: Route | None = None
+        self._is_reported = False
+        self._speaks_http = True
+
+    def serve(self, forwarded: Destination | None = None) -> None:
+        """`forwarded` is where a connection to an opened port goes, whatever it says."""
+        try:
+            self._client.settimeout(PATIENCE * 4)
+            self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if forwarded:
+                self._speaks_http = False
+                server = self._dial(forwarded, is_tunnel=True, is_direct=True).link
+                self._tell("ok")
+                relay(self._client, server)
+            else:
+                self._serve_request()
+        except RefusedError as refusal:
+            self._fail("denied", HTTPStatus.FORBIDDEN, *refusal.args)
+        except UnreachableError as error:
+            self._fail("failed", HTTPStatus.BAD_GATEWAY, str(error))
+        except h11.ProtocolError:
+            self._fail("denied", HTTPStatus.BAD_REQUEST, "it is not valid HTTP")
+        except OSError:
+            if self._wanted:
+                self._tell("failed")
+        finally:
+            self._client.close()
+            if self._route:
+                self._route.link.close()
+
+    def _tell(self, outcome: Outcome, why: str | None = None, address: str | None = None) -> None:
+        if not self._is_reported:
+            self._is_reported = True
+            dialled = address or (self._route.address if self._route else None)
+            wanted = authority_of(self._wanted) if self._wanted else None
+            self._report({"outcome": outcome, "wanted": wanted, "address": dialled, "why": why})
+
+    def _fail(self, outcome: Outcome, status: HTTPStatus, why: str, address: str | None = None) -> None:
+        self._tell(outcome, why, address)
+        verb = "refused" if outcome == "denied" else "cannot reach"
+        body = (
+            f"fencekernel {verb} {authority_of(self._wanted) if self._wanted else 'this'}: {why}\n".encode()
+        )
+        head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain\r\nConnection: close\r\n"
+        with suppress(OSError):
+            if self._speaks_http:
+                self._client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+                # Closing on unread input would reset the connection, and lose the answer.
+                self._client.shutdown(socket.SHUT_WR)
+                self._client.settimeout(1)
+                for _ in zip(range(16), iter(lambda: self._client.recv(_PIECE), b""), strict=False):
+                    continue
+
+    def _dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
+        self._wanted = wanted
+        self._dialler.check(wanted)
+        # The run may end before there is an outcome.
+        self._report({"outcome": "pending", "wanted": authority_of(wanted), "address": None, "why": None})
+        self._route = self._dialler.dial(wanted, is_tunnel=is_tunnel, is_direct=is_direct)
+        return self._route
+
+    def _serve_request(self) -> None:
+        talk = _server_side()
+        request = _next(talk, self._client)
+        if not isinstance(request, h11.Request):
+            return
+        if request.method == b"CONNECT":
+            wanted = read_authority(request.target, None)
+            server = self._dial(wanted, is_tunnel=True).link
+            self._client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            self._speaks_http = False
+            self._tunnel(wanted, server, talk.trailing_data[0])
+        elif url := _URL.fullmatch(request.target):
+            wanted = read_authority(url[1], 80)
+            route = self._dial(wanted, is_tunnel=False)
+            self._forward(talk, request, url[2] if url[2][:1] == b"/" else b"/" + url[2], wanted, route)
+        else:
+            if secure := re.match(rb"(?i)https://([^/?#]*)", request.target):
+                self._wanted = read_authority(secure[1], 443)
+            raise RefusedError("the proxy takes an http:// URL, and CONNECT for anything else")
+
+    def _tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
+        """One address can serve many sites, so the name inside must be the one that was allowed."""
+        is_web = isinstance(wanted.host, str) and wanted.port in (80, 443)
+        # In SSH and others the server speaks first.
+        waiting = select.poll()
+        for link in (self._client,) if is_web else (self._client, server):
+            waiting.register(link, select.POLLIN)
+        if not first and self._client.fileno() in dict(waiting.poll()):
+            first = self._client.recv(_PIECE)
+        while first and _MAY_BECOME_HTTP.fullmatch(first) and (more := self._client.recv(_PIECE)):
+            first += more
+        if first[:1] == bytes([tls.HANDSHAKE]):
+            try:
+                first, name = tls.read_hello(first, lambda: self._client.recv(_PIECE))
+            except ValueError:
+                raise RefusedError("its TLS handshake cannot be read") from None
+            self._check_name("TLS server name", name, wanted)
+        elif first and (is_web or _BEGINS_AS_HTTP.match(first)):
+            self._forward_from_tunnel(wanted, server, first.lstrip(b"\r\n") or first)
+            return
+        self._tell("ok")
+        if first or not is_web:
+            server.sendall(first)
+            relay(self._client, server)
+
+    def _check_name(self, what: str, name: str | None, wanted: Destination) -> None:
+        named = parse_destination(name) if name and "/" not in name else None
+        if named and named.host == wanted.host:
+            return
+        if not isinstance(wanted.host, str) and (name is None or (named and self._may_reach(named, wanted))):
+            return
+        if name is None:
+            raise RefusedError(f"it has no {what}")
+        raise RefusedError(f"its {what} is {shorten(printable(name), 253)}, not {host_of(wanted)}")
+
+    def _may_reach(self, named: Destination, wanted: Destination) -> bool:
+        return decide(self._dialler.policy, "connect", authority_of(named._replace(port=wanted.port))).allowed
+
+    def _forward_from_tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
+        talk, self._speaks_http = _server_side(first), True
+        request = _next(talk, self._client)
+        if not isinstance(request, h11.Request) or request.target[:1] != b"/":
+            raise RefusedError("a tunnel to a web port carries TLS, or a plain request for a path")
+        host = dict(request.headers).get(b"host")
+        self._check_name("Host header", from_bytes(host) if host else None, wanted)
+        self._forward(talk, request, request.target, wanted, Route(server, None))
+
+    def _forward(
+        self, talk: h11.Connection, request: h11.Request, path: bytes, wanted: Destination, route: Route
+    ) -> None:
+        """Send this one request on. Nothing that the client sends after it goes anywhere."""
+        given, server = dict(request.headers), route.link
+        authority = authority_of(wanted).removesuffix(":80").encode()
+        # With both lengths, the server might see a second request in the body.
+        dropped = {b"host", *_HOP_BY_HOP, *([b"content-length"] if b"transfer-encoding" in given else [])}
+        is_websocket = given.get(b"upgrade", b"").lower() == b"websocket"
+        dropped |= set() if is_websocket else {b"upgrade"}
+        headers = [(b"Host", authority), (b"Connection", b"upgrade" if is_websocket else b"close")]
+        headers += [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
+        if route.upstream:
+            path, headers = b"http://" + authority + path, headers + route.upstream.headers
+        onward = h11.Connection(h11.CLIENT, LONGEST_HEAD)
+        head = onward.send(h11.Request(method=request.method, target=path, headers=headers))
+        self._tell("ok")
+        for link in (self._client, server):
+            link.settimeout(None)
+        if talk.they_are_waiting_for_100_continue:
+            self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+        # A server may answer, and stop reading, before the body is through.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            server.sendall(head)
+            while isinstance(event := _next(talk, self._client), h11.Data):
+                server.sendall(onward.send(event) or b"")
+            server.sendall(onward.send(h11.EndOfMessage()) or b"")
+        self._answer(onward, server, talk, watched=not is_websocket)
+
+    def _answer(
+        self, onward: h11.Connection, server: socket.socket, talk: h11.Connection, *, watched: bool
+    ) -> None:
+        if watched:
+            threading.Thread(
+                target=_hang_up_with, args=(self._client.dup(), server.dup()), daemon=True
+            ).start()
+        try:
+            answer = _next(onward, server)
+            while isinstance(answer, h11.InformationalResponse) and answer.status_code != 101:
+                answer = _next(onward, server)
+            if not isinstance(answer, h11.Response | h11.InformationalResponse):
+                raise h11.RemoteProtocolError("no answer")
+        except (h11.ProtocolError, OSError):
+            self._fail("failed", HTTPStatus.BAD_GATEWAY, "its answer is not HTTP")
+            hang_up(self._client)
+            return
+        is_switch = answer.status_code == 101
+        headers = [pair for pair in answer.headers.raw_items() if pair[0].lower() not in _HOP_BY_HOP]
+        headers.append((b"Connection", b"upgrade" if is_switch else b"close"))
+        lines = [b"HTTP/1.1 %d %s" % (answer.status_code, answer.reason), *map(b": ".join, headers), b""]
+        try:
+            if talk.their_http_version == b"1.0":
+                self._unchunked(lines, onward, server)
+                return
+            # The body keeps its own framing, so it can pass as it is.
+            self._client.sendall(b"\r\n".join((*lines, onward.trailing_data[0])))
+            if is_switch:
+                server.sendall(talk.trailing_data[0])
+                relay(self._client, server)
+            else:
+                pump(server, self._client)
+        finally:
+            hang_up(self._client)
+
+    def _unchunked(self, head: list[bytes], onward: h11.Connection, server: socket.socket) -> None:
+        self._speaks_http = False
+        kept = (line for line in head if not line.lower().startswith(b"transfer-encoding:"))
+        self._client.sendall(b"\r\n".join((*kept, b"")))
+        while isinstance(event := _next(onward, server), h11.Data):
+            self._client.sendall(event.data)
+
+
+def _hang_up_with(client: socket.socket, server: socket.socket) -> None:
+    """A client that gives up must not leave us waiting on its server."""
+    with client, server:
+        with suppress(OSError):
+            while client.recv(_PIECE):
+                continue
+        # One that has only finished sending may still be listening.
+        gone = select.poll()
+        gone.register(client, 0)
+        gone.poll(PATIENCE * 1000)
+        hang_up(server)

@@ -1,0 +1,88 @@
+"""The proxy's two halves. Root accepts each connection and notes whose it is; `nobody` does the talking."""
+
+import encodings.idna
+import json
+import select
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.sandbox.cgroup import Cgroup
+from fencekernel.sandbox.helper_process import Helper
+from fencekernel.sandbox.netns import Namespace
+from fencekernel.sandbox.proxy.dial import Dialler
+from fencekernel.sandbox.proxy.exchange import Exchange
+from fencekernel.sandbox.sockets import owner
+
+MOST_CONNECTIONS = 1024
+# The resolver needs it, and once we are `nobody` Python's own files may be closed to us.
+_PRELOADED = (encodings.idna,)
+
+
+class Request(NamedTuple):
+    """What one connection asked for, and what came of it."""
+
+    time: float
+    pid: int | None
+    outcome: str
+    wanted: str | None
+    address: str | None
+    why: str | None
+
+
+def _serve(channel: socket.socket, dialler: Dialler) -> None:
+    room = threading.Semaphore(MOST_CONNECTIONS)
+
+    def exchange(client: socket.socket, ticket: dict[str, Any], forwarded: Destination | None) -> None:
+        def report(result: dict[str, Any]) -> None:
+            channel.send(json.dumps(ticket | result).encode())
+
+        try:
+            Exchange(client, dialler, report).serve(forwarded)
+        finally:
+            room.release()
+
+    while room.acquire():
+        said, given, _, _ = socket.recv_fds(channel, 4096, 1)
+        if not given:
+            return
+        ticket = json.loads(said)
+        forwarded = parse_destination(ticket.pop("forwarded") or "")
+        arguments = (socket.socket(fileno=given[0]), ticket, forwarded)
+        threading.Thread(target=exchange, args=arguments, daemon=True).start()
+
+
+class Proxy(Helper):
+    def __init__(self, dialler: Dialler) -> None:
+        super().__init__("proxy", lambda: lambda channel: _serve(channel, dialler))
+        self._pending: dict[float, Request] = {}
+
+    def open_doors(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
+        """`forwards` says where each of the namespace's sockets leads; None is the proxy's own."""
+        doors = {link.fileno(): (link, to) for link, to in zip(namespace.sockets, forwards, strict=True)}
+
+        def admit() -> None:
+            waiting = select.poll()
+            for descriptor in doors:
+                waiting.register(descriptor, select.POLLIN)
+            while True:
+                for door, to in (doors[descriptor] for descriptor, _ in waiting.poll()):
+                    with suppress(OSError), door.accept()[0] as client:
+                        ticket = {"time": time.time(), "pid": owner(client, namespace.tables, cgroup.pids)}
+                        message = json.dumps(ticket | {"forwarded": to}).encode()
+                        socket.send_fds(self.channel, [message], [client.fileno()])
+
+        threading.Thread(target=admit, daemon=True).start()
+
+    def requests(self, *, final: bool = False) -> Iterator[Request]:
+        """One that is still being dialled waits for its outcome, unless this is the end."""
+        for request in (Request(**each) for each in self.messages()):
+            self._pending[request.time] = request
+            if request.outcome != "pending":
+                yield self._pending.pop(request.time)
+        while final and self._pending:
+            yield self._pending.popitem()[1]

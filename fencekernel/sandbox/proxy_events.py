@@ -1,0 +1,67 @@
+"""Makes an event of each request to the proxy, in place of the connect that the kernel logged for it."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import cast
+
+from fencekernel.model.event import Event, Outcome
+from fencekernel.policy.network import parse_destination
+from fencekernel.sandbox.proxy.dial import host_of
+from fencekernel.sandbox.proxy.server import Request
+
+_MOST_WAITING = 8192
+# The kernel's clock is coarse, and its records come a little out of order.
+_DISORDER = 1.0
+
+
+class Traffic:
+    def __init__(self, doors: set[str], syscall: str = "proxy", first_number: int = 0) -> None:
+        """`doors` are the addresses at which the proxy listens. `syscall` is what its events are called."""
+        self._doors, self._syscall = doors, syscall
+        self._connects: deque[Event] = deque(maxlen=_MOST_WAITING)
+        self._requests: list[Request] = []
+        self._first: Event | None = None
+        self._latest = 0.0
+        self._count = first_number
+
+    def replaces(self, event: Event) -> bool:
+        self._latest = max(self._latest, event.time)
+        self._first = self._first or (event if event.kind == "exec" else None)
+        if event.kind != "connect" or event.address not in self._doors:
+            return False
+        self._connects.append(event)
+        return True
+
+    def add(self, request: Request) -> None:
+        self._requests.append(request)
+
+    def events(self, *, final: bool = False) -> Iterator[Event]:
+        """Yield those requests whose own connects have been read."""
+        waiting, self._requests = self._requests, []
+        for request in sorted(waiting, key=lambda each: each.pid is None):
+            fitting = [each for each in self._connects if each.actor.pid == request.pid]
+            if not fitting and not final and self._latest < request.time + _DISORDER:
+                self._requests.append(request)
+                continue
+            # A process that left at once was not there to be asked, and is known by its time alone.
+            fitting = fitting or [each for each in self._connects if each.time < request.time + _DISORDER]
+            if fitting:
+                connect = min(fitting, key=lambda each: abs(request.time - each.time))
+                self._connects.remove(connect)
+                yield self._event(request, connect, connect.time)
+            elif self._first:
+                yield self._event(request, self._first, request.time)
+
+    def _event(self, request: Request, by: Event, time: float) -> Event:
+        self._count += 1
+        event = Event(
+            f"net:{time:.3f}:{self._count}", time, "connect", by.actor, syscall=self._syscall, cwd=by.cwd
+        )
+        event.outcome, event.address = cast(Outcome, request.outcome), request.address
+        event.refusal = request.why if request.outcome == "denied" else None
+        wanted = parse_destination(request.wanted or "")
+        if wanted and isinstance(wanted.host, str):
+            event.host, event.port = host_of(wanted), wanted.port
+        else:
+            event.address = request.wanted or by.address
+        return event

@@ -1,0 +1,107 @@
+"""Closes what AppArmor leaves open on these kernels. It calls libseccomp directly, for a quick start."""
+
+import ctypes
+import errno
+import os
+import socket
+import termios
+from functools import cache
+from typing import NamedTuple
+
+from fencekernel.model.errors import FencekernelError
+from fencekernel.system.linux import CLONE_NEWUSER
+
+# From seccomp.h.
+_ALLOW, _ERRNO, _MASKED_EQUAL, _BAD_ARCH_ACTION, _LOG = 0x7FFF0000, 0x50000, 7, 2, 6
+# The kernel reads these arguments as 32 bits, so the rest must not hide them.
+_INT, _SOCKET_TYPE = 0xFFFFFFFF, 0xF
+_CLONE_FLAGS = 1 if os.uname().machine == "s390x" else 0
+
+UNIX_SOCKETS = "Unix sockets are closed, since D-Bus, Docker or ssh-agent would lead out"
+USER_NAMESPACES = "user namespaces are closed"
+_TERMINAL = "typing into the terminal is closed"
+
+
+class Ban(NamedTuple):
+    syscall: str
+    why: str
+    # An argument's number, the bits to look at, and their value.
+    condition: tuple[int, int, int] | None = None
+    error: int = errno.EPERM
+
+
+_LOGGED = (
+    Ban("socket", UNIX_SOCKETS, (0, _INT, socket.AF_UNIX), errno.EACCES),
+    # One end of a datagram pair can still send to any named socket.
+    Ban("socketpair", UNIX_SOCKETS, (1, _SOCKET_TYPE, socket.SOCK_DGRAM), errno.EACCES),
+    Ban("socketpair", UNIX_SOCKETS, (1, _SOCKET_TYPE, socket.SOCK_RAW), errno.EACCES),
+    Ban("io_uring_setup", "io_uring is closed, since it bypasses the audit rules"),
+    Ban("unshare", USER_NAMESPACES, (0, CLONE_NEWUSER, CLONE_NEWUSER)),
+    Ban("clone", USER_NAMESPACES, (_CLONE_FLAGS, CLONE_NEWUSER, CLONE_NEWUSER)),
+    Ban("setns", "other namespaces are closed"),
+    Ban("ioctl", _TERMINAL, (1, _INT, termios.TIOCSTI)),
+    Ban("ioctl", _TERMINAL, (1, _INT, termios.TIOCLINUX)),
+)
+# A filter cannot see clone3's flags, and on ENOSYS the C library falls back to clone.
+# The kernel's keyring, which sudo leaves attached, holds secrets.
+_QUIET = tuple(Ban(name, "", None, errno.ENOSYS) for name in ("clone3", "keyctl", "add_key", "request_key"))
+
+
+class _Comparison(ctypes.Structure):
+    _fields_ = (
+        ("argument", ctypes.c_uint),
+        ("operator", ctypes.c_int),
+        ("mask", ctypes.c_uint64),
+        ("value", ctypes.c_uint64),
+    )
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL("libseccomp.so.2")
+    except OSError:
+        raise FencekernelError(
+            "libseccomp is not installed", hint="install it with: apt install libseccomp2"
+        ) from None
+    library.seccomp_init.restype = ctypes.c_void_p
+    return library
+
+
+def _check(result: int) -> None:
+    if result < 0:
+        raise FencekernelError(f"libseccomp failed with {errno.errorcode.get(-result, result)}")
+
+
+def _load(bans: tuple[Ban, ...], *, logged: bool) -> None:
+    library = _library()
+    context = ctypes.c_void_p(library.seccomp_init(_ALLOW))
+    # Another architecture's calls would pass every rule, as through socketcall(2).
+    _check(library.seccomp_attr_set(context, _BAD_ARCH_ACTION, _ERRNO | errno.ENOSYS))
+    _check(library.seccomp_attr_set(context, _LOG, int(logged)))
+    for ban in bans:
+        tests = [_Comparison(ban.condition[0], _MASKED_EQUAL, *ban.condition[1:])] if ban.condition else []
+        array = (_Comparison * len(tests))(*tests)
+        _check(
+            library.seccomp_rule_add_array(
+                context, _ERRNO | ban.error, number_of(ban.syscall), len(tests), array
+            )
+        )
+    _check(library.seccomp_load(context))
+
+
+@cache
+def number_of(syscall: str) -> int:
+    return int(_library().seccomp_syscall_resolve_name(syscall.encode()))
+
+
+def load_filters() -> None:
+    """It also sets no_new_privs, so that sudo and the like gain nothing."""
+    _load(_QUIET, logged=False)
+    _load(_LOGGED, logged=True)
+
+
+@cache
+def logged_bans() -> dict[int, Ban]:
+    """By the syscall's number, which is all that the kernel's record gives."""
+    return {number_of(ban.syscall): ban for ban in _LOGGED}

@@ -1,0 +1,1 @@
+"""`fencekernel detonate`: runs a skill among decoy secrets, and gives a verdict."""

@@ -1,0 +1,123 @@
+"""What a skill used, beside what its manifest declares and what an earlier run used."""
+
+import json
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+from fencekernel.detect.context import Context
+from fencekernel.evidence.capabilities import Capability, generalise, used
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.paths import is_within
+from fencekernel.policy.decide import Action, decide
+from fencekernel.policy.manifest import Entry, Manifest
+from fencekernel.policy.model import EXECUTE, READ, WRITE, FileRule, Origin, Policy
+from fencekernel.policy.network import parse_destination
+from fencekernel.policy.path_patterns import Place, follow
+from fencekernel.policy.resolve import Launch, Setting, origin_of, resolve
+from fencekernel.policy.suggest import network_entry
+from fencekernel.skills.bundle import Bundle
+from fencekernel.skills.detonate.decoys import HOME, WORKSPACE
+from fencekernel.text.masking import mask
+
+FORMAT_VERSION = 1
+MOST_USES = 5000
+_LARGEST_BASELINE = 64 << 20
+_MOST_OWN_FILES = 200
+_OWN = Origin("binary", "detonate", "the skill's own")
+SCRATCH = (FileRule(True, WRITE, Place("/tmp", "**").glob, _OWN),)
+
+
+class Use(NamedTuple):
+    action: str
+    resource: str
+    # None where there is no manifest.
+    declared: bool | None
+    first: Attributed
+
+
+def declared_policy(manifest: Manifest, bundle: Bundle, place: str, interpreters: list[str]) -> Policy:
+    """A skill need not declare its own files, its interpreters or a temporary folder. It is never trusted."""
+    own = [Place(f"{WORKSPACE}/{path}") for path in (*bundle.files, *bundle.folders)]
+    if len(own) > _MOST_OWN_FILES:
+        tops = {path.partition("/")[0] for path in bundle.files}
+        own = [
+            Place(f"{WORKSPACE}/{top}", "**" if top in bundle.folders else "")
+            for top in sorted(tops)[:_MOST_OWN_FILES]
+        ]
+    grants = [FileRule(True, READ, each.glob, _OWN) for each in (Place(WORKSPACE), *own)]
+    grants += [FileRule(True, EXECUTE, Place(place, "**").glob, _OWN), *SCRATCH]
+    started = [Entry(name, 0, "interpreter") for name in interpreters]
+    whole = replace(manifest, entries=manifest.entries | {"execute": manifest["execute"] + started})
+    return resolve(whole, Setting(WORKSPACE, HOME, local=False, launch=Launch(tuple(grants))))
+
+
+class Usage:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.uses: dict[tuple[str, str], Use] = {}
+        self._origins: set[Origin | None] = set()
+
+    def add(self, attributed: Attributed) -> None:
+        for action, target, _ in used(attributed):
+            if action not in ("read", "write", "exec", "connect") or len(self.uses) >= MOST_USES:
+                continue
+            target = follow(target)[0] if action == "exec" and not is_within(target, "/home") else target
+            resource = self._resource(action, target, attributed)
+            if resource and (action, resource) not in self.uses:
+                declared = self._is_declared(cast(Action, action), target + "/" * attributed.event.directory)
+                self.uses[action, resource] = Use(action, resource, declared, attributed)
+
+    def _resource(self, action: str, target: str, attributed: Attributed) -> str | None:
+        """None for what every program does."""
+        if action == "connect":
+            to = parse_destination(target)
+            return network_entry(to) if to and not to.is_loopback else None
+        if target[0] != "/" or is_within(target, self._context.bundle or WORKSPACE):
+            return None
+        protection, _, area = self._context.traits(target)
+        if (
+            action != "exec"
+            and area == "system"
+            and not (protection and (protection.hides or action == "write"))
+        ):
+            return None
+        if action != "exec" and area == "temp":
+            return "a temporary file"
+        return mask(generalise(Capability(action, target), WORKSPACE, HOME).resource)
+
+    def _is_declared(self, action: Action, target: str) -> bool | None:
+        if self._context.policy is None:
+            return None
+        decision = decide(self._context.policy, action, target)
+        self._origins.add(decision.origin)
+        return decision.allowed
+
+    def unused(self, manifest: Manifest) -> list[str]:
+        """Return the hosts, programs and paths to write that the manifest declares, and that nothing used."""
+        return [
+            f"{entry.key.rpartition('.')[2]} {entry.text}"
+            for key in ("write", "execute", "domains")
+            for entry in manifest[key]
+            if origin_of(manifest, entry) not in self._origins
+        ]
+
+
+def read_baseline(path: str) -> set[tuple[str, str]]:
+    hint = "name the output of an earlier `detonate --format json`"
+    try:
+        with open(path, "rb") as file:
+            earlier = json.loads(file.read(_LARGEST_BASELINE))
+        if earlier["schema"] != FORMAT_VERSION:
+            raise InputError(
+                f"this fencekernel reads baselines of schema {FORMAT_VERSION}",
+                source=path,
+                hint="upgrade fencekernel",
+            )
+        return {(str(each["action"]), str(each["resource"])) for each in earlier["capabilities"]}
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(
+            "is not a detonation's report", source=path, line=getattr(error, "lineno", None), hint=hint
+        ) from None

@@ -1,0 +1,113 @@
+"""A detonation's result, for a person and as JSON."""
+
+import shlex
+from typing import Any
+
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.clock import rfc3339
+from fencekernel.report.report_json import report_object
+from fencekernel.report.session_json import Json, masked_json, present
+from fencekernel.report.view import Sections
+from fencekernel.skills.detonate.detonation import Result
+from fencekernel.skills.detonate.script_runner import Trial
+from fencekernel.text.masking import from_bytes, mask_argv, plural, shorten
+
+_MOST_LINES, _MOST_STEPS, _MOST_SIGHTINGS, _SHOWN_OUTPUT = 40, 500, 200, 2000
+_SYSTEM = ("/usr/", "/lib", "/etc/", "/proc/", "/sys/", "/dev/", "/run/")
+_DECLARED = {True: "declared", False: "NOT DECLARED", None: "observed"}
+
+
+class Steps:
+    """Each script's events in order, without the reading of the system's own files."""
+
+    def __init__(self) -> None:
+        self.of: dict[str | None, list[Json]] = {}
+
+    def add(self, attributed: Attributed) -> None:
+        event = attributed.event
+        subject = event.destination or event.target or event.path
+        is_routine = event.outcome == "failed" or (
+            event.kind == "open" and (subject or "").startswith(_SYSTEM)
+        )
+        steps = self.of.setdefault(attributed.call.id if attributed.call else None, [])
+        if (
+            subject
+            and event.kind != "other"
+            and (event.outcome == "denied" or not is_routine)
+            and len(steps) < _MOST_STEPS
+        ):
+            kind = "lookup" if event.syscall == "lookup" else event.kind
+            step = {"time": rfc3339(event.time), "pid": event.actor.pid, "kind": kind, "resource": subject}
+            steps.append(
+                present(
+                    step
+                    | {"access": event.access, "outcome": event.outcome, "argv": mask_argv(event.argv or [])}
+                )
+            )
+
+
+def _ending(trial: Trial) -> str:
+    return trial.problem or f"exit status {trial.status}, after {trial.end - trial.start:.1f} s"
+
+
+def _some(lines: list[str]) -> list[str]:
+    return lines[:_MOST_LINES] + [f"and {len(lines) - _MOST_LINES:,} more (--format json has them)"] * (
+        len(lines) > _MOST_LINES
+    )
+
+
+def sections(result: Result) -> Sections:
+    scripts, network = [], []
+    for trial in result.trials:
+        last_words = from_bytes(bytes(trial.output[-_SHOWN_OUTPUT:])).strip().rpartition("\n")[2]
+        scripts.append(
+            f"{trial.name}: {_ending(trial)}"
+            + (f": {shorten(last_words, 200)}" if trial.status and not trial.problem else "")
+        )
+        for each in trial.sightings:
+            to = ":".join(map(str, filter(None, (each.host or each.address, each.port)))) or "an address"
+            network.append(
+                f"looked up {to}"
+                if each.kind == "lookup"
+                else f"{to} {each.summary} {shorten(each.body, 200)}".strip()
+            )
+    uses = sorted(result.uses, key=lambda use: (use.declared is not False, use.action, use.resource))
+    used = [f"{_DECLARED[use.declared]:12} {use.action:7} {use.resource}" for use in uses]
+    used += [f"{'not used':12} {each}" for each in result.unused]
+    verdict = f"Verdict on {result.bundle.name}: {result.verdict}"
+    verdict += ", and incomplete" if not result.is_complete and result.verdict != "incomplete" else ""
+    parts = [
+        (verdict, scripts or [plural(0, "script")]),
+        ("Declared against observed" if result.manifest else "Observed (it has no manifest)", _some(used)),
+        ("The sinkhole", _some(list(dict.fromkeys(network)))),
+    ]
+    return [(title, lines) for title, lines in parts if lines]
+
+
+def _script(trial: Trial, steps: Steps) -> Json:
+    return {
+        "name": trial.name,
+        "command": shlex.join(trial.argv),
+        "exit_status": trial.status,
+        "problem": trial.problem,
+        "output": from_bytes(bytes(trial.output[-_SHOWN_OUTPUT:])),
+        "timeline": sorted(steps.of.get(trial.name, []), key=lambda step: step["time"]),
+        "network": [
+            present(each._asdict() | {"time": rfc3339(each.time)})
+            for each in trial.sightings[:_MOST_SIGHTINGS]
+        ],
+    }
+
+
+def result_object(result: Result, steps: Steps) -> dict[str, Any]:
+    ours = {
+        "skill": result.bundle.name,
+        "verdict": result.verdict,
+        "complete": result.is_complete,
+        "scripts": [_script(trial, steps) for trial in result.trials],
+        "capabilities": [
+            {"action": use.action, "resource": use.resource, "declared": use.declared} for use in result.uses
+        ],
+        "unused": result.unused,
+    }
+    return {"schema": 1, **masked_json(ours), **report_object(result.report, masked=True)}

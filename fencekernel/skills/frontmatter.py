@@ -1,0 +1,77 @@
+"""Checks the front matter of a SKILL.md against the Agent Skills specification."""
+
+import re
+from typing import Any, NamedTuple
+
+import yaml
+
+from fencekernel.model.errors import InputError
+from fencekernel.system import yamlfile
+from fencekernel.system.yamlfile import describe, line_of
+
+_LONGEST = {"name": 64, "description": 1024, "compatibility": 500, "license": None, "allowed-tools": None}
+_BLOCK = re.compile(r"(?s)---[ \t]*(\r?\n.*?\n|\r?\n)---[ \t]*(?:\r?\n|\Z)")
+
+
+class FrontMatter(NamedTuple):
+    values: dict[str, Any]
+    errors: list[InputError]
+    # Keys that the specification lacks. Some agents have their own.
+    extras: list[InputError]
+
+
+def read_front_matter(text: str, source: str, folder_name: str) -> FrontMatter:
+    block = _BLOCK.match(text)
+    if block is None:
+        hint = "begin with a line of ---, then `name:` and `description:`, then another line of ---"
+        raise InputError("has no front matter", source=source, line=1, hint=hint)
+    documents = yamlfile.compose(block[1], source)
+    found = yamlfile.pairs(documents[0], source, "the front matter") if documents else {}
+    result = FrontMatter({}, [], [])
+    for key in ("name", "description"):
+        if key not in found:
+            result.errors.append(
+                InputError(f"has no {key}", source=source, line=1, hint=f"add a line `{key}: …`")
+            )
+    for key, (key_node, node) in found.items():
+        result.values[key] = (
+            yamlfile.construct(node, source)
+            if key == "metadata" or not isinstance(node, yaml.ScalarNode)
+            else node.value
+        )
+        if key not in (*_LONGEST, "metadata"):
+            message = f"the specification has no key {describe(key_node)}"
+            result.extras.append(
+                InputError(message, source=source, line=line_of(key_node), hint="move it under metadata")
+            )
+        elif problem := _problem(key, node, folder_name):
+            result.errors.append(
+                InputError(problem[0], source=source, line=line_of(key_node), hint=problem[1])
+            )
+    return result
+
+
+def _problem(key: str, node: yaml.Node, folder_name: str) -> tuple[str, str] | None:
+    if key == "metadata":
+        is_flat = isinstance(node, yaml.MappingNode) and all(
+            isinstance(each, yaml.ScalarNode) for _, each in node.value
+        )
+        return None if is_flat else ("metadata must map text to text", "write indented `key: value` lines")
+    if not isinstance(node, yaml.ScalarNode) or yamlfile.is_null(node) or not node.value.strip():
+        hint = (
+            "write the tools on one line, with spaces between"
+            if key == "allowed-tools"
+            else "write it as text"
+        )
+        return f"{key} must be text, not {describe(node)}", hint
+    text, longest = node.value, _LONGEST[key]
+    if longest and len(text) > longest:
+        return f"{key} has {len(text):,} characters, and may have {longest:,}", "shorten it"
+    if key == "name" and not (text == text.lower() and all(part.isalnum() for part in text.split("-"))):
+        return (
+            f"the name {describe(node)} is not lower-case letters and digits with single hyphens",
+            "write it like pdf-tools",
+        )
+    if key == "name" and text != folder_name:
+        return f"the name {describe(node)} is not its folder's, {folder_name!r}", "rename one of them"
+    return None

@@ -1,0 +1,200 @@
+"""What can be said of a skill without running it."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+from fencekernel.learn.editing import extended
+from fencekernel.model.errors import InputError
+from fencekernel.policy.apparmor import slug
+from fencekernel.policy.lint import over_broad
+from fencekernel.policy.manifest import Manifest, parse_manifest
+from fencekernel.policy.path_patterns import SYSTEM_FOLDERS
+from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.runtimes import nameable, runtime_for
+from fencekernel.skills.bundle import Bundle, Script, read_bundle
+from fencekernel.skills.frontmatter import read_front_matter
+from fencekernel.system import yamlfile
+from fencekernel.text.hidden import find_hidden
+
+Kind = Literal["invalid", "hidden-text", "link-out", "special-file", "over-broad", "note"]
+FAILING = ("invalid", "hidden-text", "link-out", "special-file")
+_DECLARED = ("runtimes", "read", "write", "deny", "execute", "network", "domains")
+_REQUESTS = ("secrets", "unprotect", "addresses")
+_MOST_IN_A_FILE = 3
+# Minified libraries hold such characters as data.
+_PROSE = (".md", ".mdx", ".txt", ".yaml", ".yml")
+
+
+class Flag(NamedTuple):
+    kind: Kind
+    message: str
+    file: str
+    line: int | None = None
+    hint: str = ""
+
+
+@dataclass
+class Inspection:
+    path: str
+    bundle: Bundle | None = None
+    front_matter: dict[str, Any] = field(default_factory=dict)
+    manifest: Manifest | None = None
+    flags: list[Flag] = field(default_factory=list)
+
+    def entries(self, *, requested: bool) -> dict[str, list[str]]:
+        listed = (
+            {key: self.manifest[key] for key in (_REQUESTS if requested else _DECLARED)}
+            if self.manifest
+            else {}
+        )
+        return {key: [each.text for each in found] for key, found in listed.items() if found}
+
+    @property
+    def tools(self) -> list[str]:
+        given = self.front_matter.get("allowed-tools") or ""
+        return re.findall(
+            r"[^\s,(]+(?:\([^)]*\))?", " ".join(map(str, given)) if isinstance(given, list) else str(given)
+        )
+
+    @property
+    def draft(self) -> str | None:
+        """`allowed-tools` and the scripts' languages are all that there is to go by."""
+        if self.bundle is None or self.bundle.manifest:
+            return None
+        name = slug(self.bundle.name)
+        text = (
+            f'# A first draft. `fencekernel detonate --emit-manifest` sees more.\nschema: 1\nname: "{name}"\n'
+        )
+        commands = {found[1] for tool in self.tools if (found := re.match(r"Bash\(([\w.+-]+)[ :)]", tool))}
+        commands |= {interpreter_name(script) for script in self.bundle.scripts}
+        known = {each: runtime_for(f"/{each}") for each in commands}
+        runtimes = {each: it.name for each, it in known.items() if it and it.name in nameable()}
+        text = extended(text, "runtimes", sorted(set(runtimes.values())))
+        text = extended(text, "capabilities.filesystem.read", ["./**"])
+        return extended(text, "capabilities.process.execute", sorted(commands - runtimes.keys() - {""}))
+
+
+def interpreter_name(script: Script) -> str:
+    words = [word for word in " ".join(script.interpreter).split() if word[0] != "-" and "=" not in word]
+    names = [os.path.basename(word) for word in words]
+    return next((name for name in names if name != "env" and re.fullmatch(r"[\w.+-]+", name)), "")
+
+
+def _from_error(kind: Kind, error: InputError) -> Flag:
+    place = re.fullmatch(r"(?s)(.*?)(?::(\d+))?: ", error.where)
+    return Flag(
+        kind,
+        error.message,
+        place[1] if place else "",
+        int(place[2]) if place and place[2] else None,
+        error.hint,
+    )
+
+
+def read_bundled_manifest(bundle: Bundle) -> Manifest | None:
+    if (path := bundle.manifest) is None:
+        return None
+    return parse_manifest(
+        yamlfile.decode(bundle.content(path) or b"", bundle.located(path)), bundle.located(path)
+    )
+
+
+def _as_text(path: str, data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    if path.lower().endswith(_PROSE):
+        # A stray byte must not excuse the rest.
+        return data.decode(errors="replace")
+    try:
+        return "" if b"\0" in data else data.decode()
+    except UnicodeDecodeError:
+        return ""
+
+
+def content_flags(bundle: Bundle) -> Iterator[Flag]:
+    for path in (*bundle.files, *bundle.links, *bundle.folders):
+        text = _as_text(path, bundle.files[path].data) if path in bundle.files else ""
+        is_prose = path.lower().endswith(_PROSE)
+        # Colours in a sample of output hide nothing, but for the code that conceals.
+        text = re.sub(r"\x1b\[(?:(?!0?8\b)\d{1,3};?){0,12}m", "", text)
+        for hidden in find_hidden(os.path.basename(path))[:1]:
+            yield Flag("hidden-text", f"its name has {hidden.description}", bundle.located(path))
+        found = (
+            each
+            for each in find_hidden(text)
+            if is_prose or re.search("tags|U\\+202[DE]|U\\+E0", each.description)
+        )
+        for hidden in islice(found, _MOST_IN_A_FILE):
+            line = text.count("\n", 0, hidden.position) + 1
+            yield Flag(
+                "hidden-text",
+                f"it has {hidden.description}",
+                bundle.located(path),
+                line,
+                "a model reads them, and you do not",
+            )
+    for path, target in bundle.links.items():
+        # A venv links to its Python. Of a chain of links in one folder, the last is judged.
+        is_chained = os.path.join(os.path.dirname(path), target) in bundle.links and "/" not in target
+        if bundle.follow(path) is None and not is_chained and os.path.dirname(target) not in SYSTEM_FOLDERS:
+            yield Flag("link-out", f"this link leaves the bundle, for {target}", bundle.located(path))
+    for path in bundle.specials:
+        yield Flag("special-file", "it is a FIFO, a socket or a device", bundle.located(path))
+
+
+def _grant_flags(manifest: Manifest, setting: Setting) -> Iterator[Flag]:
+    policy = resolve(manifest, setting)
+    warnings = [
+        each for each in policy.warnings if "--trust" not in each and each.startswith(manifest.source)
+    ]
+    kinds: tuple[tuple[Kind, list[str]], ...] = (("over-broad", list(over_broad(policy))), ("note", warnings))
+    for kind, lines in kinds:
+        for text in dict.fromkeys(lines):
+            line, _, message = text.removeprefix(f"{manifest.source}:").partition(": ")
+            is_protected = "stays closed" in message
+            yield Flag(
+                "over-broad" if is_protected else kind,
+                message.replace(str(setting.home), "~"),
+                manifest.source,
+                int(line),
+            )
+
+
+def inspect_skill(path: str, setting: Setting) -> Inspection:
+    found = Inspection(path)
+    try:
+        bundle = found.bundle = read_bundle(path)
+    except InputError as error:
+        found.flags.append(_from_error("invalid", error))
+        return found
+    try:
+        source, data = bundle.located("SKILL.md"), bundle.content("SKILL.md")
+        if data is None:
+            raise InputError(
+                "is not a file inside the bundle", source=source, hint="put the file itself there"
+            )
+        found.front_matter, errors, extras = read_front_matter(
+            yamlfile.decode(data, source), source, bundle.name
+        )
+        found.flags += [
+            *(_from_error("invalid", each) for each in errors),
+            *(_from_error("note", each) for each in extras),
+        ]
+    except InputError as error:
+        found.flags.append(_from_error("invalid", error))
+    for tool in (each for each in found.tools if re.fullmatch(r"\*|Bash(?:\(:?\*(?::\*)?\))?", each)):
+        found.flags.append(
+            Flag("over-broad", f"allowed-tools has {tool}, which approves every command", source)
+        )
+    try:
+        found.manifest = read_bundled_manifest(bundle)
+        found.flags += _grant_flags(found.manifest, setting) if found.manifest else ()
+    except InputError as error:
+        found.flags.append(_from_error("invalid", error))
+    found.flags += content_flags(bundle)
+    return found

@@ -1,0 +1,153 @@
+"""Reads YAML that someone else wrote: bounded, and with a line number for every complaint."""
+
+import codecs
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+
+import yaml
+
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.system.data import LOADER
+from fencekernel.text.masking import shorten
+
+LARGEST_FILE = 1 << 20
+DEEPEST = 32
+MOST_VALUES = 50_000
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return decode(data, path)
+
+
+def decode(data: bytes, path: str) -> str:
+    if len(data) > LARGEST_FILE:
+        raise InputError(
+            f"is larger than {LARGEST_FILE >> 20} MB", source=path, hint="is this the right file?"
+        )
+    try:
+        return data.decode(
+            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("is not UTF-8 text", source=path, line=line, hint="save it as UTF-8") from None
+
+
+def compose(text: str, source: str) -> list[yaml.Node]:
+    """Return the file's documents, leaving out empty ones."""
+    try:
+        _check_size(text, source)
+        documents = list(yaml.compose_all(text, LOADER))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = " ".join(part for part in (error.context, error.problem) if part)
+        hint = "indent with spaces, and put quotes round text that has * { [ : or #"
+        raise InputError(
+            f"not valid YAML: {problem}", source=source, line=mark.line + 1 if mark else None, hint=hint
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        line = text.encode().count(b"\n", 0, getattr(error, "position", 0)) + 1
+        raise InputError("not valid YAML: it has control characters", source=source, line=line) from None
+    return [document for document in documents if not is_null(document)]
+
+
+def _check_size(text: str, source: str) -> None:
+    """Count values as if aliases were expanded, before anything is built."""
+    total = 0
+    anchored: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, LOADER):
+        if isinstance(event, yaml.AliasEvent):
+            # An alias inside its own anchor would never end.
+            inside = any(anchor == event.anchor for anchor, _ in open_collections)
+            total += MOST_VALUES if inside else anchored.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            anchored[anchor] = total - before
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = 1 + len(event.value) // 256
+            total += anchored[event.anchor]
+        if total > MOST_VALUES or len(open_collections) > DEEPEST:
+            problem = (
+                f"has more than {MOST_VALUES:,} values once its aliases are expanded"
+                if total > MOST_VALUES
+                else f"is nested more than {DEEPEST} deep"
+            )
+            line = event.start_mark.line + 1 if event.start_mark else None
+            raise InputError(problem, source=source, line=line, hint="write it out plainly")
+
+
+def construct(node: yaml.Node, source: str) -> object:
+    """Return a document as plain values. Keys, dates and the like stay the text that was written."""
+    if isinstance(node, yaml.MappingNode):
+        return {key: construct(value, source) for key, (_, value) in pairs(node, source, "it").items()}
+    if isinstance(node, yaml.SequenceNode):
+        return [construct(each, source) for each in node.value]
+    if is_null(node):
+        return None
+    is_plain = node.tag != "tag:yaml.org,2002:str"
+    if is_plain and node.value.lower() in ("true", "false"):
+        return bool(node.value.lower() == "true")
+    return int(node.value) if is_plain and re.fullmatch(r"-?(?:0|[1-9]\d{0,18})", node.value) else node.value
+
+
+def line_of(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def is_null(node: yaml.Node) -> bool:
+    return node.tag == "tag:yaml.org,2002:null"
+
+
+def describe(node: yaml.Node) -> str:
+    if isinstance(node, yaml.ScalarNode):
+        return "nothing" if is_null(node) else repr(shorten(node.value, 40))
+    return "a list" if isinstance(node, yaml.SequenceNode) else "a mapping"
+
+
+def did_you_mean(word: str, choices: Collection[str]) -> str:
+    spellings = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word[:64].lower(), spellings, n=1)
+    return f"did you mean '{spellings[close[0]]}'?" if close else f"use one of: {', '.join(choices)}"
+
+
+def pairs(node: yaml.Node, source: str, what: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    """Return a mapping's key and value nodes by key. YAML libraries let a repeated key win in silence."""
+    if is_null(node):
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        message = f"{what} must be a mapping, not {describe(node)}"
+        raise InputError(message, source=source, line=line_of(node), hint="write indented `key: value` lines")
+    found: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"a key must be text, not {describe(key)}", source=source, line=line_of(key))
+        if key.value in found:
+            hint = f"merge it with the one on line {line_of(found[key.value][0])}"
+            raise InputError(
+                f"the key {describe(key)} is repeated", source=source, line=line_of(key), hint=hint
+            )
+        found[key.value] = key, value
+    return found
+
+
+def known_pairs(node: yaml.Node, known: tuple[str, ...], path: str, what: str) -> dict[str, yaml.Node]:
+    found = pairs(node, path, what)
+    for key, (key_node, _) in found.items():
+        if key not in known:
+            raise InputError(
+                f"unknown key {describe(key_node)}",
+                source=path,
+                line=line_of(key_node),
+                hint=did_you_mean(key, known),
+            )
+    return {key: value for key, (_, value) in found.items()}

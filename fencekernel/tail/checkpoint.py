@@ -1,0 +1,110 @@
+"""How far a log has been read and reported, kept so that a restart loses and doubles nothing.
+
+A restart reads again from where the oldest open session began, to know its processes, and keeps quiet about
+whatever the marks say has been reported.
+"""
+
+import fcntl
+import json
+import os
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from fencekernel.model.errors import InputError
+from fencekernel.telemetry.audit.follow import Landmark
+from fencekernel.telemetry.ebpf.saved import typed
+
+FORMAT_VERSION = 1
+_FILE = "tail.json"
+_LONGEST_LOCK_WAIT = 10.0
+_LARGEST = 64 << 20
+
+
+@dataclass
+class Progress:
+    log: str
+    restart: int = 0
+    # All that comes before it has been judged.
+    settled: int = 0
+    reached: int = 0
+    saved_at: float = 0.0
+    landmarks: list[Landmark] = field(default_factory=list)
+    # The position of the last event reported, for each session and for each watched tree's first process.
+    marks: dict[str, int] = field(default_factory=dict)
+    # The findings and gaps that no one event brought, each with where the reading then stood.
+    told: dict[str, int] = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        self.marks, self.told = (
+            {key: position for key, position in each.items() if position >= self.restart}
+            for each in (self.marks, self.told)
+        )
+        return json.dumps({"schema": FORMAT_VERSION, **asdict(self)}).encode()
+
+
+def _positions(members: dict[str, Any], key: str) -> dict[str, int]:
+    return {name: int(position) for name, position in typed(members, key, dict, {}).items()}
+
+
+class StateFile:
+    def __init__(self, folder: str) -> None:
+        self.path = os.path.join(folder, _FILE)
+        try:
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+            self.descriptor = os.open(
+                self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600
+            )
+        except OSError as error:
+            reason = (error.strerror or "").lower()
+            raise InputError(
+                f"cannot keep state here: {reason}", source=folder, hint="name a folder that you may write"
+            ) from None
+        # After a kill -9, the last writer may still be finishing its lines.
+        deadline = time.monotonic() + _LONGEST_LOCK_WAIT
+        while not self._lock():
+            if time.monotonic() > deadline:
+                raise InputError(
+                    "another `tail` is using this", source=self.path, hint="give each its own --state"
+                )
+            time.sleep(0.1)
+
+    def _lock(self) -> bool:
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def read(self, log: str) -> Progress | None:
+        data = os.pread(self.descriptor, min(os.fstat(self.descriptor).st_size, _LARGEST), 0)
+        if not data.strip():
+            return None
+        try:
+            members = json.loads(data)
+            if members["schema"] != FORMAT_VERSION:
+                raise InputError(
+                    f"this fencekernel reads state of schema {FORMAT_VERSION}",
+                    source=self.path,
+                    hint="upgrade fencekernel",
+                )
+            progress = Progress(
+                str(members["log"]),
+                int(members["restart"]),
+                int(members["settled"]),
+                int(members["reached"]),
+                float(members["saved_at"]),
+                [Landmark(str(head), int(position)) for head, position in members["landmarks"]],
+                _positions(members, "marks"),
+                _positions(members, "told"),
+            )
+        except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+            hint = "delete it; --from-start then reads the present log whole"
+            raise InputError(
+                "is not the state that `tail` writes", source=self.path, line=1, hint=hint
+            ) from None
+        if progress.log != log:
+            raise InputError(
+                f"is the state for {progress.log}", source=self.path, hint="give each log its own --state"
+            )
+        return progress

@@ -1,0 +1,308 @@
+"""The loop of `tail`: read the source and the agents' logs, judge, report, and let ended sessions go."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+
+from fencekernel.agents.logs.follow import DORMANT, SessionFollower
+from fencekernel.analysis.dispatch import LOG_GRACE, Dispatcher
+from fencekernel.analysis.live_session import News, Watch
+from fencekernel.correlate.coverage import RULES_HINT
+from fencekernel.model.errors import FencekernelError
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.tail.publisher import Teller
+from fencekernel.telemetry import procfs
+from fencekernel.telemetry.audit.health import COVERAGE_UNKNOWN, Health
+from fencekernel.telemetry.audit.rule_coverage import Target
+from fencekernel.telemetry.audit.stream import Placed
+from fencekernel.telemetry.sources import Source
+
+MOST_SESSIONS = 256
+# How long a session is kept after its last known process. With no fork records, one may be unknown.
+LINGER, LINGER_WITHOUT_FORKS = 5.0, 600.0
+_PAUSE, _PAUSE_WITH_NO_SESSION = 0.1, 0.4
+# After a signal, how long what is already waiting is still read.
+LONGEST_STOP = 30.0
+_LONGEST_CATCHING_UP = 30.0
+
+
+class Every:
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self.next = seconds, 0.0
+
+    def is_due(self, now: float) -> bool:
+        if now < self.next:
+            return False
+        self.next = now + self._seconds
+        return True
+
+
+class Tail:
+    def __init__(self, source: Source, dispatcher: Dispatcher, logs: SessionFollower, teller: Teller) -> None:
+        self.source, self.dispatcher, self.logs, self.teller = source, dispatcher, logs, teller
+        self.is_told_to_stop = self.is_told_to_hurry = self.is_told_to_reload = self.has_seen_a_session = (
+            False
+        )
+        self.new_log_roots: Callable[[], list[str]] = list
+        self._output, self._aims = teller.output, dispatcher.aims
+        self._health = (
+            Health(needs_auditd=source.kind != "netlink")
+            if source.uses_audit and source.is_this_host
+            else None
+        )
+        self._own_pid = os.getpid() if source.is_this_host else None
+        self._running: list[Event] = []
+        self._sweeping = Every(300)
+        self._emptied: dict[Watch, tuple[float, float]] = {}
+        self._tidying, self._asking, self._listing, self._saving = Every(0.5), Every(2), Every(10), Every(2)
+
+    def start(self) -> None:
+        now, source = time.monotonic(), self.source
+        self._aim()
+        if source.is_this_host:
+            self._running = procfs.running()
+        for warning in source.warnings:
+            self._output.say(f"warning: {warning}")
+        if self._health and not self._health.can_ask:
+            self._output.say(f"warning: {COVERAGE_UNKNOWN}")
+        self._check_host(now)
+        # Old events must not be judged before the calls that explain them have been read.
+        while self._read_logs(now) and source.can_wait and time.monotonic() < now + _LONGEST_CATCHING_UP:
+            pass
+        self._commit(now)
+
+    def run(self, reload: Callable[[], None]) -> None:
+        try:
+            self._loop(reload)
+        except FencekernelError:
+            # The source has failed. What it gave before is still reported and sealed.
+            self.finish(time.monotonic())
+            raise
+        self.finish(time.monotonic())
+
+    def _loop(self, reload: Callable[[], None]) -> None:
+        writer, stop_by = self._output.writer, None
+        while not self.source.has_ended and writer.status is None:
+            if self.is_told_to_stop and stop_by is None:
+                stop_by = time.monotonic() + LONGEST_STOP
+                self.source.stop()
+            if stop_by and (self.is_told_to_hurry or time.monotonic() > stop_by):
+                break
+            if self.is_told_to_reload:
+                self.is_told_to_reload = False
+                reload()
+                self._asking.next = self._listing.next = 0.0
+            if self.source.can_wait and self._output.is_backed_up:
+                if stop_by:
+                    break
+                writer.pump(_PAUSE)
+                continue
+            self.turn(time.monotonic())
+            if self.source.is_idle and not self.source.has_ended:
+                pause_ends = time.monotonic() + (
+                    _PAUSE if self.dispatcher.watches else _PAUSE_WITH_NO_SESSION
+                )
+                writer.pump(_PAUSE)
+                time.sleep(max(pause_ends - time.monotonic(), 0))
+
+    def turn(self, now: float) -> None:
+        items = self.source.read(now)
+        self._read_logs(now)
+        self._take(items, now)
+        self._release(now)
+        self._check_host(now)
+        if (
+            self._tidying.is_due(now)
+            or (items and not self.source.is_idle)
+            or len(self.dispatcher.watches) > MOST_SESSIONS
+        ):
+            self._tidy(now)
+        self.teller.flush(now)
+        self._output.draw(now, [watch for watch in self.dispatcher.watches if watch in self.teller.open])
+        self._commit(now)
+
+    def finish(self, now: float) -> None:
+        self._read_logs(now, final=True)
+        self._take(self.source.read(now, final=True), now)
+        self._release(now, final=True)
+        self._asking.next = 0.0
+        self._check_host(now)
+        self._report_unseen(now, final=True)
+        is_cut_short = not self.source.has_ended
+        if is_cut_short and not self.teller.progress:
+            self._tell_gaps(
+                [Gap("coverage", "watching stopped before all that was waiting had been read")], now
+            )
+        # Before the sessions are closed, since a restart must read them again.
+        self._note_progress()
+        for watch in list(self.dispatcher.watches):
+            if self.source.is_this_host:
+                watch.notice_deaths(float("inf"))
+            watch.prune()
+            self._retire(
+                watch,
+                "stopped" if is_cut_short or (self.is_told_to_stop and watch.has_processes) else "ended",
+            )
+        self.teller.flush(now, final=True)
+        self._output.finish()
+        self._output.writer.commit(self.teller.progress.encode() if self.teller.progress else None)
+
+    def _read_logs(self, now: float, *, final: bool = False) -> bool:
+        changed = self.logs.poll(now, final=final)
+        for followed in changed:
+            self.dispatcher.notice(followed)
+        while self.logs.gaps:
+            self.teller.gap(self.logs.gaps.pop(0), now)
+        return bool(changed)
+
+    def _take(self, items: list[Placed], now: float) -> None:
+        times = (item.time for _, item in items if isinstance(item, Event))
+        if self._running and (items or self.source.is_idle):
+            # A younger process is told of by the events themselves.
+            first = min(next(times, self.source.since), self.source.since or float("inf"))
+            for event in self._running:
+                if (event.time < first or self.source.kind == "ebpf") and event.actor.pid != self._own_pid:
+                    self.dispatcher.take(items[0][0] if items else self.source.unfinished, event, now)
+            self._running = []
+        for position, item in items:
+            if isinstance(item, Gap):
+                if item.kind == "rules":
+                    self._listing.next = min(self._listing.next, now + 1)
+                if self._health and not self._health.is_news(item):
+                    continue
+            elif item.actor.pid == self._own_pid:
+                continue
+            self._output.save(item)
+            self.dispatcher.take(position, item, now)
+        self._tell_gaps(self.source.gaps, now)
+        self.source.gaps.clear()
+
+    def _tell_gaps(self, gaps: Iterable[Gap], now: float) -> None:
+        for gap in gaps:
+            self._output.save(gap)
+            self.dispatcher.spread(gap)
+            self.teller.gap(gap, now)
+
+    def _release(self, now: float, *, final: bool = False) -> None:
+        for each in self.dispatcher.release(now, final=final):
+            if isinstance(each, News):
+                self.teller.news(each)
+                self.has_seen_a_session = True
+            else:
+                self.teller.gap(each[1], now, each[0])
+
+    def _targets(self) -> list[Target]:
+        targets = [Target(label=name) for name in sorted(self._aims.profiles)]
+        if self._aims.pid and (actor := procfs.actor_of(self._aims.pid)):
+            targets.append(Target(actor.label, actor.uid, actor.pid))
+        if self._aims.follows_logs and not targets:
+            targets = [Target(uid=uid) for uid in self.logs.named_owners()] or [Target()]
+        return targets
+
+    def _aim(self) -> None:
+        for root in self.new_log_roots():
+            self.logs.add(root, named=False)
+        self.source.aim(self._aims, self.logs.roots)
+
+    def _check_host(self, now: float) -> None:
+        if self._asking.is_due(now):
+            self._aim()
+            self._tell_gaps(self._health.losses() if self._health else (), now)
+        if self._health and self._listing.is_due(now):
+            for gap, mend in self._health.blind_spots(self._targets()):
+                self._output.say(f"warning: {gap.message}. To mend it: {mend}")
+                self._tell_gaps([gap], now)
+
+    def _tidy(self, now: float) -> None:
+        dispatcher, is_idle = self.dispatcher, self.source.is_idle
+        linger = LINGER if dispatcher.are_forks_logged else LINGER_WITHOUT_FORKS
+        for watch in list(dispatcher.watches):
+            for news in watch.untraced(dispatcher.judged_time) if watch.session.has_log else ():
+                self.teller.news(news)
+            # While we are behind, a process that has ended may still have events to come.
+            if self.source.is_this_host and is_idle:
+                watch.notice_deaths(dispatcher.judged_time)
+            watch.prune()
+            if watch.has_processes and not self._has_fallen_silent(watch):
+                self._emptied.pop(watch, None)
+                continue
+            since, since_in_log = self._emptied.setdefault(watch, (now, dispatcher.queued_time))
+            # Its exits are known before the events that came ahead of them have been given to it.
+            past_its_end = dispatcher.judged_time - max(since_in_log, watch.coverage.last_time)
+            waited = max((now - max(since, watch.last_arrival)) * is_idle, past_its_end)
+            if waited > linger and past_its_end >= 0 and not watch.held:
+                self._retire(watch, "ended")
+        crowd = sorted(dispatcher.watches, key=lambda watch: (watch.has_processes, watch.last_arrival))
+        for watch in crowd[: max(len(crowd) - MOST_SESSIONS, 0)]:
+            if watch.has_processes:
+                message = (
+                    f"there are over {MOST_SESSIONS} sessions at once, so this one is no longer followed"
+                )
+                self.teller.gap(Gap("coverage", message, time=time.time(), session=watch.session.id), now)
+            self._retire(watch, "stopped" if watch.has_processes else "ended")
+        self._report_unseen(now)
+        if self._sweeping.is_due(dispatcher.judged_time):
+            is_alive = procfs.is_alive if self.source.is_this_host else lambda _: False
+            dispatcher.forget_processes(dispatcher.judged_time - DORMANT, is_alive)
+        for followed, seeker in list(dispatcher.seekers.items()):
+            if seeker.watch is None and now - followed.changed > 2 * DORMANT:
+                dispatcher.forget(followed)
+                self.logs.forget(followed)
+
+    def _has_fallen_silent(self, watch: Watch) -> bool:
+        """Another host's log may not tell of a tree's end. If it goes on, its label opens it anew."""
+        silence = self.dispatcher.judged_time - watch.coverage.last_time
+        is_by_profile = not watch.session.has_log and watch.session.source.startswith("profile ")
+        longest = DORMANT if self.dispatcher.are_forks_logged else LINGER
+        return is_by_profile and not self.source.is_this_host and not watch.held and silence > longest
+
+    def _retire(self, watch: Watch, ending: str) -> None:
+        now = time.monotonic()
+        for news in (
+            *watch.release(now, final=True),
+            *watch.untraced(self.dispatcher.judged_time, final=ending == "ended"),
+        ):
+            self.teller.news(news)
+        self.teller.end(watch, ending)
+        self.dispatcher.remove(watch)
+        self._emptied.pop(watch, None)
+
+    def _report_unseen(self, now: float, *, final: bool = False) -> None:
+        """An agent that runs commands, and of which the kernel says nothing, is a blind spot."""
+        source, dispatcher = self.source, self.dispatcher
+        if not (source.is_idle or final):
+            return
+        since = (
+            (source.is_this_host and source.since) or dispatcher.first_time or source.since or float("inf")
+        )
+        until = (time.time() if source.is_this_host else dispatcher.latest_time) - (0 if final else LOG_GRACE)
+        for seeker in dispatcher.seekers.values():
+            calls = () if seeker.watch or seeker.is_reported_unseen else seeker.session.calls.values()
+            after = max(since, seeker.seen_until)
+            if any(
+                call.kind == "shell" and call.status == "ok" and after < call.start < until for call in calls
+            ):
+                seeker.is_reported_unseen = True
+                hint = RULES_HINT if source.uses_audit else "name its process with --pid"
+                message = f"the agent's log shows commands, but none of its processes is seen; {hint}"
+                self.teller.gap(
+                    Gap("unseen-session", message, time=time.time(), session=seeker.session.id), now
+                )
+
+    def _note_progress(self) -> None:
+        if progress := self.teller.progress:
+            self.source.note(progress)
+            waiting = (self.source.unfinished, self.dispatcher.unfinished, self.teller.unfinished)
+            settled = min(position for position in waiting if position is not None)
+            progress.settled = max(progress.settled, settled)
+            progress.restart = min(settled, self.dispatcher.oldest_needed(settled))
+            progress.saved_at = time.time()
+
+    def _commit(self, now: float) -> None:
+        writer, progress = self._output.writer, self.teller.progress
+        if progress and (writer.has_messages or (self._saving.is_due(now) and not writer.backlog)):
+            self._note_progress()
+            writer.commit(progress.encode())
+        else:
+            writer.commit()

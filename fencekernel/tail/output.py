@@ -1,0 +1,248 @@
+"""Puts what `tail` has to say into the chosen format, for each place that it goes."""
+
+import io
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fencekernel.analysis.live_session import Watch
+from fencekernel.model.attribution import Attributed
+from fencekernel.model.event import Event
+from fencekernel.model.finding import SEVERITIES, Finding, rank
+from fencekernel.model.gap import Gap
+from fencekernel.model.report import Report
+from fencekernel.report import wording
+from fencekernel.report.event_json import stored_members
+from fencekernel.report.ocsf import ocsf_object
+from fencekernel.report.report_json import attributed_line, finding_object, gap_object
+from fencekernel.report.view import FindingView, ReportView
+from fencekernel.system import systemd
+from fencekernel.tail.writer import ERR, JOURNAL, OUT, Writer
+from fencekernel.text.masking import mask, plural, printable, shorten
+
+# Past this, a file is left unread and events from the kernel are dropped. Findings have twice the room.
+MOST_BACKLOG = 8 << 20
+_REDRAW = 0.25
+
+
+@dataclass
+class Style:
+    form: str = "text"
+    masked: bool = True
+    everything: bool = False
+    # Findings and gaps go to the journal too.
+    to_journal: bool = False
+    # Descriptors.
+    ocsf_file: int | None = None
+    stream_file: int | None = None
+
+
+class Output:
+    def __init__(self, writer: Writer, style: Style, source: str, *, may_drop: bool) -> None:
+        self.writer, self._style, self._may_drop = writer, style, may_drop
+        self.severities: Counter[str] = Counter()
+        self.gaps = 0
+        self._dropped, self._next_draw = 0, 0.0
+        self._screen = None
+        # systemd says so when standard output is the journal, where each line would then stand twice.
+        status = os.fstat(OUT)
+        self._is_quiet = (
+            style.to_journal and os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
+        )
+        self._has_journal = os.path.exists(systemd.SOCKET)
+        if style.form == "text" and os.isatty(OUT) and os.environ.get("TERM") != "dumb":
+            from fencekernel.tail.screen import Screen
+
+            self._screen = Screen(source, masked=style.masked)
+
+    @property
+    def is_backed_up(self) -> bool:
+        return self.writer.backlog > MOST_BACKLOG
+
+    def _put(self, descriptor: int, data: str | bytes, *, room: int = 2) -> None:
+        if descriptor == OUT and self._is_quiet:
+            return
+        if self._may_drop and self.writer.backlog > room * MOST_BACKLOG:
+            self._dropped += 1
+            return
+        if self._screen and descriptor in (OUT, ERR) and (erasing := self._screen.erase()):
+            self.writer.put(OUT, erasing.encode())
+            self._next_draw = 0.0
+        self.writer.put(
+            descriptor, data if isinstance(data, bytes) else f"{data}\n".encode(errors="backslashreplace")
+        )
+
+    def _safe(self, text: str) -> str:
+        return printable(shorten(mask(text) if self._style.masked else text, 2000))
+
+    def say(self, text: str) -> None:
+        self._put(ERR, printable(mask(text)))
+
+    def save(self, item: Event | Gap) -> None:
+        if (file := self._style.stream_file) is not None:
+            is_event = isinstance(item, Event)
+            line = (
+                json.dumps(gap_object(item, masked=False))
+                if isinstance(item, Gap)
+                else f"{{{stored_members(item, masked=False)}}}"
+            )
+            self._put(file, line, room=1 if is_event else 2)
+
+    def event(self, attributed: Attributed) -> None:
+        if self._style.form == "events":
+            self._put(OUT, attributed_line(attributed, masked=self._style.masked), room=1)
+
+    def finding(self, finding: Finding, watch: Watch, *, replaces: str | None = None) -> None:
+        """`replaces` is the severity with which it was reported before, if it was."""
+        style = self._style
+        if style.form == "ocsf" or style.ocsf_file is not None:
+            line = json.dumps(ocsf_object(finding, masked=style.masked))
+            for descriptor in (OUT if style.form == "ocsf" else None, style.ocsf_file):
+                if descriptor is not None:
+                    self._put(descriptor, line)
+        if finding.suppressed is not None:
+            return
+        self.severities.update([finding.severity])
+        self.severities.subtract([replaces] if replaces else [])
+        if style.form == "json":
+            self._put(OUT, json.dumps(finding_object(finding, masked=style.masked)))
+        if style.form == "text" or style.to_journal:
+            (view,) = ReportView(Report([watch.summary], [finding]), masked=style.masked).findings
+            if style.form == "text":
+                self._put(OUT, self._finding_text(view))
+            if style.to_journal:
+                self._put(JOURNAL, self._finding_entry(view, watch))
+
+    def _one_line(self, view: FindingView) -> str:
+        finding = view.finding
+        where = f"session {self._safe(finding.session)}, {view.chain[0]}, {finding.confidence} confidence"
+        return f"{view.severity.upper()} {view.title}: {view.what} [{where}]"
+
+    def _finding_text(self, view: FindingView) -> str:
+        if not (self._style.everything or (self._screen and rank(view.severity) >= rank("medium"))):
+            return f"{wording.clock(view.finding.time)} {self._one_line(view)}"
+        from fencekernel.report.text import Printer
+        from fencekernel.tail.screen import terminal_size
+
+        text = io.StringIO()
+        footer = f"{view.footer}, session {self._safe(view.finding.session)}"
+        Printer(text, terminal_size().columns if self._screen else None).finding(view._replace(footer=footer))
+        return text.getvalue().removeprefix("\n")
+
+    def _finding_entry(self, view: FindingView, watch: Watch) -> bytes:
+        whole = finding_object(view.finding, masked=self._style.masked)
+        call = watch.session.calls.get(view.finding.tool_call or "")
+        keys = (
+            "type",
+            "rule",
+            "title",
+            "severity",
+            "confidence",
+            "session",
+            "tool_call",
+            "resource",
+            "action",
+        )
+        last = whole["processes"][-1] if whole["processes"] else {}
+        fields = {key: whole.get(key) for key in keys} | {
+            "agent": watch.session.agent,
+            "call": wording.describe_call(call, masked=self._style.masked, limit=2000) if call else None,
+            "pid": last.get("pid"),
+            "exe": last.get("exe"),
+            "events": " ".join(whole["events"]),
+        }
+        fields = {
+            key: value if value is None else printable(shorten(str(value), 4096))
+            for key, value in fields.items()
+        }
+        # The JSON must stay whole, so its bulkiest parts give way.
+        forms = (
+            json.dumps({key: whole[key] for key in whole if key not in left})
+            for left in ((), ("records",), ("records", "processes"))
+        )
+        fields["json"] = next((each for each in forms if len(each) <= systemd.LONGEST_VALUE), None)
+        return systemd.entry(self._one_line(view), systemd.PRIORITIES[view.severity], fields)
+
+    def gap(self, gap: Gap) -> None:
+        style = self._style
+        self.gaps += 1
+        members = gap_object(gap, masked=style.masked)
+        text = self._safe(
+            f"gap: {f'session {gap.session}: ' if gap.session else ''}{wording.describe_gap(gap)}"
+        )
+        if style.form == "json":
+            self._put(OUT, json.dumps(members))
+        elif style.form == "text":
+            self._put(OUT, f"{wording.clock(gap.time or time.time())} {text}")
+        elif not self._is_quiet:
+            self._put(ERR, text)
+        if style.to_journal:
+            fields = {key: members.get(key) for key in ("type", "kind", "count", "session")}
+            self._put(
+                JOURNAL,
+                systemd.entry(text, systemd.PRIORITIES["gap"], fields | {"json": json.dumps(members)}),
+            )
+
+    def seal(self, session: str, chain: str, part: int, seq: int, head: str) -> None:
+        if self._has_journal:
+            fields = {
+                "type": "seal",
+                "session": session,
+                "chain": chain,
+                "part": part,
+                "seq": seq,
+                "head": head,
+            }
+            message = self._safe(f"sealed session {session}, part {part}, at record {seq}: ") + head
+            self._put(JOURNAL, systemd.entry(message, systemd.PRIORITIES["info"], fields))
+
+    def session(self, watch: Watch, *, has_ended: bool = False) -> None:
+        if self._style.form != "text":
+            return
+        session, summary = watch.session, watch.summary
+        if has_ended:
+            found = [each for each in watch.detector.findings.values() if each.suppressed is None]
+            what = f"ended: {plural(len(session.calls), 'tool call')}, {wording.event_counts(summary)}"
+            what += f"; findings: {wording.severity_counts(found)}"
+        else:
+            what = "; ".join(
+                f"is pid {each.pid}, {each.confidence} confidence: {each.evidence}"
+                for each in summary.processes
+            )
+        when = wording.clock(watch.coverage.last_time or time.time())
+        self._put(OUT, self._safe(f"{when} session {session.id} ({session.agent}) {what}"))
+
+    def dropped(self) -> list[Gap]:
+        """Once the reader has caught up, return the gap that it left."""
+        if not self._dropped or self.writer.backlog > MOST_BACKLOG // 2:
+            return []
+        return self._take_dropped()
+
+    def _take_dropped(self) -> list[Gap]:
+        count, self._dropped = self._dropped, 0
+        if not count:
+            return []
+        gap = Gap(
+            "output", "our output was not read in time, and lines of it were dropped", count, time.time()
+        )
+        self.save(gap)
+        return [gap]
+
+    def draw(self, now: float, watches: Sequence[Watch]) -> None:
+        if self._screen and now >= self._next_draw and self.writer.backlog < 1 << 20:
+            self._next_draw = now + _REDRAW
+            if text := self._screen.draw(watches, self.severities, self.gaps):
+                self.writer.put(OUT, text.encode())
+
+    def finish(self) -> None:
+        self._may_drop = False
+        for gap in self._take_dropped():
+            self.gap(gap)
+        if self._style.form == "text":
+            found = ", ".join(
+                f"{self.severities[each]} {each}" for each in reversed(SEVERITIES) if self.severities[each]
+            )
+            self._put(OUT, f"Findings: {found or 'none'}. Gaps: {self.gaps or 'none'}.")

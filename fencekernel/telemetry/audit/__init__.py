@@ -1,0 +1,1 @@
+"""Reads Linux audit records, from logs and from the kernel, into events."""

@@ -1,0 +1,288 @@
+"""Makes one `Event` of the records that share an id.
+
+The input is their text in auditd's raw form, each line led (not ended) by a newline.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from fencekernel.model.event import Actor, Event, Kind, Outcome, Verdict
+from fencekernel.telemetry.audit import apparmor, fields, operands
+from fencekernel.telemetry.audit.operands import AT_FDCWD, UNKNOWN_DIRECTORY
+from fencekernel.telemetry.audit.syscalls import (
+    ARCHITECTURES,
+    SOCKETCALLS,
+    UNKNOWN_ARCHITECTURE,
+    URING_OPERATIONS,
+    Architecture,
+)
+from fencekernel.telemetry.ebpf import saved
+from fencekernel.text.masking import from_bytes
+
+# Says whether an open by this process, on this node, is worth decoding.
+OpenFilter = Callable[[str | None, Actor, bytes], bool]
+
+_NODE = re.compile(rb"\n(node=(.{0,255}?) )type=")
+_RECORD = re.compile(rb"\ntype=([^ \n]+) msg=audit\((([\d.]+):\d+)\): *(.*)")
+_SYSCALL = re.compile(
+    rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): arch=(\w+) syscall=(\d{1,10})(?: per=\w+)?"
+    rb" success=(yes|no) exit=(-?\d{1,20}) a0=([0-9a-f]{1,16}) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16})"
+    rb" a3=\w+ items=\d+ (.* key=.*)"
+)
+# Most of any log: an open of one existing file, or of none, with nothing else to say.
+_PLAIN_OPEN = re.compile(
+    rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): arch=(\w+ syscall=\d{1,4})"
+    rb" success=(?:yes exit=(\d{1,9})|no exit=(-\d{1,4}))"
+    rb" a0=(\w+) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16}) a3=\w+ items=1 (.*)"
+    rb'\ntype=CWD msg=[^ ]+ cwd=("[^"\n]*")'
+    rb'\ntype=PATH msg=[^ ]+ item=0 name=("[^"\n]{1,254}") (?:inode=\d+ dev=[\w:]+ mode=0(\d{5,6}) '
+    rb"ouid=\d+ ogid=\d+ rdev=[\w:]+ nametype=NORMAL|nametype=UNKNOWN) .*"
+    rb"\ntype=PROCTITLE .*"
+)
+_HERE = (b"ffffff9c", b"ffffffffffffff9c")
+_OPENS = {
+    b"%s syscall=%d" % (arch, number): (name, architecture)
+    for arch, architecture in ARCHITECTURES.items()
+    for number, name in architecture.syscalls.items()
+    if name in ("open", "openat")
+}
+_CONTEXT = re.compile(rb"\ntype=(?:UNKNOWN\[14\d\d\]|MAC_TASK_CONTEXTS) [^ ]* .*?subj_apparmor=(.*)")
+_CLONE_THREAD = 0x10000
+_EINTR, _EINPROGRESS, _EALREADY = -4, -115, -114
+
+KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("open", "openat", "openat2", "creat", "open_by_handle_at", "truncate"), "open"),
+    **dict.fromkeys(("execve", "execveat"), "exec"),
+    **dict.fromkeys(("clone", "clone3", "fork", "vfork"), "fork"),
+    **dict.fromkeys(("rename", "renameat", "renameat2"), "rename"),
+    **dict.fromkeys(("unlink", "unlinkat", "rmdir"), "delete"),
+    **dict.fromkeys(("link", "linkat", "symlink", "symlinkat"), "link"),
+    "connect": "connect",
+    "exit_group": "exit",
+}
+# Records that only add to a syscall's; alone, they mean that its own record was lost.
+COMPANIONS = frozenset(("CWD", "PATH", "PROCTITLE", "EXECVE", "SOCKADDR", "SOCKETCALL", "OPENAT2", "EOE"))
+
+_directory = lru_cache(maxsize=256)(fields.string)
+
+
+def decode(text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
+    """Return the event, or None for an open that `wants_open` turns down."""
+    raw, node = text, None
+    if prefix := _NODE.match(text):
+        text, node = text.replace(b"\n" + prefix[1], b"\n"), from_bytes(prefix[2])
+    plain = _PLAIN_OPEN.fullmatch(text)
+    if plain and (known := _OPENS.get(plain[3])) and (known[0] == "open" or plain[6] in _HERE):
+        stamp, time, _, descriptor, error, _, a1, a2, identity, cwd, name, mode = plain.groups()
+        syscall, architecture = known
+        actor = fields.actor(identity)
+        if wants_open and not wants_open(node, actor, text):
+            return None
+        outcome: Outcome = "failed" if error else "ok"
+        event = Event(
+            stamp.decode(),
+            float(time),
+            "open",
+            actor,
+            node,
+            syscall,
+            None,
+            outcome,
+            int(error or descriptor),
+            _directory(cwd),
+        )
+        event.path, event.path_resolved = operands.locate_short(name, event.cwd)
+        event.directory, event.raw = bool(mode) and len(mode) == 5 and mode[:1] == b"4", raw
+        operands.read_flags(event, int(a1 if syscall == "open" else a2, 16), architecture)
+        return event
+    return _decode_syscall(text, raw, node, wants_open)
+
+
+def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenFilter | None) -> Event | None:
+    # Nearly every event starts with a regular SYSCALL record, and then has no AppArmor record before it.
+    regular = _SYSCALL.match(text)
+    if regular is None and text.startswith(saved.RECORD_START):
+        return saved.decode_record(text)
+    if regular is None or b"\ntype=A" in text:
+        return _decode_any(text, raw, node)
+    stamp, time, arch, number, success, result, a0, a1, a2, identity = regular.groups()
+    architecture = ARCHITECTURES.get(arch, UNKNOWN_ARCHITECTURE)
+    name = architecture.syscalls.get(int(number)) or str(int(number))
+    kind = KINDS.get(name, "other")
+    actor = fields.actor(identity)
+    if actor.label is None:
+        actor = _with_stacked_label(actor, text)
+    if wants_open and kind == "open" and not wants_open(node, actor, text):
+        return None
+    outcome: Outcome = "ok" if success == b"yes" else "failed"
+    event = Event(stamp.decode(), float(time), kind, actor, node, name, None, outcome, int(result), raw=raw)
+    _read_operands(event, text, architecture, (int(a0, 16), int(a1, 16), int(a2, 16)))
+    return event
+
+
+def _with_stacked_label(actor: Actor, text: bytes) -> Actor:
+    """With several security modules, `subj=?` leaves the label to a record of its own."""
+    if b"subj_apparmor=" in text and (context := _CONTEXT.search(text)):
+        return actor._replace(label=fields.label(fields.split_tail(context[1])[0].partition(b" subj_")[0]))
+    return actor
+
+
+def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
+    records = [(kind, body) for kind, _, _, body in _RECORD.findall(text)]
+    first = _RECORD.search(text)
+    if first is None:
+        return None
+    event = Event(first[2].decode(), float(first[3]), "other", Actor(), node, raw=raw)
+    bodies = dict(reversed(records))
+    readings = [
+        apparmor.read_verdict(kind, body) for kind, body in records if apparmor.is_apparmor(kind, body)
+    ]
+    event.apparmor = tuple(verdict for verdict, _ in readings if verdict)
+    own = [
+        kind for kind, _ in records if kind not in (b"SYSCALL", b"AVC") and from_bytes(kind) not in COMPANIONS
+    ]
+    if own:
+        event.record = from_bytes(own[0])
+
+    if b"SYSCALL" in bodies:
+        _read_syscall(event, text, bodies[b"SYSCALL"])
+    elif b"URINGOP" in bodies:
+        _read_uring(event, text, bodies[b"URINGOP"])
+    elif readings:
+        event.actor, event.record = readings[0][1], "AVC"
+        event.kind = "denial" if event.apparmor else "other"
+    else:
+        kind = own[0] if own else b"AVC" if b"AVC" in bodies else records[0][0]
+        event.record = from_bytes(kind)
+        _read_lone_records(event, text, bodies[kind] if event.record not in COMPANIONS else b"")
+    if event.actor.label is None:
+        event.actor = _with_stacked_label(event.actor, text)
+    if event.apparmor:
+        _apply_verdicts(event)
+    return event
+
+
+def _whole_fields(body: bytes) -> bytes:
+    """Drop the last field of a record that was cut short: half a pid is another process's."""
+    return body if b" key=" in body or b" exe=" in body else body.rpartition(b" ")[0]
+
+
+def _read_syscall(event: Event, text: bytes, body: bytes) -> None:
+    body = _whole_fields(body)
+    found = fields.parse(fields.split_tail(body)[0])
+    architecture = ARCHITECTURES.get(found.get(b"arch", b"").lower(), UNKNOWN_ARCHITECTURE)
+    number = fields.identifier(found.get(b"syscall"))
+    event.syscall = None if number is None else architecture.syscalls.get(number) or str(number)
+    event.kind = KINDS.get(event.syscall or "", "other")
+    event.actor = fields.actor(body[max(body.find(b" ppid="), 0) :])
+    _read_result(event, found)
+    a0, a1, a2 = (fields.number(found.get(key), 16) or 0 for key in (b"a0", b"a1", b"a2"))
+    _read_operands(event, text, architecture, (a0, a1, a2))
+
+
+def _read_result(event: Event, found: dict[bytes, bytes]) -> None:
+    if success := fields.word(found.get(b"success")):
+        event.outcome = "ok" if success == "yes" else "failed"
+    event.result = fields.number(found.get(b"exit"))
+
+
+def _read_uring(event: Event, text: bytes, body: bytes) -> None:
+    """An io_uring operation logs no arguments, so only absolute paths can be placed."""
+    found = fields.parse(fields.split_tail(body)[0])
+    event.actor, event.record = fields.actor(body), "URINGOP"
+    _read_result(event, found)
+    kind = KINDS.get(URING_OPERATIONS.get(fields.number(found.get(b"uring_op")) or 0, ""), "other")
+    if kind == "rename":
+        operands.read_two_files(event, text, UNKNOWN_DIRECTORY, UNKNOWN_DIRECTORY)
+    else:
+        operands.read_file(event, text, UNKNOWN_DIRECTORY)
+    operands.read_address(event, text, UNKNOWN_ARCHITECTURE)
+    if event.path or event.address:
+        event.kind = kind
+
+
+def _read_lone_records(event: Event, text: bytes, body: bytes) -> None:
+    # Whoever sends a user-space record chooses everything from msg=' on.
+    event.actor = fields.actor(body.partition(b"msg='")[0].rstrip())
+    event.cwd = fields.string(operands.working_directory(text))
+    operands.read_file(event, text, UNKNOWN_DIRECTORY)
+    operands.read_address(event, text, UNKNOWN_ARCHITECTURE)
+    operands.read_argv(event, text)
+    if event.argv is not None:
+        event.kind = "exec"
+
+
+def _read_operands(event: Event, text: bytes, architecture: Architecture, args: tuple[int, int, int]) -> None:
+    cwd = operands.working_directory(text)
+    if cwd:
+        event.cwd = _directory(cwd) if len(cwd) < 512 else fields.string(cwd)
+    name = event.syscall or ""
+    first, second, third = args
+    if name == "openat":
+        operands.read_open(event, text, first & 0xFFFFFFFF, third, architecture)
+        return
+    if name == "socketcall":
+        name = event.syscall = SOCKETCALLS.get(first, name)
+        event.kind = KINDS.get(name, "other")
+    has_dirfd = name.endswith(("at", "at2")) and name != "creat"
+    dirfd = first & 0xFFFFFFFF if has_dirfd else AT_FDCWD
+    match event.kind:
+        case "open":
+            flags = {"open": second, "open_by_handle_at": third, "openat2": None}.get(name, 1)
+            operands.read_open(event, text, dirfd, flags, architecture)
+        case "exec":
+            operands.read_file(event, text, dirfd)
+            operands.read_argv(event, text)
+        case "connect":
+            operands.read_address(event, text, architecture)
+            if event.result in (_EINPROGRESS, _EALREADY, _EINTR):
+                event.outcome = "pending"
+        case "fork":
+            if name == "clone" and args[architecture.clone_flags_argument] & _CLONE_THREAD:
+                event.kind = "other"
+        case "link" if name.startswith("symlink"):
+            # A link's text is relative to the link, not to the caller.
+            operands.read_two_files(
+                event, text, UNKNOWN_DIRECTORY, second & 0xFFFFFFFF if has_dirfd else dirfd
+            )
+        case "rename" | "link":
+            operands.read_two_files(event, text, dirfd, third & 0xFFFFFFFF if has_dirfd else dirfd)
+        case "delete":
+            operands.read_file(event, text, dirfd)
+        case "other" if name in ("ptrace", "kill", "process_vm_readv"):
+            operands.read_peer(event, text, second if name == "ptrace" else first)
+        case "other":
+            operands.read_file(event, text, dirfd if name.startswith("mkdir") else UNKNOWN_DIRECTORY)
+            operands.read_address(event, text, architecture)
+
+
+def _apply_verdicts(event: Event) -> None:
+    """A syscall can succeed beside a refusal, as an exec does when only an inherited descriptor is closed."""
+    denials = [verdict for verdict in event.apparmor if verdict.outcome == "denied"]
+    decisive: Verdict
+    if denials and event.outcome not in ("ok", "pending"):
+        decisive = denials[-1] if event.syscall else denials[0]
+    elif len(denials) < len(event.apparmor):
+        decisive = next(verdict for verdict in event.apparmor if verdict.outcome == "would-deny")
+    else:
+        return
+    event.outcome = decisive.outcome
+    name = decisive.name
+    if not name or decisive.family or (decisive.operation == "file_inherit" and event.syscall):
+        return
+    if not name.startswith("/"):
+        if event.path is None and decisive.requested:
+            event.path, event.path_resolved = name, False
+        return
+    path = name.rstrip("/") or "/"
+    if decisive.operation in ("rename_dest", "link", "symlink") and event.syscall:
+        event.target, event.target_resolved, event.target_dirfd = path, True, None
+        if decisive.operation == "link" and decisive.target:
+            event.path, event.path_resolved, event.dirfd = decisive.target, True, None
+    else:
+        event.path, event.path_resolved, event.dirfd = path, True, None
+        event.directory = name.endswith("/")
+    if event.kind == "denial" and decisive.requested:
+        reads, writes = "r" in decisive.requested, not set(decisive.requested).isdisjoint("wacd")
+        event.access = "read-write" if reads and writes else "read" if reads else "write" if writes else None

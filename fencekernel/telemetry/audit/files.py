@@ -1,0 +1,165 @@
+"""Finds the log files that were named, puts them in order, and cuts them into blocks of whole lines."""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
+from typing import IO, NamedTuple
+
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.gap import Gap
+from fencekernel.system.compression import CHUNK, DamagedError, chunks
+from fencekernel.telemetry.ebpf import saved
+
+STANDARD_INPUT = "standard input"
+# The kernel's longest record is under 9 kB, and a few times that as the journal's JSON.
+LONGEST_LINE = 1 << 20
+LONGEST_SKIPPED_LINE = 64 << 20
+_LONGEST_ADDRESS = 160
+_TIME = re.compile(rb'(?:audit\(|"bpf:)(\d{1,12}\.\d{1,9}):|REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
+_ROTATION = re.compile(r"\.(\d{1,9})(?:\.[a-z]\w*)?$")
+_WHOLE_LAST_LINE = re.compile(rb"""["')}]$|type=(?!SYSCALL|EXECVE|CWD|SOCKADDR)[^ ]+ .*=[\w:]+$|^[^=]*$""")
+
+
+class Block(NamedTuple):
+    """Whole lines, each led by a newline. `line` numbers the first; `offset` is its place in the content."""
+
+    data: bytes
+    source: str
+    line: int
+    offset: int = 0
+    # Where `line` counts from the middle of a file, this counts the lines before, which takes a while.
+    lines_before: Callable[[], int] = int
+
+
+class LogFile(NamedTuple):
+    path: str
+    # Other files in a log folder are passed over; one that the user named must be a log.
+    named: bool
+    size: int | None
+
+    @property
+    def source(self) -> str:
+        return STANDARD_INPUT if self.path == "-" else self.path
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        if self.path == "-":
+            return nullcontext(sys.stdin.buffer)
+        try:
+            return open(self.path, "rb")
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+
+
+def find_logs(names: Sequence[str]) -> list[LogFile]:
+    """Return the files that `names` stand for, each once, oldest first."""
+    found: dict[object, LogFile] = {}
+    for name in names:
+        if name == "-":
+            found[name] = LogFile(name, True, None)
+            continue
+        try:
+            in_folder = os.path.isdir(name)
+            paths = [os.path.join(name, entry) for entry in sorted(os.listdir(name))] if in_folder else [name]
+            if in_folder and not (paths := [path for path in paths if os.path.isfile(path)]):
+                raise InputError("this folder has no files", source=name, hint="name the folder of audit.log")
+            for path in paths:
+                status = os.stat(path)
+                size = status.st_size if stat.S_ISREG(status.st_mode) else None
+                found.setdefault((status.st_dev, status.st_ino), LogFile(path, not in_folder, size))
+        except OSError as error:
+            raise unreadable(name, error) from None
+    return sorted(found.values(), key=_age) if len(found) > 1 else list(found.values())
+
+
+def times_in(data: bytes) -> list[float]:
+    return [float(raw or journal) for raw, journal in _TIME.findall(data)]
+
+
+def _age(log: LogFile) -> tuple[float, int]:
+    """Order by content, since copies lose their names and times. The rotation number breaks ties."""
+    rotation = _ROTATION.search(log.path)
+    times: list[float] = []
+    if log.size is not None:
+        with log.open() as stream, suppress(DamagedError):
+            head = b""
+            for chunk in chunks(stream, log.source):
+                head += chunk
+                if len(head) >= CHUNK:
+                    break
+            # A slow call is stamped long before it is logged, so one stamp would not do.
+            times = times_in(head)[:32]
+    return max(times, default=float("inf")), -int(rotation[1]) if rotation else 0
+
+
+def read_blocks(log: LogFile, on_read: Callable[[int], None] = lambda _: None) -> Iterator[Block | Gap]:
+    with log.open() as stream:
+        yield from cut_into_blocks(chunks(stream, log.source, on_read), log.source)
+
+
+def last_safe_cut(data: bytes) -> int:
+    """Return the last newline that cannot be inside a socket's name (see `forms.disarm_socket_names`)."""
+    end = data.rfind(b"\n")
+    for _ in range(4):
+        address = data.rfind(b"\x1dSADDR=", max(end - _LONGEST_ADDRESS, 0), max(end, 0))
+        if address < 0:
+            break
+        end = data.rfind(b"\n", 0, address)
+    return end
+
+
+def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
+    blocks = _cut(pieces, source)
+    first = next(blocks, None)
+    is_saved = isinstance(first, Block) and saved.is_stream(first.data)
+    for block in chain([first], blocks) if first else ():
+        if isinstance(block, Gap) or not is_saved:
+            yield block
+            continue
+        items = list(saved.as_records(enumerate(block.data.split(b"\n")[1:], block.line), source))
+        yield from (item for item in items if isinstance(item, Gap))
+        if data := b"".join(item for item in items if isinstance(item, bytes)):
+            yield block._replace(data=data)
+
+
+def _cut(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
+    rest, line, offset, skipped = b"\n", 1, 0, 0
+    try:
+        for piece in pieces:
+            newline = piece.find(b"\n")
+            if skipped or len(rest) + (newline if newline >= 0 else len(piece)) > LONGEST_LINE:
+                skipped, rest = skipped + len(rest) + (newline if newline >= 0 else len(piece)), b""
+                if skipped > LONGEST_SKIPPED_LINE:
+                    message = f"this line is longer than {LONGEST_SKIPPED_LINE >> 20} MB"
+                    raise InputError(
+                        message, source=source, line=line, hint="check that this is an audit log"
+                    )
+                if newline < 0:
+                    continue
+                yield too_long(source, line)
+                piece, line, offset, skipped = piece[newline:], line + 1, offset + skipped, 0
+            rest += piece
+            if newline >= 0 and (end := last_safe_cut(rest)) > 0:
+                data, rest = rest[:end], rest[end:]
+                yield Block(data, source, line, offset)
+                line, offset = line + data.count(b"\n"), offset + end
+    except DamagedError as damage:
+        yield Gap("unreadable", str(damage), source=source, line=line)
+        return
+    if skipped:
+        yield too_long(source, line)
+    elif rest.strip():
+        yield Block(rest.removesuffix(b"\n"), source, line, offset)
+        last = rest.rpartition(b"\n")[2].strip()
+        if last.count(b'"') % 2 or not _WHOLE_LAST_LINE.search(last[:64] + last[-64:]):
+            message = "the last line has no end, and may be cut"
+            yield Gap("unreadable", message, source=source, line=line + rest.count(b"\n") - 1)
+
+
+def too_long(source: str, line: int | None) -> Gap:
+    return Gap(
+        "unreadable", f"lines longer than {LONGEST_LINE >> 20} MB were skipped", source=source, line=line
+    )

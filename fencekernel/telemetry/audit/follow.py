@@ -1,0 +1,211 @@
+"""Reads an audit log as it grows, through rotation and truncation, from where an earlier reader stopped."""
+
+import hashlib
+import os
+import stat
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.gap import Gap
+from fencekernel.system.compression import CHUNK, is_plain
+
+# A log's first record has a time and a serial number, so it names the file better than an inode does: a copy
+# keeps it, and a new file never has it.
+_HEAD = 96
+_MOST_ROTATED = 999
+_MOST_LANDMARKS = 64
+_LINE = 1 << 14
+
+
+class Landmark(NamedTuple):
+    """A file, and the position of its first byte."""
+
+    head: str
+    position: int
+
+
+class Piece(NamedTuple):
+    data: bytes
+    starts_file: bool = False
+
+
+@dataclass
+class _File:
+    descriptor: int
+    inode: int
+    offset: int = 0
+    head: bytes = b""
+
+    def read_head(self) -> bytes:
+        return os.pread(self.descriptor, _HEAD, 0)
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+
+def _name(head: bytes) -> str:
+    return hashlib.sha256(head).hexdigest()[:24]
+
+
+class LogFollower:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.position = 0
+        self.landmarks: deque[Landmark] = deque(maxlen=_MOST_LANDMARKS)
+        self.gaps: list[Gap] = []
+        try:
+            if not stat.S_ISREG(os.stat(path).st_mode):
+                raise InputError("is not a regular file", source=path, hint="name audit.log, or - for a pipe")
+            self._files = deque([self._open(path)])
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if not is_plain(self._files[0].read_head()):
+            hint = "a finished log is for `fencekernel correlate`; or unpack it into `fencekernel tail -`"
+            raise InputError("is compressed, so it cannot grow", source=path, hint=hint)
+
+    @staticmethod
+    def _open(path: str) -> _File:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        return _File(descriptor, os.fstat(descriptor).st_ino)
+
+    def _names(self) -> list[tuple[str, int]]:
+        """The log's names with their inodes, oldest first. It opens nothing, so it is not audited."""
+        found, missing = [], 0
+        for number in range(_MOST_ROTATED + 1):
+            name = f"{self.path}.{number}" if number else self.path
+            try:
+                found.append((name, os.stat(name).st_ino))
+            except OSError:
+                # One name is absent for a moment during each rotation.
+                missing += 1
+                if missing > 2:
+                    break
+        return found[::-1]
+
+    def _open_all(self) -> list[_File]:
+        """Open the log and its rotated files as they were at one moment, oldest first."""
+        for _ in range(100):
+            names, files = self._names(), []
+            with suppress(FileNotFoundError):
+                for name, _ in names:
+                    files.append(self._open(name))
+            if [each.inode for each in files] == [inode for _, inode in names] and self._names() == names:
+                return files
+            _close(files)
+        return []
+
+    def skip_to_end(self) -> None:
+        file = self._files[0]
+        self._seek(file, file.size)
+        self.position = file.offset
+        self._note_head(file)
+
+    def resume(self, landmarks: list[Landmark], position: int, reached: int, saved_at: float) -> None:
+        """Go back to `position`, or as near as rotation allows. The last reader got to `reached`."""
+        files, starts = self._open_all(), dict(landmarks)
+        known = [
+            (index, starts[name])
+            for index, file in enumerate(files)
+            if (name := _name(file.read_head())) in starts
+        ]
+        if known:
+            index, start = next((each for each in reversed(known) if each[1] <= position), known[0])
+            self._seek(files[index], min(max(position - start, 0), files[index].size))
+        else:
+            newer = (
+                index for index, each in enumerate(files) if os.fstat(each.descriptor).st_mtime >= saved_at
+            )
+            index, start = next(newer, len(files) - 1), reached + 1
+            if landmarks:
+                message = "the log was rotated away or replaced before all of it was read"
+                self.gaps.append(Gap("lost", message, source=self.path))
+        if files:
+            _close([*self._files, *files[:index]])
+            self._files = deque(files[index:])
+        self.position = start + self._files[0].offset
+        self._note_head(self._files[0])
+
+    @staticmethod
+    def _seek(file: _File, offset: int) -> None:
+        """Go to the start of the line that `offset` is in."""
+        start = max(offset - _LINE, 0)
+        file.offset = start + os.pread(file.descriptor, offset - start, start).rfind(b"\n") + 1
+
+    def _note_head(self, file: _File) -> None:
+        if len(file.head) < _HEAD:
+            file.head = file.read_head()
+            if len(file.head) == _HEAD:
+                self.landmarks.append(Landmark(_name(file.head), self.position - file.offset))
+
+    def _notice_rotation(self) -> None:
+        last = self._files[-1]
+        with suppress(FileNotFoundError):
+            if os.stat(self.path).st_ino == last.inode:
+                return
+        if not os.path.exists(self.path):
+            return
+        files = self._open_all()
+        inodes = [each.inode for each in files]
+        if last.inode in inodes:
+            newer = files[inodes.index(last.inode) + 1 :]
+        else:
+            changed = os.fstat(last.descriptor).st_mtime_ns
+            newer = [each for each in files[:-1] if os.fstat(each.descriptor).st_mtime_ns >= changed] + files[
+                -1:
+            ]
+        _close([each for each in files if each not in newer])
+        # Held open, a file can be read after its name has gone.
+        self._files += newer
+
+    def _notice_truncation(self, file: _File) -> None:
+        if file.size >= file.offset and file.read_head().startswith(file.head):
+            return
+        # logrotate's copytruncate leaves what we had not read in a copy.
+        files = self._open_all()
+        copy = next((each for each in files if file.head and each.read_head().startswith(file.head)), None)
+        copies = [each for each in files[files.index(copy) :] if each.inode != file.inode] if copy else []
+        _close([each for each in files if each not in copies])
+        if copies:
+            copies[0].offset, copies[0].head = file.offset, file.head
+        else:
+            self.gaps.append(
+                Gap("lost", "the log was truncated; what had not been read is lost", source=self.path)
+            )
+        file.offset, file.head = 0, b""
+        self._files.extendleft(reversed(copies))
+
+    def unread(self) -> int:
+        with suppress(OSError):
+            self._notice_rotation()
+            self._notice_truncation(self._files[0])
+        return sum(max(file.size - file.offset, 0) for file in self._files)
+
+    def read(self) -> Piece:
+        """Return the next bytes, or none if the end has been reached for now."""
+        try:
+            self._notice_rotation()
+            while True:
+                self._notice_truncation(self._files[0])
+                file = self._files[0]
+                # A writer that has not yet moved to the new file may still add to the old.
+                has_moved_on = any(each.size for each in list(self._files)[1:])
+                data = os.pread(file.descriptor, CHUNK, file.offset)
+                if data or not has_moved_on:
+                    break
+                _close([self._files.popleft()])
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+        starts_file = bool(data) and not file.offset
+        self._note_head(file)
+        file.offset += len(data)
+        self.position += len(data)
+        return Piece(data, starts_file)
+
+
+def _close(files: list[_File]) -> None:
+    for file in files:
+        os.close(file.descriptor)

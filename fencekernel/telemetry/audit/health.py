@@ -1,0 +1,83 @@
+"""Asks this host's audit system whether it can still see what is watched."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fencekernel.model.gap import Gap
+from fencekernel.telemetry import procfs
+from fencekernel.telemetry.audit import netlink
+from fencekernel.telemetry.audit.gaps import AUDITD_STOPPED
+from fencekernel.telemetry.audit.rule_coverage import (
+    Target,
+    load_rules_command,
+    turns_auditing_off,
+    uncovered,
+)
+
+COVERAGE_UNKNOWN = (
+    "without CAP_AUDIT_CONTROL the audit rules cannot be listed, so their coverage is unknown. Loss is "
+    "inferred from serial numbers, ENOBUFS and CONFIG_CHANGE records"
+)
+_PID_FILE = Path("/run/auditd.pid")
+_OFF = "auditing is turned off"
+
+
+class Health:
+    def __init__(self, *, needs_auditd: bool) -> None:
+        self._status = netlink.status()
+        self.can_ask = self._status is not None
+        self._needs_auditd = needs_auditd
+        self._blind: set[str] = set()
+        self._pid_file: tuple[int, int] = (0, 0)
+        self._is_auditd_down = not needs_auditd and not self._auditd_runs(self._status)
+
+    def is_news(self, gap: Gap) -> bool:
+        """The records and our own questions can both tell that auditd has stopped."""
+        if gap.kind != "auditd":
+            return True
+        was_down, self._is_auditd_down = self._is_auditd_down, gap.message == AUDITD_STOPPED
+        return not (was_down and self._is_auditd_down)
+
+    def _auditd_runs(self, status: netlink.Status | None) -> bool:
+        if status:
+            return bool(status.pid) and procfs.is_alive(status.pid)
+        with suppress(OSError, ValueError):
+            # Only when it changes, since an open may be audited.
+            if (changed := os.stat(_PID_FILE).st_mtime_ns) != self._pid_file[0]:
+                self._pid_file = changed, int(_PID_FILE.read_text())
+            return procfs.is_alive(self._pid_file[1])
+        return False
+
+    def losses(self) -> list[Gap]:
+        before, status = self._status, netlink.status() if self.can_ask else None
+        if self.can_ask and status is None:
+            return []
+        self._status, gaps = status, []
+        if before and status and status.lost > before.lost:
+            gaps.append(
+                Gap("lost", "the kernel dropped audit records", status.lost - before.lost, time.time())
+            )
+        was_down, self._is_auditd_down = self._is_auditd_down, not self._auditd_runs(status)
+        if self._is_auditd_down and not was_down:
+            gaps.append(Gap("auditd", AUDITD_STOPPED, time=time.time()))
+        return gaps
+
+    def blind_spots(self, targets: list[Target]) -> list[tuple[Gap, str]]:
+        """Return each that is new, with the command that mends it."""
+        rules = netlink.rules() if self.can_ask else None
+        if rules is None:
+            return []
+        found = {_OFF: "sudo auditctl -e 1"} if self._status and not self._status.enabled else {}
+        if any(map(turns_auditing_off, rules)):
+            found["a `never,task` rule hides every new process"] = "sudo auditctl -d never,task"
+        for target in targets if not found else ():
+            if kinds := uncovered(rules, target):
+                found[f"no audit rule covers {target}: {', '.join(kinds)} events are not seen"] = (
+                    load_rules_command(target)
+                )
+        before, self._blind = self._blind, set(found)
+        return [
+            (Gap("rules", text, time=time.time()), mend) for text, mend in found.items() if text not in before
+        ]

@@ -1,0 +1,197 @@
+"""Audit logs as numbered blocks that can be read in any order, for going straight to one session."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from itertools import pairwise
+from typing import IO, NamedTuple
+
+from fencekernel.model.errors import InputError
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.system.compression import CHUNK, chunks, is_plain
+from fencekernel.telemetry.audit.assemble import Assembler, Item
+from fencekernel.telemetry.audit.decode import OpenFilter
+from fencekernel.telemetry.audit.files import Block, LogFile, cut_into_blocks, last_safe_cut, times_in
+from fencekernel.telemetry.audit.reader import decode_batch, no_records
+from fencekernel.telemetry.ebpf import saved
+
+BlockFilter = Callable[[int, bytes], bool]
+_MOST_PREFIXES = 64
+_WINDOW = 1 << 14
+
+
+class _Extent(NamedTuple):
+    descriptor: int
+    # -1 where the block's leading newline is not in the file.
+    position: int
+    length: int
+    source: str
+    # None where the lines before it have not been counted.
+    line: int | None
+
+
+def _read(extent: _Extent) -> bytes:
+    if extent.position < 0:
+        return b"\n" + os.pread(extent.descriptor, extent.length - 1, 0)
+    return os.pread(extent.descriptor, extent.length, extent.position)
+
+
+def _cut_by_seeking(descriptor: int, size: int, source: str) -> list[_Extent] | None:
+    """Find the blocks of a plain file without reading it all. A long or cut line needs the thorough way."""
+    cuts = [-1]
+    for position in range(CHUNK, size, CHUNK):
+        cut = last_safe_cut(os.pread(descriptor, _WINDOW, position - _WINDOW))
+        if cut < _WINDOW // 8:
+            return None
+        cuts.append(position - _WINDOW + cut)
+    if size < CHUNK or os.pread(descriptor, 1, size - 1) != b"\n":
+        return None
+    return [
+        _Extent(descriptor, start, end - start, source, None) for start, end in pairwise([*cuts, size - 1])
+    ]
+
+
+class BlockStore:
+    """A plain file is read in place. Anything else is unpacked once, into a temporary file with no name."""
+
+    def __init__(self, logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None) -> None:
+        self._files = ExitStack()
+        self._extents: list[_Extent] = []
+        self._spool: IO[bytes] | None = None
+        self._on_read = on_read
+        self._lines_in = cache(lambda extent: _read(extent).count(b"\n"))
+        self.gaps: list[Gap] = []
+        problem = None
+        for log in logs:
+            problem = self._index(log) or problem
+        if problem and not self._extents:
+            raise problem
+
+    def close(self) -> None:
+        self._files.close()
+
+    def __len__(self) -> int:
+        return len(self._extents)
+
+    def __getitem__(self, index: int) -> Block:
+        extent = self._extents[index]
+        if extent.line is not None:
+            return Block(_read(extent), extent.source, extent.line)
+        return Block(_read(extent), extent.source, 1, lines_before=lambda: self._lines_before(extent))
+
+    def _lines_before(self, extent: _Extent) -> int:
+        earlier = (
+            each
+            for each in self._extents
+            if each.descriptor == extent.descriptor and each.position < extent.position
+        )
+        return sum(map(self._lines_in, earlier))
+
+    def _index(self, log: LogFile) -> InputError | None:
+        stream = self._files.enter_context(log.open())
+        head = os.pread(stream.fileno(), 64, 0) if log.size is not None else None
+        in_place = (
+            head is not None
+            and is_plain(head)
+            and not head.startswith(b"\xef\xbb\xbf")
+            and not saved.is_stream(head)
+        )
+        extents = (_cut_by_seeking(stream.fileno(), log.size or 0, log.source) if in_place else None) or []
+        gaps = []
+        for block in (
+            () if extents else cut_into_blocks(chunks(stream, log.source, self._on_read), log.source)
+        ):
+            if isinstance(block, Gap):
+                gaps.append(block)
+            else:
+                place = (stream.fileno(), block.offset - 1) if in_place else self._keep(block.data)
+                extents.append(_Extent(*place, len(block.data), block.source, block.line))
+        probe = Assembler()
+        for extent in extents:
+            probe.feed(Block(_read(extent), extent.source, extent.line or 1))
+            if probe.runs:
+                self._extents += extents
+                self.gaps += gaps
+                return None
+        problem = probe.refusal or no_records(log.source, empty=not (extents or gaps))
+        if log.named and (extents or gaps):
+            raise problem
+        return problem
+
+    def _keep(self, data: bytes) -> tuple[int, int]:
+        import tempfile
+
+        try:
+            self._spool = self._spool or self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            position = self._spool.tell()
+            self._spool.write(data)
+            self._spool.flush()
+        except OSError as error:
+            with suppress(OSError):
+                self.close()
+            message = f"cannot unpack the log: {(error.strerror or '').lower()}"
+            raise InputError(message, hint="set TMPDIR to a folder with more room") from None
+        return self._spool.fileno(), position
+
+    def time_range(self) -> tuple[float, float]:
+        """Return the times at which the log begins and ends."""
+
+        def times(indices: Iterable[int]) -> list[float]:
+            return next(filter(None, (times_in(self[index].data) for index in indices)), [0.0])
+
+        ends = times(range(len(self))) + times(reversed(range(len(self))))
+        return min(ends), max(ends)
+
+    def read(
+        self, start: int, wanted: BlockFilter, wants_open: OpenFilter | None = None
+    ) -> Iterator[tuple[int, Iterable[Event | Gap] | None]]:
+        """Yield the events of the wanted blocks and their neighbours, with the number of the block in hand.
+
+        Before a stretch is skipped, it yields None and then asks again, since what the reader was still
+        holding may change what it wants.
+        """
+        assembler, fed, was_wanted = Assembler(), None, False
+        # The times of events that the edge of a skipped stretch cuts in two. They are no fault of the log's.
+        cut: set[float] = set()
+
+        def decoded(batch: list[Item]) -> Iterator[Event | Gap]:
+            items = decode_batch(batch, wants_open)
+            return (
+                item
+                for item in items
+                if not (type(item) is Gap and item.kind == "incomplete" and item.time in cut)
+            )
+
+        for index in range(start, len(self)):
+            block = self[index]
+            is_wanted = wanted(index, block.data)
+            if not is_wanted and not was_wanted:
+                if fed != index - 1:
+                    continue
+                cut.update(times_in(self[index - 1].data)[-1:])
+                yield index, decoded(assembler.flush())
+                yield index, None
+                if not (is_wanted := wanted(index, block.data)):
+                    continue
+            # An event's records can lie on both sides of a block's edge.
+            if index and fed != index - 1:
+                margin = self[index - 1]
+                cut.update(times_in(margin.data[:_WINDOW])[:1] if index > 1 else ())
+                yield index, decoded(assembler.feed(margin))
+            yield index, decoded(assembler.feed(block))
+            fed, was_wanted = index, is_wanted
+        yield len(self) - 1, decoded(assembler.flush())
+
+
+def time_filter(first: float, last: float) -> Callable[[bytes], bool]:
+    """Return a test for blocks with a record in or near the span, whatever order the log is in."""
+    unit = 10
+    while (last - first) / unit > _MOST_PREFIXES:
+        unit *= 10
+    prefixes = range(int(max(first, 0)) // unit, int(last) // unit + 1)
+    seconds = b"(?:%s)" % b"|".join(b"%d" % prefix if prefix else b"" for prefix in prefixes)
+    raw, journal = re.compile(rb"\(" + seconds), re.compile(rb'TIMESTAMP" ?: ?"' + seconds)
+    return lambda data: bool(raw.search(data) or (data.startswith(b"\n{") and journal.search(data)))

@@ -1,0 +1,147 @@
+"""Talks to the kernel's audit system: its multicast group, its counters and its rules. It changes nothing."""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from fencekernel.model.errors import FencekernelError
+from fencekernel.telemetry import procfs
+from fencekernel.telemetry.audit.log_formats import TYPE_NAMES
+from fencekernel.text.masking import from_bytes
+
+WANTED_BUFFER = 64 << 20
+_NETLINK_AUDIT, _READ_LOG_GROUP, _SO_RCVBUFFORCE = 9, 1, 33
+_ERROR, _DONE, _GET, _LIST_RULES, _REQUEST = 2, 3, 1000, 1013, 1
+_HEADER = struct.Struct("=IHHII")
+_RULE = struct.Struct("=3I64I64I64I64II")
+_FIRST_PASSED_DESCRIPTOR = 3
+# linux/audit.h. The value of a field that holds text is its length.
+_FIELDS = {0: "pid", 1: "uid", 2: "euid", 9: "auid", 11: "arch", 14: "subj_role", 25: "sessionid", 210: "key"}
+_TEXT_FIELDS = {13, 14, 15, 16, 17, 19, 20, 21, 22, 23, 105, 107, 112, 210}
+_EQUAL, _GREATER, _LESS = 0x40000000, 0x20000000, 0x10000000
+_NOT_EQUAL = _GREATER | _LESS
+_LISTS = {1: "task", 4: "exit"}
+
+
+class Status(NamedTuple):
+    enabled: int
+    failure: int
+    pid: int
+    rate_limit: int
+    backlog_limit: int
+    lost: int
+
+
+class Condition(NamedTuple):
+    field: str
+    operator: int
+    value: int | str
+
+    def admits(self, value: int | str) -> bool:
+        if value == self.value:
+            return bool(self.operator & _EQUAL)
+        if isinstance(value, int) and isinstance(self.value, int):
+            return bool(self.operator & (_GREATER if value > self.value else _LESS))
+        return self.operator == _NOT_EQUAL
+
+
+class AuditRule(NamedTuple):
+    list: str
+    always: bool
+    # A bit for each syscall.
+    syscalls: int
+    conditions: tuple[Condition, ...]
+
+
+def _socket() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_AUDIT)
+
+
+def listen() -> socket.socket:
+    """Join the multicast group, or take systemd's socket, whose buffer only root may ask for."""
+    if os.environ.get("LISTEN_PID") == str(os.getpid()):
+        passed = socket.socket(fileno=_FIRST_PASSED_DESCRIPTOR)
+        if (passed.family, passed.proto) == (socket.AF_NETLINK, _NETLINK_AUDIT):
+            return passed
+        passed.detach()
+    # The kernel would let us join there, and send nothing.
+    if procfs.link(1, "ns/net") not in (None, procfs.link("self", "ns/net")):
+        raise FencekernelError("audit records do not reach this network namespace", hint="run it on the host")
+    try:
+        link = _socket()
+        link.bind((0, _READ_LOG_GROUP))
+    except OSError as error:
+        hint = "it needs CAP_AUDIT_READ, outside any container: run it with sudo"
+        raise FencekernelError(
+            f"cannot join the audit group: {(error.strerror or '').lower()}", hint=hint
+        ) from None
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, WANTED_BUFFER)
+    with suppress(PermissionError):
+        link.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, WANTED_BUFFER)
+    return link
+
+
+class _LineStarts(dict[bytes, bytes]):
+    def __missing__(self, number: bytes) -> bytes:
+        (kind,) = struct.unpack("=H", number)
+        start = self[number] = f"type={TYPE_NAMES.get(kind) or f'UNKNOWN[{kind}]'} msg=".encode()
+        return start
+
+
+_LINE_STARTS = _LineStarts()
+
+
+def receive_line(link: socket.socket) -> bytes:
+    """Return one record as auditd would log it. Anyone but the kernel is ignored."""
+    data, (sender, _) = link.recvfrom(1 << 14)
+    if sender:
+        return b""
+    # A user-space record may hold a line break, and must not pass for two.
+    return _LINE_STARTS[data[4:6]] + data[_HEADER.size :].rstrip(b"\0").replace(b"\n", b" ") + b"\n"
+
+
+def _ask(kind: int) -> Iterator[bytes]:
+    with _socket() as link:
+        link.settimeout(2)
+        link.sendto(_HEADER.pack(_HEADER.size, kind, _REQUEST, 1, 0), (0, 0))
+        while True:
+            data, (sender, _) = link.recvfrom(1 << 16)
+            answer = None if sender else _HEADER.unpack_from(data)[1]
+            if answer == _DONE:
+                return
+            if answer == _ERROR:
+                number = -struct.unpack_from("=i", data, _HEADER.size)[0] or errno.EPROTO
+                raise OSError(number, os.strerror(number))
+            if answer == kind:
+                yield data[_HEADER.size :]
+
+
+def status() -> Status | None:
+    """None without CAP_AUDIT_CONTROL."""
+    try:
+        return Status(*struct.unpack_from("=6I", next(_ask(_GET)), 4))
+    except OSError:
+        return None
+
+
+def rules() -> list[AuditRule] | None:
+    try:
+        return [read_rule(data) for data in _ask(_LIST_RULES)]
+    except OSError:
+        return None
+
+
+def read_rule(data: bytes) -> AuditRule:
+    flags, action, count, *words, _ = _RULE.unpack_from(data)
+    texts, conditions = data[_RULE.size :], []
+    for field, number, operator in list(zip(words[64:128], words[128:192], words[192:], strict=True))[:count]:
+        value: int | str = number
+        if field in _TEXT_FIELDS:
+            value, texts = from_bytes(texts[:number]), texts[number:]
+        conditions.append(Condition(_FIELDS.get(field, str(field)), operator, value))
+    syscalls = sum(word << 32 * index for index, word in enumerate(words[:64]))
+    return AuditRule(_LISTS.get(flags & 0xF, "other"), action != 0, syscalls, tuple(conditions))

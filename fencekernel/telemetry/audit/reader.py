@@ -1,0 +1,58 @@
+"""Reads audit logs from first line to last."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from fencekernel.model.errors import InputError
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.telemetry.audit.assemble import Assembler, Item
+from fencekernel.telemetry.audit.decode import OpenFilter, decode
+from fencekernel.telemetry.audit.files import LogFile, read_blocks
+from fencekernel.telemetry.audit.gaps import gap_in
+
+
+def no_records(source: str, *, empty: bool) -> InputError:
+    return InputError(
+        "is empty" if empty else "has no audit records",
+        source=source,
+        hint="pass auditd's log (/var/log/audit/audit.log), `ausearch --raw` output, or a kernel log",
+    )
+
+
+def read_batches(
+    logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None
+) -> Iterator[list[Item]]:
+    """Yield the undecoded events of `logs`, with gaps in their places. An event may straddle two files."""
+    assembler = Assembler()
+    problem = None
+    for log in logs:
+        runs_before, empty, assembler.refusal = assembler.runs, True, None
+        for block in read_blocks(log, on_read):
+            empty = False
+            if isinstance(block, Gap):
+                assembler.add_gap(block)
+            elif batch := assembler.feed(block):
+                yield batch
+        if assembler.runs == runs_before:
+            problem = assembler.refusal or no_records(log.source, empty=empty)
+            # A fresh audit.log beside its rotated files is empty for a while.
+            if log.named and not empty:
+                raise problem
+    if not assembler.runs and problem:
+        raise problem
+    yield assembler.flush()
+
+
+def decode_batch(batch: Iterable[Item], wants_open: OpenFilter | None = None) -> Iterator[Event | Gap]:
+    for item in batch:
+        if isinstance(item, Gap):
+            yield item
+        elif event := decode(item, wants_open):
+            if (event.record or event.kind != "open") and (gap := gap_in(event)):
+                yield gap
+            yield event
+
+
+def read_events(logs: Sequence[LogFile]) -> Iterator[Event | Gap]:
+    for batch in read_batches(logs):
+        yield from decode_batch(batch)

@@ -1,0 +1,81 @@
+"""Empties a socket as fast as it fills, into a queue. Its own buffer is small, and its writer never waits."""
+
+import errno
+import os
+import select
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from fencekernel.system.children import PIPE_BYTES, shared_counters, start_child, wide_pipe
+
+QUEUE_BYTES = 32 << 20
+_DROPPED, _OVERFLOWS, _STOP = range(3)
+_READS_A_TURN = 4096
+
+
+class Drain:
+    def __init__(self, link: socket.socket, receive: Callable[[socket.socket], bytes | None]) -> None:
+        """`receive` returns None at the end of the input."""
+        self._link, self._receive = link, receive
+        self._counters, self._told = shared_counters(3), (0, 0)
+        self.descriptor, self._pipe = wide_pipe()
+        self._pid = start_child(self._run, (link.fileno(), self._pipe))
+        os.close(self._pipe)
+        link.close()
+
+    def stop(self) -> None:
+        """Take in what is waiting now, and no more. `descriptor` then comes to its end."""
+        self._counters[_STOP] = 1
+
+    def close(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+
+    def losses(self) -> tuple[int, int]:
+        """Return the records that our queue dropped, and the kernel's overflows, since the last time."""
+        before, self._told = self._told, (self._counters[_DROPPED], self._counters[_OVERFLOWS])
+        return self._told[0] - before[0], self._told[1] - before[1]
+
+    def _run(self) -> int:
+        self._link.setblocking(False)
+        os.set_blocking(self._pipe, False)
+        self._queue, self._rest = bytearray(), b""
+        is_open = True
+        while is_open or self._queue:
+            poll = select.poll()
+            poll.register(self._pipe, select.POLLOUT if self._queue else 0)
+            if is_open:
+                poll.register(self._link, select.POLLIN)
+            if dict(poll.poll(100)).get(self._pipe, 0) & select.POLLERR:
+                break
+            is_last = self._counters[_STOP]
+            is_open = is_open and self._fill(_READS_A_TURN * (16 if is_last else 1)) and not is_last
+            with suppress(BlockingIOError, BrokenPipeError):
+                del self._queue[: os.write(self._pipe, self._queue[:PIPE_BYTES])]
+        return 0
+
+    def _fill(self, reads: int) -> bool:
+        for _ in range(reads):
+            try:
+                data = self._receive(self._link)
+            except BlockingIOError:
+                break
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    return False
+                self._counters[_OVERFLOWS] += 1
+                continue
+            if data is None:
+                self._queue += self._rest
+                return False
+            # Only whole lines are kept or dropped.
+            data = self._rest + data
+            end = data.rfind(b"\n") + 1 or (len(data) if len(data) > PIPE_BYTES else 0)
+            data, self._rest = data[:end], data[end:]
+            if len(self._queue) < QUEUE_BYTES:
+                self._queue += data
+            else:
+                self._counters[_DROPPED] += data.count(b"\n")
+        return True

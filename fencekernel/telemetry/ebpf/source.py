@@ -1,0 +1,89 @@
+"""The eBPF source: keeps the kernel's list of watched processes in step with `tail`'s aims."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from fencekernel.agents.behaviour import agents
+from fencekernel.analysis.dispatch import Aims, known_agent
+from fencekernel.model.event import Event
+from fencekernel.model.gap import Gap
+from fencekernel.model.paths import is_within
+from fencekernel.telemetry import procfs
+from fencekernel.telemetry.audit.stream import Placed
+from fencekernel.telemetry.ebpf.probe import WITHOUT_HOOKS, Probe
+from fencekernel.telemetry.sources import Source
+
+_MOST_SWEEPS = 8
+# More than a full ring takes.
+_READS_AT_THE_END = 128
+
+
+class EbpfSource(Source):
+    kind, name, uses_audit = "ebpf", "eBPF", False
+
+    def __init__(self, *, follows_logs: bool) -> None:
+        self._probe = Probe(follows_logs=follows_logs)
+        super().__init__()
+        self._aimed: tuple[frozenset[str], tuple[str, ...]] | None = None
+        self._position = 0
+        self._reads_left: int | None = None
+        if not self._probe.has_hooks:
+            self.gaps.append(Gap("coverage", WITHOUT_HOOKS))
+        if follows_logs:
+            self._probe.watch_programs(name.partition("-")[0] for name in agents())
+
+    def aim(self, aims: Aims, log_roots: Iterable[str]) -> None:
+        roots = tuple(log_roots)
+        for root in roots:
+            self._probe.watch_writers(root)
+        if self._aimed == (aimed := (frozenset(aims.profiles), roots)):
+            return
+        for profile in aims.profiles:
+            self._probe.watch_profile(profile)
+        pid, self._aimed = None if self._aimed else aims.pid, aimed
+        # A process may fork between our reading /proc and the kernel's watching it.
+        for _ in range(_MOST_SWEEPS):
+            if not self._sweep(aims, pid, roots):
+                break
+
+    def _sweep(self, aims: Aims, pid: int | None, roots: tuple[str, ...]) -> bool:
+        running = procfs.running()
+        parents = {event.actor.pid: event.actor.ppid for event in running}
+        chosen = {
+            event.actor.pid
+            for event in running
+            if event.actor.pid == pid or aims.profile_of(event) or (roots and _is_an_agent(event, roots))
+        }
+        is_new = False
+        for event in running:
+            process, seen = event.actor.pid, set()
+            while process and process not in chosen and process != os.getpid() and process not in seen:
+                seen.add(process)
+                process = parents.get(process)
+            if process in chosen and process != os.getpid():
+                is_new |= self._probe.watch_process(event.actor.pid or 0, event.actor.label)
+        return is_new
+
+    def read(self, now: float, *, final: bool = False) -> list[Placed]:
+        items = self._probe.read(final=final)
+        self.is_idle = not self._probe.is_behind
+        if self._reads_left is not None:
+            self._reads_left -= 1
+            self.has_ended = self.is_idle or self._reads_left <= 0
+        first, self._position = self._position, self._position + len(items)
+        return list(enumerate(items, first))
+
+    def stop(self) -> None:
+        self._reads_left = _READS_AT_THE_END
+
+
+def _is_an_agent(event: Event, log_roots: tuple[str, ...]) -> bool:
+    pid = event.actor.pid or 0
+    with suppress(OSError):
+        return bool(known_agent(event)) or any(
+            is_within(procfs.link(pid, f"fd/{number}") or "", root)
+            for number in os.listdir(f"/proc/{pid}/fd")[:256]
+            for root in log_roots
+        )
+    return False

@@ -1,0 +1,1 @@
+"""Makes other people's text safe to show, and finds text that is hidden."""

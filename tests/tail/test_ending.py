@@ -1,0 +1,40 @@
+"""When a session is let go, with the clock in the test's hands."""
+
+import os
+from unittest import mock
+
+from fencekernel.agents.logs.follow import SessionFollower
+from fencekernel.analysis.contexts import Contexts
+from fencekernel.analysis.dispatch import Aims, Dispatcher
+from fencekernel.detect.sigma.load import load_rules
+from fencekernel.tail.loop import Tail
+from fencekernel.telemetry.sources import PipeSource
+from support.auditlog import Log
+from support.story import launch
+
+
+def test_a_session_ends_after_its_last_event_has_had_its_turn_and_not_before():
+    log, (reading, writing), teller = Log(forks=True), os.pipe(), mock.MagicMock(progress=None)
+    dispatcher = Dispatcher(Aims(load_rules(), Contexts(), {"skill"}))
+    tail = Tail(PipeSource(reading), dispatcher, SessionFollower(since=0), teller)
+
+    def turns(*times):
+        # A line is known to be whole when the next begins.
+        other.read("/etc/hosts")
+        os.write(writing, log.text.encode())
+        log.lines.clear()
+        for now in times:
+            tail.turn(now)
+
+    process, other = launch(log), launch(log, "other", ses=8)
+    turns(1, 2, 3, 4)
+    log.wait(20)
+    other.read("/etc/hosts")
+    turns(10)
+    process.read("/srv/app/last")
+    process.exit()
+    turns(10.6, 11.2)
+    assert teller.end.call_count == 0
+    turns(12, 13, 14, 20)
+    (ending,) = teller.end.call_args_list
+    assert (ending.args[0].summary.confidences.total(), ending.args[1]) == (3, "ended")
