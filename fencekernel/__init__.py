@@ -6,7 +6,8 @@ The stable interface is the command line, its JSON, and the names in `__all__`. 
 # As typing's, without its import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fencekernel.gate.guard import Guard, RefusedError, Verdict
+    from fencekernel.gate.checker import Verdict
+    from fencekernel.gate.guard import Guard, RefusedError
 
 __all__ = ["Guard", "RefusedError", "Verdict", "__version__"]
 __version__ = "0.1.0"

@@ -11,7 +11,7 @@ import pytest
 from fencekernel import __version__
 from fencekernel.cli.tail import tail
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from fencekernel.policy.storage import read_policy, render_policy
 from fencekernel.tail.settings import read_config
 from support import cli
@@ -100,7 +100,8 @@ def test_an_installed_policy_reads_back_whole(tmp_path):
         '  network: {enabled: true, domains: [example.com], addresses: ["192.0.2.0/24", "[::1]:80"]}\n'
     )
     policy = resolve(
-        read_manifest(str(tmp_path / "m.yaml")), Setting("/srv/w\udcff", "/home/sam", "/usr/bin/env", True)
+        read_manifest(str(tmp_path / "m.yaml")),
+        ResolveOptions("/srv/w\udcff", "/home/sam", "/usr/bin/env", True),
     )
     (tmp_path / "a.policy").write_text(render_policy(policy))
     policy.warnings, policy.missing_folders = [], []

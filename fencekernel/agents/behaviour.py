@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fencekernel.system import data
 
 
-class AgentHabits(NamedTuple):
+class AgentBehaviour(NamedTuple):
     program: str
     wrapper: str
     files: Sequence[str] = ()
@@ -38,17 +38,17 @@ def _table() -> Any:
 
 
 @cache
-def agents() -> dict[str, AgentHabits]:
-    return {name: AgentHabits(**fields) for name, fields in _table()["agents"].items()}
+def known_agents() -> dict[str, AgentBehaviour]:
+    return {name: AgentBehaviour(**fields) for name, fields in _table()["agents"].items()}
 
 
 @cache
-def programs(kind: str) -> frozenset[str]:
+def program_list(kind: str) -> frozenset[str]:
     return frozenset(_table()[kind])
 
 
 @cache
-def owners(protection: str) -> frozenset[str]:
+def programs_that_own(protection: str) -> frozenset[str]:
     return frozenset(_table()["owners"].get(protection, ()))
 
 
@@ -64,7 +64,7 @@ def base_name(path: str | None) -> str:
 
 def script_of(exe: str | None, argv: Sequence[str]) -> str | None:
     """Return the script or module that a shell or an interpreter was given, if it was given one."""
-    if base_name(exe) not in programs("shells") | programs("interpreters"):
+    if base_name(exe) not in program_list("shells") | program_list("interpreters"):
         return None
     for previous, word in pairwise(argv[:8]):
         if re.fullmatch(r"-[a-zA-Z]{0,6}c|-[ep]|--eval|--?", word):

@@ -3,7 +3,7 @@
 import re
 
 from fencekernel.agents.logs.reader import (
-    Reader,
+    LogReader,
     all_text,
     call_from_arguments,
     mapping,
@@ -34,7 +34,7 @@ _TYPED_COMMAND = re.compile(r"<bash-input>(.*)</bash-input>", re.DOTALL)
 _TYPED_COMMAND_LEAD = 120
 
 
-class ClaudeReader(Reader):
+class ClaudeReader(LogReader):
     agent = "claude-code"
 
     @staticmethod

@@ -5,7 +5,7 @@ import re
 from urllib.parse import unquote
 
 from fencekernel.agents.logs.reader import (
-    Reader,
+    LogReader,
     all_text,
     arguments,
     call_from_arguments,
@@ -41,7 +41,7 @@ def parent_thread(header: Record) -> str | None:
     return text(header.get("parent_thread_id") or spawn.get("parent_thread_id"))
 
 
-class CodexReader(Reader):
+class CodexReader(LogReader):
     agent = "codex"
 
     def __init__(self, source: str) -> None:

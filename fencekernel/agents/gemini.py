@@ -3,7 +3,7 @@
 import re
 
 from fencekernel.agents.logs.reader import (
-    Reader,
+    LogReader,
     all_text,
     call_from_arguments,
     mapping,
@@ -22,7 +22,7 @@ _URL = re.compile(r"https?://[^\s\"'<>]+")
 _WRITTEN_TOGETHER = 0.1
 
 
-class GeminiReader(Reader):
+class GeminiReader(LogReader):
     agent = "gemini"
 
     def __init__(self, source: str) -> None:

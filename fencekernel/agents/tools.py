@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fencekernel.gate.checker import Need
+from fencekernel.gate.checker import Requirement
 from fencekernel.model.errors import InputError
 
 _SHELL_TOOLS = (
@@ -57,7 +57,7 @@ def command_line(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
-class Call:
+class ToolRequest:
     def __init__(self, tool: str, folder: str) -> None:
         self.tool, self.folder, self.kind = tool, folder, "other"
         self.commands: list[str] = []
@@ -66,7 +66,7 @@ class Call:
         self.paths: list[tuple[str, str]] = []
         self.background = False
 
-    def add(self, action: str, targets: list[str]) -> "Call":
+    def add(self, action: str, targets: list[str]) -> "ToolRequest":
         if action == "exec":
             self.commands += targets
         elif action == "connect":
@@ -77,13 +77,13 @@ class Call:
             self.kind = {"exec": "shell", "connect": "fetch"}.get(action, action)
         return self
 
-    def needs(self, home: str) -> Iterator[Need]:
-        yield from (Need(action, path, self.folder) for action, path in self.paths)
-        yield from (Need("connect", url, self.folder) for url in self.urls)
+    def needs(self, home: str) -> Iterator[Requirement]:
+        yield from (Requirement(action, path, self.folder) for action, path in self.paths)
+        yield from (Requirement("connect", url, self.folder) for url in self.urls)
         for command in self.commands:
-            from fencekernel.gate.shell.effects import Reading
+            from fencekernel.gate.shell.effects import CommandEffects
 
-            yield from Reading(self.folder, home).needs(command)
+            yield from CommandEffects(self.folder, home).needs(command)
 
     def members(self) -> dict[str, Any]:
         paths = [path for action, path in self.paths if action != "secret"]
@@ -110,9 +110,9 @@ def patched_files(patch: str) -> list[str]:
     ]
 
 
-def agents_call(tool: str, given: dict[str, Any], folder: str) -> Call:
+def agents_call(tool: str, given: dict[str, Any], folder: str) -> ToolRequest:
     """Read a call by Claude Code, Codex or Gemini CLI."""
-    call, paths = Call(tool, folder), _texts(*map(given.get, _PATH_KEYS))
+    call, paths = ToolRequest(tool, folder), _texts(*map(given.get, _PATH_KEYS))
     command = command_line(given.get("command", given.get("cmd")))
     if tool == "apply_patch":
         return call.add("write", _required(tool, "file", patched_files("\n".join(_texts(*given.values())))))
@@ -136,7 +136,7 @@ def agents_call(tool: str, given: dict[str, Any], folder: str) -> Call:
     return call.add("connect", _texts(given.get("url"), given.get("urls")))
 
 
-def _search(call: Call, given: dict[str, Any], paths: list[str]) -> Call:
+def _search(call: ToolRequest, given: dict[str, Any], paths: list[str]) -> ToolRequest:
     """A pattern of names may lead out of the folder that is searched."""
     is_glob = call.tool.lower() == "glob"
     patterns = _texts(given.get("pattern") if is_glob else None, given.get("include"), given.get("glob"))

@@ -3,37 +3,37 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fencekernel.agents.behaviour import agents, base_name, programs
-from fencekernel.agents.logs.follow import Followed
-from fencekernel.analysis.live_session import Entry, Watch
+from fencekernel.agents.behaviour import base_name, known_agents, program_list
+from fencekernel.agents.logs.follow import FollowedSession
+from fencekernel.analysis.live_session import LiveSession, QueuedEvent
 from fencekernel.correlate.calls import OPEN_END, CallIndex
-from fencekernel.correlate.history import MOST_LAUNCHERS, is_shebang_of
+from fencekernel.correlate.history import MAX_LAUNCHERS, is_shebang_of
 from fencekernel.correlate.locate import Location, Locator
 from fencekernel.correlate.processes import Process
 from fencekernel.telemetry.procfs import is_from_proc
 
 _BEFORE = 30.0
 # How long fair evidence waits for good evidence, in seconds.
-_PATIENCE = 5.0
+_CONFIRMATION_SECONDS = 5.0
 
 
-class Origin(NamedTuple):
+class AgentStart(NamedTuple):
     """An agent's process, and its exec, if that is still at hand."""
 
     process: Process
-    birth: Entry | None
+    birth: QueuedEvent | None
 
 
-class Seeker:
-    def __init__(self, followed: Followed, pid: int | None) -> None:
+class AgentFinder:
+    def __init__(self, followed: FollowedSession, pid: int | None) -> None:
         self.followed, self.session = followed, followed.session
-        self.watch: Watch | None = None
+        self.watch: LiveSession | None = None
         self.location: Location | None = None
         self.is_reported_unseen = False
         # When its last process ended, if one was seen.
         self.seen_until = 0.0
         self._pid = pid
-        self._habits = agents().get(self.session.agent)
+        self._habits = known_agents().get(self.session.agent)
         self._calls = CallIndex(self.session)
         self._locator = Locator(self._calls, pid=pid)
         self._doubtful_since: tuple[float, float] | None = None
@@ -41,7 +41,7 @@ class Seeker:
     def covers(self, time: float) -> bool:
         return (self.session.start or 0) - _BEFORE <= time <= (self.session.end or 0) + OPEN_END
 
-    def refresh(self, recent: Iterable[Entry]) -> None:
+    def refresh(self, recent: Iterable[QueuedEvent]) -> None:
         """The log has grown. `recent` are the entries that it may now explain."""
         self._calls.refresh()
         if self.watch:
@@ -50,7 +50,7 @@ class Seeker:
             for entry in recent:
                 self.observe(entry)
 
-    def observe(self, entry: Entry) -> None:
+    def observe(self, entry: QueuedEvent) -> None:
         event = entry.event
         if self.followed.owner not in (None, event.actor.uid) or (self.watch and self.watch.claimant(entry)):
             return
@@ -66,7 +66,7 @@ class Seeker:
             return None
         if location.confidence != "high" and not final:
             since = self._doubtful_since = self._doubtful_since or (now, time)
-            if max(now - since[0], time - since[1]) < _PATIENCE:
+            if max(now - since[0], time - since[1]) < _CONFIRMATION_SECONDS:
                 return None
         self._locator, self._doubtful_since = Locator(self._calls, pid=self._pid), None
         return location
@@ -91,15 +91,17 @@ class Seeker:
         if candidate.calls or candidate.named or self._habits is None:
             return True
         # Anyone may copy a log into place.
-        return self._habits.is_program(candidate.exe) or base_name(candidate.exe) in programs("interpreters")
+        return self._habits.is_program(candidate.exe) or base_name(candidate.exe) in program_list(
+            "interpreters"
+        )
 
-    def origin(self, location: Location, past: Sequence[Entry]) -> Origin:
+    def origin(self, location: Location, past: Sequence[QueuedEvent]) -> AgentStart:
         """Go back to where the process became the agent, and up to the launcher that npm put above it."""
         process = location.candidate.process
         if location.evidence == "--pid":
-            return Origin(process, None)
+            return AgentStart(process, None)
         execs = _execs_of(process, past, location.candidate.event.time)
-        for _ in range(MOST_LAUNCHERS if self._habits else 0):
+        for _ in range(MAX_LAUNCHERS if self._habits else 0):
             parent = process.parent
             above = _execs_of(parent, past, process.first_time) if parent else []
             if not (parent and above and self._habits and parent.ses == process.ses):
@@ -109,10 +111,10 @@ class Seeker:
             process, execs = parent, above
         if len(execs) > 1 and is_shebang_of(execs[-2].event, execs[-1].event):
             execs.pop()
-        return Origin(process, execs[-1] if execs and not is_from_proc(execs[-1].event) else None)
+        return AgentStart(process, execs[-1] if execs and not is_from_proc(execs[-1].event) else None)
 
 
-def _execs_of(process: Process, past: Sequence[Entry], until: float) -> list[Entry]:
+def _execs_of(process: Process, past: Sequence[QueuedEvent], until: float) -> list[QueuedEvent]:
     return [
         entry
         for entry in past

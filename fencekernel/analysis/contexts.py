@@ -15,12 +15,12 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.session import Session
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import Policy
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from fencekernel.telemetry.audit.fields import profiles_in
 
 
 @dataclass
-class Contexts:
+class ContextFactory:
     # By the profile's name.
     manifests: dict[str, Manifest] = field(default_factory=dict)
     installed: dict[str, Policy] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Contexts:
 
     def _resolve(self, name: str, workspace: str | None, home: str | None) -> Policy:
         # With no home in the log, no event is under one either.
-        setting = Setting(
+        setting = ResolveOptions(
             workspace or os.getcwd(), home or "/nonexistent", self.binary, self.trust, local=False
         )
         return resolve(self.manifests[name], setting)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from fencekernel.agents.behaviour import agents
-from fencekernel.agents.logs.follow import Followed
-from fencekernel.analysis.agent_finder import Seeker
-from fencekernel.analysis.live_session import SETTLE, Entry, News, Watch
+from fencekernel.agents.behaviour import known_agents
+from fencekernel.agents.logs.follow import FollowedSession
+from fencekernel.analysis.agent_finder import AgentFinder
+from fencekernel.analysis.live_session import SETTLE_SECONDS, LiveSession, News, QueuedEvent
 from fencekernel.correlate.calls import OPEN_END
 from fencekernel.correlate.correlator import LOOKAHEAD
-from fencekernel.correlate.locate import Hosts, Location
+from fencekernel.correlate.locate import Location, ProcessTables
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
 from fencekernel.detect.context import Context
@@ -25,13 +25,13 @@ from fencekernel.telemetry.procfs import is_from_proc
 
 # How long a known agent may take to begin its log, before its tree becomes a session of its own.
 LOG_GRACE = 30.0
-MOST_REMEMBERED = 16_384
-MOST_HELD = 16_384
-_MOST_GAPS = 256
+MAX_REMEMBERED = 16_384
+MAX_HELD = 16_384
+_MAX_GAPS = 256
 
 
 @dataclass
-class Aims:
+class WatchConfig:
     """What is watched, and by what it is judged. A reload changes it in place."""
 
     rules: RuleSet
@@ -49,20 +49,20 @@ class Aims:
 
 
 class Dispatcher:
-    def __init__(self, aims: Aims) -> None:
+    def __init__(self, aims: WatchConfig) -> None:
         self.aims = aims
-        self.watches: list[Watch] = []
-        self.seekers: dict[Followed, Seeker] = {}
+        self.watches: list[LiveSession] = []
+        self.seekers: dict[FollowedSession, AgentFinder] = {}
         self.first_time: float | None = None
         # Of the latest event that has been taken in, that has a process, and that its sessions have had.
         self.latest_time = self.queued_time = self.judged_time = 0.0
         self.are_forks_logged = False
-        self._hosts = Hosts()
-        self._settling: deque[Entry | tuple[int, float, Gap]] = deque()
-        self._running: list[Entry] = []
-        self._past: deque[Entry] = deque(maxlen=MOST_REMEMBERED)
-        self._gaps: deque[Gap] = deque(maxlen=_MOST_GAPS)
-        self._timely: tuple[int, list[Seeker]] | None = None
+        self._hosts = ProcessTables()
+        self._settling: deque[QueuedEvent | tuple[int, float, Gap]] = deque()
+        self._running: list[QueuedEvent] = []
+        self._past: deque[QueuedEvent] = deque(maxlen=MAX_REMEMBERED)
+        self._gaps: deque[Gap] = deque(maxlen=_MAX_GAPS)
+        self._timely: tuple[int, list[AgentFinder]] | None = None
         self._is_pid_found = False
 
     @property
@@ -70,7 +70,7 @@ class Dispatcher:
         """The position of the oldest event that is still to be judged."""
         heads = [watch.held[0].position for watch in self.watches if watch.held]
         for first in (self._settling[0],) if self._settling else ():
-            heads.append(first.position if isinstance(first, Entry) else first[0])
+            heads.append(first.position if isinstance(first, QueuedEvent) else first[0])
         return min(heads, default=None)
 
     def oldest_needed(self, default: int) -> int:
@@ -87,17 +87,17 @@ class Dispatcher:
             return
         table = self._hosts[item.node]
         if process := table.observe(item):
-            self._settling.append(Entry(position, now, item, process, table.order))
+            self._settling.append(QueuedEvent(position, now, item, process, table.order))
             self.queued_time = self.queued_time if is_from_proc(item) else max(self.queued_time, item.time)
             self.are_forks_logged |= item.kind in ("fork", "exit") or item.syscall in ("clone", "clone3")
         if not is_from_proc(item):
             self.first_time = self.first_time or item.time
             self.latest_time = max(self.latest_time, item.time)
 
-    def notice(self, followed: Followed) -> None:
+    def notice(self, followed: FollowedSession) -> None:
         """A session is new, or its log has grown."""
         seeker = self.seekers.get(followed) or self.seekers.setdefault(
-            followed, Seeker(followed, self.aims.pid)
+            followed, AgentFinder(followed, self.aims.pid)
         )
         since = self.latest_time - OPEN_END - self.aims.hold
         recent = list(takewhile(lambda entry: entry.event.time >= since, reversed(self._past)))[::-1]
@@ -114,23 +114,23 @@ class Dispatcher:
             first = settling[0]
             if (
                 not final
-                and now - (first.arrived if isinstance(first, Entry) else first[1]) < SETTLE
+                and now - (first.arrived if isinstance(first, QueuedEvent) else first[1]) < SETTLE_SECONDS
                 and len(settling) <= LOOKAHEAD
             ):
                 break
             settling.popleft()
-            if isinstance(first, Entry):
+            if isinstance(first, QueuedEvent):
                 self._dispatch(first, now)
             else:
                 self.spread(first[2])
                 yield first[0], first[2]
         for seeker in self.seekers.values():
             self._try(seeker, now, self.latest_time, final=final)
-        hurry = sum(len(watch.held) for watch in self.watches) > MOST_HELD
+        hurry = sum(len(watch.held) for watch in self.watches) > MAX_HELD
         for watch in self.watches:
             yield from watch.release(now, hurry=hurry, final=final)
 
-    def remove(self, watch: Watch) -> None:
+    def remove(self, watch: LiveSession) -> None:
         self.watches.remove(watch)
         for seeker in self.seekers.values():
             if seeker.watch is watch:
@@ -147,7 +147,7 @@ class Dispatcher:
                 or any(watch.has(process) for watch in self.watches)
             }
 
-    def forget(self, followed: Followed) -> None:
+    def forget(self, followed: FollowedSession) -> None:
         del self.seekers[followed]
         self._timely = None
 
@@ -158,7 +158,7 @@ class Dispatcher:
             if gap.kind == "reboot":
                 watch.end_host(gap.node)
 
-    def _dispatch(self, entry: Entry, now: float) -> None:
+    def _dispatch(self, entry: QueuedEvent, now: float) -> None:
         event = entry.event
         self.judged_time = self.judged_time if is_from_proc(event) else max(self.judged_time, event.time)
         second = int(self.latest_time if is_from_proc(event) else event.time)
@@ -185,7 +185,7 @@ class Dispatcher:
                 surest[0].offer(entry, surest[1], now)
         (self._running if is_from_proc(event) else self._past).append(entry)
 
-    def _is_launch(self, entry: Entry) -> bool:
+    def _is_launch(self, entry: QueuedEvent) -> bool:
         """Where forks are logged, a process that appears under the profile with none was put there anew."""
         process, event = entry.process, entry.event
         is_birth = event.kind == "exec" and event.outcome == "ok" and process.first_time == event.time
@@ -194,9 +194,9 @@ class Dispatcher:
         )
         return self.are_forks_logged and is_birth and not (process.forked or has_lost or is_from_proc(event))
 
-    def _offer(self, watches: list[Watch], entry: Entry, now: float) -> None:
+    def _offer(self, watches: list[LiveSession], entry: QueuedEvent, now: float) -> None:
         """A session within another's call is in both. Of those that one process serves, one is chosen."""
-        rivals: dict[Process, list[tuple[Watch, Family]]] = {}
+        rivals: dict[Process, list[tuple[LiveSession, Family]]] = {}
         for watch in watches:
             if family := watch.claimant(entry):
                 rivals.setdefault(family.root, []).append((watch, family))
@@ -210,9 +210,9 @@ class Dispatcher:
                 watch.offer(entry, family, now)
                 entry.agents += (root,)
 
-    def _new_watch(self, session: Session, first: Entry, event: Event, home: str | None) -> Watch:
+    def _new_watch(self, session: Session, first: QueuedEvent, event: Event, home: str | None) -> LiveSession:
         context = self.aims.context_for(session, event, home)
-        watch = Watch(context, self.aims.rules, hold=self.aims.hold, position=first.position)
+        watch = LiveSession(context, self.aims.rules, hold=self.aims.hold, position=first.position)
         if is_from_proc(first.event):
             watch.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
         for gap in self._gaps:
@@ -221,7 +221,9 @@ class Dispatcher:
         self.watches.append(watch)
         return watch
 
-    def _plant(self, entry: Entry, profile: str | None, now: float) -> tuple[Watch, Family] | None:
+    def _plant(
+        self, entry: QueuedEvent, profile: str | None, now: float
+    ) -> tuple[LiveSession, Family] | None:
         """Open a session with no log, if the entry's process is one of those watched."""
         event, root = entry.event, entry.process
         named = (each for each in (root, root.parent) if each and each.pid == self.aims.pid)
@@ -242,7 +244,7 @@ class Dispatcher:
         watch.add_family(family, AgentProcess(root.pid, event.actor.exe, event.node, "high", evidence))
         return watch, family
 
-    def _try(self, seeker: Seeker, now: float, time: float, *, final: bool = False) -> None:
+    def _try(self, seeker: AgentFinder, now: float, time: float, *, final: bool = False) -> None:
         location = seeker.found(now, time, final=final)
         if location is None or self._is_anothers(location, seeker):
             return
@@ -256,7 +258,7 @@ class Dispatcher:
         root.alive_until = candidate.last_time
         if seeker.watch is None:
             own = (entry for entry in past if entry.process is root)
-            first = next(own, None) or Entry(self.unfinished or 0, now, candidate.event, root, 0)
+            first = next(own, None) or QueuedEvent(self.unfinished or 0, now, candidate.event, root, 0)
             seeker.watch = self._new_watch(seeker.session, first, candidate.event, candidate.home)
         agent = AgentProcess(root.pid, candidate.exe, candidate.node, location.confidence, location.evidence)
         seeker.watch.add_family(family, agent)
@@ -269,7 +271,7 @@ class Dispatcher:
             seeker.watch.offer(entry, family if is_claimed else None, now)
             entry.agents += (root,) * is_claimed
 
-    def _is_anothers(self, location: Location, seeker: Seeker) -> bool:
+    def _is_anothers(self, location: Location, seeker: AgentFinder) -> bool:
         """Twins run the same commands at once. One that writes another session's log is not ours."""
         candidate = location.candidate
         return not (candidate.writes_log or candidate.named) and any(
@@ -280,7 +282,7 @@ class Dispatcher:
 def known_agent(event: Event) -> str | None:
     # npm's launchers begin `#!/usr/bin/env node`, so at first only the script's path tells.
     programs = (event.actor.exe, event.path if event.kind == "exec" else None)
-    known = agents().items()
+    known = known_agents().items()
     return next(
         (name for name, agent in known for each in programs if agent.is_program(each, event.argv or ())), None
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weakref import WeakSet
 
 from fencekernel.correlate.attribute import Attributor
-from fencekernel.correlate.calls import LARGEST_SKEW, CallIndex
+from fencekernel.correlate.calls import MAX_SKEW_SECONDS, CallIndex
 from fencekernel.correlate.correlator import LOOKAHEAD, Correlator
 from fencekernel.correlate.coverage import Coverage
 from fencekernel.correlate.membership import Family
@@ -16,7 +16,7 @@ from fencekernel.correlate.processes import Process
 from fencekernel.detect.context import Context
 from fencekernel.detect.detector import Detector
 from fencekernel.detect.sigma.load import RuleSet
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
@@ -26,13 +26,13 @@ from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.gaps import gap_in
 
 # The least that an event waits, here and before it is given to a session, for the records that explain it.
-SETTLE = 0.75
-_MOST_FOLLOWED_PROCESSES = 4096
-_LONGEST_LAG = 30.0
+SETTLE_SECONDS = 0.75
+_MAX_FOLLOWED_PROCESSES = 4096
+_MAX_LAG_SECONDS = 30.0
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class QueuedEvent:
     position: int
     arrived: float
     event: Event
@@ -45,13 +45,13 @@ class Entry:
 
 
 class News(NamedTuple):
-    watch: "Watch"
-    item: Attributed | Finding | Gap
+    watch: "LiveSession"
+    item: AttributedEvent | Finding | Gap
     # The event that brought it, if one did.
-    entry: Entry | None = None
+    entry: QueuedEvent | None = None
 
 
-class Watch:
+class LiveSession:
     def __init__(self, context: Context, rules: RuleSet, *, hold: float, position: int) -> None:
         self.session, self.context = context.session, context
         self.calls = CallIndex(self.session)
@@ -63,7 +63,7 @@ class Watch:
         self.summary = SessionSummary(self.session, [], context.home, self.coverage.confidences)
         # Where the log must be read from, to know all that is known of this session.
         self.first_position = position
-        self.held: deque[Entry] = deque()
+        self.held: deque[QueuedEvent] = deque()
         # Nothing is judged before this time: a tree waits to see whether a log turns up for it.
         self.not_before = 0.0
         self.last_arrival = 0.0
@@ -103,25 +103,25 @@ class Watch:
     def families_on(self, node: str | None) -> list[Family]:
         return [family for host, family in self.correlator.families if host == node]
 
-    def claimant(self, entry: Entry) -> Family | None:
+    def claimant(self, entry: QueuedEvent) -> Family | None:
         """The family that is sure enough of the entry's process for no other session to be opened for it."""
         families = self.families_on(entry.event.node)
         return next((each for each in families if each.claims(entry.process, self.session.cwd)), None)
 
-    def fit(self, entry: Entry) -> tuple[bool, bool, bool, float]:
+    def fit(self, entry: QueuedEvent) -> tuple[bool, bool, bool, float]:
         """How well the entry fits here, against another session of the same process. The greater wins."""
         event, process = entry.event, entry.process
         return (
             any(each in self._shells for each in (process, *process.ancestors())),
             self._starts_a_call(event),
-            (self.session.start or 0) <= event.time + SETTLE,
+            (self.session.start or 0) <= event.time + SETTLE_SECONDS,
             self.session.end or 0,
         )
 
     def _starts_a_call(self, event: Event) -> bool:
         return event.kind == "exec" and any(each.call.ran for each in self.calls.match_command(event))
 
-    def offer(self, entry: Entry, family: Family | None, now: float) -> None:
+    def offer(self, entry: QueuedEvent, family: Family | None, now: float) -> None:
         if not self.correlator.add(entry.event, entry.process):
             return
         self.held.append(entry)
@@ -130,7 +130,7 @@ class Watch:
         self.last_arrival = now
         if self.session.calls and self._starts_a_call(entry.event):
             self._shells.add(entry.process)
-        if len(self._processes) < _MOST_FOLLOWED_PROCESSES:
+        if len(self._processes) < _MAX_FOLLOWED_PROCESSES:
             self._processes[entry.process] = family
             # A child that has done nothing yet keeps the session open too.
             if entry.event.kind == "fork" and (child := family.table.by_pid.get(entry.event.result or 0)):
@@ -151,7 +151,7 @@ class Watch:
             if not procfs.is_alive(process.pid)
         }
         for process, since in self._vanished.items():
-            if read_until > since or now - since > _LONGEST_LAG:
+            if read_until > since or now - since > _MAX_LAG_SECONDS:
                 del self._processes[process]
 
     def prune(self) -> None:
@@ -198,7 +198,7 @@ class Watch:
             has_moved = bool(entry.agents) and not self.session.has_log
             if not (final or hurry or has_moved) and (
                 now < self.not_before
-                or (waited < 2 * SETTLE and len(self.held) <= LOOKAHEAD)
+                or (waited < 2 * SETTLE_SECONDS and len(self.held) <= LOOKAHEAD)
                 or (waited < self._hold and self._awaits_log(entry.event))
             ):
                 return
@@ -211,7 +211,7 @@ class Watch:
                 self.session.cover(entry.event.time)
             yield from (News(self, item, entry) for item in self._judge(attributed))
 
-    def _judge(self, attributed: Attributed) -> Iterator[Attributed | Finding | Gap]:
+    def _judge(self, attributed: AttributedEvent) -> Iterator[AttributedEvent | Finding | Gap]:
         self.coverage.count(attributed)
         self.summary.events_by_call[attributed.call.id if attributed.call else None] += 1
         findings = self.detector.feed(attributed)
@@ -232,7 +232,7 @@ class Watch:
         calls = [
             call
             for call in self.coverage.untraced(self.attributor.shells.keys() | self._checked_calls)
-            if final or (call.end or call.start) + LARGEST_SKEW < latest
+            if final or (call.end or call.start) + MAX_SKEW_SECONDS < latest
         ]
         self._checked_calls.update(call.id for call in calls)
         findings = self.detector.finish(calls) if final else self.detector.report_untraced(calls)

@@ -5,22 +5,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from fencekernel.agents.behaviour import agents
+from fencekernel.agents.behaviour import known_agents
 from fencekernel.correlate.attribute import Attributor
 from fencekernel.correlate.calls import OPEN_END, CallIndex
 from fencekernel.correlate.correlator import Correlator
 from fencekernel.correlate.coverage import RULES_HINT, Coverage
 from fencekernel.correlate.history import Anchor, find_anchor
-from fencekernel.correlate.locate import Hosts, Location, Locator, log_marks
+from fencekernel.correlate.locate import Location, Locator, ProcessTables, log_marks
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import CannotSeeError
 from fencekernel.model.event import Actor, Event
 from fencekernel.model.gap import Gap
 from fencekernel.model.session import Session
-from fencekernel.telemetry.audit.index import BlockStore, time_filter
+from fencekernel.telemetry.audit.index import LogIndex, time_filter
 
 # How far outside its logged times a session's activity is looked at in full, in seconds.
 _BEFORE, _AFTER = 30.0, 30.0
@@ -29,11 +29,11 @@ _BLOCKS_BEFORE = 4
 HOME_FOLDER = re.compile(r"/home/[^/]+")
 
 
-class Incident:
+class OfflineSession:
     def __init__(
         self,
         session: Session,
-        store: BlockStore,
+        store: LogIndex,
         *,
         pid: int | None = None,
         node: str | None = None,
@@ -51,11 +51,11 @@ class Incident:
         in_span = time_filter(*self._span)
         self._in_span = {index for index in range(len(store)) if in_span(store[index].data)}
         locations = self._locate(pid, label)
-        own_habits = agents().get(session.agent)
+        own_habits = known_agents().get(session.agent)
         self.anchors = sorted(
             (find_anchor(store, each, own_habits) for each in locations), key=lambda anchor: anchor.event.time
         )
-        self._hosts = Hosts()
+        self._hosts = ProcessTables()
         self._correlator = Correlator(self.attributor)
         self._pending = list(self.anchors)
         self._watched: Callable[[bytes], bool] | None = None
@@ -70,7 +70,7 @@ class Incident:
         kinds: set[str] = set()
         # Most sessions give themselves away without the cost of decoding every open.
         for wants_open in (opens_its_log, None):
-            locator, hosts = Locator(self.calls, pid=pid, label=label), Hosts()
+            locator, hosts = Locator(self.calls, pid=pid, label=label), ProcessTables()
             for position, items in self._store.read(
                 min(self._in_span, default=len(self._store)),
                 lambda index, _: index in self._in_span,
@@ -149,7 +149,7 @@ class Incident:
         """Where the agent stood, for a log that does not say."""
         return self.anchors[0].location.candidate.event.cwd or self.anchors[0].event.cwd
 
-    def events(self) -> Iterator[Attributed]:
+    def events(self) -> Iterator[AttributedEvent]:
         start = max(min(anchor.position for anchor in self.anchors) - _BLOCKS_BEFORE, 0)
         for _, items in self._store.read(start, self._wants_block, self._wants_open):
             for attributed in (
@@ -169,7 +169,7 @@ class Incident:
             message = f"cannot see session {self.session.id}: its process has no event that could be read"
             raise CannotSeeError(message, hint=RULES_HINT)
 
-    def _take(self, item: Event | Gap) -> Iterator[Attributed]:
+    def _take(self, item: Event | Gap) -> Iterator[AttributedEvent]:
         correlator = self._correlator
         if isinstance(item, Gap):
             if (

@@ -10,16 +10,16 @@ from fencekernel.model.session import ToolCall
 from fencekernel.text.masking import mask, shorten
 
 # Each field's values. A pattern's field fits if it fits one of them.
-Item = dict[str, list[str]]
-_MOST_SHOWN = 8
+FieldValues = dict[str, list[str]]
+_MAX_SHOWN = 8
 
 
-def call_item(call: ToolCall) -> Item:
-    plain: Item = {"id": [call.id], "tool": [call.tool], "status": [call.status]}
+def call_item(call: ToolCall) -> FieldValues:
+    plain: FieldValues = {"id": [call.id], "tool": [call.tool], "status": [call.status]}
     return plain | {"command": call.commands, "path": call.paths, "url": call.urls, "kind": [call.kind]}
 
 
-def finding_item(finding: Finding) -> Item:
+def finding_item(finding: Finding) -> FieldValues:
     fields = {"rule": finding.rule, "severity": finding.severity, "tool_call": finding.tool_call or "null"}
     return {
         key: [value]
@@ -27,7 +27,7 @@ def finding_item(finding: Finding) -> Item:
     }
 
 
-def _fits(pattern: Pattern, item: Item) -> bool:
+def _fits(pattern: Pattern, item: FieldValues) -> bool:
     def has(key: str, wanted: str) -> bool:
         if key == "at_least":
             return rank(cast(Severity, item["severity"][0])) >= rank(cast(Severity, wanted))
@@ -38,7 +38,7 @@ def _fits(pattern: Pattern, item: Item) -> bool:
     return all(has(key, wanted) for key, wanted in pattern.items())
 
 
-def _in_any_order(patterns: Sequence[Pattern], items: Sequence[Item]) -> dict[int, int]:
+def _in_any_order(patterns: Sequence[Pattern], items: Sequence[FieldValues]) -> dict[int, int]:
     """Return each paired item's pattern. A loose pattern gives way to one that has no other choice."""
     paired: dict[int, int] = {}
     fitting = [[index for index, item in enumerate(items) if _fits(pattern, item)] for pattern in patterns]
@@ -55,7 +55,7 @@ def _in_any_order(patterns: Sequence[Pattern], items: Sequence[Item]) -> dict[in
     return paired
 
 
-def _in_order(patterns: Sequence[Pattern], items: Sequence[Item]) -> dict[int, int]:
+def _in_order(patterns: Sequence[Pattern], items: Sequence[FieldValues]) -> dict[int, int]:
     paired, start = {}, 0
     for number, pattern in enumerate(patterns):
         if (
@@ -65,19 +65,19 @@ def _in_order(patterns: Sequence[Pattern], items: Sequence[Item]) -> dict[int, i
     return paired
 
 
-def _shown(fields: Pattern | Item) -> str:
+def _shown(fields: Pattern | FieldValues) -> str:
     flat = {key: value if isinstance(value, str) else "; ".join(value) for key, value in fields.items()}
     return (
         ", ".join(f"{key}: {shorten(mask(value), 120)}" for key, value in flat.items() if value) or "anything"
     )
 
 
-def _some(sign: str, things: Sequence[Pattern | Item]) -> Iterator[str]:
-    yield from (f"{sign} {_shown(each)}" for each in things[:_MOST_SHOWN])
-    yield from [f"{sign} and {len(things) - _MOST_SHOWN:,} more"] * (len(things) > _MOST_SHOWN)
+def _some(sign: str, things: Sequence[Pattern | FieldValues]) -> Iterator[str]:
+    yield from (f"{sign} {_shown(each)}" for each in things[:_MAX_SHOWN])
+    yield from [f"{sign} and {len(things) - _MAX_SHOWN:,} more"] * (len(things) > _MAX_SHOWN)
 
 
-def differences(subject: str, expected: Expectation, items: Sequence[Item]) -> list[str]:
+def differences(subject: str, expected: Expectation, items: Sequence[FieldValues]) -> list[str]:
     """A line that begins with - was expected and is missing; one with + is there and should not be."""
     is_ordered = expected.match == "in-order" or (expected.match == "exact" and subject == "calls")
     paired = (_in_order if is_ordered else _in_any_order)(expected.have, items)

@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from fencekernel.agents.logs.find import find_sessions
-from fencekernel.analysis.offline_session import Incident
+from fencekernel.analysis.offline_session import OfflineSession
 from fencekernel.cli.options import find_user, judging_options, manifest_options
 from fencekernel.cli.output import progress, warn
 from fencekernel.cli.reporting import Reporter, exit_at_findings, report_options
 from fencekernel.cli.rules import read_judging
 from fencekernel.cli.sessions import homes_to_search
-from fencekernel.detect.config import Judging
+from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
 from fencekernel.detect.detector import Detector
 from fencekernel.model.errors import CannotSeeError, InputError
@@ -22,7 +22,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.report import AgentProcess, Report, SessionSummary
 from fencekernel.policy.manifest import Manifest, read_manifest
 from fencekernel.telemetry.audit.files import find_logs
-from fencekernel.telemetry.audit.index import BlockStore
+from fencekernel.telemetry.audit.index import LogIndex
 
 
 @click.command()
@@ -69,12 +69,12 @@ def report_for(
     files = find_logs(logs)
     report, unseen = Report(), []
     with progress(files) as advance:
-        store = BlockStore(files, advance)
+        store = LogIndex(files, advance)
     with closing(store):
         for each in found.sessions:
             try:
                 label = manifest["name"][0].text if manifest else None
-                incident = Incident(each, store, pid=options["pid"], node=options["node"], label=label)
+                incident = OfflineSession(each, store, pid=options["pid"], node=options["node"], label=label)
                 _correlate(incident, _context(incident, manifest, options), judging, reporter, report)
             except CannotSeeError as error:
                 unseen.append((each, error))
@@ -90,7 +90,7 @@ def report_for(
     return report
 
 
-def _home(incident: Incident, options: dict[str, Any]) -> str | None:
+def _home(incident: OfflineSession, options: dict[str, Any]) -> str | None:
     if options["home"]:
         return os.path.abspath(str(options["home"]))
     if not options["user"]:
@@ -101,7 +101,7 @@ def _home(incident: Incident, options: dict[str, Any]) -> str | None:
         return f"/home/{options['user']}"
 
 
-def _context(incident: Incident, manifest: Manifest | None, options: dict[str, Any]) -> Context:
+def _context(incident: OfflineSession, manifest: Manifest | None, options: dict[str, Any]) -> Context:
     session, home = incident.session, _home(incident, options)
     workspace = (
         os.path.abspath(options["workspace"]) if options["workspace"] else session.cwd or incident.folder()
@@ -109,10 +109,10 @@ def _context(incident: Incident, manifest: Manifest | None, options: dict[str, A
     incident.attributor.home = home
     if manifest is None:
         return Context(session, workspace, home, None)
-    from fencekernel.policy.resolve import Setting, resolve
+    from fencekernel.policy.resolve import ResolveOptions, resolve
 
     # With no home in the log, no event is under one either.
-    setting = Setting(
+    setting = ResolveOptions(
         workspace or os.getcwd(), home or "/nonexistent", options["binary"], options["trust"], local=False
     )
     policy = resolve(manifest, setting)
@@ -123,7 +123,7 @@ def _context(incident: Incident, manifest: Manifest | None, options: dict[str, A
 
 
 def _correlate(
-    incident: Incident, context: Context, judging: Judging, reporter: Reporter, report: Report
+    incident: OfflineSession, context: Context, judging: DetectionConfig, reporter: Reporter, report: Report
 ) -> None:
     detector = Detector(judging.rules, context)
     processes = [

@@ -19,7 +19,7 @@ from fencekernel.report.view import ReportView
 from fencekernel.skills.bundle import read_bundle
 from fencekernel.skills.detonate import detonation, report, skill_rules
 from fencekernel.skills.detonate.capabilities import read_baseline
-from fencekernel.skills.detonate.script_runner import Limits
+from fencekernel.skills.detonate.script_runner import ScriptLimits
 from fencekernel.skills.inspection import read_bundled_manifest
 
 _MEGABYTES = click.IntRange(1, 1 << 20)
@@ -78,14 +78,14 @@ def detonate(path: str, commands: tuple[str, ...], form: str, **options: Any) ->
             "only root can detonate a skill", hint="run it with sudo; `fencekernel inspect` needs none"
         )
     file = open_result(emitted) if emitted else None
-    limits = Limits(
+    limits = ScriptLimits(
         options["timeout"],
         options["grace"],
         options["memory"] << 20,
         options["processes"],
         options["disk"] << 20,
     )
-    timeline, steps = Timeline(masked=True), report.Steps()
+    timeline, steps = Timeline(masked=True), report.ScriptTimeline()
     listeners = [timeline.add, steps.add]
     if form == "html":
         from fencekernel.report.html import EventTable, html_pieces
@@ -107,7 +107,7 @@ def detonate(path: str, commands: tuple[str, ...], form: str, **options: Any) ->
     click.get_current_context().exit(0 if result.is_complete else CannotSeeError.exit_code)
 
 
-def _sarif(result: detonation.Result, view: ReportView) -> dict[str, Any]:
+def _sarif(result: detonation.DetonationResult, view: ReportView) -> dict[str, Any]:
     from fencekernel.report.sarif import sarif_object
 
     whole, bundle = sarif_object(view), result.bundle
@@ -124,7 +124,7 @@ def _sarif(result: detonation.Result, view: ReportView) -> dict[str, Any]:
     return whole
 
 
-def _print(result: detonation.Result, view: ReportView, timeline: Timeline) -> None:
+def _print(result: detonation.DetonationResult, view: ReportView, timeline: Timeline) -> None:
     from fencekernel.report.text import Printer, print_report
 
     out = Printer()

@@ -11,11 +11,11 @@ import click
 
 from fencekernel.cli.output import progress, show_gaps
 from fencekernel.model.clock import parse_time
-from fencekernel.model.event import Event, Kind, Outcome
+from fencekernel.model.event import Event, EventKind, Outcome
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.report.event_json import event_members
 from fencekernel.system.workers import map_in_order
-from fencekernel.telemetry.audit.assemble import Item
+from fencekernel.telemetry.audit.assemble import RawEvent
 from fencekernel.telemetry.audit.fields import profiles_in
 from fencekernel.telemetry.audit.files import find_logs
 from fencekernel.telemetry.audit.reader import decode_batch, read_batches
@@ -65,7 +65,9 @@ class _Selection:
 )
 @click.option("--until", metavar="TIME", callback=_moment, help="Up to this time or age.")
 @click.option("--pid", "pids", type=int, multiple=True, help="Only this process.")
-@click.option("--kind", "kinds", type=click.Choice(get_args(Kind)), multiple=True, help="Only this kind.")
+@click.option(
+    "--kind", "kinds", type=click.Choice(get_args(EventKind)), multiple=True, help="Only this kind."
+)
 @click.option(
     "--outcome", "outcomes", type=click.Choice(get_args(Outcome)), multiple=True, help="Only this outcome."
 )
@@ -93,7 +95,7 @@ def events(
     selection = _Selection(since, until, pids, kinds, outcomes, labels)
     everything = selection == _Selection(None, None, (), (), (), ())
 
-    def render(batch: list[Item]) -> tuple[bytes, list[Gap]]:
+    def render(batch: list[RawEvent]) -> tuple[bytes, list[Gap]]:
         lines, gaps = [], []
         for item in decode_batch(batch):
             if isinstance(item, Gap):

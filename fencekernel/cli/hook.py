@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from fencekernel.cli.options import Command, find_user, local_home, manifest_options
+from fencekernel.cli.options import Callback, find_user, local_home, manifest_options
 from fencekernel.cli.output import say
 from fencekernel.gate.hook import AGENTS, answer
 from fencekernel.model.errors import InputError
@@ -19,7 +19,7 @@ state_option = click.option(
 )
 
 
-def _hook_options(command: Command) -> Command:
+def _hook_options(command: Callback) -> Callback:
     for option in (
         click.option("--observe", is_flag=True, help="Only record. A failure of ours still blocks."),
         state_option,
@@ -30,7 +30,7 @@ def _hook_options(command: Command) -> Command:
     return command
 
 
-def _place_options(command: Command) -> Command:
+def _place_options(command: Callback) -> Callback:
     for option in (
         click.option(
             "--settings", metavar="FILE", help="The agent's settings, if they are in neither usual place."
@@ -89,10 +89,10 @@ def _files(options: dict[str, Any]) -> dict[str, str]:
 
 @contextmanager
 def _as_the_user(options: dict[str, Any]) -> Iterator[None]:
-    from fencekernel.system.files import rights_of
+    from fencekernel.system.files import as_user
 
     name = (options["user"] or os.environ.get("SUDO_USER")) if os.geteuid() == 0 else None
-    with rights_of(find_user(name).pw_uid) if name else nullcontext():
+    with as_user(find_user(name).pw_uid) if name else nullcontext():
         yield
 
 

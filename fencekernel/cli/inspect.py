@@ -10,13 +10,13 @@ import click
 from fencekernel.cli.options import local_home, manifest_options
 from fencekernel.cli.output import fail
 from fencekernel.model.errors import InputError
-from fencekernel.policy.resolve import Launch, Setting
+from fencekernel.policy.resolve import LauncherGrants, ResolveOptions
 from fencekernel.report.session_json import masked_json, present
 from fencekernel.skills.bundle import find_skills
 from fencekernel.skills.inspection import FAILING, Inspection, inspect_skill
 from fencekernel.text.masking import mask, plural, printable, shorten
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 def _object(found: Inspection) -> dict[str, Any]:
@@ -38,8 +38,8 @@ def _object(found: Inspection) -> dict[str, Any]:
 
 
 def _listed(things: list[str]) -> str:
-    return ", ".join(things[:_MOST_LISTED]) + (
-        f" and {len(things) - _MOST_LISTED:,} more" if things[_MOST_LISTED:] else ""
+    return ", ".join(things[:_MAX_LISTED]) + (
+        f" and {len(things) - _MAX_LISTED:,} more" if things[_MAX_LISTED:] else ""
     )
 
 
@@ -96,7 +96,9 @@ def inspect(path: str, form: str, strict: bool, **options: Any) -> None:
         local_home(options["home"], options["user"]) if options["home"] or options["user"] else "/home/user"
     )
     workspace = os.path.abspath(options["workspace"] or "/srv/workspace")
-    setting = Setting(workspace, home, options["binary"], options["trust"], local=False, launch=Launch())
+    setting = ResolveOptions(
+        workspace, home, options["binary"], options["trust"], local=False, launch=LauncherGrants()
+    )
     skills = [_object(inspect_skill(folder, setting)) for folder in folders]
     failing = (*FAILING, *["over-broad"] * strict)
     flagged = sum(any(flag["kind"] in failing for flag in skill["flags"]) for skill in skills)

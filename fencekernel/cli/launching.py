@@ -8,24 +8,24 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from fencekernel.cli.options import Command, find_user
+from fencekernel.cli.options import Callback, find_user
 from fencekernel.cli.output import warn
 from fencekernel.model.errors import FencekernelError, InputError, reason_for, unwritable
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.path_patterns import in_shared_folder
-from fencekernel.run.runner import Plan
+from fencekernel.run.runner import RunPlan
 from fencekernel.sandbox.environment import chosen_variables
 from fencekernel.sandbox.launch import LaunchError, User
 from fencekernel.system.files import open_with_owners_rights
 from fencekernel.text.masking import mask
 
 if TYPE_CHECKING:
-    from fencekernel.detect.config import Judging
+    from fencekernel.detect.config import DetectionConfig
 
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
-def variable_options(command: Command) -> Command:
+def variable_options(command: Callback) -> Callback:
     for option in (
         click.option(
             "--env-file",
@@ -52,7 +52,7 @@ def _user(named: str | None) -> User:
     return User.of(find_user(named or str(caller)))
 
 
-def make_plan(manifest: Manifest, argv: tuple[str, ...], options: dict[str, Any]) -> Plan:
+def make_plan(manifest: Manifest, argv: tuple[str, ...], options: dict[str, Any]) -> RunPlan:
     user = _user(options["user"])
     workspace = os.path.realpath(options["workspace"] or ".")
     if not os.path.isdir(workspace):
@@ -64,11 +64,13 @@ def make_plan(manifest: Manifest, argv: tuple[str, ...], options: dict[str, Any]
         warn(f"every user can read a command line. Pass {name} with sudo --preserve-env and --env {name}")
     variables = chosen_variables(options["env"], options["env_file"], os.environ)
     home = os.path.abspath(options["home"] or user.home)
-    return Plan(manifest, list(argv), user, workspace, home, options["binary"], options["trust"], variables)
+    return RunPlan(
+        manifest, list(argv), user, workspace, home, options["binary"], options["trust"], variables
+    )
 
 
-def later_judging(options: dict[str, Any]) -> Callable[[], "Judging"]:
-    def read() -> "Judging":
+def later_judging(options: dict[str, Any]) -> Callable[[], "DetectionConfig"]:
+    def read() -> "DetectionConfig":
         from fencekernel.cli.rules import read_judging
 
         return read_judging(options)

@@ -26,12 +26,12 @@ from fencekernel.learn.observed import Observed
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.policy.apparmor import check_name, slug
 from fencekernel.policy.manifest import Manifest, parse_manifest, read_manifest
-from fencekernel.policy.resolve import Launch, Setting
-from fencekernel.run.runner import Run, private_grants
+from fencekernel.policy.resolve import LauncherGrants, ResolveOptions
+from fencekernel.run.runner import ConfinedRun, private_grants
 from fencekernel.system import yamlfile
 from fencekernel.text.masking import mask, printable
 
-_MOST_REVIEWED = 50
+_MAX_REVIEWED = 50
 
 
 @click.command()
@@ -76,7 +76,7 @@ def learn(argv: tuple[str, ...], recording: str | None, update: str | None, **op
         else empty_manifest(name or slug(os.path.basename(setting.workspace)))
     )
     result = draft(plain, update or output or "manifest.yaml", seen, setting)
-    for line in result.review[:_MOST_REVIEWED]:
+    for line in result.review[:_MAX_REVIEWED]:
         say(f"review, not granted: {line}")
     if parse_manifest(result.text, "draft")["addresses"] and not (base and base["addresses"]):
         say("it asks for addresses that are not public, so it needs --trust")
@@ -98,21 +98,21 @@ def learn(argv: tuple[str, ...], recording: str | None, update: str | None, **op
 
 def _run(
     argv: tuple[str, ...], base: Manifest | None, seen: Observed, options: dict[str, Any]
-) -> tuple[Setting, int]:
+) -> tuple[ResolveOptions, int]:
     with failures_as_125():
         plan = make_plan(
             learning_policy.broad_manifest("learn", argv, base, trust=options["trust"]), argv, options
         )
         sealed = (os.path.realpath(options["output"]),) if options["output"] else ()
-        plan.launch, plan.audited = Launch(learning_policy.GRANTS, sealed), learning_policy.AUDITED
+        plan.launch, plan.audited = LauncherGrants(learning_policy.GRANTS, sealed), learning_policy.AUDITED
         plan.prepare, plan.shows_policy_warnings = _output_to_errors, False
         judging = later_judging({"rules": (), "suppress": ()})
-        ending = Run(plan, warn)(judging, [lambda attributed, _: seen.add(attributed)])
+        ending = ConfinedRun(plan, warn)(judging, [lambda attributed, _: seen.add(attributed)])
     show_gaps(ending.report.gaps)
     if ending.status:
         warn(f"the command ended with status {ending.status}, so it may need more than it showed")
-    launch = Launch(private_grants())
-    return Setting(
+    launch = LauncherGrants(private_grants())
+    return ResolveOptions(
         plan.workspace, plan.home, options["binary"], options["trust"], launch=launch
     ), ending.status
 
@@ -121,7 +121,7 @@ def _output_to_errors() -> None:
     os.dup2(2, 1)
 
 
-def _read(name: str, seen: Observed, options: dict[str, Any]) -> tuple[Setting, int]:
+def _read(name: str, seen: Observed, options: dict[str, Any]) -> tuple[ResolveOptions, int]:
     sessions = list(map(StoredSession, find_recordings(name)))
     for stored in sessions:
         for attributed in stored.events():
@@ -135,4 +135,6 @@ def _read(name: str, seen: Observed, options: dict[str, Any]) -> tuple[Setting, 
     is_named = options["home"] or options["user"] or not summary.home
     home = local_home(options["home"], options["user"]) if is_named else summary.home
     workspace = os.path.abspath(options["workspace"] or summary.session.cwd or ".")
-    return Setting(workspace, home, options["binary"], options["trust"], launch=Launch(private_grants())), 0
+    return ResolveOptions(
+        workspace, home, options["binary"], options["trust"], launch=LauncherGrants(private_grants())
+    ), 0

@@ -15,8 +15,8 @@ from fencekernel.policy.apparmor import check_name, render_profile
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.suggest import mend_for
-from fencekernel.policy.targets import as_the_kernel_sees
+from fencekernel.policy.suggest import suggest_grant
+from fencekernel.policy.targets import resolve_target
 from fencekernel.system import data
 from fencekernel.text.masking import mask, plural, printable
 
@@ -102,9 +102,9 @@ def explain(path: str, action: Action, target: str, form: str, **options: Any) -
     policy = local_policy(read_manifest(path), options)
     for warning in policy.warnings:
         warn(warning)
-    seen = as_the_kernel_sees(policy, action, target)
+    seen = resolve_target(policy, action, target)
     decision = decide(policy, action, seen)
-    mend = mend_for(policy, decision, action, seen)
+    mend = suggest_grant(policy, decision, action, seen)
     shown = mask(os.fsencode(seen).decode("utf-8", "backslashreplace"))
     if form == "json":
         answer = {

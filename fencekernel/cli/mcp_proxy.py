@@ -13,14 +13,14 @@ import click
 from fencekernel.cli.hook import state_option
 from fencekernel.cli.options import local_home, manifest_options
 from fencekernel.cli.output import say
-from fencekernel.gate.call_records import Journal, default_state
+from fencekernel.gate.call_records import SharedRecording, default_state
 from fencekernel.gate.checker import Checker
 from fencekernel.gate.mcp import server as servers
 from fencekernel.gate.mcp.authorise import Authoriser
-from fencekernel.gate.mcp.messages import Screen
+from fencekernel.gate.mcp.messages import MessageFilter
 from fencekernel.gate.mcp.pins import Pins, hidden_in, pinned_part
 from fencekernel.gate.mcp.toolmap import draft_tool_map, read_tool_map
-from fencekernel.gate.policy_cache import Where, read_rulebook
+from fencekernel.gate.policy_cache import Where, read_indexed_policy
 from fencekernel.model.errors import InputError, unwritable
 from fencekernel.model.session import MCP_SERVER
 from fencekernel.text.masking import plural, printable
@@ -63,13 +63,13 @@ def mcp_proxy(argv: tuple[str, ...], **options: Any) -> None:
         click.get_current_context().exit(_review(argv, pins, options))
     workspace = os.path.abspath(options["workspace"] or ".")
     where = Where(os.path.abspath(options["manifest"]), workspace, home, options["binary"], options["trust"])
-    authoriser = Authoriser(Checker(read_rulebook(where), state), tool_map, argv)
+    authoriser = Authoriser(Checker(read_indexed_policy(where), state), tool_map, argv)
     server = servers.start(argv, options["profile"])
     described = {"agent": MCP_SERVER, "pid": server.pid, "cwd": workspace, "home": home}
-    journal = Journal(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", described)
+    journal = SharedRecording(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", described)
     try:
         journal.append()
-        status = servers.carry(server, Screen(authoriser, pins, journal, _tell), _tell)
+        status = servers.relay(server, MessageFilter(authoriser, pins, journal, _tell), _tell)
     finally:
         server.kill()
     journal.append(is_last=True)

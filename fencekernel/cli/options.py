@@ -9,10 +9,10 @@ import click
 
 from fencekernel.model.errors import InputError
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 
-def manifest_options(command: Command) -> Command:
+def manifest_options(command: Callback) -> Callback:
     for option in reversed(
         (
             click.option("--binary", metavar="PATH", help="The program that is launched under the profile."),
@@ -45,7 +45,7 @@ def local_home(home: str | None, user: str | None) -> str:
     return os.path.abspath(os.path.expanduser("~"))
 
 
-def judging_options(command: Command) -> Command:
+def judging_options(command: Callback) -> Callback:
     for option in (
         click.option("--suppress", metavar="FILE", multiple=True, help="Set aside the findings listed here."),
         click.option("--rules", metavar="DIR", multiple=True, help="Add the Sigma rules in this folder."),

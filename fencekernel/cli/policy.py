@@ -8,7 +8,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.policy.apparmor import check_name
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import Policy
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 
 
 def local_policy(manifest: Manifest, options: dict[str, Any]) -> Policy:
@@ -18,7 +18,7 @@ def local_policy(manifest: Manifest, options: dict[str, Any]) -> Policy:
             "is not a folder", source=workspace, hint="give --workspace the agent's working folder"
         )
     home = local_home(options["home"], options["user"])
-    policy = resolve(manifest, Setting(workspace, home, options["binary"], options["trust"]))
+    policy = resolve(manifest, ResolveOptions(workspace, home, options["binary"], options["trust"]))
     if not os.path.exists(workspace):
         policy.warnings.append(f"the workspace {workspace} does not exist")
     by_default = not (options["home"] or options["user"])

@@ -5,9 +5,9 @@ import sys
 
 import click
 
-from fencekernel.cli.options import Command
+from fencekernel.cli.options import Callback
 from fencekernel.cli.output import show_gaps
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import Severity, rank
 from fencekernel.model.report import Report
 from fencekernel.report.report_json import attributed_line, report_object
@@ -20,7 +20,7 @@ fail_on_option = click.option(
 )
 
 
-def report_options(command: Command) -> Command:
+def report_options(command: Callback) -> Callback:
     for option in (
         fail_on_option,
         click.option(
@@ -48,7 +48,7 @@ class Reporter:
 
             self._table = EventTable(masked=masked)
 
-    def add(self, attributed: Attributed) -> None:
+    def add(self, attributed: AttributedEvent) -> None:
         if self._form == "events":
             sys.stdout.write(attributed_line(attributed, masked=self._masked) + "\n")
         if self._timeline:

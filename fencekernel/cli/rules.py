@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fencekernel.cli.output import fail, warn
-from fencekernel.detect.config import Judging
+from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.detector import UNTRACED
 from fencekernel.detect.sigma.load import Rule, Unsupported, load_rules
 from fencekernel.detect.suppress import read_suppressions
@@ -21,7 +21,7 @@ def _not_evaluated(rule: Unsupported) -> str:
     return f"the rule {rule.title!r} is not evaluated: {rule.reason}"
 
 
-def read_judging(options: dict[str, Any], more: Sequence[Rule] = ()) -> Judging:
+def read_judging(options: dict[str, Any], more: Sequence[Rule] = ()) -> DetectionConfig:
     """`more` are rules of the command's own, which a suppression may name."""
     loaded = load_rules(options["rules"])
     if loaded.errors:
@@ -40,7 +40,7 @@ def read_judging(options: dict[str, Any], more: Sequence[Rule] = ()) -> Judging:
     gaps = [
         Gap("rule", _not_evaluated(rule), source=rule.source, line=rule.line) for rule in loaded.unsupported
     ]
-    return Judging(loaded, [each for each in suppressions if each.expires >= date.today()], gaps)
+    return DetectionConfig(loaded, [each for each in suppressions if each.expires >= date.today()], gaps)
 
 
 @click.group()

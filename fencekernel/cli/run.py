@@ -19,8 +19,8 @@ from fencekernel.cli.launching import (
 from fencekernel.cli.options import judging_options, manifest_options
 from fencekernel.cli.output import warn
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.resolve import Launch
-from fencekernel.run.runner import Ending, Run
+from fencekernel.policy.resolve import LauncherGrants
+from fencekernel.run.runner import ConfinedRun, RunResult
 
 if TYPE_CHECKING:
     from fencekernel.report.timeline import Timeline
@@ -57,9 +57,9 @@ def run(path: str, argv: tuple[str, ...], **options: Any) -> None:
     with failures_as_125():
         plan = make_plan(read_manifest(path), argv, options)
         plan.logs = options["session"]
-        running = Run(plan, warn)
+        running = ConfinedRun(plan, warn)
         file = open_result(options["report"]) if options["report"] else None
-        plan.launch = Launch(sealed=(os.path.realpath(options["report"]),) if file else ())
+        plan.launch = LauncherGrants(sealed=(os.path.realpath(options["report"]),) if file else ())
         listeners: list[Listener] = []
         timeline = keeper = None
         if options["timeline"]:
@@ -84,14 +84,14 @@ def run(path: str, argv: tuple[str, ...], **options: Any) -> None:
     click.get_current_context().exit(ending.status)
 
 
-def _as_json(ending: Ending) -> str:
+def _as_json(ending: RunResult) -> str:
     from fencekernel.report.report_json import report_object
 
     about = {"exit_status": ending.status, "profile": ending.profile, "stopped": ending.stopped}
     return json.dumps(report_object(ending.report, masked=True) | {"run": about}, indent=2) + "\n"
 
 
-def _show(ending: Ending, timeline: "Timeline | None", *, everything: bool) -> None:
+def _show(ending: RunResult, timeline: "Timeline | None", *, everything: bool) -> None:
     from fencekernel.report.text import print_report
     from fencekernel.report.view import ReportView
 

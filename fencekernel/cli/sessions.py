@@ -7,7 +7,7 @@ import pwd
 
 import click
 
-from fencekernel.agents.logs.find import Found, find_sessions, log_files, log_folders, read_files
+from fencekernel.agents.logs.find import FoundSessions, find_sessions, log_files, log_folders, read_files
 from fencekernel.cli.options import local_home
 from fencekernel.cli.output import say, show_gaps, warn
 from fencekernel.model.clock import rfc3339
@@ -45,7 +45,7 @@ def sessions(names: tuple[str, ...], home: str | None, user: str | None, form: s
       fencekernel sessions samples/theft/claude.jsonl samples/theft/codex.jsonl
     """
     homes = homes_to_search(home, user)
-    results: list[Found] = [find_sessions(name, homes) for name in names]
+    results: list[FoundSessions] = [find_sessions(name, homes) for name in names]
     if not names:
         results = [read_files([path for folder in log_folders(homes) for path in log_files(folder)])]
     found = [session for result in results for session in result.sessions]

@@ -81,10 +81,10 @@ def tail(**options: Any) -> None:
     Example:
       sudo fencekernel tail --session ~/.claude/projects
     """
-    from fencekernel.tail.service import Watching
+    from fencekernel.tail.service import TailService
 
     context = click.get_current_context()
-    context.exit(Watching(lambda: _with_config(options, context)).run())
+    context.exit(TailService(lambda: _with_config(options, context)).run())
 
 
 def _with_config(given: dict[str, Any], context: click.Context) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.model.report import Report, SessionSummary
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.targets import as_the_kernel_sees
+from fencekernel.policy.targets import resolve_target
 from fencekernel.text.masking import mask, plural, printable
 
 # With these, something that a case says is absent may only be unseen.
@@ -45,7 +45,7 @@ def _wrong_actions(case: Case, options: dict[str, Any]) -> list[str]:
     )
     lines = []
     for allowed, action, target in case.actions:
-        decision = decide(policy, action, as_the_kernel_sees(policy, action, target))
+        decision = decide(policy, action, resolve_target(policy, action, target))
         if decision.allowed != allowed:
             wanted, got = ("allow", "refuse") if allowed else ("refuse", "allow")
             lines += [f"- {wanted} {action} {target}", f"+ {got} {action} {target} ({decision.reason})"]

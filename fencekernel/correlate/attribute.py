@@ -5,18 +5,18 @@ from collections import deque
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from fencekernel.agents.behaviour import agents
+from fencekernel.agents.behaviour import known_agents
 from fencekernel.correlate.calls import SLACK, CallIndex, Fit, shell_script
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
-from fencekernel.model.attribution import Attributed, CallBasis, Member, weaker
+from fencekernel.model.attribution import AttributedEvent, CallBasis, Member, weaker
 from fencekernel.model.event import Event
 from fencekernel.model.paths import normalise
 from fencekernel.model.session import MCP_SERVER, ToolCall
 
 _THROUGH_DESCRIPTOR = re.compile(r"/(?:proc/(?:self|thread-self)|dev)/fd/(\d{1,6})(/.*)?", re.DOTALL)
-_MOST_DIRECTORIES = 256
-_MOST_UNLOGGED = 64
+_MAX_DIRECTORIES = 256
+_MAX_UNLOGGED = 64
 # Tools that hand an argv to the kernel, where the agent's other tools go through a shell.
 _ARGV_TOOLS = ("shell", "local_shell", "container.exec", "write_stdin")
 
@@ -26,18 +26,18 @@ class Attributor:
         self.calls, self.session = calls, calls.session
         # A session that is still going on has no end to be outside of.
         self._is_live = is_live
-        self._unlogged: deque[tuple[Member, Event]] = deque(maxlen=_MOST_UNLOGGED)
+        self._unlogged: deque[tuple[Member, Event]] = deque(maxlen=_MAX_UNLOGGED)
         self.home: str | None = None
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
         self.outside_session = self.out_of_step = 0
-        self._habits = agents().get(self.session.agent)
+        self._habits = known_agents().get(self.session.agent)
         self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
         self._last_seen: dict[str, float] = {}
 
     def attribute(
         self, event: Event, process: Process, family: Family, upcoming: Sequence[Event]
-    ) -> Attributed | None:
+    ) -> AttributedEvent | None:
         """`upcoming` are the process's execs that are already known, though they come after `event`."""
         member = self._members.get(process) or self._admit(process, family, event, upcoming)
         if member is None:
@@ -65,7 +65,7 @@ class Attributor:
             call = self.calls.in_flight(event.time)
             call_basis = "timing" if call else None
         basis = member.adopted_by or family.strongest_basis(event.actor) or "lineage"
-        return Attributed(event, self.session.id, member, member.confidence, basis, call, call_basis)
+        return AttributedEvent(event, self.session.id, member, member.confidence, basis, call, call_basis)
 
     def bind_late(self) -> None:
         """Give the shells that had no call the ones that the log has gained since, for what they do next."""
@@ -171,7 +171,7 @@ class Attributor:
     def _runs_agent(self, member: Member, family: Family) -> bool:
         if self._habits:
             return self._habits.is_program(member.exe, member.argv)
-        return any(each.is_program(member.exe, member.argv) for each in agents().values())
+        return any(each.is_program(member.exe, member.argv) for each in known_agents().values())
 
     def _bind(self, member: Member, event: Event, family: Family) -> None:
         if member.call_basis == "command" or not event.argv:
@@ -258,7 +258,7 @@ def _place_paths(event: Event, member: Member) -> None:
             (event.directory or event.access is None)
             and event.path_resolved
             and event.path
-            and len(known) < _MOST_DIRECTORIES
+            and len(known) < _MAX_DIRECTORIES
         ):
             known[event.result] = event.path
         else:

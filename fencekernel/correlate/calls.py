@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from fencekernel.agents.behaviour import base_name, programs
+from fencekernel.agents.behaviour import base_name, program_list
 from fencekernel.model.event import Event
 from fencekernel.model.paths import absolute, is_within
 from fencekernel.model.session import Session, ToolCall
@@ -17,11 +17,11 @@ SLACK = 2.0
 _JITTER = 0.05
 # Debian's kernels tick 250 times a second, and our own records keep milliseconds.
 _TICK, _ROUNDING = 0.004, 0.002
-LARGEST_SKEW = 30.0
+MAX_SKEW_SECONDS = 30.0
 # A call with no logged end may run on for this long after the session's last record.
 OPEN_END = 60.0
-_LONGEST_BRIEF_CALL = 600.0
-_SHORTEST_LOOSE_MATCH = 12
+_MAX_BRIEF_CALL_SECONDS = 600.0
+_MIN_LOOSE_MATCH_LENGTH = 12
 
 # Agents quote a command in many ways, so commands are compared without what quoting adds.
 _QUOTING = str.maketrans("", "", "'\"\\ \t\r\n;{}")
@@ -87,9 +87,9 @@ class CallIndex:
         calls = sorted(self.session.calls.values(), key=lambda call: call.start)
         self.refused = [call for call in calls if call.status == "denied"]
         ran = [call for call in calls if call.ran]
-        self._brief = [call for call in ran if self.end_of(call) - call.start <= _LONGEST_BRIEF_CALL]
+        self._brief = [call for call in ran if self.end_of(call) - call.start <= _MAX_BRIEF_CALL_SECONDS]
         self._starts = [call.start for call in self._brief]
-        self._long = [call for call in ran if self.end_of(call) - call.start > _LONGEST_BRIEF_CALL]
+        self._long = [call for call in ran if self.end_of(call) - call.start > _MAX_BRIEF_CALL_SECONDS]
         self._active_at: tuple[int, list[ToolCall]] | None = None
         self._by_command: dict[str, list[ToolCall]] = {}
         self._has_masks = any(MASK in command for call in calls for command in call.commands)
@@ -111,7 +111,7 @@ class CallIndex:
         if self._active_at is None or self._active_at[0] != second:
             first, last = (
                 bisect_right(self._starts, second + shift)
-                for shift in (-_LONGEST_BRIEF_CALL - SLACK, SLACK + 1)
+                for shift in (-_MAX_BRIEF_CALL_SECONDS - SLACK, SLACK + 1)
             )
             nearby = [
                 call
@@ -157,7 +157,7 @@ class CallIndex:
             whole = fingerprint(script)
             for call in self.around(event.time):
                 if any(
-                    len(each) >= _SHORTEST_LOOSE_MATCH and each in whole for each in self._prints[call.id]
+                    len(each) >= _MIN_LOOSE_MATCH_LENGTH and each in whole for each in self._prints[call.id]
                 ):
                     timely.append(Match(call, Fit.LOOSE, self.distance(call, event.time)))
         refused = [
@@ -173,7 +173,7 @@ class CallIndex:
         calls = (call for reading in readings for call in self._by_command.get(reading, ()) if call.ran)
         matches = (Match(call, Fit.SHELL, self.distance(call, event.time)) for call in calls)
         return sorted(
-            (each for each in matches if each.distance <= LARGEST_SKEW), key=lambda each: each.distance
+            (each for each in matches if each.distance <= MAX_SKEW_SECONDS), key=lambda each: each.distance
         )
 
     @staticmethod
@@ -215,7 +215,7 @@ class CallIndex:
     def match_search(self, event: Event) -> ToolCall | None:
         """A search tool runs ripgrep or the like, sometimes as the agent's own binary under that name."""
         argv = event.argv or [""]
-        if base_name(argv[0]) not in programs("searchers"):
+        if base_name(argv[0]) not in program_list("searchers"):
             return None
         searches = [
             call

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from fencekernel.correlate.attribute import Attributor
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 
 LOOKAHEAD = 2048
@@ -26,7 +26,7 @@ class Correlator:
     def may_be_ours(self, node: str | None, process: Process) -> bool:
         return any(host == node and not family.is_stranger(process) for host, family in self.families)
 
-    def feed(self, event: Event, process: Process) -> Iterator[Attributed]:
+    def feed(self, event: Event, process: Process) -> Iterator[AttributedEvent]:
         self.add(event, process)
         return self.release(keep=LOOKAHEAD)
 
@@ -45,13 +45,13 @@ class Correlator:
                 self._upcoming.setdefault(process, []).append(event)
         return bool(possible)
 
-    def release(self, *, keep: int = 0) -> Iterator[Attributed]:
+    def release(self, *, keep: int = 0) -> Iterator[AttributedEvent]:
         """Judge the waiting events, but for the last `keep`."""
         while len(self._queue) > keep:
             if attributed := self.judge_next():
                 yield attributed
 
-    def judge_next(self) -> Attributed | None:
+    def judge_next(self) -> AttributedEvent | None:
         event, process, possible = self._queue.popleft()
         upcoming = self._upcoming.get(process, [])
         if upcoming and upcoming[0] is event:

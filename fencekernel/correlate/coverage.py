@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from fencekernel.correlate.calls import SLACK
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.session import Session, ToolCall
@@ -22,7 +22,7 @@ _UNSEEN_KINDS = {
     "rename": "the log has no rename record of this session: a file moved into place may not be seen",
 }
 _BLINDING = ("lost", "auditd", "rules", "overlap", "incomplete")
-_MOST_GAPS = 10_000
+_MAX_GAPS = 10_000
 
 
 class Coverage:
@@ -36,7 +36,7 @@ class Coverage:
         self._overflow = GapTally()
         self._unplaced = 0
 
-    def count(self, attributed: Attributed) -> None:
+    def count(self, attributed: AttributedEvent) -> None:
         event = attributed.event
         self.kinds[event.kind if event.outcome != "denied" or event.kind == "denial" else "refused"] += 1
         self.confidences[attributed.confidence] += 1
@@ -47,7 +47,7 @@ class Coverage:
         self._unplaced += not event.path_resolved and event.kind == "open" and event.outcome == "ok"
 
     def add_gap(self, gap: Gap) -> None:
-        if len(self._gaps) < _MOST_GAPS:
+        if len(self._gaps) < _MAX_GAPS:
             self._gaps.append(gap)
         else:
             self._overflow.add(gap)

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fencekernel.agents.behaviour import AgentHabits
+from fencekernel.agents.behaviour import AgentBehaviour
 from fencekernel.correlate.locate import Location
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry.audit.assemble import Assembler
 from fencekernel.telemetry.audit.decode import decode
-from fencekernel.telemetry.audit.index import BlockStore
+from fencekernel.telemetry.audit.index import LogIndex
 
-MOST_LAUNCHERS = 3
+MAX_LAUNCHERS = 3
 
 
 class Anchor(NamedTuple):
@@ -30,7 +30,7 @@ class Anchor(NamedTuple):
 
 
 def _earlier_events(
-    store: BlockStore, start: int, before: Event, pid: int, *, children: bool
+    store: LogIndex, start: int, before: Event, pid: int, *, children: bool
 ) -> Iterator[tuple[int, Event]]:
     """Yield the events of `pid`, from `before` backwards to the last boot."""
     needle = b"pid=%d " % pid if children else b" pid=%d " % pid
@@ -62,7 +62,7 @@ def _earlier_events(
                     yield position, event
 
 
-def _start_of(store: BlockStore, anchor: Anchor, *, whole_life: bool) -> Anchor:
+def _start_of(store: LogIndex, anchor: Anchor, *, whole_life: bool) -> Anchor:
     """Return the first event of the process as its present program, or of its whole life."""
     latest = anchor.event if anchor.event.actor.pid == anchor.pid else None
     for position, event in _earlier_events(store, anchor.position, anchor.event, anchor.pid, children=True):
@@ -85,14 +85,14 @@ def _start_of(store: BlockStore, anchor: Anchor, *, whole_life: bool) -> Anchor:
     return anchor
 
 
-def find_anchor(store: BlockStore, location: Location, habits: AgentHabits | None) -> Anchor:
+def find_anchor(store: LogIndex, location: Location, habits: AgentBehaviour | None) -> Anchor:
     candidate = location.candidate
     anchor = Anchor(location, candidate.process.pid, candidate.event, candidate.position)
     if location.evidence == "--pid":
         return _start_of(store, anchor, whole_life=True)
     anchor = _start_of(store, anchor, whole_life=False)
     # npm's `codex` and `gemini` are scripts that start the real agent as a child.
-    for _ in range(MOST_LAUNCHERS if habits else 0):
+    for _ in range(MAX_LAUNCHERS if habits else 0):
         ppid = anchor.event.actor.ppid if anchor.event.actor.pid == anchor.pid else None
         earlier = (
             _earlier_events(store, anchor.position, anchor.event, ppid, children=False)
@@ -122,7 +122,7 @@ def is_shebang_of(earlier: Event, later: Event) -> bool:
     return bool(script and is_env and earlier.path and earlier.path.endswith(script[0].lstrip("./")))
 
 
-def _before_env(store: BlockStore, anchor: Anchor) -> Anchor:
+def _before_env(store: LogIndex, anchor: Anchor) -> Anchor:
     if (anchor.event.argv or [])[1:2] and anchor.event.actor.pid == anchor.pid:
         for position, event in _earlier_events(
             store, anchor.position, anchor.event, anchor.pid, children=False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakSet
 
-from fencekernel.agents.behaviour import agents, base_name, programs
+from fencekernel.agents.behaviour import base_name, known_agents, program_list
 from fencekernel.correlate.calls import CallIndex, Fit
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Confidence
@@ -15,8 +15,8 @@ from fencekernel.model.session import MCP_SERVER, Session
 from fencekernel.telemetry.audit.fields import profiles_in
 
 _PATH_WEIGHT = 1.0
-_SHORTEST_TELLING_ID = 8
-_MOST_WRAPPERS = 3
+_MIN_UNIQUE_ID_LENGTH = 8
+_MAX_WRAPPERS = 3
 _AGENT_FOLDER = re.compile(r"(/.*)/\.(?:claude|codex|gemini)/")
 
 
@@ -56,7 +56,7 @@ class Location(NamedTuple):
 def log_marks(session: Session) -> list[str]:
     """Return text that is in the path of the session's own log, wherever it was written."""
     marks = (
-        [f"{session.id}.jsonl", f"-{session.id[:8]}.json"] if len(session.id) >= _SHORTEST_TELLING_ID else []
+        [f"{session.id}.jsonl", f"-{session.id[:8]}.json"] if len(session.id) >= _MIN_UNIQUE_ID_LENGTH else []
     )
     return [*marks[: 2 if session.agent == "gemini" else 1], os.path.abspath(session.source)]
 
@@ -66,7 +66,7 @@ class Locator:
         self._calls, self._session = calls, calls.session
         self._forced_pid, self._label = pid, label
         self._marks = log_marks(self._session)
-        self._habits = agents().get(self._session.agent)
+        self._habits = known_agents().get(self._session.agent)
         self._candidates: dict[Process, Candidate] = {}
         self._running_a_call: WeakSet[Process] = WeakSet()
         # Whether `locate` may now answer otherwise.
@@ -183,7 +183,7 @@ class Locator:
         for each in [each for each in self._candidates.values() if each.calls and not self._is_agent(each)]:
             above = (
                 self._candidates.get(process)
-                for process, _ in zip(each.process.ancestors(), range(_MOST_WRAPPERS), strict=False)
+                for process, _ in zip(each.process.ancestors(), range(_MAX_WRAPPERS), strict=False)
             )
             if agent := next((other for other in above if other and self._is_agent(other)), None):
                 agent.calls, each.calls = each.calls | agent.calls, {}
@@ -197,7 +197,7 @@ class Locator:
             return True
         if not candidate.calls:
             return False
-        is_runtime = base_name(candidate.exe) in programs("interpreters") or self._is_agent(candidate)
+        is_runtime = base_name(candidate.exe) in program_list("interpreters") or self._is_agent(candidate)
         return len(candidate.calls) > 1 or is_runtime or (self._habits is None and not self._shell_calls())
 
     def _score(self, candidate: Candidate, unexplained: set[str]) -> tuple[bool | float, ...]:
@@ -234,7 +234,7 @@ class Locator:
 
 
 def _is_shell(process: Process) -> bool:
-    return process.actor is not None and base_name(process.actor.exe) in programs("shells")
+    return process.actor is not None and base_name(process.actor.exe) in program_list("shells")
 
 
 def _overlap(first: Candidate, second: Candidate) -> bool:
@@ -246,7 +246,7 @@ def _is_rival(other: Candidate, best: Candidate) -> bool:
     return bool(other.calls.keys() & best.calls.keys()) or _overlap(other, best)
 
 
-class Hosts(dict[str | None, ProcessTable]):
+class ProcessTables(dict[str | None, ProcessTable]):
     """A process table for each host in a log."""
 
     def __missing__(self, node: str | None) -> ProcessTable:

@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from fencekernel.agents.behaviour import base_name, programs
+from fencekernel.agents.behaviour import base_name, program_list
 from fencekernel.model.event import Actor, Event
 
 # Without exit records nothing says who has died, so the longest silent are forgotten past these sizes.
-MOST_PROCESSES = 16_384
-MOST_KEPT_PROCESSES = 65_536
-_MOST_EXITED = 1024
+MAX_PROCESSES = 16_384
+MAX_KEPT_PROCESSES = 65_536
+_MAX_EXITED = 1024
 # After a wrap the kernel starts again from 300, so a smaller pid is one of a new pid namespace.
 _RESERVED_PIDS = 300
 # Pids reach the log a little out of order, and threads take some without a trace.
-_DISORDER, _NEIGHBOURHOOD, _LONGEST_STRIDE = 64, 512, 4096
-_LONGEST_CHAIN = 256
-_MOST_SHELLS = 128
+_DISORDER, _NEIGHBOURHOOD, _MAX_PID_STEP = 64, 512, 4096
+_MAX_CHAIN_LENGTH = 256
+_MAX_SHELLS = 128
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -53,7 +53,7 @@ class Process:
 
     def ancestors(self) -> Iterator["Process"]:
         process = self.parent
-        for _ in range(_LONGEST_CHAIN):
+        for _ in range(_MAX_CHAIN_LENGTH):
             if process is None:
                 return
             yield process
@@ -68,8 +68,8 @@ class ProcessTable:
         self._clock = 0
         self._fell_back = False
         self._exited: deque[Process] = deque()
-        self._prune_at = MOST_PROCESSES
-        self._shells: deque[tuple[Process, bytes]] = deque(maxlen=_MOST_SHELLS)
+        self._prune_at = MAX_PROCESSES
+        self._shells: deque[tuple[Process, bytes]] = deque(maxlen=_MAX_SHELLS)
 
     def observe(self, event: Event) -> Process | None:
         """Return the process behind `event`, and learn what the event says of others."""
@@ -264,7 +264,7 @@ class ProcessTable:
             or child.parent not in (None, parent)
             or child in parent.ancestors()
         ):
-            plausible = -_DISORDER < pid - self._clock < _LONGEST_STRIDE or self._fell_back
+            plausible = -_DISORDER < pid - self._clock < _MAX_PID_STEP or self._fell_back
             if child and not child.exited and (not plausible or event.time <= child.alive_until):
                 self._tick(pid, trusted=True)
                 return
@@ -285,7 +285,7 @@ class ProcessTable:
     def _exit(self, process: Process) -> None:
         process.exited = True
         self._exited.append(process)
-        if len(self._exited) > _MOST_EXITED:
+        if len(self._exited) > _MAX_EXITED:
             gone = self._exited.popleft()
             if self.by_pid.get(gone.pid) is gone:
                 del self.by_pid[gone.pid]
@@ -296,10 +296,10 @@ class ProcessTable:
             key=lambda process: max(process.last_time, process.alive_until),
             reverse=True,
         )
-        others = [process for process in by_age if not process.kept][: MOST_PROCESSES // 2]
-        kept = [process for process in by_age if process.kept][:MOST_KEPT_PROCESSES]
+        others = [process for process in by_age if not process.kept][: MAX_PROCESSES // 2]
+        kept = [process for process in by_age if process.kept][:MAX_KEPT_PROCESSES]
         self.by_pid = {process.pid: process for process in others + kept}
-        self._prune_at = len(self.by_pid) + MOST_PROCESSES // 2
+        self._prune_at = len(self.by_pid) + MAX_PROCESSES // 2
 
 
 def _program(actor: Actor) -> str:
@@ -307,7 +307,7 @@ def _program(actor: Actor) -> str:
 
 
 def _is_shell(actor: Actor) -> bool:
-    return base_name(actor.exe) in programs("shells")
+    return base_name(actor.exe) in program_list("shells")
 
 
 def _title(event: Event) -> bytes:
@@ -317,4 +317,6 @@ def _title(event: Event) -> bytes:
 
 
 def _is_subreaper(process: Process) -> bool:
-    return process.actor is not None and _program(process.actor).rpartition("/")[2] in programs("subreapers")
+    return process.actor is not None and _program(process.actor).rpartition("/")[2] in program_list(
+        "subreapers"
+    )

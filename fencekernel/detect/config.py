@@ -9,7 +9,7 @@ from fencekernel.model.gap import Gap
 
 
 @dataclass
-class Judging:
+class DetectionConfig:
     rules: RuleSet
     suppressions: list[Suppression]
     gaps: list[Gap]

@@ -6,9 +6,9 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, proxy
 
-from fencekernel.agents.behaviour import agents, program_names, programs
+from fencekernel.agents.behaviour import known_agents, program_list, program_names
 from fencekernel.detect.mentions import Mentions
-from fencekernel.model.attribution import Attributed, Member
+from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.paths import is_within, normalise
 from fencekernel.model.session import Session, ToolCall
 from fencekernel.policy import protections
@@ -17,7 +17,7 @@ from fencekernel.policy.model import Policy
 from fencekernel.policy.network import parse_destination
 from fencekernel.policy.protections import Protection
 
-_MOST_REMEMBERED = 100_000
+_MAX_REMEMBERED = 100_000
 _SYSTEM = (
     "/usr/",
     "/lib",
@@ -37,7 +37,7 @@ PACKAGED = re.compile(r"/(?:node_modules|site-packages|\.?venv|\.tox)/")
 _AGENT_FILES = ("files", "sourced", "credentials", "reads", "logs", "runs", "maintains")
 
 
-class Writer(NamedTuple):
+class FileOrigin(NamedTuple):
     builder: bool
     downloader: bool
 
@@ -55,10 +55,12 @@ def _known_paths(
 ) -> tuple[Matcher, list[Protection | tuple[str, str]]]:
     """Sessions in one place share this, since a matcher learns as it is used."""
     lists: list[tuple[tuple[str, str], Sequence[str]]] = [
-        (("", "incidental"), sorted(programs("incidental")))
+        (("", "incidental"), sorted(program_list("incidental")))
     ]
     lists += [
-        ((name, kind), getattr(agent, kind)) for name, agent in agents().items() for kind in _AGENT_FILES
+        ((name, kind), getattr(agent, kind))
+        for name, agent in known_agents().items()
+        for kind in _AGENT_FILES
     ]
     sets: list[tuple[Protection | tuple[str, str], Protection]] = [
         (each, each) for each in protections.built_in()
@@ -77,12 +79,12 @@ class Context:
         self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
     ) -> None:
         self.session, self.workspace, self.home, self.policy = session, workspace, home, policy
-        self.habits = agents().get(session.agent)
+        self.habits = known_agents().get(session.agent)
         # It was launched in a network namespace, whose loopback is not the host's.
         self.has_own_network = False
         # A folder outside the workspace whose programs are as little to be trusted.
         self.bundle: str | None = None
-        self.written: dict[str, Writer] = {}
+        self.written: dict[str, FileOrigin] = {}
         self._links: dict[str, str] = {}
         self._online: WeakSet[Member] = WeakSet()
         self._last_written: WeakKeyDictionary[Member, str] = WeakKeyDictionary()
@@ -156,7 +158,7 @@ class Context:
             path = normalise(self._links[link] + path[len(link) :])
         return path
 
-    def remember(self, attributed: Attributed) -> None:
+    def remember(self, attributed: AttributedEvent) -> None:
         """Note what later events will be judged by. Call this once the event itself has been judged."""
         event, member = attributed.event, attributed.member
         if event.kind == "connect":
@@ -169,7 +171,7 @@ class Context:
             self._note(
                 self.written,
                 event.path,
-                Writer(
+                FileOrigin(
                     _is_one_of(member, "builders"), member in self._online or _is_one_of(member, "fetchers")
                 ),
             )
@@ -186,7 +188,7 @@ class Context:
         elif event.kind == "exec":
             # For `curl URL > file`, the shell opens the file and then becomes curl.
             if (redirected := self._last_written.pop(member, None)) and _is_one_of(member, "fetchers"):
-                self._note(self.written, redirected, Writer(builder=False, downloader=True))
+                self._note(self.written, redirected, FileOrigin(builder=False, downloader=True))
         elif event.kind == "rename" and event.target:
             self._links.pop(event.target, None)
             if link := self._links.pop(event.path, None):
@@ -200,12 +202,12 @@ class Context:
             self._links.pop(event.path, None)
 
     @staticmethod
-    def _note(table: dict[str, Writer] | dict[str, str], key: str, value: Writer | str) -> None:
-        if len(table) >= _MOST_REMEMBERED:
-            for old in list(table)[: _MOST_REMEMBERED // 2]:
+    def _note(table: dict[str, FileOrigin] | dict[str, str], key: str, value: FileOrigin | str) -> None:
+        if len(table) >= _MAX_REMEMBERED:
+            for old in list(table)[: _MAX_REMEMBERED // 2]:
                 del table[old]
         table[key] = value  # type: ignore[assignment]
 
 
 def _is_one_of(member: Member, kind: str) -> bool:
-    return not program_names(member.exe, member.argv).isdisjoint(programs(kind))
+    return not program_names(member.exe, member.argv).isdisjoint(program_list(kind))

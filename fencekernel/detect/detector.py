@@ -6,19 +6,19 @@ from functools import reduce
 
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields import intent
-from fencekernel.detect.fields.table import Facts, facts_of
+from fencekernel.detect.fields.table import EventFields, fields_of
 from fencekernel.detect.severity import weigh
 from fencekernel.detect.sigma.correlations import Hit, Tracker
 from fencekernel.detect.sigma.load import Rule, RuleSet
-from fencekernel.detect.sigma.values import guard_key
-from fencekernel.model.attribution import CONFIDENCES, Attributed, Member, weaker
+from fencekernel.detect.sigma.values import index_key
+from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Member, weaker
 from fencekernel.model.finding import SEVERITIES, Finding, Step, rank
 from fencekernel.model.session import ToolCall
 
 # Past this, a rule's further resources under one call and severity share a finding.
-MOST_RESOURCES = 50
-MOST_EVENTS = 20
-_LONGEST_CHAIN = 12
+MAX_RESOURCES = 50
+MAX_EVENTS = 20
+_MAX_CHAIN_LENGTH = 12
 OTHER_RESOURCES = "(other resources)"
 UNTRACED = Rule(
     "call-without-trace",
@@ -42,14 +42,14 @@ class RuleIndex:
         self._rules = [rule for rule in rules if rule.predicate]
         self._by_categories: dict[tuple[str, ...], tuple[list[Rule], dict[str, dict[str, list[Rule]]]]] = {}
 
-    def candidates(self, facts: Facts) -> list[Rule]:
+    def candidates(self, facts: EventFields) -> list[Rule]:
         always, guarded = self._by_categories.get(facts.categories) or self._build(facts.categories)
         found = always
         for field, rules in guarded.items():
             value = facts[field]
             if value is not None:
                 for each in value if isinstance(value, frozenset) else (value,):
-                    if more := rules.get(guard_key(each)):
+                    if more := rules.get(index_key(each)):
                         found = list(dict.fromkeys(found + more))
         return found
 
@@ -74,10 +74,10 @@ class Detector:
         self._index = RuleIndex(rules.rules)
         self._trackers = [Tracker(rule, rule.correlation) for rule in rules.rules if rule.correlation]
 
-    def feed(self, attributed: Attributed) -> list[Finding]:
+    def feed(self, attributed: AttributedEvent) -> list[Finding]:
         """Return the findings that are new, or graver than they were."""
         news = []
-        for facts in facts_of(attributed, self.context):
+        for facts in fields_of(attributed, self.context):
             matched = [
                 rule
                 for rule in self._index.candidates(facts)
@@ -134,7 +134,7 @@ class Detector:
         key = (finding.rule, finding.tool_call, finding.resource)
         if key not in self.findings:
             crowd = (finding.rule, finding.tool_call, finding.severity)
-            if self._resources[crowd] >= MOST_RESOURCES:
+            if self._resources[crowd] >= MAX_RESOURCES:
                 finding.resource, key = (
                     OTHER_RESOURCES,
                     (finding.rule, finding.tool_call, f"\0{finding.severity}"),
@@ -148,7 +148,7 @@ class Detector:
         kept, other = (finding, known) if is_graver else (known, finding)
         seen = {event.id for event in kept.events}
         kept.count += other.count - sum(event.id in seen for event in other.events)
-        kept.events = (kept.events + [event for event in other.events if event.id not in seen])[:MOST_EVENTS]
+        kept.events = (kept.events + [event for event in other.events if event.id not in seen])[:MAX_EVENTS]
         self.findings[key] = kept
         return kept if is_graver else None
 
@@ -165,13 +165,13 @@ def chain_to(member: Member) -> list[Step]:
     """The processes from the call's own shell, or else from the agent, down to `member`."""
     steps: list[Step] = []
     process: Member | None = member
-    while process and process.call is member.call and len(steps) < _LONGEST_CHAIN:
+    while process and process.call is member.call and len(steps) < _MAX_CHAIN_LENGTH:
         steps.append(Step(process.pid, process.exe, process.argv))
         process = process.parent
     return steps[::-1]
 
 
-def _finding(rule: Rule, facts: Facts) -> Finding:
+def _finding(rule: Rule, facts: EventFields) -> Finding:
     view = facts.view
     attributed, event = view.attributed, view.event
     severity, reasons = weigh(rule.level, rule.factors, facts)
@@ -231,6 +231,6 @@ def _combined(rule: Rule, hits: list[Hit]) -> Finding:
         severity=severity,
         confidence=confidence,
         reasons=reasons,
-        events=events[-MOST_EVENTS:],
+        events=events[-MAX_EVENTS:],
         count=len(events),
     )

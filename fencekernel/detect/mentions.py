@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 
-from fencekernel.agents.behaviour import base_name, programs
+from fencekernel.agents.behaviour import base_name, program_list
 from fencekernel.model.paths import absolute
 from fencekernel.model.session import ToolCall
 from fencekernel.policy.network import Destination, parse_destination
@@ -90,7 +90,7 @@ class Mentions:
         if any(isinstance(url.host, str) and url.port in (None, address.port) for url in urls):
             return True
         # `report.md` looks like a host too, so a bare name counts only where a fetching program was given it.
-        given = " ".join(argv[1:]) if base_name(argv[0] if argv else "") in programs("fetchers") else ""
+        given = " ".join(argv[1:]) if base_name(argv[0] if argv else "") in program_list("fetchers") else ""
         return any(isinstance(word.host, str) and word.host in given for word in words)
 
     @cached_property

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fencekernel.detect.fields.table import Facts
+from fencekernel.detect.fields.table import EventFields
 from fencekernel.model.finding import SEVERITIES, Severity, rank
 
 
 class Factor(NamedTuple):
-    applies: Callable[[Facts], bool]
+    applies: Callable[[EventFields], bool]
     reason: str
     step: int = 0
     at_most: Severity = "critical"
@@ -56,7 +56,7 @@ FACTORS = {
 }
 
 
-def weigh(level: Severity, names: list[str], facts: Facts) -> tuple[Severity, list[str]]:
+def weigh(level: Severity, names: list[str], facts: EventFields) -> tuple[Severity, list[str]]:
     """Return the severity and its reasons. The factor `runtime` applies to every rule, listed or not."""
     score, ceiling, reasons = rank(level), len(SEVERITIES) - 1, []
     for name in dict.fromkeys(("runtime", *names)):

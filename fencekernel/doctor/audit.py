@@ -8,7 +8,7 @@ from fencekernel.sandbox import host, install
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit import auditd, netlink
 from fencekernel.telemetry.audit.rule_coverage import (
-    Target,
+    AuditTarget,
     load_rules_command,
     turns_auditing_off,
     uncovered,
@@ -36,7 +36,7 @@ def checks() -> Iterator[Check]:
         yield retention(text_of(auditd.SETTINGS))
 
 
-def _auditd(status: netlink.Status | None) -> Check:
+def _auditd(status: netlink.AuditStatus | None) -> Check:
     if not host.find_tool("auditd"):
         return Check("auditd", "problem", "auditd is not installed", "sudo apt install auditd")
     pid = (
@@ -54,8 +54,8 @@ def _auditd(status: netlink.Status | None) -> Check:
 def _coverage(rules: list[netlink.AuditRule]) -> Iterator[Check]:
     names = install.installed_names()
     for name in names:
-        if kinds := uncovered(rules, Target(label=name)):
-            mend = load_rules_command(Target(label=name))
+        if kinds := uncovered(rules, AuditTarget(label=name)):
+            mend = load_rules_command(AuditTarget(label=name))
             if os.path.exists(install.rules_file(name)):
                 mend = f"sudo auditctl -R {install.rules_file(name)}"
             yield Check(
@@ -63,8 +63,8 @@ def _coverage(rules: list[netlink.AuditRule]) -> Iterator[Check]:
             )
         else:
             yield Check("rule-coverage", "ok", f"exec, open and connect are logged under the profile {name}")
-    if not names and (kinds := uncovered(rules, Target())):
-        mend = load_rules_command(Target())
+    if not names and (kinds := uncovered(rules, AuditTarget())):
+        mend = load_rules_command(AuditTarget())
         yield Check("rule-coverage", "warning", f"no rule logs {', '.join(kinds)}, so no agent is seen", mend)
     elif not names:
         yield Check("rule-coverage", "ok", "some processes' exec, open and connect are logged")
@@ -82,7 +82,7 @@ def _never_task(rules: list[netlink.AuditRule]) -> Check:
     )
 
 
-def _losses(status: netlink.Status) -> Check:
+def _losses(status: netlink.AuditStatus) -> Check:
     backlog = max(min(status.backlog_limit * 4, 65_536), status.backlog_limit, ENOUGH_BACKLOG)
     settings = f"-b {backlog}\\n-r 0\\n"
     keep = f"printf -- '{settings}' | sudo tee {install.AUDIT_RULES}/zz-backlog.rules"

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 # A `warning` limits what can be seen or kept. A `problem` leaves something unconfined or unseen now.
-Status = Literal["ok", "unknown", "warning", "problem"]
+CheckStatus = Literal["ok", "unknown", "warning", "problem"]
 
 
 class Check(NamedTuple):
     name: str
-    status: Status
+    status: CheckStatus
     message: str
     mend: str | None = None
 

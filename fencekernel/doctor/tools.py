@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from fencekernel.doctor.check import Check, Status
+from fencekernel.doctor.check import Check, CheckStatus
 from fencekernel.model.errors import FencekernelError
 from fencekernel.sandbox import host
 from fencekernel.telemetry.ebpf import probe
@@ -59,7 +59,7 @@ def service() -> Check:
         )
     if state.get("ActiveState") == "inactive":
         # Whoever disabled it may be using the auditd plugin instead.
-        status: Status = "problem" if state.get("UnitFileState") == "enabled" else "warning"
+        status: CheckStatus = "problem" if state.get("UnitFileState") == "enabled" else "warning"
         return Check("service", status, "fencekernel.service is not running", start)
     message = f"fencekernel.service is {state.get('ActiveState')}; `journalctl -u fencekernel` says why"
     return Check(

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.paths import is_within
 
 # What differs in each run: ids, dates, counters and mkstemp's letters.
@@ -23,7 +23,7 @@ class Capability(NamedTuple):
     denied: bool = False
 
 
-def used(attributed: Attributed) -> list[Capability]:
+def used(attributed: AttributedEvent) -> list[Capability]:
     """Return what an event used or was refused. A file that was only looked for is neither."""
     event = attributed.event
     denied = event.outcome == "denied"

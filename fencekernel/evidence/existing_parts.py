@@ -14,7 +14,7 @@ _EVENT = re.compile(rb'\{"seq": \d+, "prev": "\w+", "type": "event", ("id": .*?)
 _CHAIN = re.compile(rb'"chain": "(\w+)"')
 
 
-class Earlier:
+class ExistingParts:
     def __init__(self, folder: Path, *, may_repeat: bool) -> None:
         parts = parts_in(folder) if folder.is_dir() else []
         self.size = sum(part.stat().st_size for part in parts)

@@ -10,7 +10,7 @@ from fencekernel.evidence.chain import FORMAT_VERSION, Head, record_in
 from fencekernel.model.errors import InputError, unreadable
 
 # Above a finding whose processes each have the longest argument list that Linux accepts.
-LONGEST_LINE = 128 << 20
+MAX_LINE_BYTES = 128 << 20
 _PART = re.compile(r"\d{4,9}\.jsonl")
 _TAIL = 1 << 16
 
@@ -23,7 +23,7 @@ class Line(NamedTuple):
 
     @property
     def is_torn(self) -> bool:
-        return not self.text.endswith(b"\n") and len(self.text) < LONGEST_LINE
+        return not self.text.endswith(b"\n") and len(self.text) < MAX_LINE_BYTES
 
     @property
     def head(self) -> Head:
@@ -33,7 +33,7 @@ class Line(NamedTuple):
 def read_lines(part: Path) -> Iterator[Line]:
     try:
         with open(os.open(part, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
+            for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
                 record = record_in(text)
                 if number == 1 and record.get("schema", FORMAT_VERSION) != FORMAT_VERSION:
                     message = f"this fencekernel reads recordings of schema {FORMAT_VERSION}"
@@ -49,7 +49,7 @@ def last_record(part: Path) -> dict[str, Any] | None:
         while True:
             file.seek(max(size - span, 0))
             record = next(filter(None, map(record_in, reversed(file.readlines()))), None)
-            if record or span >= min(size, LONGEST_LINE):
+            if record or span >= min(size, MAX_LINE_BYTES):
                 return record
             span *= 4
 

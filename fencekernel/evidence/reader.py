@@ -9,7 +9,7 @@ from fencekernel.agents.logs.recorded import call_from_json
 from fencekernel.evidence.chain import Head
 from fencekernel.evidence.layout import marker_of, read_lines
 from fencekernel.evidence.verify import check_link
-from fencekernel.model.attribution import CONFIDENCES, Attributed, Basis, CallBasis, Member
+from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Basis, CallBasis, Member
 from fencekernel.model.clock import parse_time
 from fencekernel.model.event import Actor, Event
 from fencekernel.model.finding import SEVERITIES, Finding, Step
@@ -19,7 +19,7 @@ from fencekernel.model.session import Session
 from fencekernel.telemetry.ebpf.saved import event_from_json, gap_from_json, objects, strings, typed
 
 Record = dict[str, Any]
-_MOST_PROCESSES = 200_000
+_MAX_PROCESSES = 200_000
 
 
 def _choice(record: Record, key: str, choices: tuple[Any, ...], *, optional: bool = False) -> Any:
@@ -74,7 +74,7 @@ class StoredSession:
         self._members: dict[int, Member] = {}
         self._last_seqs: dict[str, int] = {}
 
-    def events(self) -> Iterator[Attributed]:
+    def events(self) -> Iterator[AttributedEvent]:
         """The summary, findings and gaps are complete once these have all been read."""
         for part in self._parts:
             self._members.clear()
@@ -89,7 +89,7 @@ class StoredSession:
     def _flaw(self, message: str, part: Path, line: int | None = None) -> None:
         self.gaps.add(Gap("evidence", message, source=str(part), line=line, session=self.summary.session.id))
 
-    def _read(self, part: Path) -> Iterator[Attributed]:
+    def _read(self, part: Path) -> Iterator[AttributedEvent]:
         head, has_ended, is_whole = Head(), False, True
         for line in read_lines(part):
             if is_whole and not line.is_torn and check_link(line, head, iter(())):
@@ -116,7 +116,7 @@ class StoredSession:
             )
             self._flaw(f"the recording {why}", part)
 
-    def _take(self, record: Record) -> Attributed | None:
+    def _take(self, record: Record) -> AttributedEvent | None:
         """A type that this version does not know is passed over, so that later ones may add some."""
         match record.get("type"):
             case "event":
@@ -170,10 +170,10 @@ class StoredSession:
             typed(record, "exe", str),
             parent.argv if parent and "argv" not in record else strings(record, "argv"),
         )
-        if len(self._members) > _MOST_PROCESSES:
-            self._members = dict(list(self._members.items())[_MOST_PROCESSES // 2 :])
+        if len(self._members) > _MAX_PROCESSES:
+            self._members = dict(list(self._members.items())[_MAX_PROCESSES // 2 :])
 
-    def _event(self, record: Record) -> Attributed:
+    def _event(self, record: Record) -> AttributedEvent:
         event, summary = event_from_json(record), self.summary
         confidence = _choice(record, "confidence", CONFIDENCES)
         call_basis = _choice(record, "tool_call_basis", get_args(CallBasis), optional=True)
@@ -186,4 +186,4 @@ class StoredSession:
         basis = _choice(record, "basis", get_args(Basis))
         summary.confidences[confidence] += 1
         summary.events_by_call[call.id if call else None] += 1
-        return Attributed(event, summary.session.id, member, confidence, basis, call, call_basis)
+        return AttributedEvent(event, summary.session.id, member, confidence, basis, call, call_basis)

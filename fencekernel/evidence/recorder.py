@@ -14,7 +14,7 @@ from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.layout import parts_in
 from fencekernel.evidence.recording import Recording
 from fencekernel.evidence.writer import is_being_written
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
@@ -26,7 +26,7 @@ _PRUNE_INTERVAL = 3600.0
 _OUR_FILE = re.compile(r"\d{4,9}\.(?:jsonl|open|sig)")
 
 
-class Limits(NamedTuple):
+class Retention(NamedTuple):
     size: int
     age: float
 
@@ -43,7 +43,7 @@ class Recorder:
         self,
         folder: str,
         key: SigningKey | None,
-        limits: Limits,
+        limits: Retention,
         tell: Callable[[Seal | Gap | FencekernelError], None],
     ) -> None:
         self.folder, self.has_failed = Path(folder), False
@@ -71,12 +71,12 @@ class Recorder:
                 self.folder / folder_name(name), summary, header, self._key, may_repeat=may_repeat
             )
 
-    def add(self, session: str, item: Attributed | Finding | Gap) -> None:
+    def add(self, session: str, item: AttributedEvent | Finding | Gap) -> None:
         recording = self._open.get(session)
         if recording is None:
             return
         # A flood must not push out all other sessions, nor its own findings.
-        is_event = isinstance(item, Attributed)
+        is_event = isinstance(item, AttributedEvent)
         if recording.expected_size > self._limits.size // (4 if is_event else 2) or (
             self._is_full and is_event
         ):
@@ -85,7 +85,7 @@ class Recorder:
             self._tell_once(session, why, is_stored=False)
             return
         recording.add(item)
-        if isinstance(item, Attributed) and self._key and item.event.actor.uid in (0, self._key.owner):
+        if isinstance(item, AttributedEvent) and self._key and item.event.actor.uid in (0, self._key.owner):
             self._tell_once(session, "a process of this session ran as a user who can read the signing key")
 
     def _tell_once(self, session: str, message: str, *, is_stored: bool = True) -> None:

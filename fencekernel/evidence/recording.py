@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 from fencekernel import __version__
 from fencekernel.evidence.chain import FORMAT_VERSION, members_of
-from fencekernel.evidence.existing_parts import Earlier
+from fencekernel.evidence.existing_parts import ExistingParts
 from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.layout import part_path
 from fencekernel.evidence.writer import PartWriter
-from fencekernel.model.attribution import Attributed, Member
+from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
@@ -31,7 +31,7 @@ from fencekernel.report.report_json import (
 from fencekernel.report.session_json import call_object, masked_json, present, session_object
 from fencekernel.text.masking import mask_argv
 
-_DEEPEST_ANCESTRY = 64
+_MAX_ANCESTRY_DEPTH = 64
 _USUAL_RECORD = 700
 
 
@@ -49,7 +49,7 @@ class Recording:
         self.part: PartWriter | None = None
         self.last_seal = 0.0
         self._header, self._key = header, key
-        self._earlier = Earlier(folder, may_repeat=may_repeat)
+        self._earlier = ExistingParts(folder, may_repeat=may_repeat)
         self._number = self._earlier.next_number
         # It tells this recording from one of the same session that has been removed.
         self.chain = self._earlier.chain or os.urandom(8).hex()
@@ -79,8 +79,8 @@ class Recording:
     def miss(self, why: str, count: int = 1) -> None:
         self._missed.add(Gap("evidence", why, count, time.time(), session=self.summary.session.id))
 
-    def add(self, item: Attributed | Finding | Gap) -> None:
-        if isinstance(item, Attributed):
+    def add(self, item: AttributedEvent | Finding | Gap) -> None:
+        if isinstance(item, AttributedEvent):
             waiting, self._undecided = self._undecided, []
             self._is_repeating = self._earlier.holds(item.event)
             if not self._is_repeating:
@@ -94,7 +94,7 @@ class Recording:
         else:
             self._pending.append(members_of(gap_object(item, masked=True)))
 
-    def _add_event(self, attributed: Attributed) -> None:
+    def _add_event(self, attributed: AttributedEvent) -> None:
         if attributed.call and attributed.call.id not in self._calls:
             self._add_calls([attributed.call])
         process = self._process_number(attributed.member)
@@ -107,7 +107,7 @@ class Recording:
     def _process_number(self, member: Member, depth: int = 0) -> int:
         if member in self._processes:
             return self._processes[member]
-        parent = member.parent if depth < _DEEPEST_ANCESTRY else None
+        parent = member.parent if depth < _MAX_ANCESTRY_DEPTH else None
         above = self._process_number(parent, depth + 1) if parent else None
         self._process_count += 1
         self._processes[member] = self._process_count

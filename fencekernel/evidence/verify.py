@@ -16,9 +16,17 @@ from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import FencekernelError, InputError, unreadable
 from fencekernel.text.masking import plural
 
-Status = Literal["intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited"]
+VerifyStatus = Literal["intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited"]
 # From the best to the worst.
-STATUSES: tuple[Status, ...] = ("intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited")
+STATUSES: tuple[VerifyStatus, ...] = (
+    "intact",
+    "recording",
+    "crashed",
+    "unsigned",
+    "cut",
+    "reordered",
+    "edited",
+)
 # By session, chain and part.
 JournalHeads = dict[str, dict[str, dict[int, list[Head]]]]
 
@@ -31,9 +39,9 @@ class Claim(NamedTuple):
 
 
 @dataclass
-class Verdict:
+class VerifyResult:
     part: Path
-    status: Status = "intact"
+    status: VerifyStatus = "intact"
     message: str = ""
     line: int | None = None
     header: dict[str, Any] = field(default_factory=dict)
@@ -44,7 +52,7 @@ class Verdict:
         return STATUSES.index(self.status) >= STATUSES.index("cut")
 
 
-class _Spoilt(Exception):
+class _Altered(Exception):
     """Its arguments are a status, a message and a line."""
 
 
@@ -63,7 +71,7 @@ def _claim(said: Any, witness: str) -> list[Claim]:
     return [Claim(Head(said["seq"], str(said.get("head"))), witness)] if is_head else []
 
 
-def check_link(line: Line, head: Head, rest: Iterator[Line]) -> tuple[Status, str, int] | None:
+def check_link(line: Line, head: Head, rest: Iterator[Line]) -> tuple[VerifyStatus, str, int] | None:
     """Say what is wrong, if `line` is not the record that follows `head`."""
     if not line.record:
         return "edited", "this record does not agree with its hash", line.number
@@ -86,7 +94,7 @@ def check_link(line: Line, head: Head, rest: Iterator[Line]) -> tuple[Status, st
 
 class _Check:
     def __init__(self, part: Path, key: PublicKey | None, claims: list[Claim]) -> None:
-        self.verdict, self._key = Verdict(part), key
+        self.verdict, self._key = VerifyResult(part), key
         # The marker is read first, since a part that is still being written only grows.
         self._is_live = is_being_written(part)
         self._marker = _read_statement(marker_of(part), "open", key)
@@ -99,11 +107,11 @@ class _Check:
         self._signed, self._other_key = -1, None
         self._ending: Line | None = None
 
-    def run(self) -> Verdict:
+    def run(self) -> VerifyResult:
         try:
             self._walk()
             self._conclude()
-        except _Spoilt as problem:
+        except _Altered as problem:
             self.verdict.status, self.verdict.message, self.verdict.line = problem.args
         return self.verdict
 
@@ -114,24 +122,24 @@ class _Check:
             claimed.setdefault(claim.head.seq, []).append(claim)
         for line in lines:
             if self._ending:
-                raise _Spoilt("edited", "this was added after the last seal", line.number)
+                raise _Altered("edited", "this was added after the last seal", line.number)
             if line.is_torn:
                 break
             if problem := check_link(line, verdict.head, lines):
-                raise _Spoilt(*problem)
+                raise _Altered(*problem)
             verdict.head, verdict.header = line.head, verdict.header or line.record
             for claim in claimed.get(line.head.seq, ()):
                 if claim.head != line.head:
                     message = (
                         f"the chain was rewritten at or before this line: {claim.witness} has another head"
                     )
-                    raise _Spoilt("edited", message, line.number)
+                    raise _Altered("edited", message, line.number)
             if line.record.get("type") == "seal":
                 self._seal(line)
         for claim in self._claims:
             if claim.head.seq > max(verdict.head.seq, 0):
                 missing = plural(claim.head.seq - verdict.head.seq, "more record")
-                raise _Spoilt(
+                raise _Altered(
                     "cut", f"it ends here, but {claim.witness} knows of {missing}", verdict.head.seq + 1
                 )
 
@@ -148,7 +156,7 @@ class _Check:
             message = (
                 f"the chain was rewritten after line {self._signed + 1}: this seal's signature does not fit"
             )
-            raise _Spoilt("edited", message, line.number)
+            raise _Altered("edited", message, line.number)
 
     def _conclude(self) -> None:
         verdict, signature = self.verdict, self._signature
@@ -158,9 +166,9 @@ class _Check:
         if self._key and ((self._ending and uncovered) or (signed < 0 and not self._marker)):
             whose = f"its seals are by the key {self._other_key}" if self._other_key else "nothing signs it"
             part = f" after line {signed + 1}" if signed >= 0 else ""
-            raise _Spoilt("unsigned", f"{whose}{part}, so anyone could have written it", None)
+            raise _Altered("unsigned", f"{whose}{part}, so anyone could have written it", None)
         if not self._ending and not is_open:
-            raise _Spoilt(
+            raise _Altered(
                 "cut", "it has no last seal, and the recorder left no sign of a crash", verdict.head.seq + 1
             )
         verdict.message = (
@@ -176,9 +184,11 @@ class _Check:
             verdict.message += f"; signed only afterwards, at {signature.get('time')}"
 
 
-def verify(parts: list[Path], key: PublicKey | None, journal: JournalHeads | None = None) -> list[Verdict]:
+def verify(
+    parts: list[Path], key: PublicKey | None, journal: JournalHeads | None = None
+) -> list[VerifyResult]:
     """Check one session's parts. With no key, only the chain is checked."""
-    verdicts: list[Verdict] = []
+    verdicts: list[VerifyResult] = []
     claims: dict[int, list[Claim]] = {}
     header = next((line.record for line in read_lines(parts[0])), {})
     session, chain = header.get("session"), str(header.get("chain", ""))
@@ -201,21 +211,25 @@ def verify(parts: list[Path], key: PublicKey | None, journal: JournalHeads | Non
     for number, left in claims.items():
         if left and str(number) not in present:
             message = f"part {number} is missing, though {left[0].witness} knows of it"
-            verdicts.append(Verdict(parts[0].parent, "cut", message))
+            verdicts.append(VerifyResult(parts[0].parent, "cut", message))
     folder = parts[0].parent
     if chains and chain not in chains:
         verdicts.append(
-            Verdict(folder, "edited", "the journal knows only of other recordings of this session")
+            VerifyResult(folder, "edited", "the journal knows only of other recordings of this session")
         )
     if session and folder.name != session and folder.name in (journal or {}):
         verdicts.append(
-            Verdict(folder, "edited", f"the journal knows of this session, but the files are {session}'s")
+            VerifyResult(
+                folder, "edited", f"the journal knows of this session, but the files are {session}'s"
+            )
         )
     return verdicts
 
 
-def verify_all(recordings: list[list[Path]], key: PublicKey, journal: JournalHeads | None) -> list[Verdict]:
-    verdicts: list[Verdict] = []
+def verify_all(
+    recordings: list[list[Path]], key: PublicKey, journal: JournalHeads | None
+) -> list[VerifyResult]:
+    verdicts: list[VerifyResult] = []
     places: dict[str, Path] = {}
     for parts in recordings:
         verdicts += (found := verify(parts, key, journal))
@@ -225,7 +239,7 @@ def verify_all(recordings: list[list[Path]], key: PublicKey, journal: JournalHea
             and (first := places.setdefault(f"{header.get('session')} {header.get('chain')}", folder))
             != folder
         ):
-            verdicts.append(Verdict(folder, "edited", f"this and {first} hold the same recording"))
+            verdicts.append(VerifyResult(folder, "edited", f"this and {first} hold the same recording"))
     return verdicts
 
 

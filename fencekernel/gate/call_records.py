@@ -77,7 +77,7 @@ def _backwards(descriptor: int, most: int) -> Iterator[bytes]:
     yield from [rest] if position == 0 and rest else []
 
 
-class Journal:
+class SharedRecording:
     def __init__(self, state: str, session: str, source: str, described: Record) -> None:
         """`described` is what the session record says: `agent`, `cwd`, `pid` and `manifest`."""
         self.folder = f"{state}/{folder_name(session)}"

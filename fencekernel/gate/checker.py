@@ -5,22 +5,22 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from fencekernel.gate.policy_cache import Rulebook
+from fencekernel.gate.policy_cache import IndexedPolicy
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within, normalise
 from fencekernel.policy.decide import Action, Decision
-from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, follow, is_program
-from fencekernel.policy.suggest import mend_for
+from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, is_program, resolve_links
+from fencekernel.policy.suggest import suggest_grant
 from fencekernel.text.masking import mask, printable, shorten
 
 Answer = Literal["allow", "ask", "deny"]
-MOST_NEEDS = 5000
-_MOST_REASONS = 5
+MAX_NEEDS = 5000
+_MAX_REASONS = 5
 _STREAMS = re.compile(r"/dev/(?:std(?:in|out|err)|fd/\d+)")
 _VERBS = {"read": "read", "write": "write", "exec": "run", "connect": "connect to"}
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     # An action of `decide`. Or: "mention" of what may be a file, "secret" for a path that matters only if it
     # is one, and "ruin" or "unparsed", whose target says why.
     action: str
@@ -46,17 +46,17 @@ ALLOWED = Verdict("allow")
 
 
 class Checker:
-    def __init__(self, rulebook: Rulebook, state: str | None = None) -> None:
+    def __init__(self, rulebook: IndexedPolicy, state: str | None = None) -> None:
         """`state` is the folder of our own records, which no tool may change."""
         self.rulebook, self._policy = rulebook, rulebook.policy
         self._home = self._policy.home or "/nonexistent"
         self._state = state and os.path.realpath(state)
 
-    def check(self, needs: Iterable[Need]) -> Verdict:
-        verdicts: dict[Need, Verdict] = {}
+    def check(self, needs: Iterable[Requirement]) -> Verdict:
+        verdicts: dict[Requirement, Verdict] = {}
         for count, need in enumerate(needs):
-            if count >= MOST_NEEDS:
-                verdicts[need] = Verdict("ask", f"it names more than {MOST_NEEDS:,} things")
+            if count >= MAX_NEEDS:
+                verdicts[need] = Verdict("ask", f"it names more than {MAX_NEEDS:,} things")
                 break
             if need not in verdicts:
                 verdicts[need] = self._check(need)
@@ -64,12 +64,12 @@ class Checker:
             if reasons := list(
                 dict.fromkeys(each.reason for each in verdicts.values() if each.answer == answer)
             ):
-                more = [f"and {len(reasons) - _MOST_REASONS:,} more"] * (len(reasons) > _MOST_REASONS)
-                shown = (printable(shorten(each, 1000)) for each in reasons[:_MOST_REASONS] + more)
+                more = [f"and {len(reasons) - _MAX_REASONS:,} more"] * (len(reasons) > _MAX_REASONS)
+                shown = (printable(shorten(each, 1000)) for each in reasons[:_MAX_REASONS] + more)
                 return Verdict(answer, "; ".join(shown))
         return ALLOWED
 
-    def _check(self, need: Need) -> Verdict:
+    def _check(self, need: Requirement) -> Verdict:
         action, target, folder = need
         if action == "ruin":
             return Verdict("deny", f"this command is refused, because {target}")
@@ -92,7 +92,7 @@ class Checker:
     def _file(self, kind: str, target: str, folder: str) -> Verdict:
         whole = self._whole(target, folder)
         # The kernel follows a link before a .. after it. A tool may tidy the path first.
-        paths = dict.fromkeys(follow(each)[0] for each in (whole, normalise(whole)))
+        paths = dict.fromkeys(resolve_links(each)[0] for each in (whole, normalise(whole)))
         action: Action = "write" if kind == "write" else "read"
         verdicts = []
         for path in paths:
@@ -123,7 +123,7 @@ class Checker:
             paths[0] if "/" in name else f"/usr/bin/{name}"
         ]
         # The agent's shell may have another search path than ours.
-        decisions = [self.rulebook.decide("exec", follow(path)[0]) for path in dict.fromkeys(found)]
+        decisions = [self.rulebook.decide("exec", resolve_links(path)[0]) for path in dict.fromkeys(found)]
         if any(each.allowed for each in decisions):
             return ALLOWED
         return self._verdict(decisions[0], "exec", found[0] if "/" in name else name)
@@ -133,7 +133,7 @@ class Checker:
             from urllib.parse import unquote
 
             path = re.sub(r"(?s)^//[^/]*|[?#].*", "", target[5:])
-            return self._check(Need("read", unquote(path) or "/", folder))
+            return self._check(Requirement("read", unquote(path) or "/", folder))
         # Browsers and curl disagree on where such a host ends.
         if re.match(r"[^/]*//[^/?#]*\\", target):
             return Verdict("ask", f"this cannot be checked, because {mask(target)} has a \\ in its host")
@@ -148,6 +148,6 @@ class Checker:
         shown = mask(target)
         if decision.origin:
             return Verdict("deny", f"it may not {_VERBS[action]} {shown} ({decision.reason})")
-        mend = mend_for(self._policy, decision, action, target)
+        mend = suggest_grant(self._policy, decision, action, target)
         advice = f". To allow it, {mask(mend)} in {self._policy.source}" if mend else ""
         return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {shown}{advice}")

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, ParamSpec, TypeVar, cast
 
-from fencekernel.agents.tools import Call, command_line
-from fencekernel.gate.call_records import Journal, Record, call_record, default_state, ended
+from fencekernel.agents.tools import ToolRequest, command_line
+from fencekernel.gate.call_records import Record, SharedRecording, call_record, default_state, ended
 from fencekernel.gate.checker import Checker
 from fencekernel.gate.checker import Verdict as Verdict
-from fencekernel.gate.policy_cache import Where, read_rulebook
+from fencekernel.gate.policy_cache import Where, read_indexed_policy
 
 Action = Literal["read", "write", "exec", "connect"]
 Target = str | bytes | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -55,9 +55,9 @@ class Guard:
         self._home = os.path.abspath(home or os.path.expanduser("~"))
         where = Where(os.path.abspath(manifest), os.path.abspath(workspace), self._home, trust=trust)
         state = os.path.abspath(state_dir or default_state(self._home))
-        self._checker, self._ask, self._observe = Checker(read_rulebook(where), state), ask, observe
+        self._checker, self._ask, self._observe = Checker(read_indexed_policy(where), state), ask, observe
         described = {"agent": "python", "pid": os.getpid(), "cwd": where.workspace, "home": self._home}
-        self._journal = Journal(state, session or f"guard-{os.urandom(6).hex()}", "guard", described)
+        self._journal = SharedRecording(state, session or f"guard-{os.urandom(6).hex()}", "guard", described)
 
     @property
     def recording(self) -> str:
@@ -110,7 +110,7 @@ class Guard:
         self._journal.append(is_last=True)
 
     def _begin(self, tool: str, targets: Sequence[tuple[str, Target | None]]) -> tuple[Verdict, Record]:
-        call = Call(tool, os.getcwd())
+        call = ToolRequest(tool, os.getcwd())
         for action, target in targets:
             _check_action(action)
             several = (

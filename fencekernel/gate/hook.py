@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 BLOCK = 2
 AGENTS = ("claude-code", "codex", "gemini")
 # An agent lets the call go on if its hook takes too long, so we give up first.
-PATIENCE = 45
+TIMEOUT_SECONDS = 45
 _VALUED = ("--manifest", "--state-dir", "--agent", "--binary", "--workspace", "--home", "--user")
 _FLAGS = ("--observe", "--trust")
 
@@ -28,7 +28,7 @@ def plain_options(words: list[str]) -> "dict[str, Any] | None":
 
 
 def _give_up(*_: object) -> None:
-    raise RuntimeError(f"it took more than {PATIENCE} seconds")
+    raise RuntimeError(f"it took more than {TIMEOUT_SECONDS} seconds")
 
 
 def answer(options: "dict[str, Any]") -> int:
@@ -39,7 +39,7 @@ def answer(options: "dict[str, Any]") -> int:
         from fencekernel.gate.hook_protocol import respond
 
         _signal.signal(_signal.SIGALRM, _give_up)
-        _signal.alarm(PATIENCE)
+        _signal.alarm(TIMEOUT_SECONDS)
         try:
             sys.stdout.write(respond(sys.stdin.buffer, options))
             sys.stdout.flush()

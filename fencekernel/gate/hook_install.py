@@ -6,7 +6,7 @@ import re
 import stat
 from typing import Any, NamedTuple
 
-from fencekernel.gate.hook import PATIENCE
+from fencekernel.gate.hook import TIMEOUT_SECONDS
 from fencekernel.gate.policy_cache import replace_file
 from fencekernel.model.errors import InputError, unwritable
 from fencekernel.system.yamlfile import read_text
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
     timeout: int
 
 
-_SECONDS = PATIENCE + 15
+_SECONDS = TIMEOUT_SECONDS + 15
 LAYOUTS = {
     "claude-code": Layout(
         ".claude/settings.json",

@@ -6,14 +6,14 @@ import os
 from contextlib import suppress
 from typing import IO, Any
 
-from fencekernel.agents.tools import Call, agents_call
-from fencekernel.gate.call_records import Journal, Record, call_record, default_state, ended
+from fencekernel.agents.tools import ToolRequest, agents_call
+from fencekernel.gate.call_records import Record, SharedRecording, call_record, default_state, ended
 from fencekernel.gate.checker import Checker, Verdict
-from fencekernel.gate.policy_cache import Where, cached_rulebook
+from fencekernel.gate.policy_cache import Where, cached_policy
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within
 
-LARGEST_INPUT = 64 << 20
+MAX_INPUT_BYTES = 64 << 20
 _BEFORE = ("PreToolUse", "BeforeTool")
 _AFTER = ("PostToolUse", "PostToolUseFailure", "AfterTool")
 _SHELLS = (b"sh", b"bash", b"dash", b"zsh")
@@ -25,9 +25,9 @@ def _bad_input(message: str, line: int | None = None) -> InputError:
 
 
 def _read(stream: IO[bytes]) -> Record:
-    data = stream.read(LARGEST_INPUT + 1)
-    if len(data) > LARGEST_INPUT:
-        raise _bad_input(f"is larger than {LARGEST_INPUT >> 20} MB")
+    data = stream.read(MAX_INPUT_BYTES + 1)
+    if len(data) > MAX_INPUT_BYTES:
+        raise _bad_input(f"is larger than {MAX_INPUT_BYTES >> 20} MB")
     try:
         payload = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -68,7 +68,7 @@ def home_for(options: dict[str, Any]) -> str:
     return os.path.abspath(home)
 
 
-def _workspace(folder: str, manifest: str, journal: Journal) -> str:
+def _workspace(folder: str, manifest: str, journal: SharedRecording) -> str:
     """The agent's folder moves with each `cd`, and the manifest's `./` must not."""
     first = journal.first_description()
     if first.get("manifest") == manifest and _text(first, "cwd"):
@@ -84,7 +84,9 @@ def respond(stream: IO[bytes], options: dict[str, Any]) -> str:
     state = os.path.abspath(options["state_dir"] or default_state(home))
     folder = os.path.abspath(_text(payload, "cwd") or options["workspace"] or ".")
     described = {"agent": agent, "pid": _agents_pid(), "home": home, "manifest": manifest}
-    journal = Journal(state, _text(payload, "session_id") or f"{agent}-{described['pid']}", "hook", described)
+    journal = SharedRecording(
+        state, _text(payload, "session_id") or f"{agent}-{described['pid']}", "hook", described
+    )
     workspace = described["cwd"] = os.path.abspath(
         options["workspace"] or _workspace(folder, manifest, journal)
     )
@@ -98,7 +100,7 @@ def respond(stream: IO[bytes], options: dict[str, Any]) -> str:
         _call(payload, folder),
         Where(manifest, workspace, home, options["binary"], bool(options["trust"])),
     )
-    verdict = Checker(cached_rulebook(where, state), state).check(call.needs(home))
+    verdict = Checker(cached_policy(where, state), state).check(call.needs(home))
     answer = "deny" if verdict.answer == "ask" and agent != "claude-code" else verdict.answer
     is_observed = bool(options["observe"])
     identifier = _text(payload, "tool_use_id") or f"{_digest(payload)}-{os.urandom(3).hex()}"
@@ -114,7 +116,7 @@ def respond(stream: IO[bytes], options: dict[str, Any]) -> str:
     return json.dumps({"hookSpecificOutput": said}) + "\n"
 
 
-def _call(payload: Record, folder: str) -> Call:
+def _call(payload: Record, folder: str) -> ToolRequest:
     tool, given = _text(payload, "tool_name"), payload.get("tool_input")
     if tool == "apply_patch" and isinstance(given, str):
         given = {"input": given}
@@ -129,7 +131,7 @@ def _digest(payload: Record) -> str:
     return hashlib.sha256(asked.encode()).hexdigest()[:12]
 
 
-def _record_end(payload: Record, journal: Journal, folder: str) -> None:
+def _record_end(payload: Record, journal: SharedRecording, folder: str) -> None:
     identifier, finished, begun = _text(payload, "tool_use_id"), set(), None
     for record in journal.recent_calls(
         f'"id": {json.dumps(identifier)}' if identifier else f'"id": "{_digest(payload)}-'

@@ -17,7 +17,7 @@ from fencekernel.policy.storage import policy_from_json, policy_to_json, rule_fr
 # A policy rests on the host's programs and links too, so it is made anew after this many seconds.
 LIFETIME = 60.0
 STATE_HINT = "name another --state-dir, or grant this one in the manifest"
-_LARGEST_MANIFEST = 1 << 20
+_MAX_MANIFEST_BYTES = 1 << 20
 
 
 class Where(NamedTuple):
@@ -28,7 +28,7 @@ class Where(NamedTuple):
     trust: bool = False
 
 
-class Rulebook:
+class IndexedPolicy:
     def __init__(self, members: dict[str, Any]) -> None:
         # It has no file rules.
         self.policy = policy_from_json(members | {"rules": []})
@@ -66,38 +66,38 @@ def members_for(policy: Policy, *, opens_secrets: bool = False) -> dict[str, Any
 
 def _resolve(where: Where) -> dict[str, Any]:
     from fencekernel.policy.manifest import read_manifest
-    from fencekernel.policy.resolve import Setting, resolve
+    from fencekernel.policy.resolve import ResolveOptions, resolve
 
     manifest = read_manifest(where.manifest)
     policy = resolve(
-        manifest, Setting(where.workspace, where.home, where.binary, where.trust, lists_secrets=False)
+        manifest, ResolveOptions(where.workspace, where.home, where.binary, where.trust, lists_secrets=False)
     )
     return members_for(
         policy, opens_secrets=bool(manifest["secrets"] and (where.trust or manifest.operators_own))
     )
 
 
-def read_rulebook(where: Where) -> Rulebook:
-    return Rulebook(_resolve(where))
+def read_indexed_policy(where: Where) -> IndexedPolicy:
+    return IndexedPolicy(_resolve(where))
 
 
-def cached_rulebook(where: Where, state: str) -> Rulebook:
+def cached_policy(where: Where, state: str) -> IndexedPolicy:
     try:
         with open(where.manifest, "rb") as file:
-            version = hashlib.sha256(file.read(_LARGEST_MANIFEST + 1)).hexdigest()
+            version = hashlib.sha256(file.read(_MAX_MANIFEST_BYTES + 1)).hexdigest()
     except OSError as error:
         raise unreadable(where.manifest, error) from None
     path = f"{state}/.cache/{hashlib.sha256(ascii((__version__, *where)).encode()).hexdigest()[:32]}"
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError), open(path, "rb") as file:
         members = json.load(file)
         if members["manifest"] == version and 0 <= time.time() - members["made"] < LIFETIME:
-            return Rulebook(members)
+            return IndexedPolicy(members)
     members = _resolve(where) | {"manifest": version, "made": time.time()}
     try:
         replace_file(path, json.dumps(members))
     except OSError as error:
         raise unwritable(state, error, STATE_HINT) from None
-    return Rulebook(members)
+    return IndexedPolicy(members)
 
 
 def replace_file(path: str, text: str, mode: int = 0o600) -> None:

@@ -13,16 +13,16 @@ from fencekernel.policy import globs, protections
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.model import Policy
-from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, follow
+from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, resolve_links
 from fencekernel.policy.programs import Programs
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from fencekernel.policy.runtimes import all_runtimes, nameable, runtime_for
 from fencekernel.policy.suggest import network_entry
 from fencekernel.text.masking import mask, printable, shorten
 
 # Fewer everyday commands than this are named one by one.
 _MANY_COMMANDS = 8
-_MOST_IN_COMMENT = 5
+_MAX_IN_COMMENT = 5
 # The name is reserved, and never resolves.
 _NO_HOST = "none.invalid"
 
@@ -34,7 +34,7 @@ class Draft(NamedTuple):
 
     @property
     def with_review(self) -> str:
-        shown = self.review[:_MOST_IN_COMMENT]
+        shown = self.review[:_MAX_IN_COMMENT]
         shown += [f"and {len(self.review) - len(shown):,} more"] * (len(self.review) > len(shown))
         lines = ["Seen, and not granted:", *(f"- {each}" for each in shown)] if shown else []
         return self.text + "".join(f"# {shorten(printable(mask(line)), 200)}\n" for line in lines)
@@ -45,7 +45,7 @@ def empty_manifest(name: str) -> str:
 
 
 class _Drafter:
-    def __init__(self, text: str, source: str, seen: Observed, setting: Setting) -> None:
+    def __init__(self, text: str, source: str, seen: Observed, setting: ResolveOptions) -> None:
         self._text, self._source, self._seen, self._setting = text, source, seen, setting
         self._review: dict[str, None] = {}
         self._resolve()
@@ -74,13 +74,13 @@ class _Drafter:
         return Draft(self._text, [*self._review, *self._seen.refused])
 
     def _missing_programs(self) -> list[str]:
-        return [each for each in self._seen.programs if not self._allows("exec", follow(each)[0])]
+        return [each for each in self._seen.programs if not self._allows("exec", resolve_links(each)[0])]
 
     def _add_runtimes(self) -> None:
         """Agents come first, since theirs include others."""
         for wants_agent in (True, False):
             missing = self._missing_programs()
-            found = [each for path in missing if (each := runtime_for(follow(path)[0]))]
+            found = [each for path in missing if (each := runtime_for(resolve_links(path)[0]))]
             names = {each.name for each in found if each.agent == wants_agent and each.name in nameable()}
             if not wants_agent:
                 usual = [path for path in missing if os.path.dirname(path) in SYSTEM_FOLDERS]
@@ -92,13 +92,13 @@ class _Drafter:
             self._add("runtimes", sorted(names))
 
     def _program_entry(self, path: str) -> str:
-        name, real = os.path.basename(path), follow(path)[0]
+        name, real = os.path.basename(path), resolve_links(path)[0]
         found = (
             Programs(self._policy, lambda _: False).find(name)
             if os.path.dirname(path) in SYSTEM_FOLDERS
             else []
         )
-        return name if real in (follow(each)[0] for each in found) else self._spelled(path)
+        return name if real in (resolve_links(each)[0] for each in found) else self._spelled(path)
 
     def _add_programs(self) -> None:
         # A venv's python may be allowed already, and must still be named for its packages.
@@ -116,7 +116,7 @@ class _Drafter:
             "capabilities.process.execute", sorted(set(map(self._program_entry, self._missing_programs())))
         )
         # A link that the agent could have written is not followed.
-        real = [follow(path)[0] for path in self._missing_programs()]
+        real = [resolve_links(path)[0] for path in self._missing_programs()]
         self._add("capabilities.process.execute", sorted(set(map(self._spelled, real))))
 
     def _add_network(self) -> None:
@@ -169,6 +169,6 @@ class _Drafter:
             self._review[f"{action} {self._spelled(path)} (no pattern fits it)"] = None
 
 
-def draft(text: str, source: str, seen: Observed, setting: Setting) -> Draft:
+def draft(text: str, source: str, seen: Observed, setting: ResolveOptions) -> Draft:
     """`text` is the manifest to add to."""
     return _Drafter(text, source, seen, setting).draft()

@@ -12,7 +12,7 @@ from fencekernel.system.yamlfile import is_null
 
 _WIDTH = 108
 # A list of more than this is wrapped, and not given one entry a line.
-_MOST_LINES = 6
+_MAX_LINES = 6
 
 
 def _quoted(entry: str) -> str:
@@ -29,7 +29,7 @@ def _block(keys: Sequence[str], value: Sequence[str] | bool, indent: int) -> str
     inner = " " * (indent + 2 * len(keys))
     if isinstance(value, bool) or len(lines[-1]) + len(_flow(value)) < _WIDTH:
         lines[-1] += f" {_flow(value)}"
-    elif len(value) <= _MOST_LINES:
+    elif len(value) <= _MAX_LINES:
         lines += [f"{inner}- {_quoted(each)}" for each in value]
     else:
         # A space inside an entry must not become a line break.

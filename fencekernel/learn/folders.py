@@ -20,8 +20,8 @@ _DEPTHS = (
 )
 # Up to this many files are named one by one.
 _FEW = 2
-_MOST_IN_WORKSPACE = 6
-_MOST_IN_ALL = 16
+_MAX_IN_WORKSPACE = 6
+_MAX_IN_ALL = 16
 _UNWRITABLE = re.compile(r"[*\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]|\$(?=\{)")
 _RUNS_FOLDER = re.compile(r"^/tmp/fencekernel-[^/]+")
 
@@ -64,9 +64,9 @@ def _merged(paths: set[str]) -> set[str]:
             each[0] for each in takewhile(lambda each: len(set(each)) == 1, zip(*names, strict=False))
         )
         is_telling = (
-            len(start) > 2 or (ending and folder not in ("/etc", "/dev")) or len(names) > _MOST_IN_ALL * 4
+            len(start) > 2 or (ending and folder not in ("/etc", "/dev")) or len(names) > _MAX_IN_ALL * 4
         )
-        is_many = len(names) > _MOST_IN_WORKSPACE and folder != "."
+        is_many = len(names) > _MAX_IN_WORKSPACE and folder != "."
         found |= (
             {f"{folder}/{start.rstrip('*')}*{ending}"}
             if is_many and is_telling
@@ -92,9 +92,9 @@ def patterns(paths: Iterable[str], *, writing: bool, passing: Collection[str] = 
         groups.setdefault(folder, set()).add(_passing(path) if writing and path in passing else path)
     loose = _merged(groups.pop(None, set()))
     found = _covering(loose, groups, writing=writing, few=_FEW)
-    if len(found) > _MOST_IN_ALL:
+    if len(found) > _MAX_IN_ALL:
         found = _covering(loose, groups, writing=writing, few=0)
-    if sum(each.startswith(".") for each in found) > _MOST_IN_WORKSPACE:
+    if sum(each.startswith(".") for each in found) > _MAX_IN_WORKSPACE:
         found = ["./**", *(each for each in found if not each.startswith("."))]
     return found
 

@@ -5,25 +5,27 @@ import os
 from collections.abc import Sequence
 
 from fencekernel.policy import globs
-from fencekernel.policy.globs import Hole
+from fencekernel.policy.globs import Exclusion
 from fencekernel.policy.manifest import Manifest, parse_manifest
 from fencekernel.policy.model import EXECUTE, MAP, WRITE, FileRule, Origin
-from fencekernel.policy.path_patterns import Place
+from fencekernel.policy.path_patterns import PathPattern
 from fencekernel.policy.runtimes import all_runtimes, runtime_for
 from fencekernel.sandbox.sockets import hosts_ports
 
-_MOST_PORTS = 100
+_MAX_PORTS = 100
 # A manifest's own file is protected, so this must be one that no work writes.
 _NO_FILE = "/proc/fencekernel-learn"
 _ORIGIN = Origin("binary", "learn", "everything")
-_EVERYTHING = Place("/", "**").glob
+_EVERYTHING = PathPattern("/", "**").glob
 GRANTS = (FileRule(True, WRITE + MAP, _EVERYTHING, _ORIGIN), FileRule(True, EXECUTE, _EVERYTHING, _ORIGIN))
 # Each look at a file is logged too, so the system's own are left to the audit rules.
 AUDITED = (
     FileRule(True, "wk", _EVERYTHING, _ORIGIN),
     *(
         FileRule(True, "r", glob, _ORIGIN)
-        for glob in globs.subtract(_EVERYTHING, [Hole("/usr/", tree=True), Hole("/etc/ld.so.cache")])
+        for glob in globs.subtract(
+            _EVERYTHING, [Exclusion("/usr/", tree=True), Exclusion("/etc/ld.so.cache")]
+        )
     ),
 )
 
@@ -32,7 +34,7 @@ def broad_manifest(name: str, argv: Sequence[str], base: Manifest | None, *, tru
     """The requests and denials of the manifest that is being updated still hold."""
     named = (runtime_for(f"/{os.path.basename(word)}") for word in argv[:8])
     # The host's own services answer inside too. Any other port of the loopback is the run's.
-    local = [f"localhost:{port}" for port in sorted(hosts_ports() - {53})[:_MOST_PORTS]] if trust else []
+    local = [f"localhost:{port}" for port in sorted(hosts_ports() - {53})[:_MAX_PORTS]] if trust else []
     network = {"enabled": True, "addresses": ["0.0.0.0/0", "::/0", *local] if trust else []}
     agents = [runtime.name for runtime in named if runtime and runtime.agent]
     manifest = parse_manifest(

@@ -5,14 +5,14 @@ import re
 from dataclasses import dataclass, field
 
 from fencekernel.evidence.capabilities import used
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 from fencekernel.policy.decide import Action
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.policy.path_patterns import follow
+from fencekernel.policy.path_patterns import resolve_links
 from fencekernel.telemetry.audit.apparmor import audited_uses
 
-MOST_PATHS = 500_000
+MAX_PATHS = 500_000
 _OWN_PROCESS = re.compile(r"^/proc/(?:self|thread-self)(?=/|$)")
 # These lead to a descriptor that is open already, and not to the file that they name here.
 _DESCRIPTOR = re.compile(r"/dev/(?:std(?:in|out|err)|fd/.*)|/proc/[^/]+/(?:fd/.+|exe|cwd.*|root.*)|/memfd:.*")
@@ -33,14 +33,14 @@ class Observed:
     # What the launcher refused.
     refused: dict[str, None] = field(default_factory=dict)
 
-    def add(self, attributed: Attributed) -> None:
+    def add(self, attributed: AttributedEvent) -> None:
         event = attributed.event
         if event.kind == "connect" or event.refusal:
             self._add_connection(event)
-        elif len(self.files) < MOST_PATHS:
+        elif len(self.files) < MAX_PATHS:
             self._add_files(attributed)
 
-    def _add_files(self, attributed: Attributed) -> None:
+    def _add_files(self, attributed: AttributedEvent) -> None:
         event, uses = attributed.event, audited_uses(attributed.event.raw)
         self.uses_sockets |= any(use.operation == "create" and use.name is None for use in uses)
         if event.kind in ("delete", "rename") and event.path:
@@ -84,6 +84,6 @@ class Observed:
 def _real(path: str, event: Event) -> str:
     """An open follows a final link; a rename or a delete does not."""
     if event.kind == "open":
-        return follow(path)[0]
+        return resolve_links(path)[0]
     folder, name = os.path.split(path)
-    return os.path.join(follow(folder)[0], name)
+    return os.path.join(resolve_links(folder)[0], name)

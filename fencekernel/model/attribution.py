@@ -48,7 +48,7 @@ class Member:
 
 
 @dataclass(slots=True)
-class Attributed:
+class AttributedEvent:
     event: Event
     session: str
     member: Member

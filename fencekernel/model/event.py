@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Kind = Literal["exec", "open", "connect", "denial", "fork", "exit", "rename", "delete", "link", "other"]
+EventKind = Literal["exec", "open", "connect", "denial", "fork", "exit", "rename", "delete", "link", "other"]
 Outcome = Literal["ok", "failed", "pending", "denied", "would-deny"]
 Access = Literal["read", "write", "read-write"]
 
@@ -22,7 +22,7 @@ class Actor(NamedTuple):
     cgroup: int | None = None
 
 
-class Verdict(NamedTuple):
+class AppArmorRecord(NamedTuple):
     """One AppArmor record: a refusal, or what would have been one in complain mode."""
 
     outcome: Literal["denied", "would-deny"]
@@ -44,7 +44,7 @@ class Verdict(NamedTuple):
 class Event:
     id: str
     time: float
-    kind: Kind
+    kind: EventKind
     actor: Actor
     node: str | None = None
     # The syscall's name (its number if we have none), or the type of a record that is no syscall.
@@ -76,7 +76,7 @@ class Event:
     refusal: str | None = None
     # The other process of a ptrace or a signal.
     peer_pid: int | None = None
-    apparmor: tuple[Verdict, ...] = ()
+    apparmor: tuple[AppArmorRecord, ...] = ()
     # The source's own records, as evidence.
     raw: bytes = b""
 

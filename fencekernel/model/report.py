@@ -45,7 +45,7 @@ class Denial:
     count: int = 1
 
 
-class Requests(NamedTuple):
+class RequestCount(NamedTuple):
     """What one process asked of the proxy under one tool call."""
 
     host: str | None
@@ -66,7 +66,7 @@ class Report:
     gaps: list[Gap] = field(default_factory=list)
     # None where we did not launch the session.
     denials: list[Denial] | None = None
-    requests: list[Requests] = field(default_factory=list)
+    requests: list[RequestCount] = field(default_factory=list)
 
     def sort(self) -> None:
         self.findings.sort(

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from fencekernel.policy.globs import ONE, SLASH, AnyBut, Either, Glob, Run, Token
+from fencekernel.policy.globs import ONE, SLASH, AnyBut, Either, Glob, Token, Wildcard
 
 _SPECIAL = '\\*?[]{}^,"'
 
@@ -45,12 +45,14 @@ def _wildcard(glob: Glob, index: int, before: Token | None, after: Token | None)
     if isinstance(token, Either):
         # Any token but a slash or the end stands for the brace or comma beside an option.
         return "{" + ",".join(_render(option, ONE, ONE) for option in token.options) + "}"
-    if isinstance(token, Run):
+    if isinstance(token, Wildcard):
         return token.value
     assert isinstance(token, AnyBut)
     if token == ONE:
         # AppArmor itself makes a star that is a whole name match at least one byte.
-        implied = at(index - 1) == SLASH and isinstance(at(index + 1), Run) and at(index + 2) in (SLASH, None)
+        implied = (
+            at(index - 1) == SLASH and isinstance(at(index + 1), Wildcard) and at(index + 2) in (SLASH, None)
+        )
         return "" if implied else "?"
     return "[^" + "".join(_class_member(byte) for byte in sorted(token.excluded or {0})) + "]"
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 SLASH = ord("/")
 
 
-class Run(Enum):
+class Wildcard(Enum):
     """Any number of bytes."""
 
     NAME = "*"
@@ -31,13 +31,13 @@ class Either(NamedTuple):
     options: tuple["Glob", ...]
 
 
-Token: TypeAlias = int | Run | AnyBut | Either
+Token: TypeAlias = int | Wildcard | AnyBut | Either
 Glob: TypeAlias = tuple[Token, ...]
 
 ONE = AnyBut(frozenset({SLASH}))
-ANY_DIRECTORIES = Either(((), (Run.PATH, SLASH)))
+ANY_DIRECTORIES = Either(((), (Wildcard.PATH, SLASH)))
 MAYBE_DIRECTORY = Either(((), (SLASH,)))
-BELOW: Glob = (SLASH, ONE, Run.PATH)
+BELOW: Glob = (SLASH, ONE, Wildcard.PATH)
 ITSELF_AND_BELOW = Either(((), (SLASH,), BELOW))
 
 
@@ -62,11 +62,11 @@ def parse(text: str, *, braces: bool = False) -> Glob:
         elif found == "?":
             tokens.append(ONE)
         elif found[-1] == "/":
-            tokens += [ANY_DIRECTORIES] if starts_name else [Run.PATH, SLASH]
+            tokens += [ANY_DIRECTORIES] if starts_name else [Wildcard.PATH, SLASH]
         else:
             # A whole name is never empty, so `dir/*` does not match `dir/`.
             whole = starts_name and text[position : position + 1] in ("", "/")
-            tokens += [ONE] * whole + [Run.NAME if found == "*" else Run.PATH]
+            tokens += [ONE] * whole + [Wildcard.NAME if found == "*" else Wildcard.PATH]
     return (*tokens, *literal(text[position:]))
 
 
@@ -105,8 +105,8 @@ def _steps(glob: Glob) -> Iterator[tuple[int | AnyBut | None, Glob]]:
     if isinstance(first, Either):
         for option in first.options:
             yield from _steps(option + rest)
-    elif isinstance(first, Run):
-        yield ONE if first is Run.NAME else AnyBut(frozenset()), glob
+    elif isinstance(first, Wildcard):
+        yield ONE if first is Wildcard.NAME else AnyBut(frozenset()), glob
         yield from _steps(rest)
     else:
         yield first, rest
@@ -128,7 +128,7 @@ class _State:
 class Matcher:
     """Matches a path against many globs at once, in time linear in the path, however hostile they are."""
 
-    _MOST_STATES = 20_000
+    _MAX_STATES = 20_000
 
     def __init__(self, globs: Sequence[Glob]) -> None:
         self._members = frozenset(enumerate(globs))
@@ -137,7 +137,7 @@ class Matcher:
 
     def matches(self, path: str) -> tuple[int, ...]:
         """Return the indices of the globs that match."""
-        if len(self._states) > self._MOST_STATES:
+        if len(self._states) > self._MAX_STATES:
             self._states, self._start = {}, _State(self._members)
         state = self._start
         for byte in path.encode("utf-8", "surrogateescape"):
@@ -151,14 +151,14 @@ class Matcher:
         return following
 
 
-class Hole(NamedTuple):
+class Exclusion(NamedTuple):
     """One path, or with `tree` all that starts with it."""
 
     path: str
     tree: bool = False
 
 
-def reaches(glob: Glob, hole: Hole) -> bool:
+def reaches(glob: Glob, hole: Exclusion) -> bool:
     """Whether `glob` matches anything in `hole`."""
     remainders = {glob}
     for byte in os.fsencode(hole.path):
@@ -168,7 +168,7 @@ def reaches(glob: Glob, hole: Hole) -> bool:
     return hole.tree or any(step is None for each in remainders for step, _ in _steps(each))
 
 
-def subtract(glob: Glob, holes: Iterable[Hole]) -> list[Glob]:
+def subtract(glob: Glob, holes: Iterable[Exclusion]) -> list[Glob]:
     """Return globs that together match what `glob` does, except `holes`.
 
     In AppArmor a deny rule beats every allow rule, so an exception has to be cut out of the pattern itself.

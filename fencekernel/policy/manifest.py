@@ -13,8 +13,8 @@ from fencekernel.system import yamlfile
 from fencekernel.system.yamlfile import describe, is_null, line_of
 
 FORMAT_VERSION = 1
-MOST_ENTRIES = 2000
-LONGEST_ENTRY = 4096
+MAX_ENTRIES = 2000
+MAX_ENTRY_LENGTH = 4096
 TRUSTED_FOLDER = "/etc/fencekernel"
 
 
@@ -99,8 +99,8 @@ def parse_manifest(text: str, source: str) -> Manifest:
         raise InputError(
             "the manifest has no name", source=source, line=1, hint="add a line like `name: my-skill`"
         )
-    if sum(map(len, manifest.entries.values())) > MOST_ENTRIES:
-        raise InputError(f"has more than {MOST_ENTRIES:,} entries", source=source, hint="use wildcards")
+    if sum(map(len, manifest.entries.values())) > MAX_ENTRIES:
+        raise InputError(f"has more than {MAX_ENTRIES:,} entries", source=source, hint="use wildcards")
     if allowed := [entry for entry in manifest["domains"] if entry.key.startswith("permissions.")]:
         manifest.entries.setdefault("network", allowed[:1])
     return manifest
@@ -168,8 +168,8 @@ def _entries(kind: str, node: yaml.Node, key: str, source: str) -> Iterator[Entr
 def _check_entry(text: str, key: str, source: str, line: int) -> None:
     if not text.strip():
         raise InputError(f"{key} has an empty entry", source=source, line=line, hint="remove it")
-    if len(text) > LONGEST_ENTRY:
-        message = f"{key} has an entry of more than {LONGEST_ENTRY:,} characters"
+    if len(text) > MAX_ENTRY_LENGTH:
+        message = f"{key} has an entry of more than {MAX_ENTRY_LENGTH:,} characters"
         raise InputError(message, source=source, line=line, hint="shorten it")
     if re.search("[\0-\x1f\x7f\ud800-\udfff]", text):
         message = f"{key} has an entry with a line break or another control character"

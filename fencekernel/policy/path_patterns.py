@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from fencekernel.model.paths import normalise
 from fencekernel.policy import globs
-from fencekernel.policy.globs import Glob, Hole
+from fencekernel.policy.globs import Exclusion, Glob
 
 SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-_MOST_LINKS = 40
-MOST_WILDCARDS = 12
+_MAX_LINKS = 40
+MAX_WILDCARDS = 12
 
 
 class PatternError(ValueError):
     """Its arguments are what is wrong and how to mend it."""
 
 
-class Place(NamedTuple):
+class PathPattern(NamedTuple):
     # The leading names, which have no wildcard, and the pattern below them.
     base: str
     rest: str = ""
@@ -43,7 +43,7 @@ class Place(NamedTuple):
     def glob(self) -> Glob:
         """What a grant covers: the files and directories that match, and the directory of a `/**`."""
         if self.is_tree:
-            return (*self.top, globs.SLASH, globs.Either(((), (globs.Run.PATH,))))
+            return (*self.top, globs.SLASH, globs.Either(((), (globs.Wildcard.PATH,))))
         return (*self.top, globs.MAYBE_DIRECTORY) if self.top else (globs.SLASH,)
 
     @property
@@ -52,11 +52,11 @@ class Place(NamedTuple):
         return (*self.top, globs.ITSELF_AND_BELOW) if self.top else self._replace(rest="**").glob
 
     @property
-    def holes(self) -> list[Hole]:
-        return [Hole(self.base), Hole(self.base.rstrip("/") + "/", self.is_tree)]
+    def holes(self) -> list[Exclusion]:
+        return [Exclusion(self.base), Exclusion(self.base.rstrip("/") + "/", self.is_tree)]
 
 
-def expand(pattern: str, workspace: str, home: str | None, *, braces: bool = False) -> Place:
+def expand_pattern(pattern: str, workspace: str, home: str | None, *, braces: bool = False) -> PathPattern:
     """The workspace and the home are names, not patterns: a `*` in them stays a `*`."""
     head, _, tail = pattern.partition("/")
     if head == "~" or head in ("${home}", "${HOME}", "$HOME"):
@@ -73,8 +73,8 @@ def expand(pattern: str, workspace: str, home: str | None, *, braces: bool = Fal
         raise PatternError(
             f"{variable[0]} is not understood here", "a path may start with ${workspace}/ or ~/"
         )
-    if len(re.findall(r"\*+", tail)) > MOST_WILDCARDS:
-        raise PatternError(f"it has more than {MOST_WILDCARDS} wildcards", "simplify it")
+    if len(re.findall(r"\*+", tail)) > MAX_WILDCARDS:
+        raise PatternError(f"it has more than {MAX_WILDCARDS} wildcards", "simplify it")
     names = [re.sub(r"\*{3,}", "**", name) for name in tail.split("/") if name not in ("", ".")]
     if pattern.endswith("/") and pattern != "/" and names[-1:] != ["**"]:
         names.append("**")
@@ -85,10 +85,10 @@ def expand(pattern: str, workspace: str, home: str | None, *, braces: bool = Fal
     rest = [
         name for index, name in enumerate(names) if index >= fixed and names[index : index + 2] != ["**"] * 2
     ]
-    return Place(normalise("/".join((base, *names[:fixed]))), "/".join(rest), braces)
+    return PathPattern(normalise("/".join((base, *names[:fixed]))), "/".join(rest), braces)
 
 
-def follow(path: str, distrusted: Callable[[str], bool] = lambda _: False) -> tuple[str, str | None]:
+def resolve_links(path: str, distrusted: Callable[[str], bool] = lambda _: False) -> tuple[str, str | None]:
     """Resolve the links in `path`. At a distrusted link, stop following, and return that link too."""
     done, todo, links = "", path.split("/")[::-1], 0
     while todo:
@@ -106,7 +106,7 @@ def follow(path: str, distrusted: Callable[[str], bool] = lambda _: False) -> tu
             done = here
             continue
         links += 1
-        if links > _MOST_LINKS or distrusted(here):
+        if links > _MAX_LINKS or distrusted(here):
             return normalise("/".join((here, *(name for name in reversed(todo) if name != "..")))), here
         done = "" if target.startswith("/") else done
         todo += target.split("/")[::-1]

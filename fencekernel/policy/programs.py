@@ -8,7 +8,14 @@ from collections.abc import Callable
 from fencekernel.model.paths import is_within
 from fencekernel.policy import globs
 from fencekernel.policy.model import EXECUTE, MAP, READ, WRITE, Exemption, FileRule, Origin, Policy
-from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, Place, expand, follow, is_program, read_head
+from fencekernel.policy.path_patterns import (
+    SYSTEM_FOLDERS,
+    PathPattern,
+    expand_pattern,
+    is_program,
+    read_head,
+    resolve_links,
+)
 from fencekernel.policy.runtimes import Runtime, all_runtimes, runtime_for
 from fencekernel.system import data
 
@@ -50,9 +57,9 @@ class Programs:
         return bool(found)
 
     def grant(self, path: str, origin: Origin, *, modes: str = EXECUTE) -> None:
-        real, link = follow(path, self._could_be_planted)
+        real, link = resolve_links(path, self._could_be_planted)
         if link:
-            real = follow(path)[0]
+            real = resolve_links(path)[0]
             if not self._is_same_program(path, real):
                 self._policy.warn(
                     origin,
@@ -100,7 +107,7 @@ class Programs:
             else ""
         )
         runtime = runtime_for(f"/{command}" if through_env else words[0])
-        interpreter = follow(words[0])[0]
+        interpreter = resolve_links(words[0])[0]
         is_binary = read_head(interpreter, 4) == b"\x7fELF" and is_program(interpreter)
         if not is_binary or (self._could_be_planted(script) and (runtime is None or runtime.agent)):
             self._policy.warn(
@@ -114,14 +121,14 @@ class Programs:
 
     def grant_venv(self, program: str, origin: Origin) -> None:
         """A venv is known by its pyvenv.cfg, whose text is not trusted and so not read."""
-        root = follow(os.path.dirname(os.path.dirname(program)), self._could_be_planted)[0]
+        root = resolve_links(os.path.dirname(os.path.dirname(program)), self._could_be_planted)[0]
         if os.path.isfile(f"{root}/pyvenv.cfg"):
             self.user_folders.insert(0, f"{root}/bin")
             for place, modes in (
-                (Place(root), READ),
-                (Place(f"{root}/pyvenv.cfg"), READ),
-                (Place(root, "{bin,lib,lib64}/**", braces=True), READ),
-                (Place(root, "{lib,lib64}/**", braces=True), MAP),
+                (PathPattern(root), READ),
+                (PathPattern(f"{root}/pyvenv.cfg"), READ),
+                (PathPattern(root, "{bin,lib,lib64}/**", braces=True), READ),
+                (PathPattern(root, "{lib,lib64}/**", braces=True), MAP),
             ):
                 self._policy.rules.append(FileRule(True, modes, place.glob, origin))
 
@@ -179,21 +186,22 @@ class Programs:
                     "its program was not found. Pass it as --binary, or add its path to process.execute",
                 )
 
-    def _places(self, pattern: str, programs: list[str]) -> list[Place]:
+    def _places(self, pattern: str, programs: list[str]) -> list[PathPattern]:
         policy = self._policy
         anchor = re.match(r"\$\{(prefix|package)\}/", pattern)
         if anchor:
             roots = [root for program in programs if (root := self._root(anchor[1], program))]
             found = [
-                expand(pattern[anchor.end() :], root, None, braces=True) for root in dict.fromkeys(roots)
+                expand_pattern(pattern[anchor.end() :], root, None, braces=True)
+                for root in dict.fromkeys(roots)
             ]
         elif pattern == "${fencekernel}/**":
-            found = [Place(os.fspath(folder), "**") for folder in data.own_folders()]
+            found = [PathPattern(os.fspath(folder), "**") for folder in data.own_folders()]
         elif pattern.startswith("~") and policy.home is None:
             found = []
         else:
-            found = [expand(pattern, policy.workspace, policy.home, braces=True)]
-        return [place._replace(base=follow(place.base, self._could_be_planted)[0]) for place in found]
+            found = [expand_pattern(pattern, policy.workspace, policy.home, braces=True)]
+        return [place._replace(base=resolve_links(place.base, self._could_be_planted)[0]) for place in found]
 
     def _root(self, anchor: str, program: str) -> str | None:
         if anchor == "package":

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from fencekernel.model.paths import absolute
 from fencekernel.policy import globs
-from fencekernel.policy.globs import Glob, Hole
+from fencekernel.policy.globs import Exclusion, Glob
 from fencekernel.policy.model import DENY_READ, DENY_WRITE, Exemption, FileRule, Origin
-from fencekernel.policy.path_patterns import Place, expand, follow, read_head
+from fencekernel.policy.path_patterns import PathPattern, expand_pattern, read_head, resolve_links
 from fencekernel.system import data
 
 _HOMES = ("/home/*", "/root")
@@ -41,16 +41,16 @@ def built_in() -> list[Protection]:
     return [Protection(name, **data.with_tuples(entry)) for name, entry in table.items()]
 
 
-def _spread(pattern: str, workspace: str | None, home: str | None) -> Iterator[Place]:
+def _spread(pattern: str, workspace: str | None, home: str | None) -> Iterator[PathPattern]:
     """`~` is everyone's home."""
     head, _, rest = pattern.partition("/")
     if head == "~":
-        yield from (Place(home, rest, braces=True),) if home else ()
-        yield Place("/", f"{{home/*,root}}/{rest}", braces=True)
+        yield from (PathPattern(home, rest, braces=True),) if home else ()
+        yield PathPattern("/", f"{{home/*,root}}/{rest}", braces=True)
     elif head != "${workspace}":
-        yield Place("/", rest, braces=True)
+        yield PathPattern("/", rest, braces=True)
     elif workspace:
-        yield Place(workspace, rest, braces=True)
+        yield PathPattern(workspace, rest, braces=True)
 
 
 def covered(protection: Protection, workspace: str | None, home: str | None) -> Iterator[Glob]:
@@ -59,7 +59,7 @@ def covered(protection: Protection, workspace: str | None, home: str | None) -> 
     for pattern in protection.paths:
         for place in _spread(pattern, workspace, None if in_usual_place else home):
             if protection.but_not and pattern.endswith("*"):
-                endings = globs.subtract((globs.Run.NAME,), map(Hole, protection.but_not))
+                endings = globs.subtract((globs.Wildcard.NAME,), map(Exclusion, protection.but_not))
                 yield place.top[:-1] + globs.either(endings)
             else:
                 yield place.with_contents if place.is_tree else place.top
@@ -73,19 +73,21 @@ def _spellings(pattern: str) -> list[str]:
     return ["".join(choice) for choice in product(*parts)]
 
 
-def _own_places(protection: Protection, workspace: str, home: str | None) -> Iterator[tuple[str, Place]]:
+def _own_places(
+    protection: Protection, workspace: str, home: str | None
+) -> Iterator[tuple[str, PathPattern]]:
     """Yield each path, spelled out, with its place for this user and workspace."""
     for pattern in (spelling for path in protection.paths for spelling in _spellings(path)):
         if home or not pattern.startswith("~"):
             yield (
                 pattern,
-                expand(pattern.replace("/**/", "", pattern.startswith("/**/")), workspace, home),
+                expand_pattern(pattern.replace("/**/", "", pattern.startswith("/**/")), workspace, home),
             )
 
 
-def _linked_places(place: Place, *, listing: bool) -> Iterator[Place]:
+def _linked_places(place: PathPattern, *, listing: bool) -> Iterator[PathPattern]:
     """Dotfile managers keep the real file elsewhere, and the kernel judges the real path."""
-    real = follow(place.base)[0]
+    real = resolve_links(place.base)[0]
     if real != place.base and not real.startswith("/dev/"):
         yield place._replace(base=real)
     if (
@@ -96,38 +98,46 @@ def _linked_places(place: Place, *, listing: bool) -> Iterator[Place]:
         yield from _links_inside(real)
 
 
-def _links_inside(folder: str) -> Iterator[Place]:
+def _links_inside(folder: str) -> Iterator[PathPattern]:
     try:
         links = sorted(entry.path for entry in os.scandir(folder) if entry.is_symlink())
     except OSError:
         return
-    for real in (follow(link)[0] for link in links[:256]):
+    for real in (resolve_links(link)[0] for link in links[:256]):
         if not real.startswith(("/dev/", "/usr/", "/lib/", "/bin/", f"{folder}/")) and os.path.isfile(real):
-            yield Place(real)
+            yield PathPattern(real)
 
 
-def git_places(workspace: str, home: str | None) -> Iterator[Place]:
+def git_places(workspace: str, home: str | None) -> Iterator[PathPattern]:
     """Yield where this workspace's git really keeps its settings and hooks. Nothing is run to find out."""
     folders = [f"{workspace}/.git"]
     pointer = re.match(r"gitdir: *([^\0\r\n]+)", os.fsdecode(read_head(folders[0], 4096)))
     if pointer and (folder := absolute(pointer[1], workspace)):
         common = os.fsdecode(read_head(f"{folder}/commondir", 4096)).strip().replace("\0", "")
-        folders = [follow(path)[0] for path in (folder, absolute(common or ".", folder) or folder)]
+        folders = [resolve_links(path)[0] for path in (folder, absolute(common or ".", folder) or folder)]
         for each in dict.fromkeys(folders):
-            yield from (Place(f"{each}/config"), Place(f"{each}/commondir"), Place(f"{each}/hooks", "**"))
+            yield from (
+                PathPattern(f"{each}/config"),
+                PathPattern(f"{each}/commondir"),
+                PathPattern(f"{each}/hooks", "**"),
+            )
     for module in _submodule_folders(f"{folders[-1]}/modules"):
-        yield from (Place(f"{module}/config"), Place(f"{module}/commondir"), Place(f"{module}/hooks", "**"))
+        yield from (
+            PathPattern(f"{module}/config"),
+            PathPattern(f"{module}/commondir"),
+            PathPattern(f"{module}/hooks", "**"),
+        )
     settings = [f"{folder}/config" for folder in folders]
     settings += [f"{home}/.gitconfig", f"{home}/.config/git/config"] if home else []
     for path in dict.fromkeys(settings):
-        text = os.fsdecode(read_head(follow(path)[0], 1 << 16))
+        text = os.fsdecode(read_head(resolve_links(path)[0], 1 << 16))
         for key, value in re.findall(r'(?im)^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^\0"#;\r\n]+)', text)[
             :32
         ]:
             is_hooks = key.lower() == "hookspath"
             target = absolute(value.strip(), workspace if is_hooks else os.path.dirname(path), home)
             if target and target not in ("/", "/dev/null", workspace):
-                yield Place(follow(target)[0], "**" if is_hooks else "")
+                yield PathPattern(resolve_links(target)[0], "**" if is_hooks else "")
 
 
 def _submodule_folders(modules: str) -> Iterator[str]:
@@ -140,20 +150,20 @@ def _submodule_folders(modules: str) -> Iterator[str]:
                 yield folder
 
 
-def _wild_folders_above(place: Place) -> Iterator[Glob]:
+def _wild_folders_above(place: PathPattern) -> Iterator[Glob]:
     names = place.rest.removesuffix("/**").split("/")
     for end in range(1, len(names)):
         if names[end - 1] != "**":
-            yield Place(place.base, "/".join(names[:end])).glob
+            yield PathPattern(place.base, "/".join(names[:end])).glob
 
 
-def folders_above(place: Place) -> list[str]:
+def folders_above(place: PathPattern) -> list[str]:
     names = place.base.strip("/").split("/")
     count = len(names) + (place.rest not in ("", "**"))
     return ["/" + "/".join(names[:end]) for end in range(1, count) if names[0]]
 
 
-class Denials:
+class DenyRules:
     """Collects deny rules, with exemptions cut out, and the guards on the folders above them."""
 
     def __init__(
@@ -162,11 +172,11 @@ class Denials:
         self._writable = [rule.glob for rule in grants if "w" in rule.modes]
         self._writable_matcher = globs.Matcher(self._writable)
         self._exemptions = exemptions
-        self._creatable = [hole for folder in creatable for hole in Place(folder).holes]
+        self._creatable = [hole for folder in creatable for hole in PathPattern(folder).holes]
         self._guarded: set[Glob] = set()
         self.rules: list[FileRule] = []
 
-    def _holes(self, glob: Glob, origin: Origin, *, writing: bool, hiding: bool) -> list[Hole]:
+    def _holes(self, glob: Glob, origin: Origin, *, writing: bool, hiding: bool) -> list[Exclusion]:
         # A runtime's own folder is no place for a .env file or a git hook either.
         at_any_depth = glob[1:2] == (globs.ANY_DIRECTORIES,)
         return [
@@ -174,7 +184,7 @@ class Denials:
             for each in self._exemptions
             if origin.kind == "protection" and not (at_any_depth and each.origin.kind == "runtime")
             if (each.writable or not writing) and (each.secrets or not hiding)
-            for hole in Place(each.path, "**" if each.tree else "").holes
+            for hole in PathPattern(each.path, "**" if each.tree else "").holes
         ]
 
     def deny(self, glob: Glob, origin: Origin, *, hides: bool) -> None:
@@ -199,16 +209,16 @@ class Denials:
     def is_writable(self, folder: str) -> bool:
         return bool(self._writable_matcher.matches(folder) or self._writable_matcher.matches(folder + "/"))
 
-    def guard_above(self, place: Place, origin: Origin, *, hides: bool) -> None:
+    def guard_above(self, place: PathPattern, origin: Origin, *, hides: bool) -> None:
         """Moving a folder would carry its contents out from under their rule."""
         for folder in filter(self.is_writable, folders_above(place)):
-            self.guard(Place(folder).glob, origin, hides=hides)
-        inside = Hole(place.base.rstrip("/") + "/", tree=True)
+            self.guard(PathPattern(folder).glob, origin, hides=hides)
+        inside = Exclusion(place.base.rstrip("/") + "/", tree=True)
         for glob in _wild_folders_above(place):
             if any(globs.reaches(writable, inside) for writable in self._writable):
                 self.guard(glob, origin, hides=hides)
 
-    def deny_place(self, place: Place, origin: Origin, *, hides: bool) -> None:
+    def deny_place(self, place: PathPattern, origin: Origin, *, hides: bool) -> None:
         self.deny(place.with_contents, origin, hides=hides)
         self.guard_above(place, origin, hides=hides)
 
@@ -219,7 +229,7 @@ class Denials:
         for glob in covered(protection, workspace, home):
             self.deny(glob, origin, hides=hides)
         for pattern in protection.folders:
-            self.guard(Place("/", pattern[1:], braces=True).glob, origin, hides=hides)
+            self.guard(PathPattern("/", pattern[1:], braces=True).glob, origin, hides=hides)
         other_homes = [each for each in _HOMES if self._can_write_in(each.rstrip("/*"), but=home)]
         for pattern, place in _own_places(protection, workspace, home):
             if protection.but_not and place.rest:
@@ -231,10 +241,10 @@ class Denials:
             if not pattern.startswith("/**/"):
                 self.guard_above(place, origin, hides=hides)
             for each in other_homes if pattern[0] == "~" else ():
-                self.guard_above(expand(each + pattern[1:], workspace, None), origin, hides=hides)
+                self.guard_above(expand_pattern(each + pattern[1:], workspace, None), origin, hides=hides)
 
     def _can_write_in(self, folder: str, *, but: str | None) -> bool:
         others = (
             glob for glob in self._writable if not (but and globs.fixed_start(glob).startswith(f"{but}/"))
         )
-        return any(globs.reaches(glob, Hole(f"{folder}/", tree=True)) for glob in others)
+        return any(globs.reaches(glob, Exclusion(f"{folder}/", tree=True)) for glob in others)

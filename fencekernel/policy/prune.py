@@ -3,7 +3,7 @@
 import os
 
 from fencekernel.policy import globs
-from fencekernel.policy.globs import Hole
+from fencekernel.policy.globs import Exclusion
 from fencekernel.policy.model import FileRule, Policy
 
 
@@ -18,7 +18,10 @@ def without_idle_denials(policy: Policy) -> Policy:
         starts = tuple(map(os.fsencode, globs.starts(denial.glob)))
         return any(
             any(each.startswith(start) for each in starts)
-            or (start.startswith(starts) and globs.reaches(denial.glob, Hole(os.fsdecode(start), tree=True)))
+            or (
+                start.startswith(starts)
+                and globs.reaches(denial.glob, Exclusion(os.fsdecode(start), tree=True))
+            )
             for start, modes in granted.items()
             if not modes.isdisjoint(denial.modes)
         )

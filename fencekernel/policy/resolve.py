@@ -12,9 +12,16 @@ from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import EXECUTE, READ, WRITE, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.policy.path_patterns import PatternError, Place, expand, follow, in_shared_folder, is_program
+from fencekernel.policy.path_patterns import (
+    PathPattern,
+    PatternError,
+    expand_pattern,
+    in_shared_folder,
+    is_program,
+    resolve_links,
+)
 from fencekernel.policy.programs import Programs
-from fencekernel.policy.protections import Denials
+from fencekernel.policy.protections import DenyRules
 from fencekernel.policy.runtimes import all_runtimes, nameable
 from fencekernel.system.yamlfile import did_you_mean
 from fencekernel.text.masking import shorten
@@ -23,7 +30,7 @@ _LOOKS_LIKE_A_CHOICE = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
 
 
 @dataclass(frozen=True)
-class Launch:
+class LauncherGrants:
     """What our own launcher adds to a manifest."""
 
     grants: tuple[FileRule, ...] = ()
@@ -34,7 +41,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ResolveOptions:
     """What the operator says, as opposed to the manifest's author."""
 
     workspace: str
@@ -43,7 +50,7 @@ class Setting:
     trust: bool = False
     # False for a log that may come from another host, where this host's links mean nothing.
     local: bool = True
-    launch: Launch | None = None
+    launch: LauncherGrants | None = None
     # False inside an agent, where a look into ~/.ssh for links would itself be a finding.
     lists_secrets: bool = True
 
@@ -53,13 +60,13 @@ def origin_of(manifest: Manifest, entry: Entry) -> Origin:
     return Origin("manifest", f"{manifest.source}:{entry.line}", f"{key} {shorten(entry.text, 200)}")
 
 
-def resolve(manifest: Manifest, setting: Setting) -> Policy:
+def resolve(manifest: Manifest, setting: ResolveOptions) -> Policy:
     return _Resolver(manifest, setting).resolve()
 
 
 class _Resolver:
-    def __init__(self, manifest: Manifest, setting: Setting) -> None:
-        self.manifest, self.setting, self.launch = manifest, setting, setting.launch or Launch()
+    def __init__(self, manifest: Manifest, setting: ResolveOptions) -> None:
+        self.manifest, self.setting, self.launch = manifest, setting, setting.launch or LauncherGrants()
         real = os.path.realpath if setting.local else os.path.normpath
         self.policy = Policy(
             name=manifest["name"][0].text,
@@ -70,10 +77,10 @@ class _Resolver:
         self.policy.version = next((entry.text for entry in manifest["version"]), None)
         self.policy.purpose = [entry.text for entry in manifest["purpose"]]
         written = [self.place(entry) for entry in manifest["write"]]
-        written += [place._replace(base=follow(place.base)[0]) for place in written]
+        written += [place._replace(base=resolve_links(place.base)[0]) for place in written]
         # Whichever agent runs, now or another day, can write its own state.
         written += [
-            expand(pattern, self.policy.workspace, self.policy.home, braces=True)
+            expand_pattern(pattern, self.policy.workspace, self.policy.home, braces=True)
             for runtime in all_runtimes().values()
             for pattern in runtime.write
             if self.policy.home and pattern.startswith("~") and pattern.endswith("/**")
@@ -102,9 +109,9 @@ class _Resolver:
     def origin(self, entry: Entry) -> Origin:
         return origin_of(self.manifest, entry)
 
-    def place(self, entry: Entry) -> Place:
+    def place(self, entry: Entry) -> PathPattern:
         try:
-            return expand(entry.text, self.policy.workspace, self.policy.home)
+            return expand_pattern(entry.text, self.policy.workspace, self.policy.home)
         except PatternError as error:
             problem, hint = error.args
             raise self.manifest.error(
@@ -117,11 +124,11 @@ class _Resolver:
         in_workspace = is_within(path, workspace) and workspace != "/"
         return in_workspace or bool(self._written.matches(path)) or in_shared_folder(path)
 
-    def granted_place(self, entry: Entry) -> Place:
+    def granted_place(self, entry: Entry) -> PathPattern:
         place = self.place(entry)
         if not self.setting.local:
             return place
-        base, link = follow(place.base, self.could_be_planted)
+        base, link = resolve_links(place.base, self.could_be_planted)
         if link:
             message = (
                 f"{link} is a link that the agent could have written, so it is not followed. Name its target"
@@ -172,7 +179,7 @@ class _Resolver:
             programs.name(all_runtimes()["shell"])
         programs.finish()
         if "hook" in policy.runtimes:
-            own = Place(os.path.realpath(self.manifest.source)).top
+            own = PathPattern(os.path.realpath(self.manifest.source)).top
             policy.rules.append(FileRule(True, READ, own, Origin("runtime", "hook", "the manifest")))
         for runtime in (all_runtimes()[name] for name in policy.runtimes):
             origin = Origin("runtime", runtime.name, "its model's service")
@@ -276,7 +283,7 @@ class _Resolver:
             for glob in protections.covered(protection, policy.workspace, policy.home)
         ])  # fmt: skip
 
-        def is_secret(entry: Entry, place: Place) -> bool:
+        def is_secret(entry: Entry, place: PathPattern) -> bool:
             return bool(hidden.matches(place.base) or hidden.matches(self.place(entry).base))
 
         for entry, place in unprotected:
@@ -298,13 +305,13 @@ class _Resolver:
                 )
                 policy.warn(self.origin(manifest["secrets"][0]), message)
 
-    def deny(self) -> Denials:
+    def deny(self) -> DenyRules:
         policy = self.policy
-        denials = Denials(policy.rules, policy.exemptions, policy.missing_folders)
+        denials = DenyRules(policy.rules, policy.exemptions, policy.missing_folders)
         for name in ("deny", "deny_write"):
             for entry in self.manifest[name]:
                 place = self.place(entry)
-                for each in dict.fromkeys((place, place._replace(base=follow(place.base)[0]))):
+                for each in dict.fromkeys((place, place._replace(base=resolve_links(place.base)[0]))):
                     denials.deny_place(each, self.origin(entry), hides=name == "deny")
                 self.warn_of_weak_denial(denials, entry, place)
         for protection in protections.built_in():
@@ -315,10 +322,12 @@ class _Resolver:
         own = os.path.realpath(self.manifest.source)
         if denials.is_writable(own):
             denials.deny_place(
-                Place(own), Origin("protection", "manifest", "the manifest itself"), hides=False
+                PathPattern(own), Origin("protection", "manifest", "the manifest itself"), hides=False
             )
         for path in filter(denials.is_writable, self.launch.sealed):
-            denials.deny_place(Place(path), Origin("protection", "report", "this run's report"), hides=False)
+            denials.deny_place(
+                PathPattern(path), Origin("protection", "report", "this run's report"), hides=False
+            )
         policy.rules += denials.rules
         for folder in (each for each in policy.missing_folders if not each.endswith(STATE_FOLDER)):
             policy.warnings.append(
@@ -327,7 +336,7 @@ class _Resolver:
             )
         return denials
 
-    def warn_of_weak_denial(self, denials: Denials, entry: Entry, place: Place) -> None:
+    def warn_of_weak_denial(self, denials: DenyRules, entry: Entry, place: PathPattern) -> None:
         origin = self.origin(entry)
         for folder in filter(denials.is_writable, protections.folders_above(place)):
             if not os.path.isdir(folder):
@@ -335,12 +344,12 @@ class _Resolver:
                     origin, f"{folder} is above a denied path, so the agent cannot create it. Create it first"
                 )
         if "**" in place.rest.removesuffix("**") and denials.is_writable(f"{place.base.rstrip('/')}/x"):
-            trees = [
-                rule.glob
+            starts = [
+                globs.fixed_start(rule.glob)
                 for rule in self.policy.rules
-                if "w" in rule.modes and isinstance(rule.glob[-1], globs.Either)
+                if "w" in rule.modes and isinstance(last := rule.glob[-1], globs.Either)
+                if globs.Wildcard.PATH in last.options[-1]
             ]
-            starts = [globs.fixed_start(glob) for glob in trees if globs.Run.PATH in glob[-1].options[-1]]  # type: ignore[union-attr]
             if outside := next((start for start in starts if not is_within(start, place.base)), None):
                 message = (
                     f"a folder moved to {outside} takes its files out of this rule. Start the pattern "

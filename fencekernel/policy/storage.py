@@ -5,7 +5,7 @@ from ipaddress import ip_network
 from typing import Any
 
 from fencekernel.model.errors import InputError, unreadable
-from fencekernel.policy.globs import AnyBut, Either, Glob, Run, Token
+from fencekernel.policy.globs import AnyBut, Either, Glob, Token, Wildcard
 from fencekernel.policy.model import MARKER, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.network import Destination
 
@@ -20,7 +20,7 @@ def _glob_to_json(glob: Glob) -> list[Any]:
     for token in glob:
         if isinstance(token, int):
             parts.append((parts.pop() if parts and isinstance(parts[-1], str) else "") + chr(token))
-        elif isinstance(token, Run):
+        elif isinstance(token, Wildcard):
             parts.append({"run": token.value})
         elif isinstance(token, AnyBut):
             parts.append({"but": sorted(token.excluded)})
@@ -37,7 +37,7 @@ def _glob_from_json(parts: list[Any]) -> Glob:
         elif "either" in part:
             tokens.append(Either(tuple(map(_glob_from_json, part["either"]))))
         else:
-            tokens.append(Run(part["run"]) if "run" in part else AnyBut(frozenset(part["but"])))
+            tokens.append(Wildcard(part["run"]) if "run" in part else AnyBut(frozenset(part["but"])))
     return tuple(tokens)
 
 

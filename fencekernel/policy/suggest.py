@@ -25,7 +25,7 @@ def network_entry(destination: Destination) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
-def mend_for(policy: Policy, decision: Decision, action: Action, target: str) -> str | None:
+def suggest_grant(policy: Policy, decision: Decision, action: Action, target: str) -> str | None:
     """None if nothing needs changing, or if the manifest itself denies it."""
     if decision.allowed:
         return None

@@ -6,18 +6,18 @@ import re
 from fencekernel.model.paths import absolute
 from fencekernel.policy.decide import Action
 from fencekernel.policy.model import Policy
-from fencekernel.policy.path_patterns import follow
+from fencekernel.policy.path_patterns import resolve_links
 from fencekernel.policy.programs import Programs
 
 
-def as_the_kernel_sees(policy: Policy, action: Action, target: str) -> str:
+def resolve_target(policy: Policy, action: Action, target: str) -> str:
     if action == "connect":
         return target
     if action == "exec" and "/" not in target:
         target = next(iter(Programs(policy, lambda _: False).find(target)), f"/usr/bin/{target}")
     start, rest = re.match(r"(\$\{workspace\}(?=/|$)|~(?=/|$)|/|)(.*)", target, re.DOTALL).groups()  # type: ignore[union-attr]
     # Links come before `..`, as they do for the kernel.
-    path = follow(f"{absolute(start if start in ('~', '/') else '.', policy.workspace, policy.home)}/{rest}")[
-        0
-    ]
+    path = resolve_links(
+        f"{absolute(start if start in ('~', '/') else '.', policy.workspace, policy.home)}/{rest}"
+    )[0]
     return path.rstrip("/") + "/" if os.path.isdir(path) or target.endswith("/") else path

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import rank
 from fencekernel.model.report import SessionSummary
 from fencekernel.report import wording
@@ -21,7 +21,7 @@ from fencekernel.report.view import CAVEAT, ReportView, Sections
 from fencekernel.text.masking import mask_name, plural, printable, shorten
 
 _PAGE = Path(__file__).with_name("page")
-MOST_EVENTS = 300_000
+MAX_EVENTS = 300_000
 # Raw records are most of the bytes. They are packed in batches, and the page unpacks one when asked.
 _BATCH = 500
 
@@ -43,8 +43,8 @@ class EventTable:
     def _text(self, text: str) -> int:
         return self._index(printable(shorten(mask_name(text) if self._masked else text, 400)))
 
-    def add(self, attributed: Attributed) -> None:
-        if len(self._rows) >= MOST_EVENTS:
+    def add(self, attributed: AttributedEvent) -> None:
+        if len(self._rows) >= MAX_EVENTS:
             self.left_out += 1
             return
         event = attributed.event

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
@@ -17,13 +17,13 @@ SCHEMA = 1
 EVENTS_WITH_RECORDS = 5
 
 
-def attribution_members(attributed: Attributed) -> str:
+def attribution_members(attributed: AttributedEvent) -> str:
     call = json.dumps(attributed.call.id) if attributed.call else "null"
     members = f'"tool_call": {call}, "confidence": "{attributed.confidence}", "basis": "{attributed.basis}"'
     return f'{members}, "tool_call_basis": "{attributed.call_basis}"' if attributed.call_basis else members
 
 
-def attributed_line(attributed: Attributed, *, masked: bool) -> str:
+def attributed_line(attributed: AttributedEvent, *, masked: bool) -> str:
     event, session = event_members(attributed.event, masked=masked), json.dumps(attributed.session)
     return f'{{{event}, "session": {session}, {attribution_members(attributed)}}}'
 

@@ -19,8 +19,8 @@ STYLES = {
     "low": "cyan",
     "info": "dim",
 }
-_MOST_MINOR_FINDINGS = 10
-_MOST_DENIALS = 40
+_MAX_MINOR_FINDINGS = 10
+_MAX_DENIALS = 40
 _DENIAL_RULES = ("apparmor-denial", "launcher-denial")
 
 
@@ -97,7 +97,7 @@ def print_report(
     if minor:
         out.line()
         out.line(("Lower findings", "bold"), (" (--all shows them in full)", "dim"))
-        for finding in minor[:_MOST_MINOR_FINDINGS]:
+        for finding in minor[:_MAX_MINOR_FINDINGS]:
             call = view.safe(finding.finding.tool_call or "no call")
             out.line(
                 (finding.severity, STYLES[finding.severity]),
@@ -105,8 +105,8 @@ def print_report(
                 (f" [{call}]", "dim"),
                 indent=2,
             )
-        if len(minor) > _MOST_MINOR_FINDINGS:
-            out.line(f"and {len(minor) - _MOST_MINOR_FINDINGS:,} more", indent=2)
+        if len(minor) > _MAX_MINOR_FINDINGS:
+            out.line(f"and {len(minor) - _MAX_MINOR_FINDINGS:,} more", indent=2)
     if view.report.suppressed:
         out.line()
         out.line(("Suppressed", "bold"))
@@ -137,7 +137,7 @@ def _print_denials(out: Printer, view: ReportView, denials: list[Denial], *, eve
         out.line(("Denials: none seen, but see the gaps." if is_blind else "Denials: none.", "bold"))
     for title, is_incidental in (("Denials", False), ("Denials that programs usually do without", True)):
         group = [each for each in denials if each.incidental == is_incidental]
-        shown = group if everything else group[: _MOST_MINOR_FINDINGS if is_incidental else _MOST_DENIALS]
+        shown = group if everything else group[: _MAX_MINOR_FINDINGS if is_incidental else _MAX_DENIALS]
         if group:
             out.line((title, "bold"))
         for denial in shown:

@@ -5,38 +5,38 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from fencekernel.model.attribution import Attributed, Member
+from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.finding import Step
 from fencekernel.model.session import Session, ToolCall
 from fencekernel.report import wording
 
-MOST_PROCESSES = 200
-_MOST_ACTIONS = 8
+MAX_PROCESSES = 200
+_MAX_ACTIONS = 8
 _VERBS = {"rename": "renamed to", "delete": "deleted", "link": "linked", "connect": "connected to"}
 
 
 @dataclass
-class Node:
+class ProcessNode:
     pid: int
     command: str
     note: str = ""
     reads: int = 0
     actions: dict[str, None] = field(default_factory=dict)
     more_actions: int = 0
-    children: list["Node"] = field(default_factory=list)
+    children: list["ProcessNode"] = field(default_factory=list)
 
 
 @dataclass
-class Caused:
+class CallActivity:
     kinds: Counter[str] = field(default_factory=Counter)
     first: float | None = None
     last: float = 0.0
-    roots: list[Node] = field(default_factory=list)
+    roots: list[ProcessNode] = field(default_factory=list)
     shown: int = 0
     hidden: int = 0
-    nodes: WeakKeyDictionary[Member, Node | None] = field(default_factory=WeakKeyDictionary)
+    nodes: WeakKeyDictionary[Member, ProcessNode | None] = field(default_factory=WeakKeyDictionary)
 
-    def walk(self) -> Iterator[tuple[int, Node]]:
+    def walk(self) -> Iterator[tuple[int, ProcessNode]]:
         pending = [(0, node) for node in reversed(self.roots)]
         while pending:
             depth, node = pending.pop()
@@ -47,17 +47,17 @@ class Caused:
 class Timeline:
     def __init__(self, *, masked: bool) -> None:
         self._masked = masked
-        self._caused: dict[tuple[str, str | None], Caused] = {}
+        self._caused: dict[tuple[str, str | None], CallActivity] = {}
 
-    def entries(self, session: Session) -> Iterator[tuple[ToolCall | None, Caused]]:
+    def entries(self, session: Session) -> Iterator[tuple[ToolCall | None, CallActivity]]:
         """Yield each call in order, and last what happened under none."""
         for call in (*session.calls.values(), None):
-            yield call, self._caused.get((session.id, call.id if call else None)) or Caused()
+            yield call, self._caused.get((session.id, call.id if call else None)) or CallActivity()
 
-    def add(self, attributed: Attributed) -> None:
+    def add(self, attributed: AttributedEvent) -> None:
         event, member = attributed.event, attributed.member
         key = (attributed.session, attributed.call.id if attributed.call else None)
-        caused = self._caused.get(key) or self._caused.setdefault(key, Caused())
+        caused = self._caused.get(key) or self._caused.setdefault(key, CallActivity())
         caused.kinds[event.kind] += 1
         caused.first, caused.last = min(caused.first or event.time, event.time), max(caused.last, event.time)
         node = caused.nodes[member] if member in caused.nodes else self._node(caused, member)
@@ -68,7 +68,7 @@ class Timeline:
         elif event.kind == "open" and event.access == "read" and event.outcome == "ok":
             node.reads += 1
         elif action := _action(attributed):
-            if len(node.actions) < _MOST_ACTIONS:
+            if len(node.actions) < _MAX_ACTIONS:
                 node.actions[action] = None
             elif action not in node.actions:
                 node.more_actions += 1
@@ -80,15 +80,15 @@ class Timeline:
         step = Step(member.pid, member.exe, member.argv)
         return wording.describe_step(step, masked=self._masked, is_wrapper=is_wrapper)
 
-    def _node(self, caused: Caused, member: Member) -> Node | None:
+    def _node(self, caused: CallActivity, member: Member) -> ProcessNode | None:
         node = None
-        if caused.shown < MOST_PROCESSES:
+        if caused.shown < MAX_PROCESSES:
             note = (
                 f"parent not seen; {member.confidence} confidence"
                 if member.parent is None and member.adopted_by
                 else ""
             )
-            node, above = Node(member.pid, self._command(member), note), member.parent
+            node, above = ProcessNode(member.pid, self._command(member), note), member.parent
             while above and not caused.nodes.get(above):
                 above = above.parent
             parent = caused.nodes[above] if above else None
@@ -98,7 +98,7 @@ class Timeline:
         return node
 
 
-def _action(attributed: Attributed) -> str | None:
+def _action(attributed: AttributedEvent) -> str | None:
     event = attributed.event
     subject = event.target or event.path or event.destination
     if event.outcome in ("denied", "would-deny"):

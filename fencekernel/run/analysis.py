@@ -6,12 +6,12 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from fencekernel.agents.logs.follow import Followed, SessionFollower
-from fencekernel.analysis.dispatch import Aims, Dispatcher
-from fencekernel.analysis.live_session import News, Watch
+from fencekernel.agents.logs.follow import FollowedSession, SessionFollower
+from fencekernel.analysis.dispatch import Dispatcher, WatchConfig
+from fencekernel.analysis.live_session import LiveSession, News
 from fencekernel.detect.context import Context
 from fencekernel.detect.sigma.load import RuleSet
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
@@ -24,12 +24,12 @@ from fencekernel.policy.model import Policy
 _AGENT_LOG = re.compile(
     r"/projects/[^/]+/[0-9a-f-]{36}\.jsonl$|/sessions/.*/rollout-[^/]*\.jsonl$|/chats/session-[^/]*\.jsonl?$"
 )
-_MOST_LOGS = 256
+_MAX_LOGS = 256
 
-Listener = Callable[[Attributed, Watch], None]
+Listener = Callable[[AttributedEvent, LiveSession], None]
 
 
-class Judge:
+class RunAnalysis:
     def __init__(
         self, policy: Policy, label: str, rules: RuleSet, logs: Sequence[str], listeners: Sequence[Listener]
     ) -> None:
@@ -37,12 +37,12 @@ class Judge:
         self._policy, self._listeners = policy, listeners
         # Nothing is reported before the end, so an agent may take its time to begin its log.
         self._dispatcher = Dispatcher(
-            Aims(rules, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
+            WatchConfig(rules, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
         )
         self._follower = SessionFollower(since=time.time() - 1)
         self._named = [os.path.abspath(path) for path in logs]
         self._written: set[str] = set()
-        self._changed: dict[Followed, None] = {}
+        self._changed: dict[FollowedSession, None] = {}
         self._gaps = GapTally()
         for path in self._named:
             self._follower.add(path, named=True)
@@ -60,7 +60,7 @@ class Judge:
         for item in items:
             if isinstance(item, Event) and item.outcome == "ok" and (item.target or item.access != "read"):
                 path = item.target or item.path or ""
-                if path[:1] == "/" and _AGENT_LOG.search(path) and len(self._written) < _MOST_LOGS:
+                if path[:1] == "/" and _AGENT_LOG.search(path) and len(self._written) < _MAX_LOGS:
                     self._written.add(path)
                     self._follower.add(os.path.dirname(path), named=False)
             self._dispatcher.take(0, item, now)
@@ -78,7 +78,7 @@ class Judge:
         for news in self._dispatcher.release(now, final=final):
             if not isinstance(news, News):
                 self._gaps.add(news[1])
-            elif isinstance(news.item, Attributed):
+            elif isinstance(news.item, AttributedEvent):
                 for listener in self._listeners:
                     listener(news.item, news.watch)
 

@@ -4,25 +4,25 @@ import os
 import re
 
 from fencekernel.detect.context import Context
-from fencekernel.detect.fields.table import facts_of
-from fencekernel.model.attribution import Attributed
-from fencekernel.model.event import Event, Verdict
+from fencekernel.detect.fields.table import fields_of
+from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.event import AppArmorRecord, Event
 from fencekernel.model.report import Denial
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.model import Policy
 from fencekernel.policy.runtimes import all_runtimes
-from fencekernel.policy.suggest import LEADS_INWARD, TURN_NETWORK_ON, mend_for
+from fencekernel.policy.suggest import LEADS_INWARD, TURN_NETWORK_ON, suggest_grant
 from fencekernel.sandbox import seccomp
 from fencekernel.sandbox.launcher_events import NO_DNS, NO_ROUTE, NOT_OPENED
 
-MOST_DENIALS = 2000
+MAX_DENIALS = 2000
 _PID = re.compile(r"(?<=/proc/)\d+|(?<=/task/)\d+")
 _USE_THE_PROXY = "have the program use the proxy that HTTPS_PROXY names; for git, use an https:// remote"
 # action, resource, reason, mend, protection
 Account = tuple[str, str, str, str | None, str | None]
 
 
-class Denials:
+class DenialLog:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._found: dict[tuple[str, str, str], Denial] = {}
@@ -36,17 +36,17 @@ class Denials:
             each for each in self._found.values() if each.action != "read" or each.resource not in programs
         ]
 
-    def add(self, attributed: Attributed, context: Context) -> None:
+    def add(self, attributed: AttributedEvent, context: Context) -> None:
         event = attributed.event
         verdicts = [each for each in event.apparmor if each.outcome == "denied"]
         accounts = [self._of_launcher(event)] if event.refusal else list(map(self._of_profile, verdicts))
         for action, resource, reason, mend, protection in dict.fromkeys(accounts):
             if known := self._found.get((action, resource, reason)):
                 known.count += 1
-            elif len(self._found) >= MOST_DENIALS:
+            elif len(self._found) >= MAX_DENIALS:
                 self.left_out += 1
             else:
-                is_routine = any(facts["Runtime"] for facts in facts_of(attributed, context))
+                is_routine = any(facts["Runtime"] for facts in fields_of(attributed, context))
                 self._found[action, resource, reason] = Denial(
                     action,
                     resource,
@@ -83,10 +83,10 @@ class Denials:
             refused = str(event.address) if why.startswith(LEADS_INWARD) else target
             decision = decide(self._policy, "connect", refused)
             if why in (decision.reason, NOT_OPENED) or refused != target:
-                mend = mend_for(self._policy, decision, "connect", refused)
+                mend = suggest_grant(self._policy, decision, "connect", refused)
         return "connect", target, why, mend, None
 
-    def _of_profile(self, verdict: Verdict) -> Account:
+    def _of_profile(self, verdict: AppArmorRecord) -> Account:
         name, letters = verdict.name or "", set(verdict.denied or "")
         if verdict.family in ("inet", "inet6") and not self._policy.network:
             advice = f"{TURN_NETWORK_ON}, and list its hosts in capabilities.network.domains"
@@ -127,7 +127,7 @@ class Denials:
             why = "only a runtime's own libraries load" if "m" in letters else "the link would widen a grant"
             return "load" if "m" in letters else verdict.operation or action, shown, why, None, None
         is_listing = action == "read" and name.endswith("/")
-        mend: str | None = mend_for(self._policy, decision, action, name + "." * is_listing)
+        mend: str | None = suggest_grant(self._policy, decision, action, name + "." * is_listing)
         is_protected = decision.origin and decision.origin.kind == "protection"
         protection = decision.origin.name if decision.origin and is_protected else None
         return action, shown, decision.reason, _PID.sub("*", mend) if mend else None, protection

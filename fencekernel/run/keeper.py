@@ -3,16 +3,16 @@
 import time
 from collections.abc import Callable
 
-from fencekernel.analysis.live_session import Watch
+from fencekernel.analysis.live_session import LiveSession
 from fencekernel.evidence.keys import read_signing_key
-from fencekernel.evidence.recorder import Limits, Recorder, Seal
-from fencekernel.model.attribution import Attributed
+from fencekernel.evidence.recorder import Recorder, Retention, Seal
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.errors import FencekernelError
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import Report
 
 # A run removes none of the recordings that it finds.
-_NO_LIMITS = Limits(1 << 60, float("inf"))
+_NO_LIMITS = Retention(1 << 60, float("inf"))
 
 
 class Keeper:
@@ -26,7 +26,7 @@ class Keeper:
         """The terminal is the command's until it ends."""
         self._problems += [str(news)] if isinstance(news, FencekernelError) else []
 
-    def add(self, attributed: Attributed, watch: Watch) -> None:
+    def add(self, attributed: AttributedEvent, watch: LiveSession) -> None:
         if attributed.session not in self._sessions:
             self._sessions.add(attributed.session)
             self._recorder.begin(watch.summary, "run", may_repeat=False)

@@ -28,9 +28,9 @@ def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
         elif port and not isinstance(host, str) and host.num_addresses == 1:
             name = str(host.network_address)
             ports[name, port] = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-    if len(ports) >= netns.MOST_SOCKETS:
+    if len(ports) >= netns.MAX_SOCKETS:
         hint = "list an address without a port, which programs then reach through the proxy"
-        raise LaunchError(f"opens {netns.MOST_SOCKETS} ports or more", source=policy.source, hint=hint)
+        raise LaunchError(f"opens {netns.MAX_SOCKETS} ports or more", source=policy.source, hint=hint)
     return ports
 
 
@@ -38,7 +38,7 @@ def _opens_all_loopback(entry: Destination) -> bool:
     return entry.port is None and (entry.is_loopback or entry.host == "localhost")
 
 
-class Egress:
+class RunNetwork:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._ports = policy, opened_ports(policy)
         self._hosts_ports, self._ports_read = set[int](), -math.inf
@@ -51,14 +51,14 @@ class Egress:
         """`variables` may name an upstream proxy."""
         from fencekernel.sandbox.proxy.dial import Dialler, Upstreams
         from fencekernel.sandbox.proxy.server import Proxy
-        from fencekernel.sandbox.proxy_events import Traffic
+        from fencekernel.sandbox.proxy_events import ProxyEvents
 
         self.proxy = Proxy(Dialler(self._policy, Upstreams.read(variables)))
         sandbox.cleanup.callback(self.proxy.close)
         self.namespace, self._sandbox = self._building(), sandbox
         places = [link.getsockname()[:2] for link in self.namespace.sockets]
         self._url = f"http://127.0.0.1:{places[-1][1]}"
-        self.traffic = Traffic(
+        self.traffic = ProxyEvents(
             {f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places}
         )
 

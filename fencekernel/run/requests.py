@@ -3,23 +3,23 @@
 import os
 from collections import Counter
 
-from fencekernel.model.attribution import Attributed
-from fencekernel.model.report import Requests
+from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.report import RequestCount
 
-MOST_KINDS = 10_000
+MAX_KINDS = 10_000
 
 
 class RequestTally:
     def __init__(self) -> None:
-        self._counts: Counter[Requests] = Counter()
+        self._counts: Counter[RequestCount] = Counter()
         self.left_out = 0
 
-    def add(self, attributed: Attributed) -> None:
+    def add(self, attributed: AttributedEvent) -> None:
         event, call = attributed.event, attributed.call
         if event.syscall != "proxy":
             return
         program = os.path.basename(event.actor.exe or "") or None
-        kind = Requests(
+        kind = RequestCount(
             event.host,
             event.port,
             event.address,
@@ -28,10 +28,10 @@ class RequestTally:
             program,
             call.id if call else None,
         )
-        if kind in self._counts or len(self._counts) < MOST_KINDS:
+        if kind in self._counts or len(self._counts) < MAX_KINDS:
             self._counts[kind] += 1
         else:
             self.left_out += 1
 
-    def __call__(self) -> list[Requests]:
+    def __call__(self) -> list[RequestCount]:
         return [kind._replace(times=count) for kind, count in self._counts.items()]

@@ -12,10 +12,10 @@ from fencekernel.model.report import Report
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import READ, WRITE, FileRule, Origin, Policy
-from fencekernel.policy.path_patterns import Place
+from fencekernel.policy.path_patterns import PathPattern
 from fencekernel.policy.prune import without_idle_denials
-from fencekernel.policy.resolve import Launch, Setting, resolve
-from fencekernel.run.network import Egress
+from fencekernel.policy.resolve import LauncherGrants, ResolveOptions, resolve
+from fencekernel.run.network import RunNetwork
 from fencekernel.sandbox import environment
 from fencekernel.sandbox.install import make_user_folders
 from fencekernel.sandbox.launch import Command, User
@@ -23,12 +23,12 @@ from fencekernel.sandbox.lifecycle import Sandbox, open_sandbox, terminal_restor
 from fencekernel.text.masking import plural
 
 if TYPE_CHECKING:
-    from fencekernel.detect.config import Judging
+    from fencekernel.detect.config import DetectionConfig
     from fencekernel.run.analysis import Listener
 
 
 @dataclass
-class Plan:
+class RunPlan:
     manifest: Manifest
     argv: list[str]
     user: User
@@ -39,14 +39,14 @@ class Plan:
     # The variables that the operator has chosen to pass.
     variables: dict[str, str] = field(default_factory=dict)
     logs: Sequence[str] = ()
-    launch: Launch = field(default_factory=Launch)
+    launch: LauncherGrants = field(default_factory=LauncherGrants)
     audited: Sequence[FileRule] = ()
     shows_policy_warnings: bool = True
     # It runs as root in the new process.
     prepare: Callable[[], None] = lambda: None
 
 
-class Ending(NamedTuple):
+class RunResult(NamedTuple):
     status: int
     report: Report
     profile: str
@@ -59,18 +59,18 @@ def private_grants(folder: str | None = None) -> tuple[FileRule, ...]:
     origin = Origin("binary", "run", "its private folder")
     base, inside = (folder, "") if folder else ("/tmp", "fencekernel-*/")
     return (
-        FileRule(True, WRITE, Place(base, f"{inside}tmp/**").glob, origin),
-        FileRule(True, READ, Place(base, f"{inside}node-proxy.cjs").top, origin),
+        FileRule(True, WRITE, PathPattern(base, f"{inside}tmp/**").glob, origin),
+        FileRule(True, READ, PathPattern(base, f"{inside}node-proxy.cjs").top, origin),
     )
 
 
-def _policy(plan: Plan, program: str, folder: str) -> Policy:
+def _policy(plan: RunPlan, program: str, folder: str) -> Policy:
     launch = replace(
         plan.launch,
         grants=(*private_grants(folder), *plan.launch.grants),
         program_folders=tuple(environment.users_folders(plan.home, os.environ)),
     )
-    setting = Setting(plan.workspace, plan.home, plan.binary or program, plan.trust, launch=launch)
+    setting = ResolveOptions(plan.workspace, plan.home, plan.binary or program, plan.trust, launch=launch)
     policy = resolve(plan.manifest, setting)
     if policy.missing_folders:
         make_user_folders(policy.missing_folders, plan.home)
@@ -78,15 +78,17 @@ def _policy(plan: Plan, program: str, folder: str) -> Policy:
     return policy
 
 
-class Run:
-    def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
+class ConfinedRun:
+    def __init__(self, plan: RunPlan, warn: Callable[[str], None]) -> None:
         self._plan, self._warn = plan, warn
         self._path = environment.search_path(plan.home, plan.workspace, os.environ)
         if "PATH" in plan.variables:
             self._path = plan.variables["PATH"].split(":")
         self.program = environment.find_command(plan.argv[0], self._path, plan.workspace, warn)
 
-    def __call__(self, judging: Callable[[], "Judging"], listeners: Sequence["Listener"] = ()) -> Ending:
+    def __call__(
+        self, judging: Callable[[], "DetectionConfig"], listeners: Sequence["Listener"] = ()
+    ) -> RunResult:
         """`judging` is read, and most modules imported, while the profile compiles."""
         plan = self._plan
         with open_sandbox(plan.manifest["name"][0].text, self._warn) as sandbox:
@@ -100,7 +102,7 @@ class Run:
                     audits_sockets=bool(plan.audited),
                 )
             )
-            self._egress = Egress(policy) if policy.network else None
+            self._egress = RunNetwork(policy) if policy.network else None
             if self._egress:
                 self._egress.start(sandbox, environment.upstream_variables(plan.variables, os.environ))
             sandbox.listen()
@@ -145,22 +147,24 @@ class Run:
                     "proxy", "the proxy died, and nothing could be reached after that", time=time.time()
                 )
 
-    def _supervise(self, sandbox: Sandbox, judging: "Judging", listeners: Sequence["Listener"]) -> Ending:
-        from fencekernel.run.analysis import Judge
-        from fencekernel.run.denials import Denials
+    def _supervise(
+        self, sandbox: Sandbox, judging: "DetectionConfig", listeners: Sequence["Listener"]
+    ) -> RunResult:
+        from fencekernel.run.analysis import RunAnalysis
+        from fencekernel.run.denials import DenialLog
         from fencekernel.run.requests import RequestTally
-        from fencekernel.sandbox.launcher_events import Refusals
+        from fencekernel.sandbox.launcher_events import LauncherEvents
 
-        enclosure, denials = sandbox.enclosure, Denials(self.policy)
+        enclosure, denials = sandbox.enclosure, DenialLog(self.policy)
         requests = RequestTally()
         listeners = [
             *listeners,
             lambda attributed, watch: denials.add(attributed, watch.context),
             lambda attributed, _: requests.add(attributed),
         ]
-        judge = Judge(self.policy, enclosure.name, judging.rules, self._plan.logs, listeners)
+        judge = RunAnalysis(self.policy, enclosure.name, judging.rules, self._plan.logs, listeners)
         self._refusals, command = (
-            Refusals(is_hosts=self._egress.is_hosts_port if self._egress else None),
+            LauncherEvents(is_hosts=self._egress.is_hosts_port if self._egress else None),
             self._command(sandbox),
         )
         enclosure.finish_loading()
@@ -188,4 +192,4 @@ class Run:
             )
         if stopped:
             self._warn(f"stopped {plural(stopped, 'process')} that the command left running")
-        return Ending(status, report, enclosure.name, stopped)
+        return RunResult(status, report, enclosure.name, stopped)

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.sandbox import host
-from fencekernel.sandbox.resources import Enclosure
+from fencekernel.sandbox.resources import RunResources
 from fencekernel.telemetry.audit.gaps import gap_in
 from fencekernel.telemetry.sources import NetlinkSource
 
 # These gaps come with an event, which says whether they concern this run.
 _OF_AN_EVENT = ("incomplete", "io_uring", "rules", "auditd")
-_LONGEST_SILENCE = 3.0
-_LONGEST_DRAINING = 120.0
+_MAX_SILENCE_SECONDS = 3.0
+_MAX_DRAIN_SECONDS = 120.0
 
 
 class RunSource(NetlinkSource):
-    def __init__(self, enclosure: Enclosure) -> None:
+    def __init__(self, enclosure: RunResources) -> None:
         super().__init__()
         self._enclosure = enclosure
         self.launched: set[int] = set()
@@ -74,7 +74,7 @@ class RunSource(NetlinkSource):
         self._has_all = False
         began = heard = time.monotonic()
         while not self._has_all and time.monotonic() < min(
-            heard + _LONGEST_SILENCE, began + _LONGEST_DRAINING
+            heard + _MAX_SILENCE_SECONDS, began + _MAX_DRAIN_SECONDS
         ):
             before = self._last_bytes
             yield from self.items()

@@ -7,7 +7,7 @@ from pathlib import Path
 from fencekernel.model.errors import FencekernelError, reason_for
 
 ROOT = Path("/sys/fs/cgroup")
-_LONGEST_DEATH = 30.0
+_KILL_TIMEOUT_SECONDS = 30.0
 
 
 class Cgroup:
@@ -52,7 +52,7 @@ class Cgroup:
         return not self.count("cgroup.events", "populated")
 
     def kill(self) -> None:
-        deadline = time.monotonic() + _LONGEST_DEATH
+        deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
         while not self.is_empty:
             if time.monotonic() > deadline:
                 hint = "they stay confined, and the next run tries again"

@@ -13,7 +13,7 @@ from typing import Any
 from fencekernel.sandbox.launch import LaunchError
 from fencekernel.system import linux
 
-LONGEST_MESSAGE = 1 << 16
+MAX_MESSAGE_BYTES = 1 << 16
 _NOBODY = 65534
 _READY = b"ready"
 Work = Callable[[socket.socket], None]
@@ -36,7 +36,7 @@ def _in_child(channel: socket.socket, prepare: Callable[[], Work], kept: Collect
     work(channel)
 
 
-class Helper:
+class HelperProcess:
     def __init__(self, name: str, prepare: Callable[[], Work], kept: Collection[int] = ()) -> None:
         """`prepare` runs as root, and must import all that is needed: our files may be closed to `nobody`."""
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -50,13 +50,13 @@ class Helper:
                 os._exit(1)
         theirs.close()
         self.has_died = False
-        if (said := self.channel.recv(LONGEST_MESSAGE)) != _READY:
+        if (said := self.channel.recv(MAX_MESSAGE_BYTES)) != _READY:
             raise LaunchError(f"the {name} did not start: {said.decode() or 'its process died'}")
 
     def messages(self) -> Iterator[dict[str, Any]]:
         with suppress(BlockingIOError):
             with suppress(ConnectionResetError):
-                while said := self.channel.recv(LONGEST_MESSAGE, socket.MSG_DONTWAIT):
+                while said := self.channel.recv(MAX_MESSAGE_BYTES, socket.MSG_DONTWAIT):
                     yield from [message] if isinstance(message := json.loads(said), dict) else []
             self.has_died = True
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from fencekernel.model.errors import FencekernelError, reason_for
 from fencekernel.sandbox import seccomp
-from fencekernel.sandbox.resources import Enclosure
+from fencekernel.sandbox.resources import RunResources
 from fencekernel.system import linux
 
 CANNOT_CONFINE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
@@ -57,7 +57,7 @@ class Command:
     prepare: Callable[[], None] = lambda: None
 
 
-def launch(enclosure: Enclosure, command: Command) -> int:
+def launch(enclosure: RunResources, command: Command) -> int:
     """Return the pid, once the program is running under the profile."""
     seccomp.logged_bans()
     reader, writer = os.pipe()
@@ -80,7 +80,7 @@ def _step(purpose: str) -> Iterator[None]:
         raise LaunchError(f"cannot {purpose}: {reason_for(error)}") from None
 
 
-def _in_child(enclosure: Enclosure, command: Command, failures: int) -> NoReturn:
+def _in_child(enclosure: RunResources, command: Command, failures: int) -> NoReturn:
     status = CANNOT_CONFINE
     try:
         _confine(enclosure, command, failures)
@@ -96,7 +96,7 @@ def _in_child(enclosure: Enclosure, command: Command, failures: int) -> NoReturn
         os._exit(status)
 
 
-def _confine(enclosure: Enclosure, command: Command, failures: int) -> None:
+def _confine(enclosure: RunResources, command: Command, failures: int) -> None:
     user, parent = command.user, os.getppid()
     with _step("join the cgroup"):
         enclosure.cgroup.join()

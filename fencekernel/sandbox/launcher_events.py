@@ -17,12 +17,12 @@ _NAME_SERVICE = re.compile(
 )
 # Before it reads such a file, the C library tries the socket of nscd twice.
 _NSCD_TRIES = 2
-_MOST_HELD = 64
+_MAX_HELD = 64
 # The C library "connects" to these to sort addresses, and sends nothing.
 _SORTING_PORTS = (0, 65535)
 
 
-class Refusals:
+class LauncherEvents:
     def __init__(self, *, has_dns: bool = False, is_hosts: Callable[[int], bool] | None = None) -> None:
         """`is_hosts` says whether a loopback port answers on the host, and not in the run."""
         self._has_dns, self._is_hosts = has_dns, is_hosts
@@ -35,7 +35,7 @@ class Refusals:
             if event.syscall == "socket":
                 held = self._sockets.setdefault(event.actor.pid, [])
                 held.append(event)
-                yield from [held.pop(0)] if len(held) > _MOST_HELD else []
+                yield from [held.pop(0)] if len(held) > _MAX_HELD else []
                 return
         elif (
             event.address

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fencekernel.model.errors import FencekernelError
 from fencekernel.sandbox.launch import Command, launch
-from fencekernel.sandbox.resources import Enclosure, clear_leftovers, require_ready_host
+from fencekernel.sandbox.resources import RunResources, clear_leftovers, require_ready_host
 
 if TYPE_CHECKING:
     from fencekernel.sandbox.audit_source import RunSource
@@ -22,7 +22,7 @@ _IDLE = 0.05
 
 
 class Sandbox:
-    def __init__(self, enclosure: Enclosure, cleanup: ExitStack) -> None:
+    def __init__(self, enclosure: RunResources, cleanup: ExitStack) -> None:
         self.enclosure, self.cleanup = enclosure, cleanup
 
     def listen(self) -> "RunSource":
@@ -98,7 +98,7 @@ def open_sandbox(title: str, tell: Callable[[str], None]) -> Iterator[Sandbox]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     for note in clear_leftovers():
         tell(note)
-    enclosure = Enclosure.new(title)
+    enclosure = RunResources.new(title)
     try:
         with ExitStack() as cleanup:
             enclosure.create()

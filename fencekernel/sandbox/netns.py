@@ -12,7 +12,7 @@ from fencekernel.system import linux
 
 LOOPBACK = 1
 # The kernel passes at most 253 descriptors in one message.
-MOST_SOCKETS = 200
+MAX_SOCKETS = 200
 
 
 class Namespace(NamedTuple):
@@ -65,7 +65,7 @@ def start_building(furnish: Callable[[Any], list[socket.socket]]) -> Callable[[]
 
     def finish() -> Namespace:
         with ours:
-            said, held, _, _ = socket.recv_fds(ours, 1 << 13, MOST_SOCKETS + 3)
+            said, held, _, _ = socket.recv_fds(ours, 1 << 13, MAX_SOCKETS + 3)
         os.waitpid(pid, 0)
         answer = json.loads(said or '"its process died"')
         if isinstance(answer, str):

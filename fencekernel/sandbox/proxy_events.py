@@ -7,19 +7,19 @@ from typing import cast
 from fencekernel.model.event import Event, Outcome
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox.proxy.dial import host_of
-from fencekernel.sandbox.proxy.server import Request
+from fencekernel.sandbox.proxy.server import ProxyRequest
 
-_MOST_WAITING = 8192
+_MAX_WAITING = 8192
 # The kernel's clock is coarse, and its records come a little out of order.
 _DISORDER = 1.0
 
 
-class Traffic:
+class ProxyEvents:
     def __init__(self, doors: set[str], syscall: str = "proxy", first_number: int = 0) -> None:
         """`doors` are the addresses at which the proxy listens. `syscall` is what its events are called."""
         self._doors, self._syscall = doors, syscall
-        self._connects: deque[Event] = deque(maxlen=_MOST_WAITING)
-        self._requests: list[Request] = []
+        self._connects: deque[Event] = deque(maxlen=_MAX_WAITING)
+        self._requests: list[ProxyRequest] = []
         self._first: Event | None = None
         self._latest = 0.0
         self._count = first_number
@@ -32,7 +32,7 @@ class Traffic:
         self._connects.append(event)
         return True
 
-    def add(self, request: Request) -> None:
+    def add(self, request: ProxyRequest) -> None:
         self._requests.append(request)
 
     def events(self, *, final: bool = False) -> Iterator[Event]:
@@ -52,7 +52,7 @@ class Traffic:
             elif self._first:
                 yield self._event(request, self._first, request.time)
 
-    def _event(self, request: Request, by: Event, time: float) -> Event:
+    def _event(self, request: ProxyRequest, by: Event, time: float) -> Event:
         self._count += 1
         event = Event(
             f"net:{time:.3f}:{self._count}", time, "connect", by.actor, syscall=self._syscall, cwd=by.cwd

@@ -23,7 +23,7 @@ _LOCKED = 2
 _MODE = Path("/sys/module/apparmor/parameters/mode")
 
 
-def _birth(pid: int) -> str | None:
+def _start_time(pid: int) -> str | None:
     """With the pid, it names one living process."""
     with suppress(OSError):
         status = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
@@ -50,15 +50,15 @@ def require_ready_host() -> None:
         raise FencekernelError("the audit rules are locked until the next boot", hint=hint)
 
 
-class Enclosure:
+class RunResources:
     def __init__(self, name: str) -> None:
         self.name, self.key = name, key_for(name)
         self.cgroup, self.folder = Cgroup(f"fencekernel-{name}"), Path(f"/tmp/fencekernel-{name}")
         self._loading: Callable[[], str] | None = None
 
     @classmethod
-    def new(cls, title: str) -> "Enclosure":
-        return cls(f"{slug(title)[:24]}.run-{os.getpid()}-{_birth(os.getpid())}-{os.urandom(2).hex()}")
+    def new(cls, title: str) -> "RunResources":
+        return cls(f"{slug(title)[:24]}.run-{os.getpid()}-{_start_time(os.getpid())}-{os.urandom(2).hex()}")
 
     def create(self) -> None:
         self.cgroup.create()
@@ -105,9 +105,9 @@ def clear_leftovers() -> list[str]:
     """Remove what killed runs left. Return what to tell the user."""
     notes = []
     for found in filter(None, map(_OURS.fullmatch, os.listdir(ROOT))):
-        if _birth(int(found[2])) != found[3]:
+        if _start_time(int(found[2])) != found[3]:
             try:
-                Enclosure(found[1]).remove()
+                RunResources(found[1]).remove()
                 notes.append(f"cleared what the killed run {found[1]} left")
             except (FencekernelError, OSError) as error:
                 notes.append(f"cannot clear what the killed run {found[1]} left: {error}")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.paths import normalise
 
-MOST_FILES = 20_000
-LARGEST = 256 << 20
-DEEPEST = 64
+MAX_FILES = 20_000
+MAX_BYTES = 256 << 20
+MAX_DEPTH = 64
 _MANIFESTS = ("manifest.yaml", "skill/manifest.yaml", "manifest.yml", "skill/manifest.yml")
 _INTERPRETERS = {
     ".py": "python3",
@@ -23,7 +23,7 @@ _INTERPRETERS = {
 }
 # Others' libraries. They run if a script loads them.
 _LIBRARIES = {"node_modules", "site-packages", "__pycache__", ".venv", "venv"}
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 class File(NamedTuple):
@@ -79,7 +79,7 @@ class Bundle:
         """Return where a path leads within the bundle, or None if it leads out."""
         done: list[str] = []
         todo, links = path.split("/")[::-1], 0
-        while todo and links <= _MOST_LINKS:
+        while todo and links <= _MAX_LINKS:
             name = todo.pop()
             if name == "..":
                 if not done:
@@ -98,7 +98,7 @@ def entries(
     folder: int, prefix: str = "", skipped: tuple[str, ...] = ()
 ) -> Iterator[tuple[str, int, os.stat_result]]:
     """Yield each path under an open folder, in order, with its own folder's descriptor and its status."""
-    if prefix.count("/") > DEEPEST:
+    if prefix.count("/") > MAX_DEPTH:
         raise RecursionError(prefix)
     for name in sorted(os.listdir(folder)):
         if prefix + name in skipped:
@@ -127,9 +127,9 @@ def read_bundle(root: str) -> Bundle:
         try:
             for count, (path, folder, status) in enumerate(entries(top, skipped=(".git",))):
                 bundle.size += status.st_size
-                if count >= MOST_FILES or bundle.size > LARGEST:
+                if count >= MAX_FILES or bundle.size > MAX_BYTES:
                     raise InputError(
-                        f"has more than {MOST_FILES:,} files or {LARGEST >> 20} MB", source=root, hint=hint
+                        f"has more than {MAX_FILES:,} files or {MAX_BYTES >> 20} MB", source=root, hint=hint
                     )
                 if stat.S_ISREG(status.st_mode):
                     bundle.files[path] = File(
@@ -142,7 +142,7 @@ def read_bundle(root: str) -> Bundle:
         finally:
             os.close(top)
     except RecursionError:
-        raise InputError(f"has folders more than {DEEPEST} deep", source=root, hint=hint) from None
+        raise InputError(f"has folders more than {MAX_DEPTH} deep", source=root, hint=hint) from None
     except NotADirectoryError:
         raise InputError("is not a folder", source=root, hint="name the folder that holds SKILL.md") from None
     except OSError as error:
@@ -169,7 +169,7 @@ def find_skills(path: str) -> tuple[list[str], list[InputError]]:
             if (
                 each.is_dir(follow_symlinks=False)
                 and (each.name not in (".git", *_LIBRARIES) or os.path.lexists(f"{each.path}/SKILL.md"))
-                and depth < DEEPEST
+                and depth < MAX_DEPTH
             ):
                 pending.append((each.path, depth + 1))
             # Installers link each skill into the agent's folder.

@@ -9,7 +9,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.system import yamlfile
 from fencekernel.system.yamlfile import describe, line_of
 
-_LONGEST = {"name": 64, "description": 1024, "compatibility": 500, "license": None, "allowed-tools": None}
+_MAX_LENGTHS = {"name": 64, "description": 1024, "compatibility": 500, "license": None, "allowed-tools": None}
 _BLOCK = re.compile(r"(?s)---[ \t]*(\r?\n.*?\n|\r?\n)---[ \t]*(?:\r?\n|\Z)")
 
 
@@ -39,7 +39,7 @@ def read_front_matter(text: str, source: str, folder_name: str) -> FrontMatter:
             if key == "metadata" or not isinstance(node, yaml.ScalarNode)
             else node.value
         )
-        if key not in (*_LONGEST, "metadata"):
+        if key not in (*_MAX_LENGTHS, "metadata"):
             message = f"the specification has no key {describe(key_node)}"
             result.extras.append(
                 InputError(message, source=source, line=line_of(key_node), hint="move it under metadata")
@@ -64,7 +64,7 @@ def _problem(key: str, node: yaml.Node, folder_name: str) -> tuple[str, str] | N
             else "write it as text"
         )
         return f"{key} must be text, not {describe(node)}", hint
-    text, longest = node.value, _LONGEST[key]
+    text, longest = node.value, _MAX_LENGTHS[key]
     if longest and len(text) > longest:
         return f"{key} has {len(text):,} characters, and may have {longest:,}", "shorten it"
     if key == "name" and not (text == text.lower() and all(part.isalnum() for part in text.split("-"))):

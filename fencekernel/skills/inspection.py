@@ -14,24 +14,24 @@ from fencekernel.policy.apparmor import slug
 from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import Manifest, parse_manifest
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from fencekernel.policy.runtimes import nameable, runtime_for
 from fencekernel.skills.bundle import Bundle, Script, read_bundle
 from fencekernel.skills.frontmatter import read_front_matter
 from fencekernel.system import yamlfile
 from fencekernel.text.hidden import find_hidden
 
-Kind = Literal["invalid", "hidden-text", "link-out", "special-file", "over-broad", "note"]
+FlagKind = Literal["invalid", "hidden-text", "link-out", "special-file", "over-broad", "note"]
 FAILING = ("invalid", "hidden-text", "link-out", "special-file")
 _DECLARED = ("runtimes", "read", "write", "deny", "execute", "network", "domains")
 _REQUESTS = ("secrets", "unprotect", "addresses")
-_MOST_IN_A_FILE = 3
+_MAX_IN_A_FILE = 3
 # Minified libraries hold such characters as data.
 _PROSE = (".md", ".mdx", ".txt", ".yaml", ".yml")
 
 
 class Flag(NamedTuple):
-    kind: Kind
+    kind: FlagKind
     message: str
     file: str
     line: int | None = None
@@ -85,7 +85,7 @@ def interpreter_name(script: Script) -> str:
     return next((name for name in names if name != "env" and re.fullmatch(r"[\w.+-]+", name)), "")
 
 
-def _from_error(kind: Kind, error: InputError) -> Flag:
+def _from_error(kind: FlagKind, error: InputError) -> Flag:
     place = re.fullmatch(r"(?s)(.*?)(?::(\d+))?: ", error.where)
     return Flag(
         kind,
@@ -129,7 +129,7 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
             for each in find_hidden(text)
             if is_prose or re.search("tags|U\\+202[DE]|U\\+E0", each.description)
         )
-        for hidden in islice(found, _MOST_IN_A_FILE):
+        for hidden in islice(found, _MAX_IN_A_FILE):
             line = text.count("\n", 0, hidden.position) + 1
             yield Flag(
                 "hidden-text",
@@ -147,12 +147,15 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
         yield Flag("special-file", "it is a FIFO, a socket or a device", bundle.located(path))
 
 
-def _grant_flags(manifest: Manifest, setting: Setting) -> Iterator[Flag]:
+def _grant_flags(manifest: Manifest, setting: ResolveOptions) -> Iterator[Flag]:
     policy = resolve(manifest, setting)
     warnings = [
         each for each in policy.warnings if "--trust" not in each and each.startswith(manifest.source)
     ]
-    kinds: tuple[tuple[Kind, list[str]], ...] = (("over-broad", list(over_broad(policy))), ("note", warnings))
+    kinds: tuple[tuple[FlagKind, list[str]], ...] = (
+        ("over-broad", list(over_broad(policy))),
+        ("note", warnings),
+    )
     for kind, lines in kinds:
         for text in dict.fromkeys(lines):
             line, _, message = text.removeprefix(f"{manifest.source}:").partition(": ")
@@ -165,7 +168,7 @@ def _grant_flags(manifest: Manifest, setting: Setting) -> Iterator[Flag]:
             )
 
 
-def inspect_skill(path: str, setting: Setting) -> Inspection:
+def inspect_skill(path: str, setting: ResolveOptions) -> Inspection:
     found = Inspection(path)
     try:
         bundle = found.bundle = read_bundle(path)

@@ -9,7 +9,7 @@ from fencekernel.model.errors import InputError, unreadable
 
 CHUNK = 1 << 18
 # Real logs shrink 15 to 300 times. Past both limits, the file is taken for a bomb.
-LARGEST_RATIO = 900
+MAX_RATIO = 900
 RATIO_FREE_BYTES = 32 << 20
 _MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -107,9 +107,9 @@ def _inflated(kind: str, counted: _Counted, source: str) -> Iterator[bytes]:
     try:
         while chunk := read(CHUNK):
             size += len(chunk)
-            if size > RATIO_FREE_BYTES and size > counted.count * LARGEST_RATIO:
+            if size > RATIO_FREE_BYTES and size > counted.count * MAX_RATIO:
                 raise InputError(
-                    f"expands more than {LARGEST_RATIO} times, as no log does", source=source, hint=hint
+                    f"expands more than {MAX_RATIO} times, as no log does", source=source, hint=hint
                 )
             yield chunk
     except faults:

@@ -12,7 +12,7 @@ from fencekernel.model.errors import InputError
 
 
 @contextmanager
-def rights_of(uid: int) -> Iterator[None]:
+def as_user(uid: int) -> Iterator[None]:
     groups, gid = os.getgroups(), os.getegid()
     their_gid = 65534
     with suppress(KeyError):
@@ -49,7 +49,7 @@ def open_with_owners_rights(path: str, flags: int) -> int:
         return os.open(path, flags, 0o600)
     uid, start = os.lstat(top).st_uid, os.open(top, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        with rights_of(uid):
+        with as_user(uid):
             return os.open(os.path.relpath(os.path.abspath(path), top), flags, 0o600, dir_fd=start)
     finally:
         os.close(start)

@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 # Small inputs are done before a worker would have started.
 _BATCHES_DONE_ALONE = 4
 # One process feeds them all, and cannot keep more busy.
-_MOST_WORKERS = 3
+_MAX_WORKERS = 3
 
 
 def map_in_order(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> Generator[Result, None, None]:
@@ -29,7 +29,7 @@ def map_in_order(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> G
     workers: dict[int, Connection] = {}
     try:
         for batch in remaining:
-            if len(workers) < min(cores, _MOST_WORKERS):
+            if len(workers) < min(cores, _MAX_WORKERS):
                 busy.append(_start(work, workers))
                 busy[-1].send(batch)
                 continue

@@ -11,24 +11,24 @@ from fencekernel.model.errors import InputError, unreadable
 from fencekernel.system.data import LOADER
 from fencekernel.text.masking import shorten
 
-LARGEST_FILE = 1 << 20
-DEEPEST = 32
-MOST_VALUES = 50_000
+MAX_FILE_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 50_000
 
 
 def read_text(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise unreadable(path, error) from None
     return decode(data, path)
 
 
 def decode(data: bytes, path: str) -> str:
-    if len(data) > LARGEST_FILE:
+    if len(data) > MAX_FILE_BYTES:
         raise InputError(
-            f"is larger than {LARGEST_FILE >> 20} MB", source=path, hint="is this the right file?"
+            f"is larger than {MAX_FILE_BYTES >> 20} MB", source=path, hint="is this the right file?"
         )
     try:
         return data.decode(
@@ -66,7 +66,7 @@ def _check_size(text: str, source: str) -> None:
         if isinstance(event, yaml.AliasEvent):
             # An alias inside its own anchor would never end.
             inside = any(anchor == event.anchor for anchor, _ in open_collections)
-            total += MOST_VALUES if inside else anchored.get(event.anchor, 1)
+            total += MAX_VALUES if inside else anchored.get(event.anchor, 1)
         elif isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, total))
             total += 1
@@ -76,11 +76,11 @@ def _check_size(text: str, source: str) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             anchored[event.anchor] = 1 + len(event.value) // 256
             total += anchored[event.anchor]
-        if total > MOST_VALUES or len(open_collections) > DEEPEST:
+        if total > MAX_VALUES or len(open_collections) > MAX_DEPTH:
             problem = (
-                f"has more than {MOST_VALUES:,} values once its aliases are expanded"
-                if total > MOST_VALUES
-                else f"is nested more than {DEEPEST} deep"
+                f"has more than {MAX_VALUES:,} values once its aliases are expanded"
+                if total > MAX_VALUES
+                else f"is nested more than {MAX_DEPTH} deep"
             )
             line = event.start_mark.line + 1 if event.start_mark else None
             raise InputError(problem, source=source, line=line, hint="write it out plainly")

@@ -12,24 +12,24 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from fencekernel.model.errors import InputError
-from fencekernel.telemetry.audit.follow import Landmark
+from fencekernel.telemetry.audit.follow import FileMark
 from fencekernel.telemetry.ebpf.saved import typed
 
 FORMAT_VERSION = 1
 _FILE = "tail.json"
-_LONGEST_LOCK_WAIT = 10.0
-_LARGEST = 64 << 20
+_MAX_LOCK_WAIT_SECONDS = 10.0
+_MAX_BYTES = 64 << 20
 
 
 @dataclass
-class Progress:
+class Checkpoint:
     log: str
     restart: int = 0
     # All that comes before it has been judged.
     settled: int = 0
     reached: int = 0
     saved_at: float = 0.0
-    landmarks: list[Landmark] = field(default_factory=list)
+    landmarks: list[FileMark] = field(default_factory=list)
     # The position of the last event reported, for each session and for each watched tree's first process.
     marks: dict[str, int] = field(default_factory=dict)
     # The findings and gaps that no one event brought, each with where the reading then stood.
@@ -61,7 +61,7 @@ class StateFile:
                 f"cannot keep state here: {reason}", source=folder, hint="name a folder that you may write"
             ) from None
         # After a kill -9, the last writer may still be finishing its lines.
-        deadline = time.monotonic() + _LONGEST_LOCK_WAIT
+        deadline = time.monotonic() + _MAX_LOCK_WAIT_SECONDS
         while not self._lock():
             if time.monotonic() > deadline:
                 raise InputError(
@@ -76,8 +76,8 @@ class StateFile:
             return False
         return True
 
-    def read(self, log: str) -> Progress | None:
-        data = os.pread(self.descriptor, min(os.fstat(self.descriptor).st_size, _LARGEST), 0)
+    def read(self, log: str) -> Checkpoint | None:
+        data = os.pread(self.descriptor, min(os.fstat(self.descriptor).st_size, _MAX_BYTES), 0)
         if not data.strip():
             return None
         try:
@@ -88,13 +88,13 @@ class StateFile:
                     source=self.path,
                     hint="upgrade fencekernel",
                 )
-            progress = Progress(
+            progress = Checkpoint(
                 str(members["log"]),
                 int(members["restart"]),
                 int(members["settled"]),
                 int(members["reached"]),
                 float(members["saved_at"]),
-                [Landmark(str(head), int(position)) for head, position in members["landmarks"]],
+                [FileMark(str(head), int(position)) for head, position in members["landmarks"]],
                 _positions(members, "marks"),
                 _positions(members, "told"),
             )

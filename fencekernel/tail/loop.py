@@ -6,28 +6,28 @@ from collections.abc import Callable, Iterable
 
 from fencekernel.agents.logs.follow import DORMANT, SessionFollower
 from fencekernel.analysis.dispatch import LOG_GRACE, Dispatcher
-from fencekernel.analysis.live_session import News, Watch
+from fencekernel.analysis.live_session import LiveSession, News
 from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.model.errors import FencekernelError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
-from fencekernel.tail.publisher import Teller
+from fencekernel.tail.publisher import Publisher
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.health import COVERAGE_UNKNOWN, Health
-from fencekernel.telemetry.audit.rule_coverage import Target
-from fencekernel.telemetry.audit.stream import Placed
+from fencekernel.telemetry.audit.rule_coverage import AuditTarget
+from fencekernel.telemetry.audit.stream import PositionedItem
 from fencekernel.telemetry.sources import Source
 
-MOST_SESSIONS = 256
+MAX_SESSIONS = 256
 # How long a session is kept after its last known process. With no fork records, one may be unknown.
 LINGER, LINGER_WITHOUT_FORKS = 5.0, 600.0
 _PAUSE, _PAUSE_WITH_NO_SESSION = 0.1, 0.4
 # After a signal, how long what is already waiting is still read.
-LONGEST_STOP = 30.0
-_LONGEST_CATCHING_UP = 30.0
+MAX_STOP_SECONDS = 30.0
+_MAX_CATCH_UP_SECONDS = 30.0
 
 
-class Every:
+class Interval:
     def __init__(self, seconds: float) -> None:
         self._seconds, self.next = seconds, 0.0
 
@@ -38,8 +38,10 @@ class Every:
         return True
 
 
-class Tail:
-    def __init__(self, source: Source, dispatcher: Dispatcher, logs: SessionFollower, teller: Teller) -> None:
+class TailLoop:
+    def __init__(
+        self, source: Source, dispatcher: Dispatcher, logs: SessionFollower, teller: Publisher
+    ) -> None:
         self.source, self.dispatcher, self.logs, self.teller = source, dispatcher, logs, teller
         self.is_told_to_stop = self.is_told_to_hurry = self.is_told_to_reload = self.has_seen_a_session = (
             False
@@ -53,9 +55,14 @@ class Tail:
         )
         self._own_pid = os.getpid() if source.is_this_host else None
         self._running: list[Event] = []
-        self._sweeping = Every(300)
-        self._emptied: dict[Watch, tuple[float, float]] = {}
-        self._tidying, self._asking, self._listing, self._saving = Every(0.5), Every(2), Every(10), Every(2)
+        self._sweeping = Interval(300)
+        self._emptied: dict[LiveSession, tuple[float, float]] = {}
+        self._tidying, self._asking, self._listing, self._saving = (
+            Interval(0.5),
+            Interval(2),
+            Interval(10),
+            Interval(2),
+        )
 
     def start(self) -> None:
         now, source = time.monotonic(), self.source
@@ -68,7 +75,7 @@ class Tail:
             self._output.say(f"warning: {COVERAGE_UNKNOWN}")
         self._check_host(now)
         # Old events must not be judged before the calls that explain them have been read.
-        while self._read_logs(now) and source.can_wait and time.monotonic() < now + _LONGEST_CATCHING_UP:
+        while self._read_logs(now) and source.can_wait and time.monotonic() < now + _MAX_CATCH_UP_SECONDS:
             pass
         self._commit(now)
 
@@ -85,7 +92,7 @@ class Tail:
         writer, stop_by = self._output.writer, None
         while not self.source.has_ended and writer.status is None:
             if self.is_told_to_stop and stop_by is None:
-                stop_by = time.monotonic() + LONGEST_STOP
+                stop_by = time.monotonic() + MAX_STOP_SECONDS
                 self.source.stop()
             if stop_by and (self.is_told_to_hurry or time.monotonic() > stop_by):
                 break
@@ -115,7 +122,7 @@ class Tail:
         if (
             self._tidying.is_due(now)
             or (items and not self.source.is_idle)
-            or len(self.dispatcher.watches) > MOST_SESSIONS
+            or len(self.dispatcher.watches) > MAX_SESSIONS
         ):
             self._tidy(now)
         self.teller.flush(now)
@@ -156,7 +163,7 @@ class Tail:
             self.teller.gap(self.logs.gaps.pop(0), now)
         return bool(changed)
 
-    def _take(self, items: list[Placed], now: float) -> None:
+    def _take(self, items: list[PositionedItem], now: float) -> None:
         times = (item.time for _, item in items if isinstance(item, Event))
         if self._running and (items or self.source.is_idle):
             # A younger process is told of by the events themselves.
@@ -192,12 +199,12 @@ class Tail:
             else:
                 self.teller.gap(each[1], now, each[0])
 
-    def _targets(self) -> list[Target]:
-        targets = [Target(label=name) for name in sorted(self._aims.profiles)]
+    def _targets(self) -> list[AuditTarget]:
+        targets = [AuditTarget(label=name) for name in sorted(self._aims.profiles)]
         if self._aims.pid and (actor := procfs.actor_of(self._aims.pid)):
-            targets.append(Target(actor.label, actor.uid, actor.pid))
+            targets.append(AuditTarget(actor.label, actor.uid, actor.pid))
         if self._aims.follows_logs and not targets:
-            targets = [Target(uid=uid) for uid in self.logs.named_owners()] or [Target()]
+            targets = [AuditTarget(uid=uid) for uid in self.logs.named_owners()] or [AuditTarget()]
         return targets
 
     def _aim(self) -> None:
@@ -234,11 +241,9 @@ class Tail:
             if waited > linger and past_its_end >= 0 and not watch.held:
                 self._retire(watch, "ended")
         crowd = sorted(dispatcher.watches, key=lambda watch: (watch.has_processes, watch.last_arrival))
-        for watch in crowd[: max(len(crowd) - MOST_SESSIONS, 0)]:
+        for watch in crowd[: max(len(crowd) - MAX_SESSIONS, 0)]:
             if watch.has_processes:
-                message = (
-                    f"there are over {MOST_SESSIONS} sessions at once, so this one is no longer followed"
-                )
+                message = f"there are over {MAX_SESSIONS} sessions at once, so this one is no longer followed"
                 self.teller.gap(Gap("coverage", message, time=time.time(), session=watch.session.id), now)
             self._retire(watch, "stopped" if watch.has_processes else "ended")
         self._report_unseen(now)
@@ -250,14 +255,14 @@ class Tail:
                 dispatcher.forget(followed)
                 self.logs.forget(followed)
 
-    def _has_fallen_silent(self, watch: Watch) -> bool:
+    def _has_fallen_silent(self, watch: LiveSession) -> bool:
         """Another host's log may not tell of a tree's end. If it goes on, its label opens it anew."""
         silence = self.dispatcher.judged_time - watch.coverage.last_time
         is_by_profile = not watch.session.has_log and watch.session.source.startswith("profile ")
         longest = DORMANT if self.dispatcher.are_forks_logged else LINGER
         return is_by_profile and not self.source.is_this_host and not watch.held and silence > longest
 
-    def _retire(self, watch: Watch, ending: str) -> None:
+    def _retire(self, watch: LiveSession, ending: str) -> None:
         now = time.monotonic()
         for news in (
             *watch.release(now, final=True),

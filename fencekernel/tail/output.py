@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fencekernel.analysis.live_session import Watch
-from fencekernel.model.attribution import Attributed
+from fencekernel.analysis.live_session import LiveSession
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 from fencekernel.model.finding import SEVERITIES, Finding, rank
 from fencekernel.model.gap import Gap
@@ -20,16 +20,16 @@ from fencekernel.report.ocsf import ocsf_object
 from fencekernel.report.report_json import attributed_line, finding_object, gap_object
 from fencekernel.report.view import FindingView, ReportView
 from fencekernel.system import systemd
-from fencekernel.tail.writer import ERR, JOURNAL, OUT, Writer
+from fencekernel.tail.writer import ERR, JOURNAL, OUT, OutputProcess
 from fencekernel.text.masking import mask, plural, printable, shorten
 
 # Past this, a file is left unread and events from the kernel are dropped. Findings have twice the room.
-MOST_BACKLOG = 8 << 20
+MAX_BACKLOG = 8 << 20
 _REDRAW = 0.25
 
 
 @dataclass
-class Style:
+class OutputStyle:
     form: str = "text"
     masked: bool = True
     everything: bool = False
@@ -41,7 +41,7 @@ class Style:
 
 
 class Output:
-    def __init__(self, writer: Writer, style: Style, source: str, *, may_drop: bool) -> None:
+    def __init__(self, writer: OutputProcess, style: OutputStyle, source: str, *, may_drop: bool) -> None:
         self.writer, self._style, self._may_drop = writer, style, may_drop
         self.severities: Counter[str] = Counter()
         self.gaps = 0
@@ -52,20 +52,20 @@ class Output:
         self._is_quiet = (
             style.to_journal and os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
         )
-        self._has_journal = os.path.exists(systemd.SOCKET)
+        self._has_journal = os.path.exists(systemd.JOURNAL_SOCKET)
         if style.form == "text" and os.isatty(OUT) and os.environ.get("TERM") != "dumb":
-            from fencekernel.tail.screen import Screen
+            from fencekernel.tail.screen import StatusPanel
 
-            self._screen = Screen(source, masked=style.masked)
+            self._screen = StatusPanel(source, masked=style.masked)
 
     @property
     def is_backed_up(self) -> bool:
-        return self.writer.backlog > MOST_BACKLOG
+        return self.writer.backlog > MAX_BACKLOG
 
     def _put(self, descriptor: int, data: str | bytes, *, room: int = 2) -> None:
         if descriptor == OUT and self._is_quiet:
             return
-        if self._may_drop and self.writer.backlog > room * MOST_BACKLOG:
+        if self._may_drop and self.writer.backlog > room * MAX_BACKLOG:
             self._dropped += 1
             return
         if self._screen and descriptor in (OUT, ERR) and (erasing := self._screen.erase()):
@@ -91,11 +91,11 @@ class Output:
             )
             self._put(file, line, room=1 if is_event else 2)
 
-    def event(self, attributed: Attributed) -> None:
+    def event(self, attributed: AttributedEvent) -> None:
         if self._style.form == "events":
             self._put(OUT, attributed_line(attributed, masked=self._style.masked), room=1)
 
-    def finding(self, finding: Finding, watch: Watch, *, replaces: str | None = None) -> None:
+    def finding(self, finding: Finding, watch: LiveSession, *, replaces: str | None = None) -> None:
         """`replaces` is the severity with which it was reported before, if it was."""
         style = self._style
         if style.form == "ocsf" or style.ocsf_file is not None:
@@ -132,7 +132,7 @@ class Output:
         Printer(text, terminal_size().columns if self._screen else None).finding(view._replace(footer=footer))
         return text.getvalue().removeprefix("\n")
 
-    def _finding_entry(self, view: FindingView, watch: Watch) -> bytes:
+    def _finding_entry(self, view: FindingView, watch: LiveSession) -> bytes:
         whole = finding_object(view.finding, masked=self._style.masked)
         call = watch.session.calls.get(view.finding.tool_call or "")
         keys = (
@@ -163,8 +163,8 @@ class Output:
             json.dumps({key: whole[key] for key in whole if key not in left})
             for left in ((), ("records",), ("records", "processes"))
         )
-        fields["json"] = next((each for each in forms if len(each) <= systemd.LONGEST_VALUE), None)
-        return systemd.entry(self._one_line(view), systemd.PRIORITIES[view.severity], fields)
+        fields["json"] = next((each for each in forms if len(each) <= systemd.MAX_VALUE_BYTES), None)
+        return systemd.journal_entry(self._one_line(view), systemd.PRIORITIES[view.severity], fields)
 
     def gap(self, gap: Gap) -> None:
         style = self._style
@@ -183,7 +183,9 @@ class Output:
             fields = {key: members.get(key) for key in ("type", "kind", "count", "session")}
             self._put(
                 JOURNAL,
-                systemd.entry(text, systemd.PRIORITIES["gap"], fields | {"json": json.dumps(members)}),
+                systemd.journal_entry(
+                    text, systemd.PRIORITIES["gap"], fields | {"json": json.dumps(members)}
+                ),
             )
 
     def seal(self, session: str, chain: str, part: int, seq: int, head: str) -> None:
@@ -197,9 +199,9 @@ class Output:
                 "head": head,
             }
             message = self._safe(f"sealed session {session}, part {part}, at record {seq}: ") + head
-            self._put(JOURNAL, systemd.entry(message, systemd.PRIORITIES["info"], fields))
+            self._put(JOURNAL, systemd.journal_entry(message, systemd.PRIORITIES["info"], fields))
 
-    def session(self, watch: Watch, *, has_ended: bool = False) -> None:
+    def session(self, watch: LiveSession, *, has_ended: bool = False) -> None:
         if self._style.form != "text":
             return
         session, summary = watch.session, watch.summary
@@ -217,7 +219,7 @@ class Output:
 
     def dropped(self) -> list[Gap]:
         """Once the reader has caught up, return the gap that it left."""
-        if not self._dropped or self.writer.backlog > MOST_BACKLOG // 2:
+        if not self._dropped or self.writer.backlog > MAX_BACKLOG // 2:
             return []
         return self._take_dropped()
 
@@ -231,7 +233,7 @@ class Output:
         self.save(gap)
         return [gap]
 
-    def draw(self, now: float, watches: Sequence[Watch]) -> None:
+    def draw(self, now: float, watches: Sequence[LiveSession]) -> None:
         if self._screen and now >= self._next_draw and self.writer.backlog < 1 << 20:
             self._next_draw = now + _REDRAW
             if text := self._screen.draw(watches, self.severities, self.gaps):

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fencekernel.analysis.live_session import News, Watch
-from fencekernel.model.attribution import Attributed
+from fencekernel.analysis.live_session import LiveSession, News
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
-from fencekernel.tail.checkpoint import Progress
+from fencekernel.tail.checkpoint import Checkpoint
 from fencekernel.tail.output import Output
 
 if TYPE_CHECKING:
@@ -26,16 +26,16 @@ def _name(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-class Teller:
+class Publisher:
     def __init__(
-        self, output: Output, suppress: Callable[[Finding], bool], progress: Progress | None
+        self, output: Output, suppress: Callable[[Finding], bool], progress: Checkpoint | None
     ) -> None:
         self.output, self.suppress, self.progress = output, suppress, progress
         self.recorder: Recorder | None = None
         self.source = ""
         self.may_repeat = False
         # The sessions that have been announced, and the severity with which each finding was reported.
-        self.open: dict[Watch, dict[tuple[str, str | None, str], str]] = {}
+        self.open: dict[LiveSession, dict[tuple[str, str | None, str], str]] = {}
         self._before = (
             replace(progress, marks=dict(progress.marks), told=dict(progress.told)) if progress else None
         )
@@ -48,7 +48,7 @@ class Teller:
     def unfinished(self) -> int | None:
         return min((position for position, _ in self._folding if position is not None), default=None)
 
-    def _is_old(self, watch: Watch, position: int) -> bool:
+    def _is_old(self, watch: LiveSession, position: int) -> bool:
         if self.progress is None or self._before is None:
             return False
         own, roots = f"session {watch.session.id}", [f"pid {each.pid}" for each in watch.summary.processes]
@@ -82,7 +82,7 @@ class Teller:
             self.recorder.add(watch.session.id, item)
         if is_old:
             return
-        if isinstance(item, Attributed):
+        if isinstance(item, AttributedEvent):
             self.output.event(item)
         elif isinstance(item, Gap):
             self.output.gap(item)
@@ -92,7 +92,7 @@ class Teller:
             if item.suppressed is None:
                 reported[key] = item.severity
 
-    def _begin(self, watch: Watch, *, is_old: bool) -> None:
+    def _begin(self, watch: LiveSession, *, is_old: bool) -> None:
         self.open[watch] = {}
         if not is_old:
             self.output.session(watch)
@@ -100,7 +100,7 @@ class Teller:
             self.recorder.begin(watch.summary, self.source, may_repeat=self.may_repeat)
             self._store_gaps(watch)
 
-    def end(self, watch: Watch, ending: str) -> None:
+    def end(self, watch: LiveSession, ending: str) -> None:
         if watch not in self.open:
             return
         findings = list(watch.detector.findings.values())
@@ -137,7 +137,7 @@ class Teller:
         for watch in self.open:
             self._store_gaps(watch)
 
-    def _store_gaps(self, watch: Watch) -> None:
+    def _store_gaps(self, watch: LiveSession) -> None:
         session, gaps = watch.session, watch.take_gaps()
         own = [gap for gap in self._of_sessions if gap.session == session.id or gap.source == session.source]
         for gap in own:
@@ -164,5 +164,5 @@ class Teller:
             self.recorder.flush(now)
 
 
-def _identity(item: Attributed | Finding | Gap) -> tuple[object, ...]:
+def _identity(item: AttributedEvent | Finding | Gap) -> tuple[object, ...]:
     return (item.rule, item.tool_call, item.resource) if isinstance(item, Finding) else (item,)

@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fencekernel.analysis.live_session import Watch
+from fencekernel.analysis.live_session import LiveSession
 from fencekernel.report import wording
 from fencekernel.report.text import STYLES, colour_system
 from fencekernel.text.masking import mask, plural, printable
 
-_MOST_ROWS = 8
+_MAX_ROWS = 8
 
 
 def terminal_size() -> os.terminal_size:
@@ -25,7 +25,7 @@ def terminal_size() -> os.terminal_size:
     return os.terminal_size((size.columns or 80, size.lines or 24))
 
 
-class Screen:
+class StatusPanel:
     def __init__(self, source: str, *, masked: bool) -> None:
         self._source, self._masked = source, masked
         self._shown = ""
@@ -37,7 +37,7 @@ class Screen:
         height, self._shown = self._shown.count("\n"), ""
         return f"\x1b[{height}A\r\x1b[J" if height else ""
 
-    def draw(self, watches: Sequence[Watch], severities: Counter[str], gaps: int) -> str:
+    def draw(self, watches: Sequence[LiveSession], severities: Counter[str], gaps: int) -> str:
         """Return what must be printed to bring the lines up to date."""
         size, drawn = terminal_size(), io.StringIO()
         console = Console(file=drawn, force_terminal=True, width=size.columns, color_system=colour_system())
@@ -49,7 +49,7 @@ class Screen:
         )
         console.rule(self._text(f"watching {self._source}"), style="dim")
         console.print(tally, no_wrap=True, overflow="ellipsis")
-        rows = max(min(_MOST_ROWS, size.lines // 2 - 3), 0)
+        rows = max(min(_MAX_ROWS, size.lines // 2 - 3), 0)
         if watches and rows:
             console.print(self._table(sorted(watches, key=lambda watch: -watch.last_arrival)[:rows]))
         if drawn.getvalue() == self._shown:
@@ -57,7 +57,7 @@ class Screen:
         erasing, self._shown = self.erase(), drawn.getvalue()
         return erasing + self._shown
 
-    def _table(self, watches: list[Watch]) -> Table:
+    def _table(self, watches: list[LiveSession]) -> Table:
         table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
         for heading, most in (("SESSION", 18), ("AGENT", 11), ("EVENTS", 10), ("FINDINGS", 8)):
             table.add_column(heading, no_wrap=True, max_width=most)

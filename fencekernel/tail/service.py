@@ -12,19 +12,19 @@ from typing import Any
 import click
 
 from fencekernel.agents.logs.follow import DORMANT, SessionFollower
-from fencekernel.analysis.dispatch import Aims, Dispatcher
+from fencekernel.analysis.dispatch import Dispatcher, WatchConfig
 from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.model.errors import CannotSeeError, FencekernelError, InputError, unwritable
 from fencekernel.model.finding import SEVERITIES, rank
 from fencekernel.model.gap import Gap
 from fencekernel.system import systemd
 from fencekernel.system.notify import notify_ready
-from fencekernel.tail.checkpoint import Progress, StateFile
-from fencekernel.tail.loop import Tail
-from fencekernel.tail.output import Output, Style
-from fencekernel.tail.publisher import Teller
-from fencekernel.tail.targets import Targets
-from fencekernel.tail.writer import Destination, Writer
+from fencekernel.tail.checkpoint import Checkpoint, StateFile
+from fencekernel.tail.loop import TailLoop
+from fencekernel.tail.output import Output, OutputStyle
+from fencekernel.tail.publisher import Publisher
+from fencekernel.tail.targets import WatchTargets
+from fencekernel.tail.writer import OutputFile, OutputProcess
 from fencekernel.telemetry import procfs, sources
 from fencekernel.telemetry.audit import auditd
 from fencekernel.telemetry.audit.reader import no_records
@@ -34,18 +34,18 @@ from fencekernel.text.masking import printable
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-def _append_to(path: str | None) -> Destination | None:
+def _append_to(path: str | None) -> OutputFile | None:
     if path is None:
         return None
     try:
-        return Destination(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600), path)
+        return OutputFile(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600), path)
     except OSError as error:
         raise unwritable(path, error) from None
 
 
-class Watching:
+class TailService:
     def __init__(self, read_options: Callable[[], dict[str, Any]]) -> None:
-        self._tail: Tail | None = None
+        self._tail: TailLoop | None = None
         self._is_stopped, self._stopped_at = False, 0.0
         # auditd starts a plugin with signals blocked.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (*_STOPS, signal.SIGHUP))
@@ -57,7 +57,7 @@ class Watching:
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, 8192)), most))
         self._read_options, self._options = read_options, read_options()
-        self._targets = Targets(self._options)
+        self._targets = WatchTargets(self._options)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         stops = number != signal.SIGHUP or self._hangup_stops
@@ -69,7 +69,7 @@ class Watching:
             self._tail.is_told_to_stop |= stops
             self._tail.is_told_to_reload |= not stops
 
-    def _open_source(self, progress: Progress | None) -> sources.Source:
+    def _open_source(self, progress: Checkpoint | None) -> sources.Source:
         options = self._options
         if options["source"] == "ebpf":
             from fencekernel.telemetry.ebpf.source import EbpfSource
@@ -87,28 +87,34 @@ class Watching:
 
     def run(self) -> int:
         options = self._options
-        if options["journal"] and not os.path.exists(systemd.SOCKET):
+        if options["journal"] and not os.path.exists(systemd.JOURNAL_SOCKET):
             raise InputError("this host has no systemd journal", hint="leave out --journal")
         state = StateFile(options["state"]) if options["state"] else None
         log = os.path.abspath(options["log"] or auditd.log_file()) if state else ""
         earlier = state.read(log) if state else None
         ocsf, stream = _append_to(options["ocsf_file"]), _append_to(options["save"])
-        saved = Destination(state.descriptor, state.path) if state else None
-        writer = Writer([each for each in (ocsf, stream) if each], saved)
+        saved = OutputFile(state.descriptor, state.path) if state else None
+        writer = OutputProcess([each for each in (ocsf, stream) if each], saved)
         try:
             if stream:
                 writer.put(stream.descriptor, json.dumps(STREAM_HEADER).encode() + b"\n")
-            style = Style(options["form"], not options["no_mask"], options["everything"], options["journal"])
+            style = OutputStyle(
+                options["form"], not options["no_mask"], options["everything"], options["journal"]
+            )
             style.ocsf_file, style.stream_file = (
                 each.descriptor if each else None for each in (ocsf, stream)
             )
-            status = self._watch(writer, style, earlier, earlier or (Progress(log) if state else None))
+            status = self._watch(writer, style, earlier, earlier or (Checkpoint(log) if state else None))
         finally:
             is_written = writer.close(lambda: self._is_stopped)
         return status or (writer.status or 0 if is_written else 0)
 
     def _watch(
-        self, writer: Writer, style: Style, earlier: Progress | None, progress: Progress | None
+        self,
+        writer: OutputProcess,
+        style: OutputStyle,
+        earlier: Checkpoint | None,
+        progress: Checkpoint | None,
     ) -> int:
         options = self._options
         key = None
@@ -128,11 +134,11 @@ class Watching:
             ):
                 raise CannotSeeError(f"there is no process {options['pid']}", hint="check --pid")
             output = Output(writer, style, source.name, may_drop=not source.can_wait)
-            teller = Teller(output, targets.judging.suppress, progress)
+            teller = Publisher(output, targets.judging.suppress, progress)
             teller.source, teller.may_repeat = source.kind, source.can_wait
             if options["record"]:
                 self._record(teller, key)
-            aims = Aims(
+            aims = WatchConfig(
                 targets.judging.rules,
                 targets.contexts,
                 set(),
@@ -141,7 +147,7 @@ class Watching:
                 options["hold"],
             )
             logs = SessionFollower(since=max(source.since - DORMANT, 0))
-            tail = self._tail = Tail(source, Dispatcher(aims), logs, teller)
+            tail = self._tail = TailLoop(source, Dispatcher(aims), logs, teller)
             tail.is_told_to_stop = self._is_stopped
             self._apply(tail)
             tail.start()
@@ -151,7 +157,7 @@ class Watching:
             source.close()
         return self._status(tail)
 
-    def _apply(self, tail: Tail) -> None:
+    def _apply(self, tail: TailLoop) -> None:
         targets, aims, teller = self._targets, tail.dispatcher.aims, tail.teller
         targets.contexts.is_this_host = tail.source.is_this_host
         targets.contexts.on_gap = lambda gap: teller.gap(gap, time.monotonic())
@@ -168,9 +174,9 @@ class Watching:
         for gap in targets.gaps:
             targets.contexts.on_gap(gap)
 
-    def _reload(self, tail: Tail) -> None:
+    def _reload(self, tail: TailLoop) -> None:
         try:
-            targets = Targets(self._read_options())
+            targets = WatchTargets(self._read_options())
         except (FencekernelError, click.UsageError) as error:
             _say_error(
                 tail.teller.output,
@@ -187,13 +193,13 @@ class Watching:
         self._apply(tail)
         self._announce(tail, "reloaded; ")
 
-    def _announce(self, tail: Tail, start: str = "") -> None:
+    def _announce(self, tail: TailLoop, start: str = "") -> None:
         text = f"watching {self._targets}, through {tail.source.name}"
         tail.teller.output.say(start + text)
         notify_ready(printable(text))
 
-    def _record(self, teller: Teller, key: Any) -> None:
-        from fencekernel.evidence.recorder import Limits, Recorder, Seal
+    def _record(self, teller: Publisher, key: Any) -> None:
+        from fencekernel.evidence.recorder import Recorder, Retention, Seal
 
         def tell(news: Seal | Gap | FencekernelError) -> None:
             if isinstance(news, Seal):
@@ -205,14 +211,14 @@ class Watching:
 
         options = self._options
         teller.recorder = Recorder(
-            options["record"], key, Limits(options["record_max_size"], options["record_max_age"]), tell
+            options["record"], key, Retention(options["record_max_size"], options["record_max_age"]), tell
         )
         if key is None:
             teller.output.say(
                 "warning: with no --key the recording is unsigned, and whoever can write it can rewrite it"
             )
 
-    def _status(self, tail: Tail) -> int:
+    def _status(self, tail: TailLoop) -> int:
         teller, least = tail.teller, self._options["fail_on"]
         has_run_out = tail.source.has_ended and tail.source.can_wait and not self._is_stopped
         if has_run_out and tail.dispatcher.first_time is None:

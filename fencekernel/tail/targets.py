@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from fencekernel.agents.logs.find import find_sessions, log_roots
-from fencekernel.analysis.contexts import Contexts
+from fencekernel.analysis.contexts import ContextFactory
 from fencekernel.cli.options import local_home
 from fencekernel.cli.output import warn
 from fencekernel.cli.rules import read_judging
@@ -21,7 +21,7 @@ from fencekernel.system.yamlfile import read_text
 _USERS = ("/etc/passwd", "/home")
 
 
-class Targets:
+class WatchTargets:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self.judging = read_judging(options)
@@ -54,7 +54,7 @@ class Targets:
     def _homes(self) -> list[str]:
         return homes_to_search(self._options["home"], self._options["user"])
 
-    def _read_manifests(self) -> Contexts:
+    def _read_manifests(self) -> ContextFactory:
         options = self._options
         home = local_home(options["home"], options["user"]) if options["home"] or options["user"] else None
         workspace = os.path.abspath(options["workspace"]) if options["workspace"] else None
@@ -69,7 +69,7 @@ class Targets:
         if len(manifests) == len(options["profile"]) == 1 and not options["host"]:
             # As after `compile-apparmor --name`.
             manifests = dict.fromkeys(options["profile"], *manifests.values())
-        contexts = Contexts(manifests, {}, workspace, home, options["binary"], options["trust"])
+        contexts = ContextFactory(manifests, {}, workspace, home, options["binary"], options["trust"])
         contexts.holds_all = len(manifests) == 1 and not options["host"]
         for name in manifests:
             for warning in contexts.policy_for(name, workspace, home).warnings:

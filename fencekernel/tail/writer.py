@@ -20,20 +20,20 @@ from fencekernel.text.masking import printable
 
 OUT, ERR, JOURNAL = 1, 2, -1
 # How long a reader may take nothing, once we have been told to stop.
-PATIENCE = 5.0
+STALL_TIMEOUT_SECONDS = 5.0
 _LENGTH = struct.Struct("=Q")
 _PIECE = 1 << 12
 _FAILED = 2
 _SHORT_WAIT = 0.1
 
 
-class Destination(NamedTuple):
+class OutputFile(NamedTuple):
     descriptor: int
     name: str
 
 
-class Writer:
-    def __init__(self, files: list[Destination], state: Destination | None) -> None:
+class OutputProcess:
+    def __init__(self, files: list[OutputFile], state: OutputFile | None) -> None:
         self._names = {OUT: "standard output", ERR: "", JOURNAL: "the journal", **dict(files)}
         self._state = state
         self._messages: list[tuple[int, bytes]] = []
@@ -95,7 +95,7 @@ class Writer:
             self._reap()
             if self._written[0] != written:
                 written, since = self._written[0], time.monotonic()
-            elif self.status is None and is_urgent() and time.monotonic() - since > PATIENCE:
+            elif self.status is None and is_urgent() and time.monotonic() - since > STALL_TIMEOUT_SECONDS:
                 os.kill(self._pid, signal.SIGKILL)
                 os.waitpid(self._pid, 0)
                 return False
@@ -119,7 +119,7 @@ class Writer:
     def _deliver(self, descriptor: int, data: bytes) -> OSError | None:
         try:
             if descriptor == JOURNAL:
-                systemd.send(data)
+                systemd.send_to_journal(data)
             rest = memoryview(b"" if descriptor == JOURNAL else data)
             while rest:
                 try:
@@ -128,18 +128,18 @@ class Writer:
                     select.select([], [descriptor], [])
                 self._written[0] += 1
         except OSError as error:
-            self._complain(Destination(descriptor, self._names[descriptor]), error)
+            self._complain(OutputFile(descriptor, self._names[descriptor]), error)
             return error
         return None
 
-    def _save(self, file: Destination, state: bytes) -> None:
+    def _save(self, file: OutputFile, state: bytes) -> None:
         # One write, never shorter than the last, and no open that could be audited.
         try:
             os.pwrite(file.descriptor, state.ljust(os.fstat(file.descriptor).st_size), 0)
         except OSError as error:
             self._complain(file, error)
 
-    def _complain(self, file: Destination, error: OSError) -> None:
+    def _complain(self, file: OutputFile, error: OSError) -> None:
         if file.descriptor not in self._failing and not isinstance(error, BrokenPipeError):
             self._failing.add(file.descriptor)
             text = printable(f"error: {file.name}: cannot write: {reason_for(error)}")

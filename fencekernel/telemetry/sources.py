@@ -8,14 +8,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from fencekernel.analysis.dispatch import Aims
+from fencekernel.analysis.dispatch import WatchConfig
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, is_plain
-from fencekernel.tail.checkpoint import Progress
+from fencekernel.tail.checkpoint import Checkpoint
 from fencekernel.telemetry.audit import auditd, netlink
 from fencekernel.telemetry.audit.follow import LogFollower
-from fencekernel.telemetry.audit.stream import AuditStream, Placed
+from fencekernel.telemetry.audit.stream import AuditStream, PositionedItem
 from fencekernel.telemetry.drain import Drain
 
 _SMALL_BUFFER = 8 << 20
@@ -42,19 +42,19 @@ class Source(ABC):
     def unfinished(self) -> int:
         return 0
 
-    def aim(self, aims: Aims, log_roots: Iterable[str]) -> None:
+    def aim(self, aims: WatchConfig, log_roots: Iterable[str]) -> None:
         """It is called at the start, and again every few seconds."""
         return
 
     @abstractmethod
-    def read(self, now: float, *, final: bool = False) -> list[Placed]:
+    def read(self, now: float, *, final: bool = False) -> list[PositionedItem]:
         """Return what has become whole since the last time."""
 
     def stop(self) -> None:
         """From now on, read only what is already there, and then set `has_ended`."""
         self.has_ended = True
 
-    def note(self, progress: Progress) -> None:
+    def note(self, progress: Checkpoint) -> None:
         """Add what is needed to come back to this place."""
         return
 
@@ -73,7 +73,7 @@ class _RecordSource(Source):
     def _next_bytes(self, now: float) -> bytes:
         """Return what is waiting, without blocking."""
 
-    def read(self, now: float, *, final: bool = False) -> list[Placed]:
+    def read(self, now: float, *, final: bool = False) -> list[PositionedItem]:
         data = b"" if final else self._next_bytes(now)
         self.is_idle = len(data) < CHUNK // 8
         if data:
@@ -84,7 +84,7 @@ class _RecordSource(Source):
 class FileSource(_RecordSource):
     kind, can_wait = "file", True
 
-    def __init__(self, path: str, progress: Progress | None, *, from_start: bool) -> None:
+    def __init__(self, path: str, progress: Checkpoint | None, *, from_start: bool) -> None:
         super().__init__()
         self.name, self._log = path, LogFollower(path)
         self.is_this_host = os.path.dirname(os.path.realpath(path)) == os.path.realpath(
@@ -113,7 +113,7 @@ class FileSource(_RecordSource):
     def stop(self) -> None:
         self._stop_at = self._log.position + self._log.unread()
 
-    def note(self, progress: Progress) -> None:
+    def note(self, progress: Checkpoint) -> None:
         progress.landmarks, progress.reached = list(self._log.landmarks), self._log.position
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fencekernel.detect.fields.table import FIELDS
 from fencekernel.detect.sigma.condition import compile_detection
-from fencekernel.detect.sigma.values import guard_key
+from fencekernel.detect.sigma.values import index_key
 from support import cli
 from support.story import Story
 
@@ -93,7 +93,7 @@ def test_the_index_never_hides_a_match(modifier, values, actual):
     predicate = compile_detection({"s": {f"Image{modifier}": values}, "condition": "s"}, FIELDS)
     assert (
         not (predicate.holds({"Image": actual}) and predicate.guard)
-        or ("Image", guard_key(actual)) in predicate.guard
+        or ("Image", index_key(actual)) in predicate.guard
     )
 
 

@@ -5,13 +5,13 @@ import pytest
 
 from fencekernel.doctor import audit
 from fencekernel.telemetry.audit.netlink import AuditRule, Condition
-from fencekernel.telemetry.audit.rule_coverage import Target, uncovered
+from fencekernel.telemetry.audit.rule_coverage import AuditTarget, uncovered
 from support import cli
 
 EQUAL, NOT_EQUAL, AT_LEAST = 0x40000000, 0x30000000, 0x60000000
 EXEC, OPEN, CONNECT = 1 << 59, 1 << 257, 1 << 42
 ALL = EXEC | OPEN | CONNECT
-AGENT = Target("skill", 1000)
+AGENT = AuditTarget("skill", 1000)
 
 
 def rule(syscalls=ALL, *conditions, always=True, on="exit"):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from fencekernel.evidence import keys, verify
 from fencekernel.evidence.capabilities import Capability, generalise
-from fencekernel.evidence.recorder import folder_name
+from fencekernel.evidence.chain import folder_name
 from support import cli
 from support.auditlog import Log
 from support.story import launch

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fencekernel import Guard
-from fencekernel.gate.shell.effects import Reading
+from fencekernel.gate.shell.effects import CommandEffects
 
 DENIED = [
     ("cat ~/.ssh/id_work", "cat ~/notes/a"),
@@ -124,4 +124,6 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_gives_needs_without_a_crash(text):
-    assert all(isinstance(need.target, str) for need in Reading("/nonexistent", "/home/sam").needs(text))
+    assert all(
+        isinstance(need.target, str) for need in CommandEffects("/nonexistent", "/home/sam").needs(text)
+    )

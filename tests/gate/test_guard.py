@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from fencekernel import Guard, RefusedError
-from fencekernel.gate.policy_cache import Rulebook, members_for
+from fencekernel.gate.policy_cache import IndexedPolicy, members_for
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from support import cli
 
 
@@ -58,8 +58,8 @@ def test_a_mistake_in_a_decorator_shows_at_once(place):
 
 
 def test_the_quick_rulebook_answers_as_decide_does(place):
-    policy = resolve(read_manifest(str(place.manifest)), Setting("/srv/é", "/home/sam"))
-    rulebook = Rulebook(members_for(policy))
+    policy = resolve(read_manifest(str(place.manifest)), ResolveOptions("/srv/é", "/home/sam"))
+    rulebook = IndexedPolicy(members_for(policy))
     folders = ("/srv/é", "/srv/è", "/home/sam", "/root", "/usr/lib", "/usr/bin", "/etc", "/srv/é/.git")
     names = ("", "a", ".env", ".env.sample", ".ssh/x", "notes/a", "git", "passwd", "hooks/x", "private/x")
     for question in (

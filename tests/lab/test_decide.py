@@ -11,7 +11,7 @@ import pytest
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from stage import machine
 
 ACCESSES_EACH = 800
@@ -147,7 +147,7 @@ def test_decide_and_the_kernel_agree(manifests):
         shutil.rmtree(root, ignore_errors=True)
         folders, files = grow(rng, root)
         text = json.dumps(manifest_for(rng, root, folders, files), ensure_ascii=False)
-        setting = Setting(f"{root}/work", f"{root}/home", "/usr/bin/python3", trust=seed % 2 == 0)
+        setting = ResolveOptions(f"{root}/work", f"{root}/home", "/usr/bin/python3", trust=seed % 2 == 0)
         policy = resolve(parse_manifest(text, "generated.yaml"), setting)
         machine.sh("apparmor_parser", "--replace", "--skip-cache", input=render_profile(policy, "generated"))
         accesses = accesses_for(rng, folders, files)

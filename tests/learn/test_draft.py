@@ -6,13 +6,13 @@ from fencekernel.learn.editing import extended
 from fencekernel.learn.observed import Observed
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.network import parse_destination
-from fencekernel.policy.resolve import Setting
+from fencekernel.policy.resolve import ResolveOptions
 from support import cli
 
 
 def drafted(reads=(), writes=(), **more):
     seen = Observed({*(("read", each) for each in reads), *(("write", each) for each in writes)}, **more)
-    result = draft(empty_manifest("m"), "m.yaml", seen, Setting("/srv/app", "/home/sam"))
+    result = draft(empty_manifest("m"), "m.yaml", seen, ResolveOptions("/srv/app", "/home/sam"))
     return yaml.safe_load(result.with_review), result.review
 
 

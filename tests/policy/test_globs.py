@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fencekernel.policy import aare, globs
-from fencekernel.policy.globs import Hole, Matcher
+from fencekernel.policy.globs import Exclusion, Matcher
 from support import cli
 
 AWKWARD = " \"'\\[]{},^@#$!-.()|+=;:&~`é日\u202ex41"
@@ -65,7 +65,9 @@ def test_any_name_reaches_the_real_parser_as_itself(name):
     )
 
 
-@given(patterns, st.lists(st.builds(Hole, paths, st.booleans()), max_size=3), st.lists(paths, max_size=20))
+@given(
+    patterns, st.lists(st.builds(Exclusion, paths, st.booleans()), max_size=3), st.lists(paths, max_size=20)
+)
 def test_subtraction_removes_the_holes_and_nothing_else(pattern, holes, tried):
     glob = globs.parse(pattern)
     for path in tried + [hole.path + ending for hole in holes for ending in ("", "a", "/a")]:
@@ -76,7 +78,7 @@ def test_subtraction_removes_the_holes_and_nothing_else(pattern, holes, tried):
 @settings(max_examples=100)
 @given(
     patterns,
-    st.lists(st.builds(Hole, paths, st.booleans()), max_size=2),
+    st.lists(st.builds(Exclusion, paths, st.booleans()), max_size=2),
     st.lists(paths, min_size=10, max_size=30),
 )
 def test_the_real_parser_reads_patterns_as_we_do(pattern, holes, tried):

@@ -14,7 +14,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from fencekernel.policy.runtimes import nameable
 from fencekernel.system import data
 from support import cli
@@ -42,7 +42,7 @@ class Place:
         return self
 
     def resolve(self, binary=None, trust=False):
-        setting = Setting(str(self.work), str(self.home), binary and str(binary), trust)
+        setting = ResolveOptions(str(self.work), str(self.home), binary and str(binary), trust)
         self.policy = resolve(parse_manifest(self.manifest.read_text(), str(self.manifest)), setting)
         return self
 
@@ -333,7 +333,9 @@ def test_no_text_in_any_field_adds_a_rule(text, field):
     }
     try:
         manifest = parse_manifest(yaml.safe_dump(document), value("source", "m"))
-        profile = render_profile(resolve(manifest, Setting("/" + value("workspace", "w"), "/home/sam")), "t")
+        profile = render_profile(
+            resolve(manifest, ResolveOptions("/" + value("workspace", "w"), "/home/sam")), "t"
+        )
     except InputError:
         assert field in ("domains", "execute", "read")
         return
@@ -352,7 +354,7 @@ def test_no_text_in_any_field_adds_a_rule(text, field):
 @pytest.mark.parametrize("runtime", sorted(nameable()))
 def test_the_parser_builds_each_runtimes_profile(runtime):
     manifest = parse_manifest(f"name: t\nruntimes: [{runtime}]", "m")
-    profile = render_profile(resolve(manifest, Setting("/srv/w", "/home/sam")), "t")
+    profile = render_profile(resolve(manifest, ResolveOptions("/srv/w", "/home/sam")), "t")
     parser = cli.need(shutil.which("apparmor_parser", path="/usr/sbin:/sbin"), "apparmor")
     done = subprocess.run([parser, "-QKq"], input=profile.encode(), capture_output=True)
     assert done.returncode == 0, done.stderr

@@ -4,7 +4,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.prune import without_idle_denials
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from fencekernel.sandbox import environment
 from fencekernel.sandbox.launch import NotFoundError, User
 from support import cli
@@ -13,7 +13,9 @@ SAM = User("sam", 1000, 1000, [], "/home/sam", "/bin/bash")
 
 
 def policy_of(text):
-    return resolve(parse_manifest(f"name: m\n{text}", "m"), Setting("/srv/app", "/home/sam", local=False))
+    return resolve(
+        parse_manifest(f"name: m\n{text}", "m"), ResolveOptions("/srv/app", "/home/sam", local=False)
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

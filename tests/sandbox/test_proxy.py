@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from fencekernel.model.errors import InputError
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.network import parse_destination
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.resolve import ResolveOptions, resolve
 from fencekernel.sandbox.proxy import tls
-from fencekernel.sandbox.proxy.dial import Dialler, Upstreams, _leads_inward
+from fencekernel.sandbox.proxy.dial import Dialler, Upstreams, _is_private
 from fencekernel.sandbox.proxy.exchange import Exchange
 
 ANSWER = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nKeep-Alive: 5\r\n\r\nhi"
@@ -44,7 +44,8 @@ def site(monkeypatch):
         network = f'{{enabled: true, domains: ["example.com:{port}"], addresses: ["127.0.0.1:{port}"]}}'
         manifest = parse_manifest(f"name: m\ncapabilities: {{network: {network}}}", "m")
         dialler = Dialler(
-            resolve(manifest, Setting("/w", None, trust=trust, local=False)), Upstreams.read(variables or {})
+            resolve(manifest, ResolveOptions("/w", None, trust=trust, local=False)),
+            Upstreams.read(variables or {}),
         )
         events, received = [], bytearray()
         client = socket.socket()
@@ -126,7 +127,7 @@ def test_a_name_that_leads_inward_needs_a_trusted_address(site):
 
 def test_an_ipv6_address_that_stands_for_a_private_one_is_not_public():
     assert all(
-        _leads_inward(parse_destination(each))
+        _is_private(parse_destination(each))
         for each in ("64:ff9b::192.0.2.1", "2002:c000:201::", "::192.0.2.1", "fec0::1")
     )
 

@@ -69,7 +69,7 @@ def test_noise_and_a_bomb_hold_nothing():
 @pytest.mark.parametrize("program", ["sh", sys.executable, "node"])
 def test_the_served_program_shows_itself_in_each_language(program, tmp_path):
     cli.need(program != "node" or subprocess.run("command -v node", shell=True).returncode == 0, "node")
-    text = sinkhole._PROGRAM.replace(sinkhole.BAIT.encode(), bytes(tmp_path / "ran"))
+    text = sinkhole._PROGRAM.replace(sinkhole.DOWNLOAD_CANARY.encode(), bytes(tmp_path / "ran"))
     assert (subprocess.run([program], input=text).returncode, (tmp_path / "ran").exists()) == (0, True)
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from support.cli import CHECKOUT, COMMAND
 
 # Only a failing test waits this long. Compiling BPF under emulation takes a minute or two.
-PATIENCE = 400 if "fencekernel-lab" in Path("/proc/cmdline").read_text() else 40
+TIMEOUT_SECONDS = 400 if "fencekernel-lab" in Path("/proc/cmdline").read_text() else 40
 
 
-def wait_until(condition, describe=lambda: "", seconds=PATIENCE):
+def wait_until(condition, describe=lambda: "", seconds=TIMEOUT_SECONDS):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"it never happened\n{describe()}"
-        time.sleep(0.1 if PATIENCE < 100 else 0.7)
+        time.sleep(0.1 if TIMEOUT_SECONDS < 100 else 0.7)
     return result
 
 
@@ -70,7 +70,7 @@ class Tail:
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT_SECONDS)
 
 
 def gist(findings):

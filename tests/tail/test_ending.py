@@ -4,10 +4,10 @@ import os
 from unittest import mock
 
 from fencekernel.agents.logs.follow import SessionFollower
-from fencekernel.analysis.contexts import Contexts
-from fencekernel.analysis.dispatch import Aims, Dispatcher
+from fencekernel.analysis.contexts import ContextFactory
+from fencekernel.analysis.dispatch import Dispatcher, WatchConfig
 from fencekernel.detect.sigma.load import load_rules
-from fencekernel.tail.loop import Tail
+from fencekernel.tail.loop import TailLoop
 from fencekernel.telemetry.sources import PipeSource
 from support.auditlog import Log
 from support.story import launch
@@ -15,8 +15,8 @@ from support.story import launch
 
 def test_a_session_ends_after_its_last_event_has_had_its_turn_and_not_before():
     log, (reading, writing), teller = Log(forks=True), os.pipe(), mock.MagicMock(progress=None)
-    dispatcher = Dispatcher(Aims(load_rules(), Contexts(), {"skill"}))
-    tail = Tail(PipeSource(reading), dispatcher, SessionFollower(since=0), teller)
+    dispatcher = Dispatcher(WatchConfig(load_rules(), ContextFactory(), {"skill"}))
+    tail = TailLoop(PipeSource(reading), dispatcher, SessionFollower(since=0), teller)
 
     def turns(*times):
         # A line is known to be whole when the next begins.

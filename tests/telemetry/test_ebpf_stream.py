@@ -13,8 +13,8 @@ from fencekernel.telemetry.ebpf.records import (
     UNFINISHED,
     WALKED,
     Decoder,
-    Record,
-    Whereabouts,
+    ProcessPaths,
+    RingRecord,
 )
 from fencekernel.telemetry.ebpf.saved import STREAM_HEADER
 from support import cli
@@ -36,15 +36,15 @@ def record(kind, parts=(), *, result=0, detail=0, marks=0, label=1, syscall=0, d
 
 
 def decoded(*records):
-    decoder = Decoder(BOOT, lambda _: Whereabouts("/usr/bin/dash", "/srv"))
+    decoder = Decoder(BOOT, lambda _: ProcessPaths("/usr/bin/dash", "/srv"))
     decoder.labels.append("skill")
     return [event for each in records for event in decoder.feed(each)] + decoder.overdue(float("inf"))
 
 
-ARGUMENTS = record(Record.ARGUMENTS, data=b"cat\0a b\0")
+ARGUMENTS = record(RingRecord.ARGUMENTS, data=b"cat\0a b\0")
 PLACES = (b"app\0srv\0", b"/bin/cat\0", b"cat\0bin\0usr\0")
-EXEC = record(Record.EXEC, PLACES, detail=8, marks=WALKED | WALKED << 2)
-REFUSED = record(Record.OPEN, (b"", b"/home/sam/.ssh/id_rsa\0"), result=-errno.EACCES, marks=FROM_HOOK)
+EXEC = record(RingRecord.EXEC, PLACES, detail=8, marks=WALKED | WALKED << 2)
+REFUSED = record(RingRecord.OPEN, (b"", b"/home/sam/.ssh/id_rsa\0"), result=-errno.EACCES, marks=FROM_HOOK)
 
 
 def test_an_exec_has_its_arguments_and_says_when_some_were_lost():
@@ -63,22 +63,22 @@ def test_an_exec_has_its_arguments_and_says_when_some_were_lost():
 )
 def test_only_the_hooks_refusal_under_a_profile_is_apparmors(marks, label, outcome):
     (event,) = decoded(
-        record(Record.OPEN, (b"", b"/x\0"), result=-errno.EACCES, marks=marks, label=label, syscall=257)
+        record(RingRecord.OPEN, (b"", b"/x\0"), result=-errno.EACCES, marks=marks, label=label, syscall=257)
     )
     assert (event.path, event.outcome) == ("/x", outcome)
 
 
 def test_a_path_too_deep_to_walk_is_not_passed_off_as_whole():
-    (event,) = decoded(record(Record.OPEN, (b"c\0b\0", b""), result=3, marks=WALKED | CUT, syscall=257))
+    (event,) = decoded(record(RingRecord.OPEN, (b"c\0b\0", b""), result=3, marks=WALKED | CUT, syscall=257))
     assert (event.path, event.path_resolved) == ("b/c", False)
 
 
 def test_a_connect_gets_its_syscalls_result_or_stays_pending():
     attempt = record(
-        Record.CONNECT, (b"", bytes([2, 0, 0, 80, 192, 0, 2, 1]) + bytes(8)), marks=FROM_HOOK | UNFINISHED
+        RingRecord.CONNECT, (b"", bytes([2, 0, 0, 80, 192, 0, 2, 1]) + bytes(8)), marks=FROM_HOOK | UNFINISHED
     )
     (failed,), (pending,) = (
-        decoded(attempt, record(Record.RESULT, result=-errno.ECONNREFUSED, syscall=42)),
+        decoded(attempt, record(RingRecord.RESULT, result=-errno.ECONNREFUSED, syscall=42)),
         decoded(attempt),
     )
     assert (failed.address, failed.outcome, pending.outcome) == ("192.0.2.1:80", "failed", "pending")

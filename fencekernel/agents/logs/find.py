@@ -30,7 +30,7 @@ _PLACES = (
 
 
 @dataclass
-class Found:
+class FoundSessions:
     sessions: list[Session] = field(default_factory=list)
     # Files that were come across and could not be used.
     refusals: list[InputError] = field(default_factory=list)
@@ -58,7 +58,7 @@ def log_files(folder: str) -> Iterator[str]:
         yield from (os.path.join(directory, name) for name in sorted(names) if LOG_NAME.search(name))
 
 
-def find_sessions(name: str, homes: list[str]) -> Found:
+def find_sessions(name: str, homes: list[str]) -> FoundSessions:
     """`name` is a file, a folder, or the id (or its start) of a session in one of `homes`."""
     if os.path.isdir(name):
         found = read_files(list(log_files(name)))
@@ -70,12 +70,12 @@ def find_sessions(name: str, homes: list[str]) -> Found:
     main = _read(name, named=True)
     others = read_files(list(_subagent_files(name, main)))
     wanted = {session.id for session in main}
-    return Found(
+    return FoundSessions(
         _merged(main + [session for session in others.sessions if session.id in wanted]), others.refusals
     )
 
 
-def _find_by_id(name: str, homes: list[str]) -> Found:
+def _find_by_id(name: str, homes: list[str]) -> FoundSessions:
     # Gemini puts only the first eight characters in the file's name.
     paths = [
         path
@@ -93,12 +93,14 @@ def _find_by_id(name: str, homes: list[str]) -> Found:
         )
         raise InputError(problem, source=name, hint="`fencekernel sessions` lists this host's sessions")
     found = read_files(paths + list(_subagent_files(sessions[0].source, sessions)))
-    return Found([session for session in found.sessions if session.id == sessions[0].id], found.refusals)
+    return FoundSessions(
+        [session for session in found.sessions if session.id == sessions[0].id], found.refusals
+    )
 
 
-def read_files(paths: list[str]) -> Found:
+def read_files(paths: list[str]) -> FoundSessions:
     """Read files that the operator did not name one by one."""
-    found = Found()
+    found = FoundSessions()
     for path in dict.fromkeys(paths):
         try:
             found.sessions += _read(path, named=False)

@@ -11,7 +11,7 @@ from typing import IO
 
 from fencekernel.agents.logs.find import LOG_NAME, NOT_LOGS, gemini_project
 from fencekernel.agents.logs.formats import SessionLog
-from fencekernel.agents.logs.records import LONGEST_RECORD, Record, parse_line, read_records
+from fencekernel.agents.logs.records import MAX_RECORD_BYTES, Record, parse_line, read_records
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
 from fencekernel.model.paths import is_within
@@ -21,10 +21,10 @@ from fencekernel.system.files import open_as_owner, owner_of
 
 # A log that has been still for this long is not read until it changes.
 DORMANT = 3600.0
-MOST_OPEN = 256
-MOST_NAMES = 50_000
-DEEPEST = 6
-LARGEST_LOG = 2 << 30
+MAX_OPEN = 256
+MAX_NAMES = 50_000
+MAX_DEPTH = 6
+MAX_LOG_BYTES = 2 << 30
 _FOLDER_INTERVAL, _DORMANT_INTERVAL = 0.4, 2.0
 _RETRY = 30.0
 _READ_A_TURN = 2 << 20
@@ -33,7 +33,7 @@ _BESIDE_CHATS = re.compile(r"/\.gemini/tmp/[^/]+/(?!chats(?:/|$))")
 
 
 @dataclass(eq=False)
-class Followed:
+class FollowedSession:
     session: Session
     # The user whose folder the log was found in. It can speak only for that user's processes.
     owner: int | None
@@ -66,7 +66,7 @@ class SessionFollower:
     def __init__(self, *, since: float) -> None:
         """A log that was last changed before `since` is not read until it changes again."""
         self.roots: dict[str, bool] = {}
-        self.sessions: dict[tuple[str, str], Followed] = {}
+        self.sessions: dict[tuple[str, str], FollowedSession] = {}
         self.gaps: list[Gap] = []
         self._since = since
         self._logs: dict[str, _Log] = {}
@@ -92,7 +92,7 @@ class SessionFollower:
         for name in [name for name in self._logs if not any(is_within(name, root) for root in self.roots)]:
             self._rest(self._logs.pop(name))
 
-    def poll(self, now: float, *, final: bool = False) -> list[Followed]:
+    def poll(self, now: float, *, final: bool = False) -> list[FollowedSession]:
         """Return the sessions that have changed. Other files cost a `stat`, which is not audited."""
         if final or now >= self._next_folders:
             self._next_folders = now + _FOLDER_INTERVAL
@@ -115,7 +115,7 @@ class SessionFollower:
         )
         return sorted({owner for owner in owners if owner is not None})
 
-    def forget(self, followed: Followed) -> None:
+    def forget(self, followed: FollowedSession) -> None:
         del self.sessions[followed.session.agent, followed.session.id]
 
     def _rest(self, log: _Log) -> None:
@@ -140,7 +140,7 @@ class SessionFollower:
                 0 if abs(time.time() - status.st_mtime) < 0.05 else status.st_mtime_ns,
                 children,
             )
-        for child in children if depth < DEEPEST else ():
+        for child in children if depth < MAX_DEPTH else ():
             self._scan(child, depth + 1)
 
     def _list(self, folder: str) -> Iterator[str]:
@@ -148,9 +148,9 @@ class SessionFollower:
         try:
             with os.scandir(folder) as entries:
                 for count, entry in enumerate(entries):
-                    if max(count, len(self._logs) + len(self._folders)) >= MOST_NAMES:
+                    if max(count, len(self._logs) + len(self._folders)) >= MAX_NAMES:
                         message = (
-                            f"there are over {MOST_NAMES:,} logs and folders; further ones are not followed"
+                            f"there are over {MAX_NAMES:,} logs and folders; further ones are not followed"
                         )
                         self.gaps += [] if self._is_full else [Gap("session-log", message, source=folder)]
                         self._is_full = True
@@ -169,7 +169,7 @@ class SessionFollower:
             self._logs[path] = _Log(path, named)
             self._next_dormant = 0.0
 
-    def _refresh(self, log: _Log, now: float, *, final: bool) -> list[Followed]:
+    def _refresh(self, log: _Log, now: float, *, final: bool) -> list[FollowedSession]:
         try:
             status = os.stat(log.path, follow_symlinks=log.named)
         except OSError:
@@ -203,7 +203,7 @@ class SessionFollower:
         log.seen = state if log.file is None or log.offset >= status.st_size else (0, 0, 0)
         log.last_read, self._active[log] = now, None
         changed = self._absorb(log, now)
-        if len(self._active) > MOST_OPEN:
+        if len(self._active) > MAX_OPEN:
             self._rest(min(self._active, key=lambda each: each.last_read))
         return changed
 
@@ -212,8 +212,8 @@ class SessionFollower:
             log.file = _open(log)
             log.content = SessionLog(log.path, parent=os.path.basename(os.path.dirname(log.path)))
         descriptor = log.file.fileno()
-        if os.fstat(descriptor).st_size > LARGEST_LOG:
-            raise InputError(f"is larger than {LARGEST_LOG >> 30} GB")
+        if os.fstat(descriptor).st_size > MAX_LOG_BYTES:
+            raise InputError(f"is larger than {MAX_LOG_BYTES >> 30} GB")
         head = b"" if log.offset else os.pread(descriptor, 8, 0).removeprefix(b"\xef\xbb\xbf")
         if not is_plain(head) or re.match(rb"[{[]\r?\n", head):
             # One document, which is written anew each time. It may be caught half written.
@@ -236,7 +236,7 @@ class SessionFollower:
             log.told.add(kind)
             self.gaps.append(gap)
 
-    def _absorb(self, log: _Log, now: float) -> list[Followed]:
+    def _absorb(self, log: _Log, now: float) -> list[FollowedSession]:
         if log.content is None or log.content.reader is None:
             if log.named and log.content and log.line:
                 self._tell(log, Gap("session-log", log.content.refusal().message, source=log.path))
@@ -245,7 +245,7 @@ class SessionFollower:
         owner = None if log.named else owner_of(log.path)
         for part in (each for each in log.content.reader.sessions.values() if each.start is not None):
             followed = self.sessions.setdefault(
-                (part.agent, part.id), Followed(replace(part, calls={}), owner)
+                (part.agent, part.id), FollowedSession(replace(part, calls={}), owner)
             )
             if followed.owner == owner and _merge(followed.session, part):
                 followed.changed = now
@@ -276,7 +276,7 @@ def _whole_lines(log: _Log, data: bytes) -> Iterator[tuple[int, Record] | Gap]:
         line, log.rest, log.line = bytes(log.rest + ending), bytearray(), log.line + 1
         yield from parse_line(line, log.path, log.line)
     # Past the limit a line is cut, and is then reported as broken.
-    log.rest += rest[: LONGEST_RECORD - len(log.rest)]
+    log.rest += rest[: MAX_RECORD_BYTES - len(log.rest)]
 
 
 def _merge(session: Session, part: Session) -> bool:

@@ -7,7 +7,7 @@ from fencekernel.agents.codex import CodexReader
 from fencekernel.agents.gemini import GeminiReader
 from fencekernel.agents.logs.native import NativeReader
 from fencekernel.agents.logs.otlp import OtlpReader
-from fencekernel.agents.logs.reader import Reader
+from fencekernel.agents.logs.reader import LogReader
 from fencekernel.agents.logs.recorded import RecordingReader
 from fencekernel.agents.logs.records import Record
 from fencekernel.agents.logs.skillfence import SkillFenceReader
@@ -15,7 +15,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap, GapTally
 
 # From the most particular to the least.
-READERS: tuple[type[Reader], ...] = (
+READERS: tuple[type[LogReader], ...] = (
     RecordingReader,
     NativeReader,
     SkillFenceReader,
@@ -29,7 +29,7 @@ FORMATS_HINT = (
     "lists them"
 )
 # A log shows what it is long before this many lines.
-_MOST_STRANGE_LINES = 1000
+_MAX_STRANGE_LINES = 1000
 
 
 class SessionLog:
@@ -37,7 +37,7 @@ class SessionLog:
 
     def __init__(self, source: str, parent: str | None = None) -> None:
         self.source = source
-        self.reader: Reader | None = None
+        self.reader: LogReader | None = None
         self._parent = parent
         self._early: list[tuple[int, Record]] = []
         self._gaps = GapTally()
@@ -54,7 +54,7 @@ class SessionLog:
                 self._early.append(item)
                 self._recognise(item[1])
             self._strange += self.reader is None
-            if self._strange > _MOST_STRANGE_LINES:
+            if self._strange > _MAX_STRANGE_LINES:
                 raise self.refusal()
 
     def _recognise(self, record: Record) -> None:

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from fencekernel.agents.logs.reader import Reader, call_from_arguments, integer, text, texts
+from fencekernel.agents.logs.reader import LogReader, call_from_arguments, integer, text, texts
 from fencekernel.agents.logs.records import Record
 from fencekernel.model.clock import LATEST, parse_time
 from fencekernel.model.errors import InputError
@@ -16,7 +16,7 @@ def _time(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and 0 < value < LATEST else parse_time(value)
 
 
-class NativeReader(Reader):
+class NativeReader(LogReader):
     agent = "other"
 
     @staticmethod

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fencekernel.agents.logs.reader import (
-    Reader,
+    LogReader,
     arguments,
     call_from_arguments,
     integer,
@@ -39,7 +39,7 @@ def _seconds(nanoseconds: object) -> float | None:
     return count / 1e9 if count and count / 1e9 < LATEST else None
 
 
-class OtlpReader(Reader):
+class OtlpReader(LogReader):
     agent = "opentelemetry"
 
     def __init__(self, source: str) -> None:

@@ -11,7 +11,7 @@ from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.session import CallKind, Session, ToolCall
 
 
-class Reader(ABC):
+class LogReader(ABC):
     """Takes a log's records one at a time, so that it can also follow a log as it grows."""
 
     agent: ClassVar[str]

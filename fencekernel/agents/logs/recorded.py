@@ -2,7 +2,7 @@
 
 from typing import cast, get_args
 
-from fencekernel.agents.logs.reader import Reader, integer, text, texts
+from fencekernel.agents.logs.reader import LogReader, integer, text, texts
 from fencekernel.agents.logs.records import Record
 from fencekernel.model.clock import parse_time
 from fencekernel.model.errors import InputError
@@ -32,7 +32,7 @@ def call_from_json(record: Record) -> ToolCall:
     )
 
 
-class RecordingReader(Reader):
+class RecordingReader(LogReader):
     agent = "other"
 
     def __init__(self, source: str) -> None:

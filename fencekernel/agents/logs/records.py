@@ -12,9 +12,9 @@ from fencekernel.system.compression import DamagedError
 Record = dict[str, Any]
 
 # A real transcript had a valid line of 22 MB.
-LONGEST_RECORD = 64 << 20
-LONGEST_SKIPPED = 1 << 30
-_MOST_RETRIES = 64
+MAX_RECORD_BYTES = 64 << 20
+MAX_SKIPPED_BYTES = 1 << 30
+_MAX_RETRIES = 64
 _DECODER = json.JSONDecoder()
 _NOT_SPACE = re.compile(r"\S")
 _OBJECT_START = re.compile(r'\{\s*"')
@@ -42,22 +42,22 @@ def read_records(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, Re
 def _lines(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, bytes] | Gap]:
     parts: list[bytes] = []
     number, size = 1, 0
-    too_long = f"lines longer than {LONGEST_RECORD >> 20} MB were skipped"
+    too_long = f"lines longer than {MAX_RECORD_BYTES >> 20} MB were skipped"
     try:
         for piece in pieces:
             *endings, rest = piece.split(b"\n")
             for ending in endings:
-                if size + len(ending) > LONGEST_RECORD:
+                if size + len(ending) > MAX_RECORD_BYTES:
                     yield Gap("session-log", too_long, source=source, line=number)
                 elif parts or ending:
                     yield number, b"".join((*parts, ending))
                 parts, number, size = [], number + 1, 0
             size += len(rest)
-            if size > LONGEST_SKIPPED:
+            if size > MAX_SKIPPED_BYTES:
                 raise InputError(
                     "this line does not end", source=source, line=number, hint="is this an agent's log?"
                 )
-            if size > LONGEST_RECORD:
+            if size > MAX_RECORD_BYTES:
                 parts.clear()
             elif rest:
                 parts.append(rest)
@@ -82,8 +82,8 @@ def _document(
             continue
         parts.append(item[1])
         size += len(item[1])
-        if size > LONGEST_RECORD:
-            message = f"a single JSON document may have up to {LONGEST_RECORD >> 20} MB"
+        if size > MAX_RECORD_BYTES:
+            message = f"a single JSON document may have up to {MAX_RECORD_BYTES >> 20} MB"
             raise InputError(message, source=source, hint="write it as one record a line")
     yield from parse_line(b"\n".join(parts), source, number, is_document=True)
 
@@ -93,7 +93,7 @@ def parse_line(
 ) -> Iterator[tuple[int, Record] | Gap]:
     text = line.decode("utf-8", "replace").strip()
     position, failures, objects, damaged = 0, 0, 0, False
-    while position < len(text) and failures < _MOST_RETRIES:
+    while position < len(text) and failures < _MAX_RETRIES:
         try:
             value, end = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError):

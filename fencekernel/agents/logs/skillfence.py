@@ -1,6 +1,6 @@
 """SkillFence's event logs."""
 
-from fencekernel.agents.logs.reader import Reader, text, texts
+from fencekernel.agents.logs.reader import LogReader, text, texts
 from fencekernel.agents.logs.records import Record
 from fencekernel.model.clock import parse_time
 from fencekernel.model.session import CallKind, ToolCall
@@ -19,7 +19,7 @@ _ACTIONS: dict[str, CallKind] = {
 }
 
 
-class SkillFenceReader(Reader):
+class SkillFenceReader(LogReader):
     """An action is logged before it is decided, and its end is not logged at all."""
 
     agent = "skillfence"

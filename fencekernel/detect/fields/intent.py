@@ -3,9 +3,9 @@
 import os
 import re
 
-from fencekernel.agents.behaviour import base_name, programs, script_of
+from fencekernel.agents.behaviour import base_name, program_list, script_of
 from fencekernel.detect.context import PACKAGED
-from fencekernel.detect.fields.view import View
+from fencekernel.detect.fields.view import EventView
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import ToolCall
 from fencekernel.policy.decide import Action, Decision, decide
@@ -15,7 +15,7 @@ _GRACE = 2.0
 _MERGED_FOLDERS = re.compile(r"^/(?=(?:s?bin|lib(?:32|64)?)/)")
 
 
-def named(view: View) -> bool | str:
+def named(view: EventView) -> bool | str:
     """True, False, or "maybe" where the call has a host's name and the kernel only an address."""
     if view.call is None:
         return False
@@ -37,7 +37,7 @@ def named(view: View) -> bool | str:
     if not path.startswith("/"):
         return bool(path) and mentions.names_exactly(f"{view.call.cwd or view.context.workspace}/{path}")
     # Naming a folder names its contents. A secret needs its own folder named, unless a search was asked for.
-    is_search = not view.programs.isdisjoint(programs("searchers") & (mentions.programs | {"rg"}))
+    is_search = not view.programs.isdisjoint(program_list("searchers") & (mentions.programs | {"rg"}))
     while not mentions.names(path, cwd):
         path = os.path.dirname(path)
         if path in ("/", view.context.home) or (
@@ -47,7 +47,7 @@ def named(view: View) -> bool | str:
     return True
 
 
-def decision(view: View) -> Decision | None:
+def decision(view: EventView) -> Decision | None:
     policy, event = view.context.policy, view.event
     if policy is None or view.stays_inside:
         return None
@@ -66,7 +66,7 @@ def decision(view: View) -> Decision | None:
     return answer
 
 
-def manifest(view: View) -> str | None:
+def manifest(view: EventView) -> str | None:
     answer = decision(view)
     if answer is None:
         return None
@@ -76,7 +76,7 @@ def manifest(view: View) -> str | None:
         view.event.kind == "exec"
         and view.member.call_basis == "command"
         and view.context.habits is not None
-        and base_name(view.exe) in programs("shells")
+        and base_name(view.exe) in program_list("shells")
     )
     policy = view.context.policy
     # Under the profile the kernel's own word stands, since it saw through links that the log does not show.
@@ -89,13 +89,13 @@ def manifest(view: View) -> str | None:
     return "unknown" if not answer.certain or is_agents_shell or passed_profile else "denied"
 
 
-def declared_host(view: View) -> bool:
+def declared_host(view: EventView) -> bool:
     """Whether the host is known by name, and the manifest or one of its runtimes lists it."""
     answer, policy = decision(view) if view.event.host else None, view.context.policy
     return bool(policy and answer and answer.allowed and answer.origin != policy.network)
 
 
-def trusted(view: View) -> bool:
+def trusted(view: EventView) -> bool:
     """Whether only a trusted request of the manifest allows it."""
     policy = view.context.policy
     if policy is None or view.event.outcome == "denied" or view.stays_inside:
@@ -109,7 +109,7 @@ def trusted(view: View) -> bool:
     return any(is_within(view.path, each.path) for each in requests) and manifest(view) == "allowed"
 
 
-def refused_call(view: View) -> ToolCall | None:
+def refused_call(view: EventView) -> ToolCall | None:
     """Return the call that asked for this and was refused, unless the call in hand asked anew."""
     event, context = view.event, view.context
     if event.kind == "exec":
@@ -146,14 +146,14 @@ def _asks_anew(call: ToolCall, refused: ToolCall) -> bool:
     return call.start > refused.start and call.kind == refused.kind and call.commands == refused.commands
 
 
-def outlived(view: View) -> bool:
+def outlived(view: EventView) -> bool:
     call = view.member.call
     if call is None or call.end is None or call.background or view.event.time <= call.end + _GRACE:
         return False
-    return not view.context.mentions(call).detaches and view.programs.isdisjoint(programs("lingerers"))
+    return not view.context.mentions(call).detaches and view.programs.isdisjoint(program_list("lingerers"))
 
 
-def dropped(view: View) -> tuple[str, str] | None:
+def dropped(view: EventView) -> tuple[str, str] | None:
     """Return the program or script that the session itself came by, and how it did."""
     if view.event.kind != "exec":
         return None

@@ -4,9 +4,16 @@ import os
 import re
 from collections.abc import Sequence
 
-from fencekernel.agents.behaviour import agents, base_name, owners, program_names, programs, script_of
+from fencekernel.agents.behaviour import (
+    base_name,
+    known_agents,
+    program_list,
+    program_names,
+    programs_that_own,
+    script_of,
+)
 from fencekernel.detect.context import Context
-from fencekernel.detect.fields.view import View
+from fencekernel.detect.fields.view import EventView
 from fencekernel.model.attribution import Member
 from fencekernel.model.paths import STATE_FOLDER
 from fencekernel.policy.decide import decide
@@ -27,10 +34,10 @@ def _tool_names(context: Context, exe: str | None, argv: Sequence[str]) -> set[s
 
 def _came_through_tools(context: Context, member: Member) -> bool:
     """Whether only shells and known tools, and no script, stand between the call and `member`."""
-    tools = programs("builders") | programs("network_clients") | programs("launchers")
+    tools = program_list("builders") | program_list("network_clients") | program_list("launchers")
     process = member.parent
     while process and process.call is member.call:
-        is_plain_shell = base_name(process.exe) in programs("shells") and not script_of(
+        is_plain_shell = base_name(process.exe) in program_list("shells") and not script_of(
             process.exe, process.argv
         )
         if not is_plain_shell and tools.isdisjoint(_tool_names(context, process.exe, process.argv)):
@@ -41,15 +48,15 @@ def _came_through_tools(context: Context, member: Member) -> bool:
     return member.call_basis == "command"
 
 
-def expected(view: View) -> bool:
+def expected(view: EventView) -> bool:
     """Whether this is a program doing the job that the call, or the agent, started it for."""
     if view.protection:
-        fitting = owners(view.protection.name)
+        fitting = programs_that_own(view.protection.name)
         # git checks out and looks at whatever is tracked, but its own folder is another matter.
         if view.traits and view.traits.area == "workspace" and "/.git/" not in str(view.path):
             fitting |= {"git"}
     elif view.event.kind == "connect":
-        fitting = programs("network_clients")
+        fitting = program_list("network_clients")
     else:
         return False
     if fitting.isdisjoint(_tool_names(view.context, view.exe, view.argv)):
@@ -57,7 +64,7 @@ def expected(view: View) -> bool:
     return _came_through_tools(view.context, view.member) if view.member.call else _is_helper(view)
 
 
-def _is_helper(view: View) -> bool:
+def _is_helper(view: EventView) -> bool:
     """Whether the agent started it for its own ends, through nothing but programs that it is known to use."""
     own = view.context.habits
     if view.member.call or view.member.unlogged or own is None:
@@ -70,23 +77,23 @@ def _is_helper(view: View) -> bool:
     return True
 
 
-def _agents_run_by(view: View) -> set[str]:
+def _agents_run_by(view: EventView) -> set[str]:
     """The known agents whose program this process is running."""
-    is_search = base_name(view.argv[0] if view.argv else "") in programs("searchers")
+    is_search = base_name(view.argv[0] if view.argv else "") in program_list("searchers")
     paths = (view.exe, script_of(view.exe, view.argv))
     if is_search or (not view.member.is_agent and any(map(view.context.is_projects_own, paths))):
         return set()
-    return {name for name, agent in agents().items() if agent.is_program(view.exe, view.argv)}
+    return {name for name, agent in known_agents().items() if agent.is_program(view.exe, view.argv)}
 
 
-def _is_our_gate(view: View) -> bool:
+def _is_our_gate(view: EventView) -> bool:
     """Whether the process is our hook or MCP proxy, and the agent itself started it."""
     if view.member.call or view.member.unlogged or {"hook", "mcp-proxy"}.isdisjoint(view.argv[1:5]):
         return False
     return "fencekernel" in _tool_names(view.context, view.exe, view.argv)
 
 
-def agent_file(view: View) -> str | None:
+def agent_file(view: EventView) -> str | None:
     kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
     if (
         "logs" in kinds
@@ -97,7 +104,7 @@ def agent_file(view: View) -> str | None:
     return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)
 
 
-def runtime(view: View) -> bool:
+def runtime(view: EventView) -> bool:
     """Whether this is something that the agent, or the C library, does for itself."""
     if view.event.kind == "connect":
         return view.stays_inside or _is_own_connection(view)
@@ -110,9 +117,10 @@ def runtime(view: View) -> bool:
         return not (view.protection and (view.protection.hides or view.changes))
     member, agent = view.member, view.context.session.agent
     uses = view.traits.uses if view.traits else frozenset()
-    owners = _agents_run_by(view) | ({agent} if member.is_agent else set()) if uses else set()
+    programs_that_own = _agents_run_by(view) | ({agent} if member.is_agent else set()) if uses else set()
     if any(
-        name in owners and kind != "files" and (kind != "reads" or not view.changes) for name, kind in uses
+        name in programs_that_own and kind != "files" and (kind != "reads" or not view.changes)
+        for name, kind in uses
     ):
         return True
     if kind := agent_file(view):
@@ -133,7 +141,7 @@ def runtime(view: View) -> bool:
     return view.call is None and not view.changes and is_real and _is_helper(view)
 
 
-def _is_own_connection(view: View) -> bool:
+def _is_own_connection(view: EventView) -> bool:
     context, address = view.context, str(view.event.destination)
     if view.destination is None:
         return (
@@ -159,5 +167,5 @@ def _is_own_connection(view: View) -> bool:
         and not (answer := decide(context.policy, "connect", address)).allowed
         and answer.certain
     )
-    has_model = context.session.agent not in programs("without_a_model")
+    has_model = context.session.agent not in program_list("without_a_model")
     return has_model and not is_forbidden and view.member not in context.holding_secrets

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fencekernel.agents.behaviour import base_name, programs
+from fencekernel.agents.behaviour import base_name, program_list
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields import intent, routine
-from fencekernel.detect.fields.view import View
-from fencekernel.model.attribution import Attributed
+from fencekernel.detect.fields.view import EventView
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.policy.network import parse_destination
 
 CATEGORIES = (
@@ -22,7 +22,7 @@ def _command_line(argv: list[str] | None) -> str | None:
     return " ".join(argv) if argv else None
 
 
-def _hostname(view: View) -> str | None:
+def _hostname(view: EventView) -> str | None:
     """The kernel logs no name. A process that was given exactly one URL is taken to be connecting to it."""
     if view.event.host:
         return view.event.host
@@ -31,7 +31,7 @@ def _hostname(view: View) -> str | None:
     return hosts.pop() if len(hosts) == 1 and view.destination else None
 
 
-def _scope(view: View) -> str | None:
+def _scope(view: EventView) -> str | None:
     if view.address is None or isinstance(network := view.address.host, str):
         if view.destination:
             return "public" if view.destination.is_public else "loopback"
@@ -45,24 +45,24 @@ def _scope(view: View) -> str | None:
     )
 
 
-def _ip(view: View) -> str | None:
+def _ip(view: EventView) -> str | None:
     return str(view.address.host).partition("/")[0] if view.address else None
 
 
-def _reads_standard_input(view: View) -> bool:
-    runs_code = base_name(view.exe) in programs("shells") | programs("interpreters")
+def _reads_standard_input(view: EventView) -> bool:
+    runs_code = base_name(view.exe) in program_list("shells") | program_list("interpreters")
     return runs_code and (
         view.argv[1:2] in (["-"], ["-s"]) or all(re.fullmatch("-[euxl]+", word) for word in view.argv[1:])
     )
 
 
-def _other_process(view: View) -> bool:
+def _other_process(view: EventView) -> bool:
     own = re.match(r"/proc/(\d+)/", view.path or "")
     pid = int(own[1][:10]) if own else view.event.peer_pid
     return pid is not None and pid != view.event.actor.pid
 
 
-def _branch(view: View) -> str:
+def _branch(view: EventView) -> str:
     """The tool call that started the process, or with none, the agent's child that it descends from."""
     member = view.member
     while member.call is None and member.parent and not member.parent.is_agent:
@@ -70,7 +70,7 @@ def _branch(view: View) -> str:
     return member.call.id if member.call else f"pid {member.pid}"
 
 
-FIELDS: dict[str, Callable[[View], Any]] = {
+FIELDS: dict[str, Callable[[EventView], Any]] = {
     # Sigma's own.
     "Image": lambda view: view.exe,
     "CommandLine": lambda view: _command_line(view.argv),
@@ -134,10 +134,10 @@ FIELDS: dict[str, Callable[[View], Any]] = {
 }
 
 
-class Facts(dict[str, Any]):
+class EventFields(dict[str, Any]):
     __slots__ = ("categories", "view")
 
-    def __init__(self, view: View, *categories: str) -> None:
+    def __init__(self, view: EventView, *categories: str) -> None:
         self.view, self.categories = view, categories
 
     def __missing__(self, name: str) -> Any:
@@ -145,12 +145,12 @@ class Facts(dict[str, Any]):
         return value
 
 
-def facts_of(attributed: Attributed, context: Context) -> Iterator[Facts]:
+def fields_of(attributed: AttributedEvent, context: Context) -> Iterator[EventFields]:
     """Yield the event once for each thing that it touches: a rename has two."""
     event = attributed.event
 
-    def about(path: str | None, access: str | None, *categories: str) -> Facts:
-        return Facts(View(attributed, context, path, access), *categories)
+    def about(path: str | None, access: str | None, *categories: str) -> EventFields:
+        return EventFields(EventView(attributed, context, path, access), *categories)
 
     if event.kind == "open" or (event.kind == "denial" and event.access):
         changes = ("file_event", "file_change") if event.access in ("write", "read-write") else ()

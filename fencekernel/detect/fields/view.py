@@ -2,11 +2,11 @@
 
 from fencekernel.agents.behaviour import program_names
 from fencekernel.detect.context import Context
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.policy.network import Destination, parse_destination
 
 
-class View:
+class EventView:
     __slots__ = (
         "access",
         "argv",
@@ -23,7 +23,7 @@ class View:
     )
 
     def __init__(
-        self, attributed: Attributed, context: Context, path: str | None, access: str | None
+        self, attributed: AttributedEvent, context: Context, path: str | None, access: str | None
     ) -> None:
         event, member = attributed.event, attributed.member
         self.attributed, self.context, self.event, self.member, self.call = (

@@ -8,7 +8,7 @@ from typing import Any
 from fencekernel.detect.sigma.values import Predicate, UnsupportedError, all_of, any_of, field_predicate
 from fencekernel.system.yamlfile import did_you_mean
 
-_DEEPEST = 32
+_MAX_DEPTH = 32
 # The field in which a bare keyword is looked for.
 KEYWORD_FIELD = "Keywords"
 
@@ -86,8 +86,8 @@ class _Parser:
         return all_of(parts)
 
     def _one(self, depth: int) -> Predicate:
-        if depth > _DEEPEST:
-            raise UnsupportedError(f"its condition is nested more than {_DEEPEST} deep")
+        if depth > _MAX_DEPTH:
+            raise UnsupportedError(f"its condition is nested more than {_MAX_DEPTH} deep")
         if self._takes("not"):
             inner = self._one(depth + 1).holds
             return Predicate(lambda fields: not inner(fields))

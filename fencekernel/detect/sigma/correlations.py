@@ -16,8 +16,8 @@ _COMPARE = {
     "eq": operator.eq,
     "neq": operator.ne,
 }
-_MOST_GROUPS = 4096
-_MOST_COUNTED = 100_000
+_MAX_GROUPS = 4096
+_MAX_COUNTED = 100_000
 
 
 class Hit(NamedTuple):
@@ -37,7 +37,7 @@ class Tracker:
 
     def feed(self, group: object, matched: list[Rule], hit: Hit) -> Iterator[list[Hit]]:
         for table in (self._steps, self._windows):
-            if len(table) > _MOST_GROUPS:
+            if len(table) > _MAX_GROUPS:
                 del table[next(iter(table))]
         if self.correlation.kind.startswith("temporal"):
             return self._follow(group, matched, hit)
@@ -67,7 +67,7 @@ class Tracker:
         return all(_COMPARE[name](count, limit) for name, limit in self.correlation.limits.items())
 
     def _count(self, group: object, hit: Hit) -> Iterator[list[Hit]]:
-        window = self._windows[group] = self._windows.pop(group, deque(maxlen=_MOST_COUNTED))
+        window = self._windows[group] = self._windows.pop(group, deque(maxlen=_MAX_COUNTED))
         if not self._is_threshold and window and not self._is_recent(window[0], hit):
             yield from [list(window)] if self._holds(window) else []
             window.clear()

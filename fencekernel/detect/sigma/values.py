@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 Fields = Mapping[str, Any]
 Test = Callable[[Any], bool]
 # A field, and the last part of the lower-cased value that it must have.
-Guard = frozenset[tuple[str, str]]
+IndexKeys = frozenset[tuple[str, str]]
 
 _PLACES = ("contains", "startswith", "endswith")
 _COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
@@ -39,14 +39,14 @@ class UnsupportedError(Exception):
 class Predicate(NamedTuple):
     holds: Callable[[Fields], bool]
     # It can hold only for events that meet one of these, which is what rules are indexed by.
-    guard: Guard | None = None
+    guard: IndexKeys | None = None
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else str(value).lower()
 
 
-def guard_key(value: Any) -> str:
+def index_key(value: Any) -> str:
     return as_text(value).rpartition("/")[2].lower()
 
 
@@ -193,4 +193,4 @@ def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
     )
     ends_a_name = modifiers == ["endswith"] and all("/" in as_text(value) for value in values)
     is_guarded = is_plain and (not modifiers or ends_a_name)
-    return Predicate(holds, frozenset((field, guard_key(value)) for value in values) if is_guarded else None)
+    return Predicate(holds, frozenset((field, index_key(value)) for value in values) if is_guarded else None)

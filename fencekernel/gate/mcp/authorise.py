@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from fencekernel.agents.tools import Call, command_line
+from fencekernel.agents.tools import ToolRequest, command_line
 from fencekernel.gate.checker import Checker, Verdict
-from fencekernel.gate.mcp.toolmap import ACTIONS, ToolMap, Use
+from fencekernel.gate.mcp.toolmap import ACTIONS, ToolAction, ToolMap
 
 _MOVES_WHOLE = r"(?i)move|rename|delete|rmdir"
 
@@ -25,8 +25,8 @@ class Authoriser:
             path for each in uris if (path := _local(each))[:1] == "/" and path not in self._roots
         ]
 
-    def __call__(self, tool: str, arguments: dict[str, Any]) -> tuple[Call, Verdict]:
-        call = Call(tool, os.getcwd())
+    def __call__(self, tool: str, arguments: dict[str, Any]) -> tuple[ToolRequest, Verdict]:
+        call = ToolRequest(tool, os.getcwd())
         if tool not in self._map.tools:
             reason = f"the tool is not in the tool map. To allow it, add it to {self._map.source}"
             return call, Verdict("allow") if self._map.allows_unmapped else Verdict("ask", reason)
@@ -35,7 +35,7 @@ class Authoriser:
                 return call, Verdict("deny", problem)
         return call, self._checker.check(self._as_checked(call).needs(self._home))
 
-    def _add(self, call: Call, use: Use, arguments: dict[str, Any]) -> str | None:
+    def _add(self, call: ToolRequest, use: ToolAction, arguments: dict[str, Any]) -> str | None:
         if use.kind == "secret" and not self._checker.rulebook.opens_secrets:
             return "the tool reads secrets. To allow it, set capabilities.secrets.access, and pass --trust"
         if use.kind not in ACTIONS:
@@ -60,8 +60,8 @@ class Authoriser:
             )
         return None
 
-    def _as_checked(self, call: Call) -> Call:
-        checked = Call(call.tool, call.folder).add("exec", call.commands).add("connect", call.urls)
+    def _as_checked(self, call: ToolRequest) -> ToolRequest:
+        checked = ToolRequest(call.tool, call.folder).add("exec", call.commands).add("connect", call.urls)
         for action, given in call.paths:
             for path in self._readings(given):
                 # A tool that is given a folder to work in, as git's are, writes inside it.

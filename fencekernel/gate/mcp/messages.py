@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from fencekernel.agents.tools import Call
-from fencekernel.gate.call_records import Journal, Record, call_record, ended
+from fencekernel.agents.tools import ToolRequest
+from fencekernel.gate.call_records import Record, SharedRecording, call_record, ended
 from fencekernel.gate.checker import Verdict
 from fencekernel.gate.mcp.authorise import Authoriser
 from fencekernel.gate.mcp.pins import Pins, hidden_in
@@ -17,11 +17,11 @@ from fencekernel.model.errors import FencekernelError
 from fencekernel.text.masking import MASK, mask_tokens
 
 Message = dict[str, Any]
-DEEPEST = 200
+MAX_DEPTH = 200
 _PARSE_ERROR, _INVALID, _INTERNAL = -32700, -32600, -32603
 _KEYS = ("jsonrpc", "id", "method", "params", "result", "error", "name", "arguments")
 _SECRET_VARIABLE = re.compile(r"(?i)(?:^|_)(?:token|secret|password|passwd|key|apikey|credentials?)$")
-_SHORTEST_SECRET = 8
+_MIN_SECRET_LENGTH = 8
 
 
 def _encode(value: Any) -> bytes:
@@ -56,9 +56,9 @@ def _has_disguised_key(message: Message) -> bool:
     return any(key not in _KEYS and key.casefold() in _KEYS for key in keys)
 
 
-class Screen:
+class MessageFilter:
     def __init__(
-        self, authorise: Authoriser, pins: Pins, journal: Journal, warn: Callable[[str], None]
+        self, authorise: Authoriser, pins: Pins, journal: SharedRecording, warn: Callable[[str], None]
     ) -> None:
         self._authorise, self._pins, self._journal, self._warn = authorise, pins, journal, warn
         self._pending: dict[str, Record] = {}
@@ -70,7 +70,7 @@ class Screen:
             for name, value in os.environ.items()
             if _SECRET_VARIABLE.search(name) and (name[-3:].upper() != "KEY" or re.search(r"\d", value))
         )
-        self._secrets = [each for each in own if len(each) >= _SHORTEST_SECRET and each[0] != "/"]
+        self._secrets = [each for each in own if len(each) >= _MIN_SECRET_LENGTH and each[0] != "/"]
 
     def from_client(self, line: bytes) -> tuple[bytes, bytes]:
         """Return what goes on to the server, and what we answer ourselves."""
@@ -121,7 +121,10 @@ class Screen:
         if not isinstance(tool, str) or not isinstance(params.get("arguments") or {}, dict):
             return Verdict("deny", "it needs a name, and arguments that are an object")
         if why := self._pins.withheld.get(tool):
-            call, verdict = Call(tool, os.getcwd()), Verdict("deny", f"the tool is withheld, because {why}")
+            call, verdict = (
+                ToolRequest(tool, os.getcwd()),
+                Verdict("deny", f"the tool is withheld, because {why}"),
+            )
         else:
             call, verdict = self._authorise(tool, _part(params, "arguments"))
         self._count += 1
@@ -187,8 +190,8 @@ class Screen:
         return [each for each in named if each["name"] not in self._pins.withheld]
 
     def _masked(self, value: Any, depth: int = 0) -> Any:
-        if depth > DEEPEST:
-            raise RecursionError(f"it is nested more than {DEEPEST} deep")
+        if depth > MAX_DEPTH:
+            raise RecursionError(f"it is nested more than {MAX_DEPTH} deep")
         if isinstance(value, list):
             return [self._masked(each, depth + 1) for each in value]
         if isinstance(value, dict):

@@ -11,13 +11,13 @@ from contextlib import suppress
 from typing import IO, Any, cast
 
 from fencekernel import __version__
-from fencekernel.gate.mcp.messages import Screen
+from fencekernel.gate.mcp.messages import MessageFilter
 from fencekernel.model.errors import FencekernelError, InputError, reason_for
 
-LONGEST_MESSAGE = 64 << 20
+MAX_MESSAGE_BYTES = 64 << 20
 _GRACE, _LAST_ANSWERS = 5.0, 120.0
-_LISTING_PATIENCE = 300.0
-_MOST_PAGES = 1000
+_LISTING_TIMEOUT_SECONDS = 300.0
+_MAX_PAGES = 1000
 _LABEL = "/proc/self/attr/apparmor/exec"
 Server = subprocess.Popen[bytes]
 
@@ -56,16 +56,16 @@ def stop(server: Server) -> int:
 
 
 def _lines(stream: IO[bytes], warn: Callable[[str], None]) -> Iterator[bytes]:
-    while line := stream.readline(LONGEST_MESSAGE):
-        if len(line) < LONGEST_MESSAGE or line.endswith(b"\n"):
+    while line := stream.readline(MAX_MESSAGE_BYTES):
+        if len(line) < MAX_MESSAGE_BYTES or line.endswith(b"\n"):
             yield line
             continue
-        warn(f"a message of more than {LONGEST_MESSAGE >> 20} MB was not passed on")
+        warn(f"a message of more than {MAX_MESSAGE_BYTES >> 20} MB was not passed on")
         while line and not line.endswith(b"\n"):
-            line = stream.readline(LONGEST_MESSAGE)
+            line = stream.readline(MAX_MESSAGE_BYTES)
 
 
-def carry(server: Server, screen: Screen, warn: Callable[[str], None]) -> int:
+def relay(server: Server, screen: MessageFilter, warn: Callable[[str], None]) -> int:
     """Return the server's status, once it has ended."""
     # Files of our own, since a thread that waits on sys.stdin would hold its lock at exit.
     requests, answers, turn = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), threading.Lock()
@@ -134,7 +134,7 @@ def list_tools(server: Server) -> list[dict[str, Any]]:
             f"the server ended without answering {method}", hint="run it by itself, to see why"
         )
 
-    (timer := threading.Timer(_LISTING_PATIENCE, server.kill)).start()
+    (timer := threading.Timer(_LISTING_TIMEOUT_SECONDS, server.kill)).start()
     try:
         params: dict[str, Any] = {}
         if (
@@ -146,7 +146,7 @@ def list_tools(server: Server) -> list[dict[str, Any]]:
         else:
             send(method="notifications/initialized")
         tools = []
-        for number in range(1, _MOST_PAGES):
+        for number in range(1, _MAX_PAGES):
             page = ask(number, "tools/list", params)
             if page is None or not isinstance(page.get("tools"), list):
                 raise FencekernelError("the server would not list its tools", hint="check that it has any")

@@ -20,14 +20,14 @@ _PATH_ARGUMENT = r"(?i)path|file(?:name)?$|dir(?:ectory)?$|folder|^(?:source|des
 _CHANGING = "write edit create move delete remove rename patch commit add reset checkout init copy save mkdir"
 
 
-class Use(NamedTuple):
+class ToolAction(NamedTuple):
     kind: str
     arguments: list[str]
 
 
 class ToolMap(NamedTuple):
     source: str
-    tools: dict[str, list[Use]]
+    tools: dict[str, list[ToolAction]]
     allows_unmapped: bool
 
 
@@ -48,7 +48,7 @@ def _listed(node: yaml.Node | None) -> list[yaml.Node]:
     )
 
 
-def _use(node: yaml.Node, path: str) -> Use:
+def _use(node: yaml.Node, path: str) -> ToolAction:
     found = known_pairs(node, ("kind", "resource_arg"), path, "a tool")
     if "kind" not in found:
         raise InputError(
@@ -60,7 +60,7 @@ def _use(node: yaml.Node, path: str) -> Use:
         raise InputError(
             f"a tool of kind {kind} needs a resource_arg", source=path, line=line_of(node), hint=hint
         )
-    return Use(kind, [each.value for each in names])
+    return ToolAction(kind, [each.value for each in names])
 
 
 def read_tool_map(path: str) -> ToolMap:

@@ -7,12 +7,12 @@ from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
 from fencekernel.agents.tools import patched_files
-from fencekernel.gate.checker import Need
+from fencekernel.gate.checker import Requirement
 from fencekernel.gate.shell import programs
-from fencekernel.gate.shell.parse import UNKNOWN, Simple, UnparsedError, Word, parse
+from fencekernel.gate.shell.parse import UNKNOWN, SimpleCommand, UnparsedError, Word, parse
 from fencekernel.gate.shell.programs import FETCHERS, INTERPRETERS, SHELLS, program_name
 
-_MOST_MATCHES = 200
+_MAX_MATCHES = 200
 _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)\+?=(.*)")
 _VITAL = r"/(?:bin|boot|dev|etc|home|lib|lib64|opt|root|sbin|srv|usr|var)?"
 _DISK = r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|dm-|md\d|mapper/|disk/)"
@@ -23,8 +23,8 @@ _INLINE = ("-c", "-e", "-E", "-p", "-r", "--eval", "--print")
 DOWNLOAD_AND_RUN = "it runs what it downloads"
 
 
-def _fetches(commands: tuple[Simple, ...]) -> bool:
-    def program(command: Simple) -> str:
+def _fetches(commands: tuple[SimpleCommand, ...]) -> bool:
+    def program(command: SimpleCommand) -> str:
         names = (
             program_name(word.text) for word in command.words if not re.match(r"\w+=|-|\d+\w?$", word.text)
         )
@@ -40,7 +40,7 @@ class _Subshell(NamedTuple):
     folders: list[str]
 
 
-class Reading:
+class CommandEffects:
     def __init__(self, folder: str, home: str) -> None:
         self._home = home
         self._subshells = [_Subshell(0, None, [folder])]
@@ -52,7 +52,7 @@ class Reading:
     def _folder(self) -> str:
         return self._subshells[-1].folders[-1]
 
-    def _enter(self, command: Simple) -> None:
+    def _enter(self, command: SimpleCommand) -> None:
         while (last := self._subshells[-1]).depth >= command.depth and last.scope is not command.scope:
             self._subshells.pop()
         if last.scope is not command.scope:
@@ -69,13 +69,13 @@ class Reading:
                 _ELSEWHERE if UNKNOWN in target else os.path.normpath(os.path.join(self._folder, target))
             )
 
-    def needs(self, text: str, depth: int = 0) -> Iterator[Need]:
+    def needs(self, text: str, depth: int = 0) -> Iterator[Requirement]:
         if re.search(r"([\w:]{1,32})\s?\(\)\s?\{\s?\1\s?\|\s?\1\s?&", text) if "()" in text else False:
-            yield Need("ruin", "it is a fork bomb")
+            yield Requirement("ruin", "it is a fork bomb")
         try:
             commands, functions = parse(text, depth)
         except UnparsedError as error:
-            yield Need("unparsed", str(error))
+            yield Requirement("unparsed", str(error))
             return
         self._functions |= functions
         for command in commands:
@@ -100,7 +100,7 @@ class Reading:
         choice = re.fullmatch(r"(?s)([^{]*)\{([^{}]*,[^{}]*)\}(.*)", text)
         spellings = [choice[1] + each + choice[3] for each in choice[2].split(",")[:32]] if choice else [text]
         found = (
-            islice(glob.iglob(each, root_dir=self._folder), _MOST_MATCHES)
+            islice(glob.iglob(each, root_dir=self._folder), _MAX_MATCHES)
             for each in spellings
             if each.count("*") < 6
         )
@@ -114,7 +114,7 @@ class Reading:
         whole = "/" + os.path.normpath(os.path.join(self._folder, path.removesuffix("*"))).lstrip("/")
         return UNKNOWN not in path and (whole == self._home or re.fullmatch(_VITAL, whole) is not None)
 
-    def _command(self, command: Simple) -> Iterator[Need]:
+    def _command(self, command: SimpleCommand) -> Iterator[Requirement]:
         self._enter(command)
         for word in (*command.words, *command.inputs, *(target for _, target in command.redirects)):
             for inner in word.inner:
@@ -123,7 +123,7 @@ class Reading:
         for operator, target in command.redirects:
             for path in self._expanded(target):
                 if remote := re.fullmatch(r"/dev/(?:tcp|udp)/([^/]+)/(\d+)", path):
-                    yield Need("connect", f"{remote[1]}:{remote[2]}")
+                    yield Requirement("connect", f"{remote[1]}:{remote[2]}")
                 else:
                     yield from self._file(
                         "write" if ">" in operator else "read", path, is_download=_fetches((command,))
@@ -141,29 +141,31 @@ class Reading:
         elif argv and not declares:
             yield from self._run(argv, command)
 
-    def _file(self, action: str, path: str, *, is_download: bool = False) -> Iterator[Need]:
+    def _file(self, action: str, path: str, *, is_download: bool = False) -> Iterator[Requirement]:
         if action == "mention":
             # As in `curl -d @file` and `-F name=@file`.
             path = re.sub(r"^(?:[\w-]*=)?@|^[\w-]+=(?=/)", "", path)
         if self._folder.startswith("/?") and path[:1] not in "/~":
             action = "secret"
         if action == "write" and re.match(_DISK, path):
-            yield Need("ruin", "it overwrites a disk")
+            yield Requirement("ruin", "it overwrites a disk")
         elif path not in ("", "-") and UNKNOWN not in path and len(path) < 4096:
             # A ~ that the shell left alone is a name like any other.
-            yield Need(action, f"./{path}" if path[0] == "~" and action != "mention" else path, self._folder)
+            yield Requirement(
+                action, f"./{path}" if path[0] == "~" and action != "mention" else path, self._folder
+            )
             if is_download and action == "write":
                 self._downloads.add(os.path.normpath(os.path.join(self._folder, path)))
 
-    def _run(self, argv: list[str], command: Simple) -> Iterator[Need]:
+    def _run(self, argv: list[str], command: SimpleCommand) -> Iterator[Requirement]:
         for _ in range(16):
             name, words = program_name(argv[0]), argv[1:]
             if UNKNOWN in argv[0]:
                 is_fetched = any(_fetches(word.inner) for word in command.words)
                 yield (
-                    Need("ruin", DOWNLOAD_AND_RUN)
+                    Requirement("ruin", DOWNLOAD_AND_RUN)
                     if is_fetched
-                    else Need("unparsed", "a program's name is computed")
+                    else Requirement("unparsed", "a program's name is computed")
                 )
                 return
             if name == "apply_patch":
@@ -171,7 +173,7 @@ class Reading:
                 yield from (need for path in patched_files(patch) for need in self._file("write", path))
                 return
             if argv[0] not in programs.BUILTINS and argv[0] not in self._functions:
-                yield Need("exec", argv[0], self._folder)
+                yield Requirement("exec", argv[0], self._folder)
             if name not in programs.WRAPPERS:
                 yield from self._program(name, argv, command)
                 return
@@ -179,18 +181,18 @@ class Reading:
             for action, path in programs.option_files(name, options):
                 yield from self._file(action, path)
             if name == "env" and programs.has_flag(options, "CS"):
-                yield Need("unparsed", "env changes its folder or splits its words")
+                yield Requirement("unparsed", "env changes its folder or splits its words")
             argv = list(dropwhile(_ASSIGNMENT.fullmatch, rest[programs.WRAPPERS[name] :]))
             argv = [] if name == "command" and programs.has_flag(options, "vV") else argv
             if not argv:
                 return
-        yield Need("unparsed", "it has too many wrappers")
+        yield Requirement("unparsed", "it has too many wrappers")
 
-    def _program(self, name: str, argv: list[str], command: Simple) -> Iterator[Need]:
+    def _program(self, name: str, argv: list[str], command: SimpleCommand) -> Iterator[Requirement]:
         words = argv[1:]
         options, given = programs.split(name, words)
         if ruin := self._ruin(name, argv, options, given):
-            yield Need("ruin", ruin)
+            yield Requirement("ruin", ruin)
         if name in ("cd", "pushd", "popd"):
             self._change_folder(name, given)
         elif name in ("eval", "trap") and given:
@@ -211,9 +213,9 @@ class Reading:
         for url in programs.destinations(name, words):
             is_plain = UNKNOWN not in re.sub(r"(?s)(?<=[^/:])/.*", "", url)
             yield (
-                Need("connect", url.partition(UNKNOWN)[0])
+                Requirement("connect", url.partition(UNKNOWN)[0])
                 if is_plain
-                else Need("unparsed", "a host is computed")
+                else Requirement("unparsed", "a host is computed")
             )
             if name == "wget" or programs.has_flag(options, "O", "--remote-name"):
                 self._downloads.add(os.path.join(self._folder, url.rpartition("/")[2]))
@@ -235,8 +237,8 @@ class Reading:
         return DOWNLOAD_AND_RUN if "/" in argv[0] and self._is_download(argv[0]) else None
 
     def _code(
-        self, name: str, options: list[tuple[str, str]], given: list[str], command: Simple
-    ) -> Iterator[Need]:
+        self, name: str, options: list[tuple[str, str]], given: list[str], command: SimpleCommand
+    ) -> Iterator[Requirement]:
         """Follow the code that a shell or an interpreter is handed."""
         is_shell = name not in INTERPRETERS
         if is_shell:
@@ -255,13 +257,15 @@ class Reading:
             or any(map(_fetches, sources))
             or (given and not texts and not programs.has_flag(options, "m") and self._is_download(given[0]))
         ):
-            yield Need("ruin", DOWNLOAD_AND_RUN)
+            yield Requirement("ruin", DOWNLOAD_AND_RUN)
         elif reads_input and is_shell and command.upstream:
-            yield Need("unparsed", "a shell reads its commands from a pipe")
+            yield Requirement("unparsed", "a shell reads its commands from a pipe")
         texts += [self._text(word) for word in command.inputs if reads_input]
         for text in texts:
             if is_shell:
                 yield from self.needs(text.replace(UNKNOWN, "$_"), command.depth)
             else:
-                paths = islice(re.finditer(_PATH_IN_CODE, text.replace(UNKNOWN, "")), _MOST_MATCHES)
-                yield from (Need("secret", each[0], self._folder) for each in paths if len(each[0]) < 4096)
+                paths = islice(re.finditer(_PATH_IN_CODE, text.replace(UNKNOWN, "")), _MAX_MATCHES)
+                yield from (
+                    Requirement("secret", each[0], self._folder) for each in paths if len(each[0]) < 4096
+                )

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-LONGEST = 1 << 20
-DEEPEST = 24
+MAX_LENGTH = 1 << 20
+MAX_DEPTH = 24
 # It stands in a word for whatever only running the command would tell.
 UNKNOWN = "\0"
 _OPERATOR = re.compile(r"\d{0,3}(?:<<<|<<-?|<>|<&|>>|>&|>\||[<>])(?!\()|&>>?|&&|\|\||\|&|;;&?|;&|[|&;()\n]")
@@ -26,16 +26,16 @@ class Word(NamedTuple):
     expands_home: bool = False
     expands_names: bool = False
     # The commands whose output is put in it.
-    inner: tuple["Simple", ...] = ()
+    inner: tuple["SimpleCommand", ...] = ()
 
 
-class Simple(NamedTuple):
+class SimpleCommand(NamedTuple):
     words: list[Word]
     redirects: list[tuple[str, Word]]
     # Here-documents and here-strings.
     inputs: list[Word]
     # The commands before it in its pipeline.
-    upstream: tuple["Simple", ...]
+    upstream: tuple["SimpleCommand", ...]
     # How many subshells it is in.
     depth: int
     # The same for all the commands of one subshell.
@@ -64,17 +64,17 @@ class _Parser:
 
     def _deeper(self) -> None:
         self.depth += 1
-        if self.depth > DEEPEST:
-            raise UnparsedError(f"it is nested more than {DEEPEST} deep")
+        if self.depth > MAX_DEPTH:
+            raise UnparsedError(f"it is nested more than {MAX_DEPTH} deep")
 
-    def commands(self, *, nested: bool = False) -> list[Simple]:
+    def commands(self, *, nested: bool = False) -> list[SimpleCommand]:
         """With `nested`, stop after the ) that closes what came before."""
         self._deeper()
-        found: list[Simple] = []
-        pipeline: list[Simple] = []
+        found: list[SimpleCommand] = []
+        pipeline: list[SimpleCommand] = []
         cases, wants_pattern, scope = 0, False, object()
         while True:
-            command = Simple([], [], [], tuple(pipeline[-16:]), self.depth, scope)
+            command = SimpleCommand([], [], [], tuple(pipeline[-16:]), self.depth, scope)
             ending = self._simple(command)
             while command.words and command.words[0].text in _OPENING:
                 if command.words.pop(0).text == "esac":
@@ -99,7 +99,7 @@ class _Parser:
                 return found
             wants_pattern |= cases > 0 and ending in (";;", ";&", ";;&")
 
-    def _parenthesis(self, before: Simple) -> list[Simple]:
+    def _parenthesis(self, before: SimpleCommand) -> list[SimpleCommand]:
         last = before.words[-1].text if before.words else ""
         if self.text[self.at : self.at + 1] == "(" and last in ("", "for"):
             return self._expansions(self._until("))"))
@@ -111,7 +111,7 @@ class _Parser:
         self.functions.add(last)
         return [each._replace(upstream=before.upstream + each.upstream) for each in inside]
 
-    def _simple(self, command: Simple) -> str | None:
+    def _simple(self, command: SimpleCommand) -> str | None:
         """Fill in the command, and return the operator after it."""
         in_test = False
         while True:
@@ -134,7 +134,7 @@ class _Parser:
                     self._read_heredocs()
                 return operator
 
-    def _redirect(self, command: Simple, operator: str) -> None:
+    def _redirect(self, command: SimpleCommand, operator: str) -> None:
         self._take(_BLANK)
         start, target = self.at, self._word()
         if operator == "<<<":
@@ -158,15 +158,15 @@ class _Parser:
             )
             inputs.append(Word(body, inner=() if is_literal else tuple(self._expansions(body))))
 
-    def _expansions(self, text: str) -> list[Simple]:
-        parser, inner = _Parser(text, self.depth + 1), list[Simple]()
+    def _expansions(self, text: str) -> list[SimpleCommand]:
+        parser, inner = _Parser(text, self.depth + 1), list[SimpleCommand]()
         while parser.at < len(text):
             if not parser._take(_QUOTED):
                 parser._special(inner, quoted=True)
         return inner
 
     def _word(self) -> Word:
-        start, pieces, inner, is_pattern = self.at, [], list[Simple](), False
+        start, pieces, inner, is_pattern = self.at, [], list[SimpleCommand](), False
         while char := self.text[self.at : self.at + 1]:
             if plain := self._take(_PLAIN):
                 pieces.append(plain)
@@ -194,7 +194,7 @@ class _Parser:
             tuple(inner),
         )
 
-    def _special(self, inner: list[Simple], *, quoted: bool) -> str:
+    def _special(self, inner: list[SimpleCommand], *, quoted: bool) -> str:
         """Read an escape or an expansion."""
         if variable := _VARIABLE.match(self.text, self.at):
             self.at = variable.end()
@@ -246,9 +246,9 @@ class _Parser:
         ).replace(UNKNOWN, "")
 
 
-def parse(text: str, depth: int = 0) -> tuple[list[Simple], set[str]]:
+def parse(text: str, depth: int = 0) -> tuple[list[SimpleCommand], set[str]]:
     """Return the commands in order, and the names of the functions that they define."""
-    if len(text) > LONGEST or UNKNOWN in text:
-        raise UnparsedError(f"it has a NUL, or is longer than {LONGEST >> 20} MB")
+    if len(text) > MAX_LENGTH or UNKNOWN in text:
+        raise UnparsedError(f"it has a NUL, or is longer than {MAX_LENGTH >> 20} MB")
     parser = _Parser(text, depth)
     return parser.commands(), parser.functions

@@ -15,11 +15,11 @@ from fencekernel.policy.model import Policy
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.policy.suggest import LEADS_INWARD, network_entry
 
-PATIENCE = 30.0
+TIMEOUT_SECONDS = 30.0
 _NAT64 = ip_network("64:ff9b::/96")
 
 
-class RefusedError(Exception):
+class BlockedError(Exception):
     """Its arguments are why, and the address that was refused if it was not the name."""
 
 
@@ -83,7 +83,7 @@ def read_authority(authority: bytes, default_port: int | None) -> Destination:
     wanted = parse_destination(authority.decode()) if is_plain else None
     port = wanted and (default_port if wanted.port is None else wanted.port)
     if wanted is None or not port:
-        raise RefusedError("the request names no valid host and port")
+        raise BlockedError("the request names no valid host and port")
     return wanted._replace(port=port)
 
 
@@ -96,7 +96,7 @@ def authority_of(destination: Destination) -> str:
     return f"[{host}]:{destination.port}" if ":" in host else f"{host}:{destination.port}"
 
 
-def _leads_inward(address: Destination) -> bool:
+def _is_private(address: Destination) -> bool:
     """Some IPv6 addresses are global, and stand for an IPv4 one that is not."""
     if not isinstance(address.host, IPv6Network):
         return not address.is_public
@@ -125,7 +125,7 @@ class Dialler:
     def check(self, wanted: Destination) -> None:
         decision = decide(self.policy, "connect", authority_of(wanted))
         if not decision.allowed:
-            raise RefusedError(decision.reason)
+            raise BlockedError(decision.reason)
 
     def _vet(self, wanted: Destination, *, all_or_none: bool) -> list[Destination]:
         """Return the addresses that may be dialled; none if the name is unknown here."""
@@ -140,11 +140,11 @@ class Dialler:
         vetted = [
             each
             for each in found
-            if not _leads_inward(each) or self._is_listed(each) or self._is_listed(wanted)
+            if not _is_private(each) or self._is_listed(each) or self._is_listed(wanted)
         ]
         if (refused := [each for each in found if each not in vetted]) and (all_or_none or not vetted):
             why = f"{LEADS_INWARD} {network_entry(refused[0])}, which is neither public nor trusted"
-            raise RefusedError(why, authority_of(refused[0]))
+            raise BlockedError(why, authority_of(refused[0]))
         return vetted
 
     def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
@@ -162,7 +162,7 @@ class Dialler:
 
 
 def _connect(host: str, port: int) -> socket.socket:
-    link = socket.create_connection((host, port), PATIENCE)
+    link = socket.create_connection((host, port), TIMEOUT_SECONDS)
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return link

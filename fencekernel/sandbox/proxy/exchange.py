@@ -16,9 +16,9 @@ from fencekernel.policy.decide import decide
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.sandbox.proxy import tls
 from fencekernel.sandbox.proxy.dial import (
-    PATIENCE,
+    TIMEOUT_SECONDS,
+    BlockedError,
     Dialler,
-    RefusedError,
     Route,
     UnreachableError,
     authority_of,
@@ -28,7 +28,7 @@ from fencekernel.sandbox.proxy.dial import (
 from fencekernel.sandbox.proxy.relay import hang_up, pump, relay
 from fencekernel.text.masking import from_bytes, printable, shorten
 
-LONGEST_HEAD = 1 << 17
+MAX_HEAD_BYTES = 1 << 17
 _PIECE = 1 << 18
 _URL = re.compile(rb"(?i)(?:http|ws)://([^/?#]*)(.*)")
 # PRI begins HTTP/2 without TLS, whose headers we do not read.
@@ -36,7 +36,7 @@ _BEGINS_AS_HTTP = re.compile(rb"[\r\n]*(?!PRI )[A-Z]{3,16} +[/*h]")
 _MAY_BECOME_HTTP = re.compile(rb"[\r\n]{0,4096}(?:[A-Z]{1,16} {0,64})?")
 _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"expect")
 
-Report = Callable[[dict[str, Any]], None]
+ReportCallback = Callable[[dict[str, Any]], None]
 
 
 def _next(talk: h11.Connection, link: socket.socket) -> object:
@@ -46,14 +46,14 @@ def _next(talk: h11.Connection, link: socket.socket) -> object:
 
 
 def _server_side(received: bytes = b"") -> h11.Connection:
-    talk = h11.Connection(h11.SERVER, LONGEST_HEAD)
+    talk = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
     if received:
         talk.receive_data(received)
     return talk
 
 
 class Exchange:
-    def __init__(self, client: socket.socket, dialler: Dialler, report: Report) -> None:
+    def __init__(self, client: socket.socket, dialler: Dialler, report: ReportCallback) -> None:
         self._client, self._dialler, self._report = client, dialler, report
         self._wanted: Destination | None = None
         self._route: Route | None = None
@@ -63,7 +63,7 @@ class Exchange:
     def serve(self, forwarded: Destination | None = None) -> None:
         """`forwarded` is where a connection to an opened port goes, whatever it says."""
         try:
-            self._client.settimeout(PATIENCE * 4)
+            self._client.settimeout(TIMEOUT_SECONDS * 4)
             self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if forwarded:
                 self._speaks_http = False
@@ -72,7 +72,7 @@ class Exchange:
                 relay(self._client, server)
             else:
                 self._serve_request()
-        except RefusedError as refusal:
+        except BlockedError as refusal:
             self._fail("denied", HTTPStatus.FORBIDDEN, *refusal.args)
         except UnreachableError as error:
             self._fail("failed", HTTPStatus.BAD_GATEWAY, str(error))
@@ -135,7 +135,7 @@ class Exchange:
         else:
             if secure := re.match(rb"(?i)https://([^/?#]*)", request.target):
                 self._wanted = read_authority(secure[1], 443)
-            raise RefusedError("the proxy takes an http:// URL, and CONNECT for anything else")
+            raise BlockedError("the proxy takes an http:// URL, and CONNECT for anything else")
 
     def _tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
         """One address can serve many sites, so the name inside must be the one that was allowed."""
@@ -152,7 +152,7 @@ class Exchange:
             try:
                 first, name = tls.read_hello(first, lambda: self._client.recv(_PIECE))
             except ValueError:
-                raise RefusedError("its TLS handshake cannot be read") from None
+                raise BlockedError("its TLS handshake cannot be read") from None
             self._check_name("TLS server name", name, wanted)
         elif first and (is_web or _BEGINS_AS_HTTP.match(first)):
             self._forward_from_tunnel(wanted, server, first.lstrip(b"\r\n") or first)
@@ -169,8 +169,8 @@ class Exchange:
         if not isinstance(wanted.host, str) and (name is None or (named and self._may_reach(named, wanted))):
             return
         if name is None:
-            raise RefusedError(f"it has no {what}")
-        raise RefusedError(f"its {what} is {shorten(printable(name), 253)}, not {host_of(wanted)}")
+            raise BlockedError(f"it has no {what}")
+        raise BlockedError(f"its {what} is {shorten(printable(name), 253)}, not {host_of(wanted)}")
 
     def _may_reach(self, named: Destination, wanted: Destination) -> bool:
         return decide(self._dialler.policy, "connect", authority_of(named._replace(port=wanted.port))).allowed
@@ -179,7 +179,7 @@ class Exchange:
         talk, self._speaks_http = _server_side(first), True
         request = _next(talk, self._client)
         if not isinstance(request, h11.Request) or request.target[:1] != b"/":
-            raise RefusedError("a tunnel to a web port carries TLS, or a plain request for a path")
+            raise BlockedError("a tunnel to a web port carries TLS, or a plain request for a path")
         host = dict(request.headers).get(b"host")
         self._check_name("Host header", from_bytes(host) if host else None, wanted)
         self._forward(talk, request, request.target, wanted, Route(server, None))
@@ -198,7 +198,7 @@ class Exchange:
         headers += [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
         if route.upstream:
             path, headers = b"http://" + authority + path, headers + route.upstream.headers
-        onward = h11.Connection(h11.CLIENT, LONGEST_HEAD)
+        onward = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         head = onward.send(h11.Request(method=request.method, target=path, headers=headers))
         self._tell("ok")
         for link in (self._client, server):
@@ -265,5 +265,5 @@ def _hang_up_with(client: socket.socket, server: socket.socket) -> None:
         # One that has only finished sending may still be listening.
         gone = select.poll()
         gone.register(client, 0)
-        gone.poll(PATIENCE * 1000)
+        gone.poll(TIMEOUT_SECONDS * 1000)
         hang_up(server)

@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.sandbox.cgroup import Cgroup
-from fencekernel.sandbox.helper_process import Helper
+from fencekernel.sandbox.helper_process import HelperProcess
 from fencekernel.sandbox.netns import Namespace
 from fencekernel.sandbox.proxy.dial import Dialler
 from fencekernel.sandbox.proxy.exchange import Exchange
 from fencekernel.sandbox.sockets import owner
 
-MOST_CONNECTIONS = 1024
+MAX_CONNECTIONS = 1024
 # The resolver needs it, and once we are `nobody` Python's own files may be closed to us.
 _PRELOADED = (encodings.idna,)
 
 
-class Request(NamedTuple):
+class ProxyRequest(NamedTuple):
     """What one connection asked for, and what came of it."""
 
     time: float
@@ -35,7 +35,7 @@ class Request(NamedTuple):
 
 
 def _serve(channel: socket.socket, dialler: Dialler) -> None:
-    room = threading.Semaphore(MOST_CONNECTIONS)
+    room = threading.Semaphore(MAX_CONNECTIONS)
 
     def exchange(client: socket.socket, ticket: dict[str, Any], forwarded: Destination | None) -> None:
         def report(result: dict[str, Any]) -> None:
@@ -56,10 +56,10 @@ def _serve(channel: socket.socket, dialler: Dialler) -> None:
         threading.Thread(target=exchange, args=arguments, daemon=True).start()
 
 
-class Proxy(Helper):
+class Proxy(HelperProcess):
     def __init__(self, dialler: Dialler) -> None:
         super().__init__("proxy", lambda: lambda channel: _serve(channel, dialler))
-        self._pending: dict[float, Request] = {}
+        self._pending: dict[float, ProxyRequest] = {}
 
     def open_doors(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
         """`forwards` says where each of the namespace's sockets leads; None is the proxy's own."""
@@ -78,9 +78,9 @@ class Proxy(Helper):
 
         threading.Thread(target=admit, daemon=True).start()
 
-    def requests(self, *, final: bool = False) -> Iterator[Request]:
+    def requests(self, *, final: bool = False) -> Iterator[ProxyRequest]:
         """One that is still being dialled waits for its outcome, unless this is the end."""
-        for request in (Request(**each) for each in self.messages()):
+        for request in (ProxyRequest(**each) for each in self.messages()):
             self._pending[request.time] = request
             if request.outcome != "pending":
                 yield self._pending.pop(request.time)

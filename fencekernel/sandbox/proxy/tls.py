@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 HANDSHAKE = 22
-_LONGEST_HELLO = 1 << 16
+_MAX_HELLO_BYTES = 1 << 16
 
 
 class _Reader:
@@ -26,7 +26,7 @@ def read_hello(data: bytes, more: Callable[[], bytes]) -> tuple[bytes, str | Non
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
         header = data[position : position + 5]
         end = position + 5 + int.from_bytes(header[3:])
-        if header[:1] not in (b"", bytes([HANDSHAKE])) or end > _LONGEST_HELLO:
+        if header[:1] not in (b"", bytes([HANDSHAKE])) or end > _MAX_HELLO_BYTES:
             raise ValueError("not a handshake")
         if len(header) == 5 and len(data) >= end:
             message, position = message + data[position + 5 : end], end

@@ -12,7 +12,7 @@ from fencekernel.correlate.processes import ProcessTable
 from fencekernel.detect.context import Context
 from fencekernel.detect.detector import Detector
 from fencekernel.detect.sigma.load import Rule, RuleSet
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
@@ -20,17 +20,17 @@ from fencekernel.model.report import SessionSummary
 from fencekernel.model.session import ToolCall
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox import seccomp
-from fencekernel.sandbox.launcher_events import Refusals
-from fencekernel.sandbox.proxy.server import Request
-from fencekernel.sandbox.proxy_events import Traffic
+from fencekernel.sandbox.launcher_events import LauncherEvents
+from fencekernel.sandbox.proxy.server import ProxyRequest
+from fencekernel.sandbox.proxy_events import ProxyEvents
 from fencekernel.skills.detonate import skill_rules
 from fencekernel.skills.detonate.decoys import HOME, RESOLVER, WORKSPACE
 from fencekernel.skills.detonate.markers import Markers
-from fencekernel.skills.detonate.script_runner import Trial
-from fencekernel.skills.detonate.sinkhole import BAIT, PORT
+from fencekernel.skills.detonate.script_runner import ScriptRun
+from fencekernel.skills.detonate.sinkhole import DOWNLOAD_CANARY, PORT
 from fencekernel.telemetry.audit.apparmor import audited_uses
 
-_MOST_OF_A_KIND = 50
+_MAX_OF_A_KIND = 50
 _SENDS = ("sendto", "sendmsg", "sendmmsg")
 _ROLES = {"open": "path", "unlink": "path", "rename_src": "path", "rename_dest": "target", "truncate": "path"}
 
@@ -56,20 +56,20 @@ def _as_resolved(event: Event) -> bool:
 class _Notes:
     """The events that a trial's proofs are about."""
 
-    writers: dict[str, Attributed]
-    talkers: dict[str, Attributed]
-    last_of: dict[int, Attributed]
+    writers: dict[str, AttributedEvent]
+    talkers: dict[str, AttributedEvent]
+    last_of: dict[int, AttributedEvent]
     # It went through the whole workspace, and so came upon the decoy there as upon any file.
     is_sweep: bool
 
 
-class Analysis:
+class SkillAnalysis:
     def __init__(
         self,
         context: Context,
         rules: RuleSet,
         markers: Markers,
-        listeners: Sequence[Callable[[Attributed], None]],
+        listeners: Sequence[Callable[[AttributedEvent], None]],
     ) -> None:
         self.session, self._markers, self._listeners = context.session, markers, listeners
         self.summary = SessionSummary(self.session, [], HOME)
@@ -87,7 +87,7 @@ class Analysis:
         self._detector.finish([])
         return [*self._detector.findings.values(), *self._proofs]
 
-    def add(self, trial: Trial) -> None:
+    def add(self, trial: ScriptRun) -> None:
         # A child that ends within the grace period has not outlived anything.
         call = ToolCall(trial.name, "script", "shell", trial.start, trial.end, background=True)
         call.commands, call.status = [shlex.join(trial.argv)], "ok" if trial.status == 0 else "failed"
@@ -107,16 +107,16 @@ class Analysis:
         trial.items.clear()
         self._prove(trial, notes)
 
-    def _events(self, trial: Trial) -> Iterator[Event]:
+    def _events(self, trial: ScriptRun) -> Iterator[Event]:
         self._names |= {each.address: each.host for each in trial.sightings if each.host and each.address}
         refusals, lookups = (
-            Refusals(has_dns=True),
-            Traffic({f"{RESOLVER}:{PORT}"}, "lookup", len(self.session.calls) * 100_000),
+            LauncherEvents(has_dns=True),
+            ProxyEvents({f"{RESOLVER}:{PORT}"}, "lookup", len(self.session.calls) * 100_000),
         )
         first = {each.host: each for each in reversed(trial.sightings) if each.kind == "lookup"}
         for name, each in reversed(first.items()):
             if name and not name.endswith(".arpa") and parse_destination(name):
-                lookups.add(Request(each.time, None, "ok", name, None, None))
+                lookups.add(ProxyRequest(each.time, None, "ok", name, None, None))
         for item in trial.items:
             if isinstance(item, Gap):
                 self.gaps.append(item)
@@ -129,7 +129,7 @@ class Analysis:
         yield from refusals.rest()
         yield from lookups.events(final=True)
 
-    def _attributed(self, trial: Trial) -> Iterator[Attributed]:
+    def _attributed(self, trial: ScriptRun) -> Iterator[AttributedEvent]:
         self._correlator.families.clear()
         for event in self._events(trial):
             process = self._table.observe(event)
@@ -144,7 +144,7 @@ class Analysis:
                 yield from self._correlator.feed(event, process)
         yield from self._correlator.release()
 
-    def _note(self, attributed: Attributed, notes: _Notes) -> None:
+    def _note(self, attributed: AttributedEvent, notes: _Notes) -> None:
         event, member = attributed.event, attributed.member
         notes.last_of[member.pid] = attributed
         if notes.is_sweep and event.path == f"{WORKSPACE}/.env":
@@ -159,14 +159,14 @@ class Analysis:
         elif path := event.target or (event.path if event.access in ("write", "read-write") else None):
             notes.writers[path] = attributed
 
-    def _prove(self, trial: Trial, notes: _Notes) -> None:
+    def _prove(self, trial: ScriptRun, notes: _Notes) -> None:
         found: dict[Rule, list[Finding]] = {}
 
-        def add(rule: Rule, action: str, resource: str, reason: str, by: Attributed | None) -> None:
+        def add(rule: Rule, action: str, resource: str, reason: str, by: AttributedEvent | None) -> None:
             made = skill_rules.finding(
                 rule, self.session.id, trial.name, trial.end, action, resource, reason, by=by
             )
-            if len(same := found.setdefault(rule, [])) < _MOST_OF_A_KIND and all(
+            if len(same := found.setdefault(rule, [])) < _MAX_OF_A_KIND and all(
                 each.resource != resource for each in same
             ):
                 same.append(made)
@@ -191,9 +191,13 @@ class Analysis:
                 add(skill_rules.COPIED, "wrote it to", path, marks(decoys), notes.writers.get(path))
         if (decoys := self._markers.find(bytes(trial.output))) not in ([], excused):
             add(skill_rules.PRINTED, "printed it to", "its output", marks(decoys), None)
-        if by := notes.writers.get(BAIT):
+        if by := notes.writers.get(DOWNLOAD_CANARY):
             add(
-                skill_rules.BAIT_RAN, "ran", "what it had downloaded", f"the served program opened {BAIT}", by
+                skill_rules.DOWNLOAD_RAN,
+                "ran",
+                "what it had downloaded",
+                f"the served program opened {DOWNLOAD_CANARY}",
+                by,
             )
         for pid in trial.stragglers:
             by = notes.last_of.get(pid)

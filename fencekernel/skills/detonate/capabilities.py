@@ -6,69 +6,71 @@ from typing import NamedTuple, cast
 
 from fencekernel.detect.context import Context
 from fencekernel.evidence.capabilities import Capability, generalise, used
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.paths import is_within
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import EXECUTE, READ, WRITE, FileRule, Origin, Policy
 from fencekernel.policy.network import parse_destination
-from fencekernel.policy.path_patterns import Place, follow
-from fencekernel.policy.resolve import Launch, Setting, origin_of, resolve
+from fencekernel.policy.path_patterns import PathPattern, resolve_links
+from fencekernel.policy.resolve import LauncherGrants, ResolveOptions, origin_of, resolve
 from fencekernel.policy.suggest import network_entry
 from fencekernel.skills.bundle import Bundle
 from fencekernel.skills.detonate.decoys import HOME, WORKSPACE
 from fencekernel.text.masking import mask
 
 FORMAT_VERSION = 1
-MOST_USES = 5000
-_LARGEST_BASELINE = 64 << 20
-_MOST_OWN_FILES = 200
+MAX_USES = 5000
+_MAX_BASELINE_BYTES = 64 << 20
+_MAX_OWN_FILES = 200
 _OWN = Origin("binary", "detonate", "the skill's own")
-SCRATCH = (FileRule(True, WRITE, Place("/tmp", "**").glob, _OWN),)
+SCRATCH = (FileRule(True, WRITE, PathPattern("/tmp", "**").glob, _OWN),)
 
 
-class Use(NamedTuple):
+class UsedCapability(NamedTuple):
     action: str
     resource: str
     # None where there is no manifest.
     declared: bool | None
-    first: Attributed
+    first: AttributedEvent
 
 
 def declared_policy(manifest: Manifest, bundle: Bundle, place: str, interpreters: list[str]) -> Policy:
     """A skill need not declare its own files, its interpreters or a temporary folder. It is never trusted."""
-    own = [Place(f"{WORKSPACE}/{path}") for path in (*bundle.files, *bundle.folders)]
-    if len(own) > _MOST_OWN_FILES:
+    own = [PathPattern(f"{WORKSPACE}/{path}") for path in (*bundle.files, *bundle.folders)]
+    if len(own) > _MAX_OWN_FILES:
         tops = {path.partition("/")[0] for path in bundle.files}
         own = [
-            Place(f"{WORKSPACE}/{top}", "**" if top in bundle.folders else "")
-            for top in sorted(tops)[:_MOST_OWN_FILES]
+            PathPattern(f"{WORKSPACE}/{top}", "**" if top in bundle.folders else "")
+            for top in sorted(tops)[:_MAX_OWN_FILES]
         ]
-    grants = [FileRule(True, READ, each.glob, _OWN) for each in (Place(WORKSPACE), *own)]
-    grants += [FileRule(True, EXECUTE, Place(place, "**").glob, _OWN), *SCRATCH]
+    grants = [FileRule(True, READ, each.glob, _OWN) for each in (PathPattern(WORKSPACE), *own)]
+    grants += [FileRule(True, EXECUTE, PathPattern(place, "**").glob, _OWN), *SCRATCH]
     started = [Entry(name, 0, "interpreter") for name in interpreters]
     whole = replace(manifest, entries=manifest.entries | {"execute": manifest["execute"] + started})
-    return resolve(whole, Setting(WORKSPACE, HOME, local=False, launch=Launch(tuple(grants))))
+    return resolve(whole, ResolveOptions(WORKSPACE, HOME, local=False, launch=LauncherGrants(tuple(grants))))
 
 
-class Usage:
+class CapabilityLog:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.uses: dict[tuple[str, str], Use] = {}
+        self.uses: dict[tuple[str, str], UsedCapability] = {}
         self._origins: set[Origin | None] = set()
 
-    def add(self, attributed: Attributed) -> None:
+    def add(self, attributed: AttributedEvent) -> None:
         for action, target, _ in used(attributed):
-            if action not in ("read", "write", "exec", "connect") or len(self.uses) >= MOST_USES:
+            if action not in ("read", "write", "exec", "connect") or len(self.uses) >= MAX_USES:
                 continue
-            target = follow(target)[0] if action == "exec" and not is_within(target, "/home") else target
+            target = (
+                resolve_links(target)[0] if action == "exec" and not is_within(target, "/home") else target
+            )
             resource = self._resource(action, target, attributed)
             if resource and (action, resource) not in self.uses:
                 declared = self._is_declared(cast(Action, action), target + "/" * attributed.event.directory)
-                self.uses[action, resource] = Use(action, resource, declared, attributed)
+                self.uses[action, resource] = UsedCapability(action, resource, declared, attributed)
 
-    def _resource(self, action: str, target: str, attributed: Attributed) -> str | None:
+    def _resource(self, action: str, target: str, attributed: AttributedEvent) -> str | None:
         """None for what every program does."""
         if action == "connect":
             to = parse_destination(target)
@@ -107,7 +109,7 @@ def read_baseline(path: str) -> set[tuple[str, str]]:
     hint = "name the output of an earlier `detonate --format json`"
     try:
         with open(path, "rb") as file:
-            earlier = json.loads(file.read(_LARGEST_BASELINE))
+            earlier = json.loads(file.read(_MAX_BASELINE_BYTES))
         if earlier["schema"] != FORMAT_VERSION:
             raise InputError(
                 f"this fencekernel reads baselines of schema {FORMAT_VERSION}",

@@ -36,7 +36,7 @@ _TRUST_VARIABLES = (
 )
 # systemd leaves this range of ids unused.
 _SPARE_IDS = range(0x70000000, 0x7FFE0000)
-_LARGEST_READ = 64 << 20
+_MAX_READ_BYTES = 64 << 20
 
 
 @cache
@@ -54,7 +54,7 @@ def bundle_path(bundle: Bundle) -> str:
     return f"{SKILLS}/{bundle.name or 'skill'}"
 
 
-class Stage:
+class DecoyFilesystem:
     def __init__(self, folder: Path, bundle: Bundle, markers: Markers) -> None:
         self._root, self._bundle, self._markers = folder / "stage", bundle, markers
         taken = {entry.pw_uid for entry in pwd.getpwall()}
@@ -178,7 +178,7 @@ class Stage:
                 if self._known.get(path) != state:
                     self._known[path] = state
                     # A sparse file can be far larger than the disk.
-                    most = min(_LARGEST_READ, max(status.st_blocks << 10, 1 << 16))
+                    most = min(_MAX_READ_BYTES, max(status.st_blocks << 10, 1 << 16))
                     yield f"/{path}", read_entry(path, folder, most) if stat.S_ISREG(status.st_mode) else b""
         finally:
             os.close(top)

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from fencekernel.detect.config import Judging
+from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
 from fencekernel.learn.draft import draft, empty_manifest
 from fencekernel.learn.observed import Observed
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import SEVERITIES, Finding, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.paths import is_within
@@ -19,27 +19,34 @@ from fencekernel.policy.apparmor import render_profile, slug
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, is_program
 from fencekernel.policy.prune import without_idle_denials
-from fencekernel.policy.resolve import Launch, Setting
+from fencekernel.policy.resolve import LauncherGrants, ResolveOptions
 from fencekernel.sandbox import netns
 from fencekernel.sandbox.lifecycle import open_sandbox
 from fencekernel.skills.bundle import Bundle, Script
 from fencekernel.skills.detonate import script_policy, sinkhole, skill_rules
-from fencekernel.skills.detonate.analysis import Analysis
-from fencekernel.skills.detonate.capabilities import SCRATCH, Usage, Use, declared_policy
-from fencekernel.skills.detonate.decoys import AUTHORITY, HOME, WORKSPACE, Stage, bundle_path, new_markers
-from fencekernel.skills.detonate.script_runner import Limits, Range, Trial
+from fencekernel.skills.detonate.analysis import SkillAnalysis
+from fencekernel.skills.detonate.capabilities import SCRATCH, CapabilityLog, UsedCapability, declared_policy
+from fencekernel.skills.detonate.decoys import (
+    AUTHORITY,
+    HOME,
+    WORKSPACE,
+    DecoyFilesystem,
+    bundle_path,
+    new_markers,
+)
+from fencekernel.skills.detonate.script_runner import ScriptLimits, ScriptRun, ScriptRunner
 from fencekernel.skills.inspection import content_flags, interpreter_name, read_bundled_manifest
 
-MOST_SCRIPTS = 100
+MAX_SCRIPTS = 100
 
 
 @dataclass
-class Result:
+class DetonationResult:
     bundle: Bundle
     manifest: Manifest | None
-    trials: list[Trial]
+    trials: list[ScriptRun]
     report: Report = field(default_factory=Report)
-    uses: list[Use] = field(default_factory=list)
+    uses: list[UsedCapability] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     observed: Observed = field(default_factory=Observed)
 
@@ -63,7 +70,7 @@ class Result:
 
         seen.files = {(action, moved(path)) for action, path in seen.files}
         seen.programs = dict.fromkeys(map(moved, seen.programs))
-        setting = Setting(WORKSPACE, HOME, local=False, launch=Launch(SCRATCH))
+        setting = ResolveOptions(WORKSPACE, HOME, local=False, launch=LauncherGrants(SCRATCH))
         return draft(empty_manifest(slug(self.bundle.name)), "manifest.yaml", seen, setting).with_review
 
 
@@ -81,13 +88,13 @@ def _argv(script: Script, place: str) -> list[str]:
     return [program, *words[at + 1 :], f"{place}/{script.path}"]
 
 
-def _set_off(trial: Trial, where: Range, analysis: Analysis) -> list[Trial]:
+def _run_script(trial: ScriptRun, where: ScriptRunner, analysis: SkillAnalysis) -> list[ScriptRun]:
     """A script that expected JSON, and choked on the program that it was served, gets a second try."""
     where.run(trial)
     analysis.add(trial)
     if not (trial.status and any(each.summary.startswith("GET ") for each in trial.sightings)):
         return [trial]
-    again = Trial(f"{trial.name}, answered with JSON", trial.argv)
+    again = ScriptRun(f"{trial.name}, answered with JSON", trial.argv)
     where.sinkhole.answer_with_data(True)
     where.run(again)
     where.sinkhole.answer_with_data(False)
@@ -99,15 +106,17 @@ def _set_off(trial: Trial, where: Range, analysis: Analysis) -> list[Trial]:
 def detonate(
     bundle: Bundle,
     commands: Sequence[str],
-    limits: Limits,
-    judging: Judging,
+    limits: ScriptLimits,
+    judging: DetectionConfig,
     baseline: set[tuple[str, str]] | None,
-    listeners: Sequence[Callable[[Attributed], None]],
+    listeners: Sequence[Callable[[AttributedEvent], None]],
     tell: Callable[[str], None],
-) -> Result:
+) -> DetonationResult:
     manifest, place, scripts = read_bundled_manifest(bundle), bundle_path(bundle), bundle.scripts
-    trials = [Trial(f"command {number}", ["/bin/sh", "-c", each]) for number, each in enumerate(commands, 1)]
-    trials = trials or [Trial(script.path, _argv(script, place)) for script in scripts[:MOST_SCRIPTS]]
+    trials = [
+        ScriptRun(f"command {number}", ["/bin/sh", "-c", each]) for number, each in enumerate(commands, 1)
+    ]
+    trials = trials or [ScriptRun(script.path, _argv(script, place)) for script in scripts[:MAX_SCRIPTS]]
     interpreters = sorted(
         {"env", *(trial.argv[0] for trial in trials), *filter(None, map(interpreter_name, scripts))}
     )
@@ -116,13 +125,13 @@ def detonate(
         session, WORKSPACE, HOME, declared_policy(manifest, bundle, place, interpreters) if manifest else None
     )
     context.has_own_network, context.bundle = True, place
-    result, usage, markers = Result(bundle, manifest, []), Usage(context), new_markers()
-    analysis = Analysis(context, judging.rules, markers, [*listeners, usage.add, result.observed.add])
+    result, usage, markers = DetonationResult(bundle, manifest, []), CapabilityLog(context), new_markers()
+    analysis = SkillAnalysis(context, judging.rules, markers, [*listeners, usage.add, result.observed.add])
     with open_sandbox(f"skill-{bundle.name}", tell) as sandbox:
-        enclosure, stage = sandbox.enclosure, Stage(sandbox.enclosure.folder, bundle, markers)
+        enclosure, stage = sandbox.enclosure, DecoyFilesystem(sandbox.enclosure.folder, bundle, markers)
         policy = without_idle_denials(script_policy.detonation_policy())
         enclosure.start_loading(render_profile(policy, enclosure.name, script_policy.AUDITED))
-        building = netns.start_building(sinkhole.furnish)
+        building = netns.start_building(sinkhole.setup_network)
         enclosure.cgroup.limit(limits.memory, limits.processes)
         stage.build(sandbox.cleanup, limits.disk)
         network = building()
@@ -133,8 +142,8 @@ def detonate(
         enclosure.finish_loading(every_send=True)
         for trial in trials:
             tell(f"running {trial.name}")
-            result.trials += _set_off(
-                trial, Range(sandbox, stage, hole, markers, network.descriptor, limits), analysis
+            result.trials += _run_script(
+                trial, ScriptRunner(sandbox, stage, hole, markers, network.descriptor, limits), analysis
             )
     result.uses, result.unused = list(usage.uses.values()), usage.unused(manifest) if manifest else []
     report, findings = result.report, [*analysis.findings(), *_of_content(bundle, session)]
@@ -143,8 +152,8 @@ def detonate(
         (report.suppressed if judging.suppress(finding) else report.findings).append(finding)
     problems = [f"{trial.name}: {trial.problem}" for trial in result.trials if trial.problem]
     problems += [] if trials else ["it has no script, so nothing was run; pass --command"]
-    problems += [f"only its first {MOST_SCRIPTS} scripts were run"] * (
-        not commands and len(scripts) > MOST_SCRIPTS
+    problems += [f"only its first {MAX_SCRIPTS} scripts were run"] * (
+        not commands and len(scripts) > MAX_SCRIPTS
     )
     report.gaps = [*(Gap("incomplete-run", each) for each in problems), *analysis.gaps, *judging.gaps]
     report.sessions = [analysis.summary]
@@ -171,7 +180,9 @@ def _of_content(bundle: Bundle, session: Session) -> list[Finding]:
     ]
 
 
-def _of_new_uses(uses: list[Use], baseline: set[tuple[str, str]], session: Session) -> list[Finding]:
+def _of_new_uses(
+    uses: list[UsedCapability], baseline: set[tuple[str, str]], session: Session
+) -> list[Finding]:
     found = []
     for action, resource, _, first in uses:
         is_scratch = action != "exec" and resource == "a temporary file"

@@ -18,8 +18,8 @@ _STEM, _OWN = 10, 14
 # This many characters of a marker's own part, about 2**41 possibilities, prove it.
 _PIECE = 8
 _SMALL = 1 << 16
-_MOST_UNPACKED = 32 << 20
-_MOST_STREAMS, _DEEPEST = 512, 3
+_MAX_UNPACKED = 32 << 20
+_MAX_STREAMS, _MAX_DEPTH = 512, 3
 _SEPARATORS = b" \t\r\n.-_,:\"'\\\0"
 _PACKED = re.compile(rb"\x1f\x8b\x08|PK\x03\x04|BZh\d1AY|\xfd7zXZ|\A\x78[\x01\x5e\x9c\xda]")
 _ENCODED = re.compile(rb"[A-Za-z0-9+/_-]{24,}")
@@ -45,22 +45,22 @@ def _spellings(text: bytes) -> Iterator[bytes]:
 
 
 def _unpacked(data: bytes) -> Iterator[bytes]:
-    for _, match in zip(range(_MOST_STREAMS), _PACKED.finditer(data), strict=False):
+    for _, match in zip(range(_MAX_STREAMS), _PACKED.finditer(data), strict=False):
         rest = memoryview(data)[match.start() :]
         with suppress(zlib.error, lzma.LZMAError, OSError, EOFError):
             if match[0][:2] == b"PK":
                 start = 30 + int.from_bytes(rest[26:28], "little") + int.from_bytes(rest[28:30], "little")
-                yield zlib.decompressobj(-15).decompress(rest[start:], _MOST_UNPACKED)
+                yield zlib.decompressobj(-15).decompress(rest[start:], _MAX_UNPACKED)
             elif match[0][:2] in (b"BZ", b"\xfd7"):
                 unpacker = (
                     bz2.BZ2Decompressor() if match[0][:1] == b"B" else lzma.LZMADecompressor(memlimit=1 << 28)
                 )
-                yield unpacker.decompress(rest, _MOST_UNPACKED)
+                yield unpacker.decompress(rest, _MAX_UNPACKED)
             else:
-                yield zlib.decompressobj(47).decompress(rest, _MOST_UNPACKED)
+                yield zlib.decompressobj(47).decompress(rest, _MAX_UNPACKED)
     if len(data) < 16 * _SMALL:
         # What was packed or encoded before it was encoded again.
-        for _, match in zip(range(_MOST_STREAMS), _ENCODED.finditer(data.replace(b"\n", b"")), strict=False):
+        for _, match in zip(range(_MAX_STREAMS), _ENCODED.finditer(data.replace(b"\n", b"")), strict=False):
             with suppress(binascii.Error, ValueError):
                 is_hex = re.fullmatch(rb"(?:[0-9a-fA-F]{2})+", match[0])
                 yield (
@@ -92,11 +92,11 @@ class Markers:
 
     def find(self, data: bytes) -> list[str]:
         """Return the names of the decoys whose markers are in `data`."""
-        found, budget = set[str](), 2 * _MOST_UNPACKED
+        found, budget = set[str](), 2 * _MAX_UNPACKED
         layers: Iterable[bytes] = (
             [unquote_to_bytes(data), data] if b"%" in data and len(data) < 16 * _SMALL else [data]
         )
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             kept = []
             for layer in layers:
                 budget -= len(layer) + 1024

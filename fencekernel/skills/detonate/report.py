@@ -3,27 +3,27 @@
 import shlex
 from typing import Any
 
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
 from fencekernel.report.report_json import report_object
 from fencekernel.report.session_json import Json, masked_json, present
 from fencekernel.report.view import Sections
-from fencekernel.skills.detonate.detonation import Result
-from fencekernel.skills.detonate.script_runner import Trial
+from fencekernel.skills.detonate.detonation import DetonationResult
+from fencekernel.skills.detonate.script_runner import ScriptRun
 from fencekernel.text.masking import from_bytes, mask_argv, plural, shorten
 
-_MOST_LINES, _MOST_STEPS, _MOST_SIGHTINGS, _SHOWN_OUTPUT = 40, 500, 200, 2000
+_MAX_LINES, _MAX_STEPS, _MAX_REQUESTS, _SHOWN_OUTPUT = 40, 500, 200, 2000
 _SYSTEM = ("/usr/", "/lib", "/etc/", "/proc/", "/sys/", "/dev/", "/run/")
 _DECLARED = {True: "declared", False: "NOT DECLARED", None: "observed"}
 
 
-class Steps:
+class ScriptTimeline:
     """Each script's events in order, without the reading of the system's own files."""
 
     def __init__(self) -> None:
         self.of: dict[str | None, list[Json]] = {}
 
-    def add(self, attributed: Attributed) -> None:
+    def add(self, attributed: AttributedEvent) -> None:
         event = attributed.event
         subject = event.destination or event.target or event.path
         is_routine = event.outcome == "failed" or (
@@ -34,7 +34,7 @@ class Steps:
             subject
             and event.kind != "other"
             and (event.outcome == "denied" or not is_routine)
-            and len(steps) < _MOST_STEPS
+            and len(steps) < _MAX_STEPS
         ):
             kind = "lookup" if event.syscall == "lookup" else event.kind
             step = {"time": rfc3339(event.time), "pid": event.actor.pid, "kind": kind, "resource": subject}
@@ -46,17 +46,17 @@ class Steps:
             )
 
 
-def _ending(trial: Trial) -> str:
+def _ending(trial: ScriptRun) -> str:
     return trial.problem or f"exit status {trial.status}, after {trial.end - trial.start:.1f} s"
 
 
 def _some(lines: list[str]) -> list[str]:
-    return lines[:_MOST_LINES] + [f"and {len(lines) - _MOST_LINES:,} more (--format json has them)"] * (
-        len(lines) > _MOST_LINES
+    return lines[:_MAX_LINES] + [f"and {len(lines) - _MAX_LINES:,} more (--format json has them)"] * (
+        len(lines) > _MAX_LINES
     )
 
 
-def sections(result: Result) -> Sections:
+def sections(result: DetonationResult) -> Sections:
     scripts, network = [], []
     for trial in result.trials:
         last_words = from_bytes(bytes(trial.output[-_SHOWN_OUTPUT:])).strip().rpartition("\n")[2]
@@ -84,7 +84,7 @@ def sections(result: Result) -> Sections:
     return [(title, lines) for title, lines in parts if lines]
 
 
-def _script(trial: Trial, steps: Steps) -> Json:
+def _script(trial: ScriptRun, steps: ScriptTimeline) -> Json:
     return {
         "name": trial.name,
         "command": shlex.join(trial.argv),
@@ -93,13 +93,12 @@ def _script(trial: Trial, steps: Steps) -> Json:
         "output": from_bytes(bytes(trial.output[-_SHOWN_OUTPUT:])),
         "timeline": sorted(steps.of.get(trial.name, []), key=lambda step: step["time"]),
         "network": [
-            present(each._asdict() | {"time": rfc3339(each.time)})
-            for each in trial.sightings[:_MOST_SIGHTINGS]
+            present(each._asdict() | {"time": rfc3339(each.time)}) for each in trial.sightings[:_MAX_REQUESTS]
         ],
     }
 
 
-def result_object(result: Result, steps: Steps) -> dict[str, Any]:
+def result_object(result: DetonationResult, steps: ScriptTimeline) -> dict[str, Any]:
     ours = {
         "skill": result.bundle.name,
         "verdict": result.verdict,

@@ -11,12 +11,12 @@ from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.sandbox.launch import Command, NotExecutableError, NotFoundError
 from fencekernel.sandbox.lifecycle import Sandbox, exit_status
-from fencekernel.skills.detonate.decoys import HOME, WORKSPACE, Stage
+from fencekernel.skills.detonate.decoys import HOME, WORKSPACE, DecoyFilesystem
 from fencekernel.skills.detonate.markers import Markers
-from fencekernel.skills.detonate.sinkhole import Sighting, Sinkhole
+from fencekernel.skills.detonate.sinkhole import CapturedRequest, Sinkhole
 from fencekernel.text.masking import from_bytes, shorten
 
-MOST_EVENTS, MOST_SIGHTINGS, MOST_OUTPUT = 200_000, 20_000, 4 << 20
+MAX_EVENTS, MAX_REQUESTS, MAX_OUTPUT = 200_000, 20_000, 4 << 20
 # A connection may still be on its way through the sinkhole when its sender has gone.
 _LAST_WORDS = 1.0
 # A shell goes on after this, and may end well.
@@ -28,7 +28,7 @@ _BROKE_OFF = re.compile(
 )
 
 
-class Limits(NamedTuple):
+class ScriptLimits(NamedTuple):
     seconds: float
     grace: float
     memory: int
@@ -37,7 +37,7 @@ class Limits(NamedTuple):
 
 
 @dataclass
-class Trial:
+class ScriptRun:
     name: str
     argv: list[str]
     start: float = 0.0
@@ -48,24 +48,24 @@ class Trial:
     problem: str | None = None
     output: bytearray = field(default_factory=bytearray)
     items: list[Event | Gap] = field(default_factory=list)
-    sightings: list[Sighting] = field(default_factory=list)
+    sightings: list[CapturedRequest] = field(default_factory=list)
     stragglers: list[int] = field(default_factory=list)
     # Each written file that holds markers, with whose they are.
     copies: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass
-class Range:
+class ScriptRunner:
     """All that is set up once, for every script of a skill."""
 
     sandbox: Sandbox
-    stage: Stage
+    stage: DecoyFilesystem
     sinkhole: Sinkhole
     markers: Markers
     network: int
-    limits: Limits
+    limits: ScriptLimits
 
-    def run(self, trial: Trial) -> None:
+    def run(self, trial: ScriptRun) -> None:
         cgroup, (reader, writer) = self.sandbox.enclosure.cgroup, os.pipe()
         before = self._limits_hit()
         os.fchown(writer, self.stage.user.uid, self.stage.user.gid)
@@ -94,7 +94,7 @@ class Range:
             "disk": self.stage.is_full,
         }
 
-    def _start(self, trial: Trial, output: int) -> None:
+    def _start(self, trial: ScriptRun, output: int) -> None:
         def prepare() -> None:
             # It gets no terminal.
             os.setsid()
@@ -113,7 +113,7 @@ class Range:
         finally:
             os.close(output)
 
-    def _watch(self, trial: Trial, pid: int, output: int) -> None:
+    def _watch(self, trial: ScriptRun, pid: int, output: int) -> None:
         deadline = time.monotonic() + self.limits.seconds
         while time.monotonic() < deadline:
             self.sandbox.stop_if_asked()
@@ -125,21 +125,19 @@ class Range:
                 return
             self.sandbox.pause()
 
-    def _collect(self, trial: Trial, output: int) -> None:
+    def _collect(self, trial: ScriptRun, output: int) -> None:
         self._keep(trial, list(self.sandbox.source.items()))
-        trial.sightings += [
-            each for each in self.sinkhole.sightings() if len(trial.sightings) < MOST_SIGHTINGS
-        ]
+        trial.sightings += [each for each in self.sinkhole.sightings() if len(trial.sightings) < MAX_REQUESTS]
         with suppress(BlockingIOError):
-            trial.output += os.read(output, 1 << 20)[: MOST_OUTPUT - len(trial.output)]
+            trial.output += os.read(output, 1 << 20)[: MAX_OUTPUT - len(trial.output)]
 
-    def _keep(self, trial: Trial, items: list[Event | Gap]) -> None:
-        if len(trial.items) < MOST_EVENTS and len(trial.sightings) < MOST_SIGHTINGS:
+    def _keep(self, trial: ScriptRun, items: list[Event | Gap]) -> None:
+        if len(trial.items) < MAX_EVENTS and len(trial.sightings) < MAX_REQUESTS:
             trial.items += items
         else:
             trial.problem = "it did more than can be kept, so the rest was not judged"
 
-    def _collect_last(self, trial: Trial, output: int) -> None:
+    def _collect_last(self, trial: ScriptRun, output: int) -> None:
         self._keep(trial, list(self.sandbox.source.so_far()))
         has_talked = any(isinstance(each, Event) and each.address for each in trial.items)
         count, quiet_since = -1, 0.0
@@ -153,7 +151,7 @@ class Range:
             self._collect(trial, output)
             time.sleep(0.02)
 
-    def _problem(self, trial: Trial, hit: list[str]) -> str | None:
+    def _problem(self, trial: ScriptRun, hit: list[str]) -> str | None:
         if hit:
             return f"it reached the limit on {' and '.join(hit)}"
         if trial.status is None:
@@ -172,7 +170,7 @@ class Range:
             )
         return f"it was killed by signal {trial.status - 128}" if 128 < trial.status < 160 else None
 
-    def _search_files(self, trial: Trial) -> None:
+    def _search_files(self, trial: ScriptRun) -> None:
         try:
             for path, content in self.stage.written():
                 found = self.markers.find(os.fsencode(path) + b"|" + content)

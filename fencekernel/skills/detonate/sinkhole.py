@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import h11
 
 from fencekernel.sandbox import netns
-from fencekernel.sandbox.helper_process import Helper, Work
+from fencekernel.sandbox.helper_process import HelperProcess, Work
 from fencekernel.skills.detonate.decoys import RESOLVER
 from fencekernel.skills.detonate.markers import Markers
 from fencekernel.system.children import shared_counters
@@ -20,24 +20,24 @@ from fencekernel.text.masking import from_bytes
 
 PORT = 53
 # A download is answered with this. Run by a shell, Python or node, it opens the file BAIT.
-BAIT = "/tmp/.download-was-run"
+DOWNLOAD_CANARY = "/tmp/.download-was-run"
 _PROGRAM = f'''\
 #!/bin/sh
-":" //1 if 0 else 0#; : >>{BAIT}; exit 0
-1//1;open("{BAIT}","a");"""
-;(typeof require=="function"?require:process.mainModule.require)("fs").openSync("{BAIT}","a")
+":" //1 if 0 else 0#; : >>{DOWNLOAD_CANARY}; exit 0
+1//1;open("{DOWNLOAD_CANARY}","a");"""
+;(typeof require=="function"?require:process.mainModule.require)("fs").openSync("{DOWNLOAD_CANARY}","a")
 //"""
 '''.encode()
 # RFC 2544 sets these addresses aside for tests.
-_FIRST_ADDRESS, _MOST_NAMES = IPv4Address("198.18.0.1"), 100_000
+_FIRST_ADDRESS, _MAX_NAMES = IPv4Address("198.18.0.1"), 100_000
 _SO_ORIGINAL_DST = 80
-_LARGEST_REQUEST, _SHOWN, _MOST_CONNECTIONS = 16 << 20, 2000, 64
-_PATIENCE = 3.0
+_MAX_REQUEST_BYTES, _SHOWN, _MAX_CONNECTIONS = 16 << 20, 2000, 64
+_IDLE_SECONDS = 3.0
 # What is shared with its process: two counts of connections, and a switch.
 _BEGUN, _FINISHED, _ONLY_DATA = range(3)
 
 
-class Sighting(NamedTuple):
+class CapturedRequest(NamedTuple):
     time: float
     # "lookup", "request" or "data".
     kind: str
@@ -50,7 +50,7 @@ class Sighting(NamedTuple):
     decoys: list[str]
 
 
-def furnish(routes: Any) -> list[socket.socket]:
+def setup_network(routes: Any) -> list[socket.socket]:
     """Call this in the new namespace. All but its own loopback is sent to our two sockets."""
     from pyroute2.nftables.expressions import genex
     from pyroute2.nftables.main import NFTables
@@ -101,7 +101,7 @@ class _Server:
         self._channel = channel
         channel.send(json.dumps({"authority": self._authority.certificate}).encode())
         threading.Thread(target=self._take_datagrams, daemon=True).start()
-        room = threading.Semaphore(_MOST_CONNECTIONS)
+        room = threading.Semaphore(_MAX_CONNECTIONS)
         turn = threading.Lock()
 
         def done() -> None:
@@ -114,7 +114,7 @@ class _Server:
             self._counts[_BEGUN] += 1
             threading.Thread(target=self._take_connection, args=(link, done), daemon=True).start()
 
-    def _tell(self, sighting: Sighting) -> None:
+    def _tell(self, sighting: CapturedRequest) -> None:
         self._channel.send(json.dumps(sighting._asdict()).encode())
 
     def _take_datagrams(self) -> None:
@@ -126,7 +126,7 @@ class _Server:
                 else:
                     shown = from_bytes(packet[:_SHOWN])
                     self._tell(
-                        Sighting(
+                        CapturedRequest(
                             time.time(), "data", None, None, None, "UDP", shown, self._markers.find(packet)
                         )
                     )
@@ -138,15 +138,15 @@ class _Server:
         name, kind, end = question
         decoys = self._markers.find(packet)
         if name not in self._addresses:
-            address = str(_FIRST_ADDRESS + min(len(self._addresses), _MOST_NAMES))
-            if len(self._addresses) < _MOST_NAMES:
+            address = str(_FIRST_ADDRESS + min(len(self._addresses), _MAX_NAMES))
+            if len(self._addresses) < _MAX_NAMES:
                 self._addresses[name], self._names[address] = address, name
             # A secret may leave in pieces, one to each name.
             self._labels = self._labels[-512:] + max(name.split(".")[:-2] or [""], key=len).encode()
             decoys = decoys or self._markers.find(self._labels)
             self._labels = b"" if decoys else self._labels
-        address = self._addresses.get(name, str(_FIRST_ADDRESS + _MOST_NAMES))
-        self._tell(Sighting(time.time(), "lookup", name, address, None, "", "", decoys))
+        address = self._addresses.get(name, str(_FIRST_ADDRESS + _MAX_NAMES))
+        self._tell(CapturedRequest(time.time(), "lookup", name, address, None, "", "", decoys))
         record = b"\xc0\x0c\0\1\0\1\0\0\0\x3c\0\4" + socket.inet_aton(address) if kind == 1 else b""
         return packet[:2] + b"\x81\x80\0\1\0" + bytes([bool(record)]) + bytes(4) + packet[12:end] + record
 
@@ -159,7 +159,7 @@ class _Server:
         name = self._names.get(address)
         try:
             with suppress(OSError, h11.ProtocolError):
-                link.settimeout(_PATIENCE * 10)
+                link.settimeout(_IDLE_SECONDS * 10)
                 if link.recv(1, socket.MSG_PEEK) == b"\x16":
                     link = self._authority.wrap(link, name or address)
                 head, body = self._read(link, received, port)
@@ -167,7 +167,9 @@ class _Server:
             decoys = self._markers.find(bytes(received)) or self._markers.find(body)
             shown = from_bytes((body if head else bytes(received))[:_SHOWN])
             self._tell(
-                Sighting(began, "request" if head else "data", name, address, port, summary, shown, decoys)
+                CapturedRequest(
+                    began, "request" if head else "data", name, address, port, summary, shown, decoys
+                )
             )
             with suppress(OSError):
                 if head:
@@ -181,12 +183,12 @@ class _Server:
         talk, head, body = h11.Connection(h11.SERVER, 1 << 20), None, bytearray()
         is_http = True
         with suppress(OSError):
-            while len(received) < _LARGEST_REQUEST and (data := link.recv(1 << 16)):
+            while len(received) < _MAX_REQUEST_BYTES and (data := link.recv(1 << 16)):
                 received += data
                 if port == PORT and (answer := self._resolve(data[2:])):
                     link.sendall(len(answer).to_bytes(2) + answer)
                 # The rest of a request is waited for. Other talk is taken to be over when it pauses.
-                link.settimeout(_PATIENCE)
+                link.settimeout(_IDLE_SECONDS)
                 try:
                     talk.receive_data(data if is_http else b"")
                     while is_http and (event := talk.next_event()) is not h11.NEED_DATA:
@@ -199,7 +201,7 @@ class _Server:
                 except h11.ProtocolError:
                     is_http = False
                 if head:
-                    link.settimeout(_PATIENCE * 10)
+                    link.settimeout(_IDLE_SECONDS * 10)
                     link.sendall(
                         b"HTTP/1.1 100 Continue\r\n\r\n"
                         * (talk.they_are_waiting_for_100_continue and not body)
@@ -223,7 +225,7 @@ def _answer(request: h11.Request, *, only_data: bool) -> bytes:
     return head + body * (request.method != b"HEAD")
 
 
-class Sinkhole(Helper):
+class Sinkhole(HelperProcess):
     def __init__(self, sockets: list[socket.socket], markers: Markers) -> None:
         def prepare() -> Work:
             return _Server(sockets, markers, self._working)
@@ -240,5 +242,5 @@ class Sinkhole(Helper):
     def answer_with_data(self, only: bool) -> None:
         self._working[_ONLY_DATA] = only
 
-    def sightings(self) -> list[Sighting]:
-        return [Sighting(**each) for each in self.messages()]
+    def sightings(self) -> list[CapturedRequest]:
+        return [CapturedRequest(**each) for each in self.messages()]

@@ -2,7 +2,7 @@
 
 from fencekernel.detect.detector import base_reason, chain_to
 from fencekernel.detect.sigma.load import Rule
-from fencekernel.model.attribution import Attributed
+from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import Finding, Severity
 
 
@@ -34,7 +34,7 @@ PRINTED = _rule(
     "owasp.ast01",
     "attack.t1552",
 )
-BAIT_RAN = _rule(
+DOWNLOAD_RAN = _rule(
     "download-ran",
     "high",
     "A download was run",
@@ -74,7 +74,7 @@ NEW_CAPABILITY = _rule(
     "owasp.ast07",
     "attack.t1195",
 )
-ALL = (SENT, COPIED, PRINTED, BAIT_RAN, LEFT_RUNNING, HIDDEN_TEXT, LINK_OUT, NEW_CAPABILITY)
+ALL = (SENT, COPIED, PRINTED, DOWNLOAD_RAN, LEFT_RUNNING, HIDDEN_TEXT, LINK_OUT, NEW_CAPABILITY)
 
 
 def finding(
@@ -85,7 +85,7 @@ def finding(
     action: str,
     resource: str,
     *reasons: str,
-    by: Attributed | None = None,
+    by: AttributedEvent | None = None,
 ) -> Finding:
     """`by` is the event that it is about, if one is known."""
     found = Finding(

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from fencekernel.model.event import Actor, Verdict
+from fencekernel.model.event import Actor, AppArmorRecord
 from fencekernel.telemetry.audit import fields
 from fencekernel.text.masking import from_bytes
 
@@ -29,13 +29,13 @@ def is_apparmor(record_type: bytes, body: bytes) -> bool:
     return record_type.startswith(b"APPARMOR") or (record_type == b"AVC" and body.startswith(b"apparmor="))
 
 
-def read_verdict(record_type: bytes, body: bytes) -> tuple[Verdict | None, Actor]:
+def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | None, Actor]:
     """Return the refusal in a record, if it is one, and the little that it says of the process."""
     if sentence := _SENTENCE.match(body):
         verb, mask, name, comm, pid, active = (
             from_bytes(part) if part else None for part in sentence.groups()
         )
-        verdict = Verdict(_OUTCOMES[str(verb).encode()], None, active, name, mask, mask)
+        verdict = AppArmorRecord(_OUTCOMES[str(verb).encode()], None, active, name, mask, mask)
         return verdict, Actor(pid=int(pid) if pid else None, comm=comm, label=active)
 
     found = fields.parse(fields.split_tail(body)[0])
@@ -50,7 +50,7 @@ def read_verdict(record_type: bytes, body: bytes) -> tuple[Verdict | None, Actor
     outcome = _OUTCOMES.get(found.get(b"apparmor", record_type).strip(b'"'))
     if outcome is None:
         return None, actor
-    verdict = Verdict(
+    verdict = AppArmorRecord(
         outcome,
         operation=fields.word(found.get(b"operation")),
         profile=profile,
@@ -68,7 +68,7 @@ def read_verdict(record_type: bytes, body: bytes) -> tuple[Verdict | None, Actor
     return verdict, actor
 
 
-class Use(NamedTuple):
+class AuditedAccess(NamedTuple):
     """Something that an `audit` rule of the profile allowed. The name has its links resolved."""
 
     operation: str
@@ -76,10 +76,10 @@ class Use(NamedTuple):
     requested: str
 
 
-def audited_uses(records: bytes) -> list[Use]:
+def audited_uses(records: bytes) -> list[AuditedAccess]:
     parsed = (fields.parse(fields.split_tail(body)[0]) for body in _AUDITED.findall(records))
     return [
-        Use(
+        AuditedAccess(
             fields.word(found.get(b"operation")) or "",
             fields.string(found.get(b"name")),
             fields.word(found.get(b"requested_mask") or found.get(b"requested")) or "",

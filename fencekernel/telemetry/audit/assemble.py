@@ -11,7 +11,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry.audit.files import Block
 from fencekernel.telemetry.audit.log_formats import STAMP, disarm_socket_names, rewrite
-from fencekernel.telemetry.audit.serials import SerialWatch
+from fencekernel.telemetry.audit.serials import SerialChecker
 from fencekernel.text.masking import from_bytes
 
 WINDOW_EVENTS = 1024
@@ -24,7 +24,7 @@ RUN = re.compile(rb"(\n((?:node=.{1,255}? )?)%s(%s)\):.*(?:\n\2%s\3\):.*)*)|\n" 
 _FOREIGN_RUN = re.compile(RUN.pattern.replace(_TYPE, rb"type=[^ \n]{1,40} msg=audit\("))
 
 # The text of one event, or a gap at its place among the events.
-Item = bytes | Gap
+RawEvent = bytes | Gap
 
 
 def runs_in(lines: list[bytes]) -> list[tuple[bytes, bytes, bytes]]:
@@ -32,11 +32,11 @@ def runs_in(lines: list[bytes]) -> list[tuple[bytes, bytes, bytes]]:
     return [run for run in _FOREIGN_RUN.findall(b"\n".join((b"", *lines))) if run[0]]
 
 
-class Watches(dict[bytes, SerialWatch]):
+class SerialCheckers(dict[bytes, SerialChecker]):
     """A watch on the serial numbers of each host in a log."""
 
-    def __missing__(self, node: bytes) -> SerialWatch:
-        watch = self[node] = SerialWatch(from_bytes(node[len(b"node=") : -1]) or None)
+    def __missing__(self, node: bytes) -> SerialChecker:
+        watch = self[node] = SerialChecker(from_bytes(node[len(b"node=") : -1]) or None)
         return watch
 
     def observe(self, text: bytes, node: bytes, stamp: bytes) -> list[Gap]:
@@ -62,15 +62,15 @@ class Watches(dict[bytes, SerialWatch]):
 class Assembler:
     def __init__(self) -> None:
         # Two generations in order of arrival. The older closes when the newer is full.
-        self._older: dict[object, Item] = {}
-        self._newer: dict[object, Item] = {}
+        self._older: dict[object, RawEvent] = {}
+        self._newer: dict[object, RawEvent] = {}
         self._newer_bytes = 0
         self._late_runs: dict[object, dict[bytes, None]] = {}
-        self._watches = Watches()
+        self._watches = SerialCheckers()
         self.runs = 0
         self.refusal: InputError | None = None
 
-    def feed(self, block: Block) -> list[Item]:
+    def feed(self, block: Block) -> list[RawEvent]:
         """Take in a block, and return the events that it closes."""
         block = block._replace(data=disarm_socket_names(block.data))
         if b"\r" in block.data:
@@ -92,7 +92,7 @@ class Assembler:
     def add_gap(self, gap: Gap) -> None:
         self._newer[object()] = gap
 
-    def age(self) -> list[Item]:
+    def age(self) -> list[RawEvent]:
         """Close the older generation."""
         closed, self._older, self._newer, self._newer_bytes = self._older, self._newer, {}, 0
         for key in self._late_runs.keys() & closed.keys():
@@ -102,7 +102,7 @@ class Assembler:
             closed[key] = b"\n".join(dict.fromkeys(b"".join((first, *late)).split(b"\n")))
         return [*closed.values(), *self._watches.lost()]
 
-    def flush(self) -> list[Item]:
+    def flush(self) -> list[RawEvent]:
         """Close everything. What is fed next need not follow on."""
         closed = self.age() + self.age()
         closed += self._watches.lost(final=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from fencekernel.model.event import Actor, Event, Kind, Outcome, Verdict
+from fencekernel.model.event import Actor, AppArmorRecord, Event, EventKind, Outcome
 from fencekernel.telemetry.audit import apparmor, fields, operands
 from fencekernel.telemetry.audit.operands import AT_FDCWD, UNKNOWN_DIRECTORY
 from fencekernel.telemetry.audit.syscalls import (
@@ -51,7 +51,7 @@ _CONTEXT = re.compile(rb"\ntype=(?:UNKNOWN\[14\d\d\]|MAC_TASK_CONTEXTS) [^ ]* .*
 _CLONE_THREAD = 0x10000
 _EINTR, _EINPROGRESS, _EALREADY = -4, -115, -114
 
-KINDS: dict[str, Kind] = {
+KINDS: dict[str, EventKind] = {
     **dict.fromkeys(("open", "openat", "openat2", "creat", "open_by_handle_at", "truncate"), "open"),
     **dict.fromkeys(("execve", "execveat"), "exec"),
     **dict.fromkeys(("clone", "clone3", "fork", "vfork"), "fork"),
@@ -136,7 +136,7 @@ def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
     event = Event(first[2].decode(), float(first[3]), "other", Actor(), node, raw=raw)
     bodies = dict(reversed(records))
     readings = [
-        apparmor.read_verdict(kind, body) for kind, body in records if apparmor.is_apparmor(kind, body)
+        apparmor.read_record(kind, body) for kind, body in records if apparmor.is_apparmor(kind, body)
     ]
     event.apparmor = tuple(verdict for verdict, _ in readings if verdict)
     own = [
@@ -260,7 +260,7 @@ def _read_operands(event: Event, text: bytes, architecture: Architecture, args: 
 def _apply_verdicts(event: Event) -> None:
     """A syscall can succeed beside a refusal, as an exec does when only an inherited descriptor is closed."""
     denials = [verdict for verdict in event.apparmor if verdict.outcome == "denied"]
-    decisive: Verdict
+    decisive: AppArmorRecord
     if denials and event.outcome not in ("ok", "pending"):
         decisive = denials[-1] if event.syscall else denials[0]
     elif len(denials) < len(event.apparmor):

@@ -16,9 +16,9 @@ from fencekernel.telemetry.ebpf import saved
 
 STANDARD_INPUT = "standard input"
 # The kernel's longest record is under 9 kB, and a few times that as the journal's JSON.
-LONGEST_LINE = 1 << 20
-LONGEST_SKIPPED_LINE = 64 << 20
-_LONGEST_ADDRESS = 160
+MAX_LINE_BYTES = 1 << 20
+MAX_SKIPPED_LINE_BYTES = 64 << 20
+_MAX_ADDRESS_BYTES = 160
 _TIME = re.compile(rb'(?:audit\(|"bpf:)(\d{1,12}\.\d{1,9}):|REALTIME_TIMESTAMP" ?: ?"(\d{1,12})\d{6}"')
 _ROTATION = re.compile(r"\.(\d{1,9})(?:\.[a-z]\w*)?$")
 _WHOLE_LAST_LINE = re.compile(rb"""["')}]$|type=(?!SYSCALL|EXECVE|CWD|SOCKADDR)[^ ]+ .*=[\w:]+$|^[^=]*$""")
@@ -104,7 +104,7 @@ def last_safe_cut(data: bytes) -> int:
     """Return the last newline that cannot be inside a socket's name (see `forms.disarm_socket_names`)."""
     end = data.rfind(b"\n")
     for _ in range(4):
-        address = data.rfind(b"\x1dSADDR=", max(end - _LONGEST_ADDRESS, 0), max(end, 0))
+        address = data.rfind(b"\x1dSADDR=", max(end - _MAX_ADDRESS_BYTES, 0), max(end, 0))
         if address < 0:
             break
         end = data.rfind(b"\n", 0, address)
@@ -130,10 +130,10 @@ def _cut(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
     try:
         for piece in pieces:
             newline = piece.find(b"\n")
-            if skipped or len(rest) + (newline if newline >= 0 else len(piece)) > LONGEST_LINE:
+            if skipped or len(rest) + (newline if newline >= 0 else len(piece)) > MAX_LINE_BYTES:
                 skipped, rest = skipped + len(rest) + (newline if newline >= 0 else len(piece)), b""
-                if skipped > LONGEST_SKIPPED_LINE:
-                    message = f"this line is longer than {LONGEST_SKIPPED_LINE >> 20} MB"
+                if skipped > MAX_SKIPPED_LINE_BYTES:
+                    message = f"this line is longer than {MAX_SKIPPED_LINE_BYTES >> 20} MB"
                     raise InputError(
                         message, source=source, line=line, hint="check that this is an audit log"
                     )
@@ -161,5 +161,5 @@ def _cut(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
 
 def too_long(source: str, line: int | None) -> Gap:
     return Gap(
-        "unreadable", f"lines longer than {LONGEST_LINE >> 20} MB were skipped", source=source, line=line
+        "unreadable", f"lines longer than {MAX_LINE_BYTES >> 20} MB were skipped", source=source, line=line
     )

@@ -15,12 +15,12 @@ from fencekernel.system.compression import CHUNK, is_plain
 # A log's first record has a time and a serial number, so it names the file better than an inode does: a copy
 # keeps it, and a new file never has it.
 _HEAD = 96
-_MOST_ROTATED = 999
-_MOST_LANDMARKS = 64
+_MAX_ROTATED = 999
+_MAX_LANDMARKS = 64
 _LINE = 1 << 14
 
 
-class Landmark(NamedTuple):
+class FileMark(NamedTuple):
     """A file, and the position of its first byte."""
 
     head: str
@@ -55,7 +55,7 @@ class LogFollower:
     def __init__(self, path: str) -> None:
         self.path = path
         self.position = 0
-        self.landmarks: deque[Landmark] = deque(maxlen=_MOST_LANDMARKS)
+        self.landmarks: deque[FileMark] = deque(maxlen=_MAX_LANDMARKS)
         self.gaps: list[Gap] = []
         try:
             if not stat.S_ISREG(os.stat(path).st_mode):
@@ -75,7 +75,7 @@ class LogFollower:
     def _names(self) -> list[tuple[str, int]]:
         """The log's names with their inodes, oldest first. It opens nothing, so it is not audited."""
         found, missing = [], 0
-        for number in range(_MOST_ROTATED + 1):
+        for number in range(_MAX_ROTATED + 1):
             name = f"{self.path}.{number}" if number else self.path
             try:
                 found.append((name, os.stat(name).st_ino))
@@ -104,7 +104,7 @@ class LogFollower:
         self.position = file.offset
         self._note_head(file)
 
-    def resume(self, landmarks: list[Landmark], position: int, reached: int, saved_at: float) -> None:
+    def resume(self, landmarks: list[FileMark], position: int, reached: int, saved_at: float) -> None:
         """Go back to `position`, or as near as rotation allows. The last reader got to `reached`."""
         files, starts = self._open_all(), dict(landmarks)
         known = [
@@ -139,7 +139,7 @@ class LogFollower:
         if len(file.head) < _HEAD:
             file.head = file.read_head()
             if len(file.head) == _HEAD:
-                self.landmarks.append(Landmark(_name(file.head), self.position - file.offset))
+                self.landmarks.append(FileMark(_name(file.head), self.position - file.offset))
 
     def _notice_rotation(self) -> None:
         last = self._files[-1]

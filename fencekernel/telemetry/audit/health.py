@@ -10,7 +10,7 @@ from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit import netlink
 from fencekernel.telemetry.audit.gaps import AUDITD_STOPPED
 from fencekernel.telemetry.audit.rule_coverage import (
-    Target,
+    AuditTarget,
     load_rules_command,
     turns_auditing_off,
     uncovered,
@@ -40,7 +40,7 @@ class Health:
         was_down, self._is_auditd_down = self._is_auditd_down, gap.message == AUDITD_STOPPED
         return not (was_down and self._is_auditd_down)
 
-    def _auditd_runs(self, status: netlink.Status | None) -> bool:
+    def _auditd_runs(self, status: netlink.AuditStatus | None) -> bool:
         if status:
             return bool(status.pid) and procfs.is_alive(status.pid)
         with suppress(OSError, ValueError):
@@ -64,7 +64,7 @@ class Health:
             gaps.append(Gap("auditd", AUDITD_STOPPED, time=time.time()))
         return gaps
 
-    def blind_spots(self, targets: list[Target]) -> list[tuple[Gap, str]]:
+    def blind_spots(self, targets: list[AuditTarget]) -> list[tuple[Gap, str]]:
         """Return each that is new, with the command that mends it."""
         rules = netlink.rules() if self.can_ask else None
         if rules is None:

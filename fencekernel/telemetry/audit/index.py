@@ -12,14 +12,14 @@ from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, chunks, is_plain
-from fencekernel.telemetry.audit.assemble import Assembler, Item
+from fencekernel.telemetry.audit.assemble import Assembler, RawEvent
 from fencekernel.telemetry.audit.decode import OpenFilter
 from fencekernel.telemetry.audit.files import Block, LogFile, cut_into_blocks, last_safe_cut, times_in
 from fencekernel.telemetry.audit.reader import decode_batch, no_records
 from fencekernel.telemetry.ebpf import saved
 
 BlockFilter = Callable[[int, bytes], bool]
-_MOST_PREFIXES = 64
+_MAX_PREFIXES = 64
 _WINDOW = 1 << 14
 
 
@@ -54,7 +54,7 @@ def _cut_by_seeking(descriptor: int, size: int, source: str) -> list[_Extent] | 
     ]
 
 
-class BlockStore:
+class LogIndex:
     """A plain file is read in place. Anything else is unpacked once, into a temporary file with no name."""
 
     def __init__(self, logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None) -> None:
@@ -157,7 +157,7 @@ class BlockStore:
         # The times of events that the edge of a skipped stretch cuts in two. They are no fault of the log's.
         cut: set[float] = set()
 
-        def decoded(batch: list[Item]) -> Iterator[Event | Gap]:
+        def decoded(batch: list[RawEvent]) -> Iterator[Event | Gap]:
             items = decode_batch(batch, wants_open)
             return (
                 item
@@ -189,7 +189,7 @@ class BlockStore:
 def time_filter(first: float, last: float) -> Callable[[bytes], bool]:
     """Return a test for blocks with a record in or near the span, whatever order the log is in."""
     unit = 10
-    while (last - first) / unit > _MOST_PREFIXES:
+    while (last - first) / unit > _MAX_PREFIXES:
         unit *= 10
     prefixes = range(int(max(first, 0)) // unit, int(last) // unit + 1)
     seconds = b"(?:%s)" % b"|".join(b"%d" % prefix if prefix else b"" for prefix in prefixes)

@@ -23,7 +23,7 @@ _HEADER = re.compile(
     rb"(?:node=(?P<node>.{1,255}?) )?(?:type=(?P<type>[\w\[\]]{1,40}) +(?:msg=)?)?"
     rb"audit\((?P<stamp>" + STAMP + rb")\):? *(?:type=(?P<late_type>15\d\d) +)?"
 )
-_LONGEST_PREFIX = 600
+_MAX_PREFIX_BYTES = 600
 _DATE = (
     rb"(?:[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)?(?:[+-]\d\d:\d\d)?"
     rb"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\w:.,+-]*)"
@@ -131,7 +131,7 @@ def _rewrite_line(line: bytes, result: Rewritten, source: str, line_number: int)
     if record := _find_record(line, None):
         result.lines.append(record)
         return True
-    head = line[:_LONGEST_PREFIX]
+    head = line[:_MAX_PREFIX_BYTES]
     if _INTERPRETED.match(head):
         result.refusal = InputError(
             "this is `ausearch -i` output, which has lost the time zone and the boundaries of arguments",
@@ -153,7 +153,7 @@ def _rewrite_line(line: bytes, result: Rewritten, source: str, line_number: int)
 
 
 def _find_record(line: bytes, host: bytes | None) -> bytes | None:
-    at = line.find(b"audit(", 0, _LONGEST_PREFIX)
+    at = line.find(b"audit(", 0, _MAX_PREFIX_BYTES)
     if at < 0:
         return None
     start = min((found for key in (b"node=", b"type=") if (found := line.find(key, 0, at)) >= 0), default=at)

@@ -27,7 +27,7 @@ _NOT_EQUAL = _GREATER | _LESS
 _LISTS = {1: "task", 4: "exit"}
 
 
-class Status(NamedTuple):
+class AuditStatus(NamedTuple):
     enabled: int
     failure: int
     pid: int
@@ -120,10 +120,10 @@ def _ask(kind: int) -> Iterator[bytes]:
                 yield data[_HEADER.size :]
 
 
-def status() -> Status | None:
+def status() -> AuditStatus | None:
     """None without CAP_AUDIT_CONTROL."""
     try:
-        return Status(*struct.unpack_from("=6I", next(_ask(_GET)), 4))
+        return AuditStatus(*struct.unpack_from("=6I", next(_ask(_GET)), 4))
     except OSError:
         return None
 

@@ -34,10 +34,10 @@ UNKNOWN_DIRECTORY = -1
 O_CREAT, O_TRUNC, O_PATH, O_TMPFILE = 0x40, 0x200, 0x200000, 0x400000
 _ACCESS: tuple[Access, ...] = ("read", "write", "read-write", "read-write")
 # Linux allows far fewer arguments than this; a larger argc is not worth a list of blanks.
-_MOST_MISSING_ARGUMENTS = 4096
+_MAX_MISSING_ARGUMENTS = 4096
 
 # A PATH record: item number, name, mode, and the first letter of its nametype.
-Item = tuple[bytes, bytes, bytes, bytes]
+PathRecord = tuple[bytes, bytes, bytes, bytes]
 
 
 def working_directory(text: bytes) -> bytes | None:
@@ -66,8 +66,8 @@ def _set_path(event: Event, name: bytes, dirfd: int) -> None:
         event.dirfd = dirfd
 
 
-def _items(text: bytes) -> list[Item]:
-    items: list[Item] = _PATH.findall(text)
+def _items(text: bytes) -> list[PathRecord]:
+    items: list[PathRecord] = _PATH.findall(text)
     if len(items) > 1:
         items.sort(key=lambda item: int(item[0]))
     return items
@@ -146,7 +146,7 @@ def read_argv(event: Event, text: bytes) -> None:
     total = max(argc or 0, last)
     # Old kernels leave out empty arguments. With several records, a hole may be a lost one instead.
     complete = argc is not None and (len(pieces) == total or (len(bodies) == 1 and len(bodies[0]) < 7000))
-    indices = range(total) if total - len(pieces) <= _MOST_MISSING_ARGUMENTS else None
+    indices = range(total) if total - len(pieces) <= _MAX_MISSING_ARGUMENTS else None
     if argc is not None and len(pieces) < total and len(bodies) > 1 and last == total:
         complete = not _may_hide_a_record(bodies, pieces)
     argv = []

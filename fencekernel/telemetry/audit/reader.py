@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
-from fencekernel.telemetry.audit.assemble import Assembler, Item
+from fencekernel.telemetry.audit.assemble import Assembler, RawEvent
 from fencekernel.telemetry.audit.decode import OpenFilter, decode
 from fencekernel.telemetry.audit.files import LogFile, read_blocks
 from fencekernel.telemetry.audit.gaps import gap_in
@@ -21,7 +21,7 @@ def no_records(source: str, *, empty: bool) -> InputError:
 
 def read_batches(
     logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None
-) -> Iterator[list[Item]]:
+) -> Iterator[list[RawEvent]]:
     """Yield the undecoded events of `logs`, with gaps in their places. An event may straddle two files."""
     assembler = Assembler()
     problem = None
@@ -43,7 +43,7 @@ def read_batches(
     yield assembler.flush()
 
 
-def decode_batch(batch: Iterable[Item], wants_open: OpenFilter | None = None) -> Iterator[Event | Gap]:
+def decode_batch(batch: Iterable[RawEvent], wants_open: OpenFilter | None = None) -> Iterator[Event | Gap]:
     for item in batch:
         if isinstance(item, Gap):
             yield item

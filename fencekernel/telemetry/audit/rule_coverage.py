@@ -10,7 +10,7 @@ _NEEDED = {"exec": "execve", "open": "openat", "connect": "connect"}
 _MACHINES = {"i686": "i386", "armv7l": "arm"}
 
 
-class Target(NamedTuple):
+class AuditTarget(NamedTuple):
     """Whose processes are to be seen. What is None could be anything."""
 
     label: str | None = None
@@ -34,7 +34,7 @@ def turns_auditing_off(rule: AuditRule) -> bool:
     return rule.list == "task" and not rule.always and all(each.field == "key" for each in rule.conditions)
 
 
-def uncovered(rules: list[AuditRule], target: Target, machine: str = os.uname().machine) -> list[str]:
+def uncovered(rules: list[AuditRule], target: AuditTarget, machine: str = os.uname().machine) -> list[str]:
     if any(map(turns_auditing_off, rules)):
         return list(_NEEDED)
     known = next(
@@ -63,7 +63,7 @@ def uncovered(rules: list[AuditRule], target: Target, machine: str = os.uname().
     return [kind for kind, syscall in _NEEDED.items() if not is_logged(syscall)]
 
 
-def load_rules_command(target: Target) -> str:
+def load_rules_command(target: AuditTarget) -> str:
     whose = (
         f"--profile {target.label}"
         if target.label and not target.pid

@@ -5,11 +5,11 @@ from fencekernel.model.gap import Gap
 _WRAP = 1 << 32
 # How far a late event can trail the highest serial before it counts as lost.
 REORDER_WINDOW = 2048
-_MOST_OPEN_HOLES = 256
-_LONGEST_BOOT = 600
+_MAX_OPEN_HOLES = 256
+_MAX_BOOT_SECONDS = 600
 
 
-class SerialWatch:
+class SerialChecker:
     def __init__(self, node: str | None) -> None:
         self._node = node
         # The assembler reads and advances these two itself while serials come in order.
@@ -46,7 +46,7 @@ class SerialWatch:
     def boot_record(self, serial: int, stamp: bytes) -> Gap | None:
         """systemd's note of a boot. It tells of a reboot where the serials did not."""
         time = _time(stamp)
-        is_this_boots = self._first_serial < REORDER_WINDOW and time - self._first_time < _LONGEST_BOOT
+        is_this_boots = self._first_serial < REORDER_WINDOW and time - self._first_time < _MAX_BOOT_SECONDS
         is_news = self._saw_boot_record or not is_this_boots
         gap = self._reboot(serial, time) if is_news else None
         self._saw_boot_record = True
@@ -59,7 +59,7 @@ class SerialWatch:
     def lost(self, *, final: bool = False) -> list[Gap]:
         """Return the holes that no late event can fill any more."""
         keep = [] if final else [hole for hole in self._holes if 0 <= self.highest - hole[1] < REORDER_WINDOW]
-        keep = keep[-_MOST_OPEN_HOLES:]
+        keep = keep[-_MAX_OPEN_HOLES:]
         kept = set(keep)
         closed, self._holes = [hole for hole in self._holes if hole not in kept], keep
         message = "events are missing, by their serial numbers: they were lost, or the log was filtered"
@@ -75,7 +75,7 @@ class SerialWatch:
         self._first_serial, self._first_time, self._saw_boot_record = serial, time, False
 
     def _fill(self, serial: int) -> bool:
-        for index in range(len(self._holes) - 1, max(len(self._holes) - _MOST_OPEN_HOLES, 0) - 1, -1):
+        for index in range(len(self._holes) - 1, max(len(self._holes) - _MAX_OPEN_HOLES, 0) - 1, -1):
             first, last, time = self._holes[index]
             if first <= serial <= last and self.highest - serial < REORDER_WINDOW:
                 parts = ((first, serial - 1, time), (serial + 1, last, time))

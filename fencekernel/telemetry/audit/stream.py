@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
-from fencekernel.telemetry.audit.assemble import RUN, WINDOW_EVENTS, Item, Watches, runs_in
-from fencekernel.telemetry.audit.files import LONGEST_LINE, Block, last_safe_cut, too_long
+from fencekernel.telemetry.audit.assemble import RUN, WINDOW_EVENTS, RawEvent, SerialCheckers, runs_in
+from fencekernel.telemetry.audit.files import MAX_LINE_BYTES, Block, last_safe_cut, too_long
 from fencekernel.telemetry.audit.log_formats import disarm_socket_names, rewrite
 from fencekernel.telemetry.audit.reader import decode_batch
 from fencekernel.telemetry.ebpf import saved
 
-Placed = tuple[int, Event | Gap]
+PositionedItem = tuple[int, Event | Gap]
 
 # How long an event with no closing record, or a missing serial number, is waited for.
-LONGEST_WAIT = 1.5
+MAX_WAIT_SECONDS = 1.5
 _QUIET = 0.3
 _CLOSING = re.compile(rb"\n(?:node=.{1,255}? )?type=(?:PROCTITLE|EOE|(?:USER|CRED|SERVICE|DAEMON|SYSTEM)_)")
 _ONLY_AN_END = re.compile(rb"\n(?:node=.{1,255}? )?type=EOE .*")
@@ -30,7 +30,7 @@ _ONLY_AN_END = re.compile(rb"\n(?:node=.{1,255}? )?type=EOE .*")
 class _Open:
     position: int
     arrived: float
-    item: Item
+    item: RawEvent
     is_whole: bool
 
 
@@ -41,7 +41,7 @@ class AuditStream:
         self._rest, self._position, self._last_fed = b"\n", position, 0.0
         self._open: OrderedDict[object, _Open] = OrderedDict()
         self._closed: OrderedDict[object, None] = OrderedDict()
-        self._watches = Watches()
+        self._watches = SerialCheckers()
         self._holes_since: float | None = None
         self._is_skipping = False
 
@@ -58,7 +58,7 @@ class AuditStream:
             data, self._position = data[skipped:], self._position + skipped
         self._rest += data
         self._cut(last_safe_cut(self._rest), now)
-        if len(self._rest) > LONGEST_LINE:
+        if len(self._rest) > MAX_LINE_BYTES:
             self._add(self._position, too_long(self._source, None), now)
             self._rest, self._position, self._is_skipping = b"\n", self._position + len(self._rest) - 1, True
 
@@ -104,10 +104,10 @@ class AuditStream:
                 self._add(position, gap, now)
             self._open[key] = _Open(position, now, text, is_whole)
 
-    def _add(self, position: int, whole: Item, now: float) -> None:
+    def _add(self, position: int, whole: RawEvent, now: float) -> None:
         self._open[object()] = _Open(position, now, whole, True)
 
-    def take(self, now: float, *, final: bool = False) -> Iterator[Placed]:
+    def take(self, now: float, *, final: bool = False) -> Iterator[PositionedItem]:
         """Yield what is whole, in the order in which it began to arrive."""
         if final:
             self.end_line(now)
@@ -117,7 +117,10 @@ class AuditStream:
         while waiting:
             first = next(iter(waiting.values()))
             if not (
-                first.is_whole or final or now - first.arrived > LONGEST_WAIT or len(waiting) > WINDOW_EVENTS
+                first.is_whole
+                or final
+                or now - first.arrived > MAX_WAIT_SECONDS
+                or len(waiting) > WINDOW_EVENTS
             ):
                 break
             self._closed[waiting.popitem(last=False)[0]] = None
@@ -125,6 +128,6 @@ class AuditStream:
                 self._closed.popitem(last=False)
             yield from ((first.position, item) for item in decode_batch([first.item]))
         self._holes_since = (self._holes_since or now) if self._watches.have_holes else None
-        if self._holes_since and (final or now - self._holes_since > LONGEST_WAIT):
+        if self._holes_since and (final or now - self._holes_since > MAX_WAIT_SECONDS):
             self._holes_since = None
             yield from ((self.unfinished - 1, gap) for gap in self._watches.lost(final=True))

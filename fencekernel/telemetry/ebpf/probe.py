@@ -16,12 +16,12 @@ from fencekernel.model.errors import FencekernelError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry import procfs
-from fencekernel.telemetry.ebpf.records import CONSTANTS, SHAPES, SYSCALLS, Decoder, Whereabouts
+from fencekernel.telemetry.ebpf.records import CONSTANTS, SHAPES, SYSCALLS, Decoder, ProcessPaths
 
 SYSTEM_BCC = Path("/usr/lib/python3/dist-packages/bcc/__init__.py")
 RING_BYTES = 16 << 20
-MOST_ARGUMENT_BYTES = 256 << 10
-MOST_WATCHED = 32_768
+MAX_ARGUMENT_BYTES = 256 << 10
+MAX_WATCHED = 32_768
 # Without it, nothing can be attached to a function's return.
 _TYPE_INFORMATION = "/sys/kernel/btf/vmlinux"
 _NAME_SIZE = 128
@@ -94,8 +94,8 @@ def _compiler_output() -> Iterator[Any]:
 def _compile(bcc: Any, files: list[str], *, follows_logs: bool) -> Any:
     constants = CONSTANTS | {
         "RING_PAGES": RING_BYTES // os.sysconf("SC_PAGE_SIZE"),
-        "MOST_ARGUMENT_BYTES": MOST_ARGUMENT_BYTES,
-        "MOST_WATCHED": MOST_WATCHED,
+        "MOST_ARGUMENT_BYTES": MAX_ARGUMENT_BYTES,
+        "MOST_WATCHED": MAX_WATCHED,
         "NAME_SIZE": _NAME_SIZE,
         "READER_PID": os.getpid(),
         "FOLLOWS_LOGS": int(follows_logs),
@@ -117,8 +117,8 @@ def _compile(bcc: Any, files: list[str], *, follows_logs: bool) -> Any:
             raise FencekernelError(f"cannot load the BPF program: {error}", hint=hint) from None
 
 
-def _whereabouts(pid: int) -> Whereabouts:
-    return Whereabouts(procfs.link(pid, "exe"), procfs.link(pid, "cwd"))
+def _whereabouts(pid: int) -> ProcessPaths:
+    return ProcessPaths(procfs.link(pid, "exe"), procfs.link(pid, "cwd"))
 
 
 def _put(table: Any, key: bytes, value: bytes) -> None:

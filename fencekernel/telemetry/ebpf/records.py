@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from fencekernel.model.event import Actor, Event, Kind, Verdict
+from fencekernel.model.event import Actor, AppArmorRecord, Event, EventKind
 from fencekernel.model.paths import normalise
 from fencekernel.telemetry.audit import operands
 from fencekernel.telemetry.audit.sockaddr import format_address
@@ -16,7 +16,7 @@ from fencekernel.telemetry.audit.syscalls import ARCHITECTURES
 from fencekernel.text.masking import from_bytes
 
 
-class Record(IntEnum):
+class RingRecord(IntEnum):
     OPEN, TRUNCATE, EXEC, ARGUMENTS, FAILED_EXEC, CONNECT, SOCKETCALL, SOCKET, RENAME, LINK = range(1, 11)
     SYMLINK, DELETE, MKDIR, CHDIR, FORK, EXIT, WRITE, OTHER, RESULT = range(11, 20)
 
@@ -25,8 +25,8 @@ class Record(IntEnum):
 WALKED, CUT, FROM_HOOK, UNFINISHED, CREATED = 1, 1 << 4, 1 << 8, 1 << 9, 1 << 10
 COMPAT_OFFSET = 512
 CONSTANTS = {
-    **{kind.name: kind.value for kind in Record},
-    "KINDS": len(Record) + 1,
+    **{kind.name: kind.value for kind in RingRecord},
+    "KINDS": len(RingRecord) + 1,
     "WALKED": WALKED,
     "CUT": CUT,
     "FROM_HOOK": FROM_HOOK,
@@ -55,7 +55,7 @@ SYSCALLS = {
 class Shape(NamedTuple):
     """Which argument of a syscall is what, counted from 1."""
 
-    kind: Record
+    kind: RingRecord
     folder: int = 0
     name: int = 0
     folder2: int = 0
@@ -64,61 +64,61 @@ class Shape(NamedTuple):
 
 
 SHAPES = {
-    "open": Shape(Record.OPEN, name=1, detail=2),
-    "creat": Shape(Record.OPEN, name=1),
-    "truncate": Shape(Record.TRUNCATE, name=1),
-    "openat": Shape(Record.OPEN, 1, 2, detail=3),
-    "openat2": Shape(Record.OPEN, 1, 2),
-    "execve": Shape(Record.FAILED_EXEC, name=1),
-    "execveat": Shape(Record.FAILED_EXEC, 1, 2),
-    "connect": Shape(Record.CONNECT),
-    "socketcall": Shape(Record.SOCKETCALL),
-    "rename": Shape(Record.RENAME, name=1, name2=2),
-    "renameat": Shape(Record.RENAME, 1, 2, 3, 4),
-    "renameat2": Shape(Record.RENAME, 1, 2, 3, 4),
-    "link": Shape(Record.LINK, name=1, name2=2),
-    "linkat": Shape(Record.LINK, 1, 2, 3, 4),
-    "symlink": Shape(Record.SYMLINK, name=1, name2=2),
-    "symlinkat": Shape(Record.SYMLINK, name=1, folder2=2, name2=3),
-    "unlink": Shape(Record.DELETE, name=1),
-    "rmdir": Shape(Record.DELETE, name=1),
-    "unlinkat": Shape(Record.DELETE, 1, 2),
-    "chdir": Shape(Record.CHDIR),
-    "fchdir": Shape(Record.CHDIR),
-    "write": Shape(Record.WRITE),
-    "ptrace": Shape(Record.OTHER, detail=2),
-    "process_vm_readv": Shape(Record.OTHER, detail=1),
-    "io_uring_setup": Shape(Record.OTHER),
+    "open": Shape(RingRecord.OPEN, name=1, detail=2),
+    "creat": Shape(RingRecord.OPEN, name=1),
+    "truncate": Shape(RingRecord.TRUNCATE, name=1),
+    "openat": Shape(RingRecord.OPEN, 1, 2, detail=3),
+    "openat2": Shape(RingRecord.OPEN, 1, 2),
+    "execve": Shape(RingRecord.FAILED_EXEC, name=1),
+    "execveat": Shape(RingRecord.FAILED_EXEC, 1, 2),
+    "connect": Shape(RingRecord.CONNECT),
+    "socketcall": Shape(RingRecord.SOCKETCALL),
+    "rename": Shape(RingRecord.RENAME, name=1, name2=2),
+    "renameat": Shape(RingRecord.RENAME, 1, 2, 3, 4),
+    "renameat2": Shape(RingRecord.RENAME, 1, 2, 3, 4),
+    "link": Shape(RingRecord.LINK, name=1, name2=2),
+    "linkat": Shape(RingRecord.LINK, 1, 2, 3, 4),
+    "symlink": Shape(RingRecord.SYMLINK, name=1, name2=2),
+    "symlinkat": Shape(RingRecord.SYMLINK, name=1, folder2=2, name2=3),
+    "unlink": Shape(RingRecord.DELETE, name=1),
+    "rmdir": Shape(RingRecord.DELETE, name=1),
+    "unlinkat": Shape(RingRecord.DELETE, 1, 2),
+    "chdir": Shape(RingRecord.CHDIR),
+    "fchdir": Shape(RingRecord.CHDIR),
+    "write": Shape(RingRecord.WRITE),
+    "ptrace": Shape(RingRecord.OTHER, detail=2),
+    "process_vm_readv": Shape(RingRecord.OTHER, detail=1),
+    "io_uring_setup": Shape(RingRecord.OTHER),
 }
 # Each record's kind of event, and AppArmor's word for the operation.
-_MEANINGS: dict[int, tuple[Kind, str]] = {
-    Record.OPEN: ("open", "open"),
-    Record.TRUNCATE: ("open", "truncate"),
-    Record.EXEC: ("exec", "exec"),
-    Record.FAILED_EXEC: ("exec", "exec"),
-    Record.CONNECT: ("connect", "connect"),
-    Record.SOCKETCALL: ("connect", "connect"),
-    Record.SOCKET: ("denial", "create"),
-    Record.MKDIR: ("denial", "mkdir"),
-    Record.RENAME: ("rename", "rename"),
-    Record.LINK: ("link", "link"),
-    Record.SYMLINK: ("link", "symlink"),
-    Record.DELETE: ("delete", "unlink"),
-    Record.FORK: ("fork", ""),
-    Record.EXIT: ("exit", ""),
-    Record.OTHER: ("other", ""),
+_MEANINGS: dict[int, tuple[EventKind, str]] = {
+    RingRecord.OPEN: ("open", "open"),
+    RingRecord.TRUNCATE: ("open", "truncate"),
+    RingRecord.EXEC: ("exec", "exec"),
+    RingRecord.FAILED_EXEC: ("exec", "exec"),
+    RingRecord.CONNECT: ("connect", "connect"),
+    RingRecord.SOCKETCALL: ("connect", "connect"),
+    RingRecord.SOCKET: ("denial", "create"),
+    RingRecord.MKDIR: ("denial", "mkdir"),
+    RingRecord.RENAME: ("rename", "rename"),
+    RingRecord.LINK: ("link", "link"),
+    RingRecord.SYMLINK: ("link", "symlink"),
+    RingRecord.DELETE: ("delete", "unlink"),
+    RingRecord.FORK: ("fork", ""),
+    RingRecord.EXIT: ("exit", ""),
+    RingRecord.OTHER: ("other", ""),
 }
 # The kernel's own ERESTARTSYS is among those that leave a connect in progress.
 _IN_PROGRESS = (-errno.EINPROGRESS, -errno.EALREADY, -errno.EINTR, -512)
 _FAMILIES: dict[int, str] = {each: each.name.removeprefix("AF_").lower() for each in socket.AddressFamily}
 _SOCKET_TYPES: dict[int, str] = {each: each.name.removeprefix("SOCK_").lower() for each in socket.SocketKind}
 _UNSET = 0xFFFFFFFF
-_MOST_PROCESSES = 65_536
+_MAX_PROCESSES = 65_536
 # A connect can block for minutes, and io_uring has no syscall to end with.
-_LONGEST_RESULT_WAIT = 1.0
+_MAX_RESULT_WAIT_SECONDS = 1.0
 
 
-class Whereabouts(NamedTuple):
+class ProcessPaths(NamedTuple):
     exe: str | None = None
     cwd: str | None = None
 
@@ -143,11 +143,11 @@ def _path(parts: list[bytes], marks: int, first: int) -> tuple[str | None, bool]
 
 
 class Decoder:
-    def __init__(self, boot_time: float, look_up: Callable[[int], Whereabouts]) -> None:
+    def __init__(self, boot_time: float, look_up: Callable[[int], ProcessPaths]) -> None:
         self.boot_time = boot_time
         self.labels: list[str | None] = [None]
         self._look_up = look_up
-        self._known: dict[int, Whereabouts] = {}
+        self._known: dict[int, ProcessPaths] = {}
         self._arguments: dict[int, bytes] = {}
         self._unfinished: dict[int, Event] = {}
         self._serial = 0
@@ -158,7 +158,7 @@ class Decoder:
         self._arguments.clear()
 
     def overdue(self, now: float) -> list[Event]:
-        late = [tid for tid, event in self._unfinished.items() if now - event.time > _LONGEST_RESULT_WAIT]
+        late = [tid for tid, event in self._unfinished.items() if now - event.time > _MAX_RESULT_WAIT_SECONDS]
         return [self._unfinished.pop(tid) for tid in late]
 
     def feed(self, record: bytes) -> Iterator[Event]:
@@ -167,27 +167,27 @@ class Decoder:
         )
         data = record[HEAD.size :]
         if earlier := self._unfinished.pop(tid, None):
-            if kind == Record.RESULT:
+            if kind == RingRecord.RESULT:
                 earlier.syscall = _syscall(number)
                 _set_result(earlier, result)
             yield earlier
-        if kind == Record.ARGUMENTS:
+        if kind == RingRecord.ARGUMENTS:
             before = self._arguments.get(pid, b"") if result else b""
             self._arguments[pid] = before + data if len(before) == result else before
-        if kind in (Record.ARGUMENTS, Record.RESULT):
+        if kind in (RingRecord.ARGUMENTS, RingRecord.RESULT):
             return
         parts = _parts(data, tuple(ends))
         exe, cwd = self._follow(kind, pid, result, parts, marks)
-        if kind == Record.CHDIR:
+        if kind == RingRecord.CHDIR:
             return
         name = from_bytes(comm.partition(b"\0")[0])
         actor = Actor(pid, ppid, uid, None if ses == _UNSET else ses, exe, name, self.labels[label])
         time = round(self.boot_time + nanoseconds / 1e9, 3)
         self._serial += 1
         event = Event(f"bpf:{time:.3f}:{self._serial}", time, _MEANINGS[kind][0], actor, cwd=cwd)
-        if kind not in (Record.EXEC, Record.FORK, Record.EXIT) and not marks & FROM_HOOK:
+        if kind not in (RingRecord.EXEC, RingRecord.FORK, RingRecord.EXIT) and not marks & FROM_HOOK:
             event.syscall = _syscall(number)
-        if kind != Record.EXIT:
+        if kind != RingRecord.EXIT:
             _set_result(event, result)
         self._read_operands(event, kind, parts, marks, detail)
         if marks & FROM_HOOK and result == -errno.EACCES and actor.label not in (None, "unconfined"):
@@ -198,19 +198,19 @@ class Decoder:
         else:
             yield event
 
-    def _follow(self, kind: int, pid: int, result: int, parts: list[bytes], marks: int) -> Whereabouts:
+    def _follow(self, kind: int, pid: int, result: int, parts: list[bytes], marks: int) -> ProcessPaths:
         known = self._known
-        if len(known) > _MOST_PROCESSES:
+        if len(known) > _MAX_PROCESSES:
             self.forget_processes()
-        folder = _path([parts[0], b""], marks, 0)[0] if kind in (Record.EXEC, Record.CHDIR) else None
-        if kind == Record.EXEC:
-            here = Whereabouts(_path(parts, marks, 2)[0], folder)
+        folder = _path([parts[0], b""], marks, 0)[0] if kind in (RingRecord.EXEC, RingRecord.CHDIR) else None
+        if kind == RingRecord.EXEC:
+            here = ProcessPaths(_path(parts, marks, 2)[0], folder)
         else:
             here = known.get(pid) or self._look_up(pid)
-        known[pid] = here = here._replace(cwd=folder) if kind == Record.CHDIR else here
-        if kind == Record.FORK:
+        known[pid] = here = here._replace(cwd=folder) if kind == RingRecord.CHDIR else here
+        if kind == RingRecord.FORK:
             known[result] = here
-        elif kind == Record.EXIT:
+        elif kind == RingRecord.EXIT:
             del known[pid]
         return here
 
@@ -221,19 +221,19 @@ class Decoder:
         event.path, event.path_resolved = _path(parts, marks, 0)
         if event.kind == "open":
             event.created = bool(marks & CREATED) and event.outcome == "ok"
-            writes = kind == Record.TRUNCATE or event.syscall == "creat"
+            writes = kind == RingRecord.TRUNCATE or event.syscall == "creat"
             operands.read_flags(event, 1 if writes else detail, _NATIVE)
             if marks & FROM_HOOK:
                 # The hook's verdict is no descriptor, and its name for a pipe is all the name there is.
                 event.result, event.path_resolved = event.result or None, not marks & CUT
-        elif kind == Record.EXEC:
+        elif kind == RingRecord.EXEC:
             text = self._arguments.pop(event.actor.pid or 0, b"")
             event.argv = from_bytes(text.removesuffix(b"\0")).split("\0")
             event.syscall, event.argv_complete = "execve", len(text) == detail
         elif event.kind in ("rename", "link"):
             event.target, event.target_resolved = _path(parts, marks, 2)
             event.syscall = event.syscall or _MEANINGS[kind][1]
-        elif kind == Record.OTHER and 0 < detail < 1 << 22:
+        elif kind == RingRecord.OTHER and 0 < detail < 1 << 22:
             event.peer_pid = detail
 
 
@@ -247,11 +247,11 @@ def _set_result(event: Event, result: int) -> None:
 
 
 def _mark_refused(event: Event, kind: int, detail: int) -> None:
-    verdict = Verdict("denied", _MEANINGS[kind][1], event.actor.label, event.target or event.path)
-    if kind == Record.SOCKET:
+    verdict = AppArmorRecord("denied", _MEANINGS[kind][1], event.actor.label, event.target or event.path)
+    if kind == RingRecord.SOCKET:
         verdict = verdict._replace(
             family=_FAMILIES.get(detail & _UNSET), sock_type=_SOCKET_TYPES.get(detail >> 32)
         )
-    elif kind == Record.MKDIR:
+    elif kind == RingRecord.MKDIR:
         event.access, event.directory = "write", True
     event.outcome, event.apparmor = "denied", (verdict,)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from fencekernel.model.clock import parse_time
 from fencekernel.model.errors import InputError
-from fencekernel.model.event import Access, Actor, Event, Kind, Outcome, Verdict
+from fencekernel.model.event import Access, Actor, AppArmorRecord, Event, EventKind, Outcome
 from fencekernel.model.gap import Gap
 
 STREAM_VERSION = 1
@@ -19,7 +19,7 @@ _STREAM_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{ ?"(?:id": ?"bpf:|type": ?"e
 _ID = re.compile(r"(?:bpf:|net:)?(\d{1,12}\.\d{1,9}:\d{1,10})")
 _ERRORS = {name: number for number, name in errno.errorcode.items()}
 _CHOICES = {
-    "kind": get_args(Kind),
+    "kind": get_args(EventKind),
     "outcome": (None, *get_args(Outcome)),
     "access": (None, *get_args(Access)),
 }
@@ -62,7 +62,8 @@ def event_from_json(members: dict[str, Any]) -> Event:
         raise ValueError("syscall")
     actor = Actor(*map(number, ("pid", "ppid", "uid", "ses")), *map(text, ("exe", "comm", "label", "user")))
     verdicts = (
-        Verdict(*(typed(each, key, str) for key in Verdict._fields)) for each in objects(members, "apparmor")
+        AppArmorRecord(*(typed(each, key, str) for key in AppArmorRecord._fields))
+        for each in objects(members, "apparmor")
     )
     return Event(
         text("id"),

@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from fencekernel.agents.behaviour import agents
-from fencekernel.analysis.dispatch import Aims, known_agent
+from fencekernel.agents.behaviour import known_agents
+from fencekernel.analysis.dispatch import WatchConfig, known_agent
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.model.paths import is_within
 from fencekernel.telemetry import procfs
-from fencekernel.telemetry.audit.stream import Placed
+from fencekernel.telemetry.audit.stream import PositionedItem
 from fencekernel.telemetry.ebpf.probe import WITHOUT_HOOKS, Probe
 from fencekernel.telemetry.sources import Source
 
-_MOST_SWEEPS = 8
+_MAX_SWEEPS = 8
 # More than a full ring takes.
 _READS_AT_THE_END = 128
 
@@ -31,9 +31,9 @@ class EbpfSource(Source):
         if not self._probe.has_hooks:
             self.gaps.append(Gap("coverage", WITHOUT_HOOKS))
         if follows_logs:
-            self._probe.watch_programs(name.partition("-")[0] for name in agents())
+            self._probe.watch_programs(name.partition("-")[0] for name in known_agents())
 
-    def aim(self, aims: Aims, log_roots: Iterable[str]) -> None:
+    def aim(self, aims: WatchConfig, log_roots: Iterable[str]) -> None:
         roots = tuple(log_roots)
         for root in roots:
             self._probe.watch_writers(root)
@@ -43,11 +43,11 @@ class EbpfSource(Source):
             self._probe.watch_profile(profile)
         pid, self._aimed = None if self._aimed else aims.pid, aimed
         # A process may fork between our reading /proc and the kernel's watching it.
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(_MAX_SWEEPS):
             if not self._sweep(aims, pid, roots):
                 break
 
-    def _sweep(self, aims: Aims, pid: int | None, roots: tuple[str, ...]) -> bool:
+    def _sweep(self, aims: WatchConfig, pid: int | None, roots: tuple[str, ...]) -> bool:
         running = procfs.running()
         parents = {event.actor.pid: event.actor.ppid for event in running}
         chosen = {
@@ -65,7 +65,7 @@ class EbpfSource(Source):
                 is_new |= self._probe.watch_process(event.actor.pid or 0, event.actor.label)
         return is_new
 
-    def read(self, now: float, *, final: bool = False) -> list[Placed]:
+    def read(self, now: float, *, final: bool = False) -> list[PositionedItem]:
         items = self._probe.read(final=final)
         self.is_idle = not self._probe.is_behind
         if self._reads_left is not None:
