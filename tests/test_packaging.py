@@ -7,13 +7,15 @@ import sys
 import tomllib
 
 import pytest
+import yaml
 
 from fencekernel import __version__
 from fencekernel.cli.tail import tail
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.resolve import resolve
 from fencekernel.policy.storage import read_policy, render_policy
-from fencekernel.tail.settings import read_config
+from fencekernel.tail.settings import TailSettings
 from support import cli
 from support.auditlog import Log
 from support.story import launch
@@ -52,22 +54,24 @@ def test_the_shipped_settings_are_valid_with_every_example_turned_on(tmp_path):
     text = (PACKAGING / "config.yaml").read_text()
     (tmp_path / "all.yaml").write_text(re.sub(r"(?m)^#(?=\w)", "", text))
     shipped, everything = (
-        read_config(str(path), tail) for path in (PACKAGING / "config.yaml", tmp_path / "all.yaml")
+        TailSettings(config=str(path)).with_config()
+        for path in (PACKAGING / "config.yaml", tmp_path / "all.yaml")
     )
-    assert (shipped["record_max_size"], shipped["source"], "ocsf_file" in shipped) == (
+    assert (shipped.record_max_size, shipped.source, shipped.ocsf_file is not None) == (
         1 << 30,
         "netlink",
         False,
     )
-    assert len(everything) == 13
+    keys = yaml.safe_load((tmp_path / "all.yaml").read_text()).keys() - {"schema"}
+    assert len(keys) == 13 and all(getattr(everything, key) for key in keys)
 
 
 @pytest.mark.parametrize(
     ("text", "said"),
     [
         ("hold: 1\nsorce: file\n", ":2: unknown key 'sorce'\n  did you mean 'source'"),
-        ("\nsource: bpf\n", ":2: source: 'bpf' is not one of"),
-        ("record: [a, b]\n", ":1: record cannot be a list"),
+        ("\nsource: bpf\n", ":2: source cannot be 'bpf'\n  did you mean 'ebpf'"),
+        ("record: [a, b]\n", ":1: record must be text, not a list"),
         ("record_max_age: 90\n", ":1: record_max_age: '90' is not an age"),
         ("schema: 2\n", ":1: this fencekernel reads settings of schema 1"),
         ("- a\n", ":1: the file must be a mapping"),

@@ -1,80 +1,80 @@
-"""What agents and everyday tools do for themselves, from `rules/runtimes.yaml`."""
+"""Where each agent keeps its files, and what it does for itself, from this folder's `NAME.yaml` files."""
 
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from itertools import pairwise
-from typing import Any, NamedTuple
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
+from fencekernel.agents.programs import base_name
+from fencekernel.model.event import Event
 from fencekernel.system import data
 
 
 class AgentBehaviour(NamedTuple):
+    """What is known of one agent. Each field is a key of its file."""
+
+    # Regular expressions: for its program or the script that node runs, and for its wrapper round a command.
     program: str
     wrapper: str
+    # Its folder under a home, and the variable that moves that folder.
+    folder: str
+    folder_variable: str = ""
+    # Where its logs are in that folder. Regular expressions for a log's path, and for what is beside them.
+    log_folders: Sequence[str] = ()
+    log_paths: Sequence[str] = ()
+    not_logs: Sequence[str] = ()
+    # How a log's name ends, if not in the session's {id} and .jsonl.
+    log_names: Sequence[str] = ()
+    # Folders under a home in which its installer puts it.
+    program_folders: Sequence[str] = ()
+    # Regular expressions for the parts of its paths that differ in each run.
+    volatile_names: Sequence[str] = ()
+    # It wraps every command in a shell, even when its own process is not recognised.
+    always_wraps: bool = False
+    # Tools that run an argv with no shell; that type into a running shell; and that run code, not a command.
+    argv_tools: Sequence[str] = ()
+    typing_tools: Sequence[str] = ()
+    code_tools: Sequence[str] = ()
+    # Activity that fits the rest is reported as `low` at most. `files` are those that it and its shells use.
     files: Sequence[str] = ()
+    # Files that the shells of later calls run first.
     sourced: Sequence[str] = ()
+    # Files that only the agent itself has a reason to open, to read, and to change.
     credentials: Sequence[str] = ()
     reads: Sequence[str] = ()
     logs: Sequence[str] = ()
+    # Programs that it writes, and that its shells then run.
     runs: Sequence[str] = ()
+    # Files that the agent itself keeps up to date, though they run later.
     maintains: Sequence[str] = ()
+    # Programs that it starts with no tool call.
     helpers: Sequence[str] = ()
 
     def is_program(self, exe: str | None, argv: Sequence[str] = ()) -> bool:
-        scripts = (
-            [word for word in argv[1:6] if word[:1] != "-"][:1]
-            if base_name(exe) in ("node", "nodejs", "bun")
-            else []
-        )
-        return any(
-            re.search(self.program, path) for path in ((exe or "").removesuffix(" (deleted)"), *scripts)
-        )
-
-
-@cache
-def _table() -> Any:
-    return data.load(data.folder("rules") / "runtimes.yaml")
+        paths = [(exe or "").removesuffix(" (deleted)")]
+        if base_name(exe) in ("node", "nodejs", "bun"):
+            paths += [word for word in argv[1:6] if word[:1] != "-"][:1]
+        return any(re.search(self.program, path) for path in paths)
 
 
 @cache
 def known_agents() -> dict[str, AgentBehaviour]:
-    return {name: AgentBehaviour(**fields) for name, fields in _table()["agents"].items()}
+    paths = sorted(Path(__file__).parent.glob("*.yaml"))
+    return {path.stem.replace("_", "-"): AgentBehaviour(**data.load(path)) for path in paths}
 
 
 @cache
-def program_list(kind: str) -> frozenset[str]:
-    return frozenset(_table()[kind])
+def of_any_agent(key: str) -> tuple[str, ...]:
+    """Return one of the lists of `AgentBehaviour`, joined over all agents."""
+    return tuple(value for agent in known_agents().values() for value in getattr(agent, key))
 
 
-@cache
-def programs_that_own(protection: str) -> frozenset[str]:
-    return frozenset(_table()["owners"].get(protection, ()))
-
-
-@lru_cache(maxsize=4096)
-def base_name(path: str | None) -> str:
-    """Return a program's name without its folder or version: /usr/bin/python3.11 is python."""
-    name = (path or "").removesuffix(" (deleted)").rpartition("/")[2]
-    versioned = re.fullmatch(
-        r"(?:\w+-linux-gnu\w*-)?(?:(python|pip|perl|ruby|php|lua)[\d.]*t?|(.+?)(?:-\d{1,2})?)", name[:64]
-    )
-    return versioned[1] or versioned[2] if versioned else name
-
-
-def script_of(exe: str | None, argv: Sequence[str]) -> str | None:
-    """Return the script or module that a shell or an interpreter was given, if it was given one."""
-    if base_name(exe) not in program_list("shells") | program_list("interpreters"):
-        return None
-    for previous, word in pairwise(argv[:8]):
-        if re.fullmatch(r"-[a-zA-Z]{0,6}c|-[ep]|--eval|--?", word):
-            return None
-        if not word.startswith("-") and previous not in ("-W", "-X", "-o", "-r"):
-            return word
+def agent_running(event: Event) -> str | None:
+    """Return the name of the known agent whose program the event's process runs."""
+    # npm's launchers begin `#!/usr/bin/env node`, so at first only the script's path tells.
+    programs = (event.actor.exe, event.path if event.kind == "exec" else None)
+    for name, agent in known_agents().items():
+        if any(agent.is_program(program, event.argv or ()) for program in programs):
+            return name
     return None
-
-
-def program_names(exe: str | None, argv: Sequence[str]) -> frozenset[str]:
-    """Return what a person would call the process: `npm`, where the kernel says `node`."""
-    script = base_name(script_of(exe, argv))
-    return frozenset((base_name(exe), re.sub(r"(?:-cli)?\.[cm]?js$|\.py$", "", script))) - {""}

@@ -1,18 +1,12 @@
 """Claude Code's transcripts, with their subagents' files."""
 
 import re
+from collections.abc import Callable
 
-from fencekernel.agents.logs.reader import (
-    LogReader,
-    all_text,
-    call_from_arguments,
-    mapping,
-    mappings,
-    text,
-    texts,
-)
-from fencekernel.agents.logs.records import Record
+from fencekernel.agents.logs.reader import LogReader, all_text
+from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import parse_time
+from fencekernel.model.json_values import JsonObject, mapping, mappings, text, texts
 from fencekernel.model.session import CallStatus, Session, ToolCall
 
 _OWN_TYPES = (
@@ -36,14 +30,19 @@ _TYPED_COMMAND_LEAD = 120
 
 class ClaudeReader(LogReader):
     agent = "claude-code"
+    order = 1
 
     @staticmethod
-    def recognises(record: Record) -> bool:
+    def recognises(record: JsonObject) -> bool:
         kind = record.get("type")
         is_message = kind in ("user", "assistant") and isinstance(record.get("message"), dict)
         return is_message or (isinstance(kind, str) and ("sessionId" in record or kind in _OWN_TYPES))
 
-    def feed(self, record: Record) -> None:
+    @staticmethod
+    def parent_session(name: str, first_record: Callable[[], JsonObject]) -> str | None:
+        return text(first_record().get("sessionId")) if name.startswith("agent-") else None
+
+    def feed(self, record: JsonObject) -> None:
         time, session_id = parse_time(record.get("timestamp")), text(record.get("sessionId"))
         if time is None and record.get("type") not in ("user", "assistant"):
             return
@@ -81,7 +80,7 @@ class ClaudeReader(LogReader):
             self.note("records of a type that this version does not know hold tool results")
 
     def _begin(
-        self, session: Session, block: Record, record: Record, time: float | None, *, announced: bool
+        self, session: Session, block: JsonObject, record: JsonObject, time: float | None, *, announced: bool
     ) -> None:
         call_id, tool, given = (
             text(block.get("id")),
@@ -107,7 +106,7 @@ class ClaudeReader(LogReader):
             known.start, known.subagent = min(known.start, time), known.subagent or call.subagent
             known.cwd = text(record.get("cwd")) or known.cwd
 
-    def _finish(self, session: Session, block: Record, record: Record, time: float | None) -> None:
+    def _finish(self, session: Session, block: JsonObject, record: JsonObject, time: float | None) -> None:
         call_id = text(block.get("tool_use_id")) or ""
         call = next(
             (each.calls[call_id] for each in (session, *self.sessions.values()) if call_id in each.calls),
@@ -123,7 +122,7 @@ class ClaudeReader(LogReader):
             call.background |= bool(details.get("backgroundTaskId")) or backgrounded
 
 
-def _status(block: Record, record: Record, output: str) -> CallStatus:
+def _status(block: JsonObject, record: JsonObject, output: str) -> CallStatus:
     decision = mapping(record.get("permissionDecision")).get("decision")
     if record.get("toolDenialKind") or decision in ("reject", "deny"):
         return "denied"
@@ -134,3 +133,6 @@ def _status(block: Record, record: Record, output: str) -> CallStatus:
     # A command can print any of these texts itself, but then its exit code comes first.
     ran = decision == "accept" or output.startswith("Exit code")
     return "denied" if not ran and _DENIAL.match(output) else "failed"
+
+
+READER = ClaudeReader

@@ -2,26 +2,17 @@
 
 import json
 import re
+from collections.abc import Callable
 from urllib.parse import unquote
 
-from fencekernel.agents.logs.reader import (
-    LogReader,
-    all_text,
-    arguments,
-    call_from_arguments,
-    command_text,
-    integer,
-    mapping,
-    text,
-    texts,
-)
-from fencekernel.agents.logs.records import Record
+from fencekernel.agents.logs.reader import LogReader, all_text, arguments
+from fencekernel.agents.tools import call_from_arguments, logged_command, patched_files
 from fencekernel.model.clock import LATEST, parse_time
+from fencekernel.model.json_values import JsonObject, integer, mapping, text, texts
 from fencekernel.model.session import Session, ToolCall
 
 _ENVELOPES = ("session_meta", "turn_context", "response_item", "event_msg")
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call")
-_PATCHED_FILE = re.compile(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$")
 _JS_STRING = re.compile(
     r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|`[^`\\]*(?:\\.[^`\\]*)*`?""", re.DOTALL
 )
@@ -36,7 +27,7 @@ _COPIED_HISTORY = 1.0
 _UNTIMED_SPAN = 86400
 
 
-def parent_thread(header: Record) -> str | None:
+def _parent_thread(header: JsonObject) -> str | None:
     spawn = mapping(mapping(mapping(header.get("source")).get("subagent")).get("thread_spawn"))
     return text(header.get("parent_thread_id") or spawn.get("parent_thread_id"))
 
@@ -54,7 +45,7 @@ class CodexReader(LogReader):
         self._earliest_start: dict[str, float] = {}
 
     @staticmethod
-    def recognises(record: Record) -> bool:
+    def recognises(record: JsonObject) -> bool:
         is_bare_header = "type" not in record and {"id", "timestamp", "instructions"} <= record.keys()
         return (
             (record.get("type") in _ENVELOPES and "payload" in record)
@@ -62,7 +53,11 @@ class CodexReader(LogReader):
             or is_bare_header
         )
 
-    def feed(self, record: Record) -> None:
+    @staticmethod
+    def parent_session(name: str, first_record: Callable[[], JsonObject]) -> str | None:
+        return _parent_thread(mapping(first_record().get("payload"))) if name.startswith("rollout-") else None
+
+    def feed(self, record: JsonObject) -> None:
         time = parse_time(record.get("timestamp"))
         kind, payload = record.get("type"), mapping(record.get("payload", record))
         if kind == "session_meta" or (kind is None and "id" in record and time is not None):
@@ -94,12 +89,12 @@ class CodexReader(LogReader):
         ):
             self.note("tool calls of a type that this version does not know were skipped")
 
-    def _header(self, header: Record, time: float | None, *, untimed: bool) -> None:
+    def _header(self, header: JsonObject, time: float | None, *, untimed: bool) -> None:
         if time is not None and self.sessions and 0 <= time - self._opened_at < _COPIED_HISTORY:
             self._copy_ends = self._opened_at + _COPIED_HISTORY
             return
         # A subagent runs inside its parent's process, so its calls are part of that session.
-        parent = parent_thread(header)
+        parent = _parent_thread(header)
         session = self.session(parent or text(header.get("id")))
         self._subagent = text(header.get("id")) if parent else None
         self._cwd = text(header.get("cwd"))
@@ -113,7 +108,7 @@ class CodexReader(LogReader):
             session.cover(min(time + _UNTIMED_SPAN, LATEST))
             self.note("this old rollout has no times, so commands are matched by their text alone, for a day")
 
-    def _begin(self, session: Session, payload: Record, time: float | None) -> None:
+    def _begin(self, session: Session, payload: JsonObject, time: float | None) -> None:
         call_id, start = (
             text(payload.get("call_id") or payload.get("id")),
             time or self._latest or session.start,
@@ -128,7 +123,7 @@ class CodexReader(LogReader):
         if tool == "exec":
             _read_code(call, source)
         elif tool == "apply_patch" or call.subject.startswith(("apply_patch", "applypatch")):
-            call.kind, call.paths, call.commands = "write", _PATCHED_FILE.findall(source or call.subject), []
+            call.kind, call.paths, call.commands = "write", patched_files(source or call.subject), []
         elif tool == "write_stdin":
             call.commands = texts(*(text(given.get("chars")) or "").split("\n"))
         elif tool.startswith("mcp__") or payload.get("namespace"):
@@ -138,7 +133,7 @@ class CodexReader(LogReader):
         if self.add_call(session, call) is call and time is not None:
             self._earliest_start[call_id] = self._before_burst
 
-    def _finish(self, session: Session, payload: Record, time: float | None) -> None:
+    def _finish(self, session: Session, payload: JsonObject, time: float | None) -> None:
         call = session.calls.get(text(payload.get("call_id")) or "")
         if call is None:
             self.note("results of tool calls that are not in the log")
@@ -156,9 +151,9 @@ class CodexReader(LogReader):
             denied = code is None and not summary.startswith("{") and _DENIAL.match(summary)
             call.status = "denied" if denied else "failed" if code and int(code[1]) else "ok"
 
-    def _completed(self, session: Session, item: Record, times: Record, time: float | None) -> None:
+    def _completed(self, session: Session, item: JsonObject, times: JsonObject, time: float | None) -> None:
         """An item has the real command, where the call may have only code that computes it."""
-        call_id, command = text(item.get("id")), command_text(item.get("command"))
+        call_id, command = text(item.get("id")), logged_command(item.get("command"))
         changes = mapping(item.get("changes"))
         paths = texts(*changes, *(mapping(change).get("move_path") for change in changes.values()))
         if call_id is None or time is None or not (command or paths):
@@ -213,7 +208,7 @@ def _read_code(call: ToolCall, code: str) -> None:
         value = _js_string(match[0])
         if _JS_COMMAND_KEY.search(code[max(match.start() - 12, 0) : match.start()]):
             call.commands += texts(value)
-        call.paths += _PATCHED_FILE.findall(value)
+        call.paths += patched_files(value)
     call.kind = "shell" if call.commands else "write" if call.paths else "other"
 
 
@@ -224,3 +219,6 @@ def _js_string(literal: str) -> str:
         except ValueError:
             pass
     return re.sub(r"\\(.)", lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), literal[1:-1])
+
+
+READER = CodexReader

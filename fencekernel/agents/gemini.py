@@ -1,22 +1,20 @@
 """Gemini CLI's chats: one JSON document, or a line for each change to it."""
 
+import os
 import re
+from contextlib import suppress
 
-from fencekernel.agents.logs.reader import (
-    LogReader,
-    all_text,
-    call_from_arguments,
-    mapping,
-    mappings,
-    text,
-    texts,
-)
-from fencekernel.agents.logs.records import Record
+from fencekernel.agents.logs.reader import LogReader, all_text
+from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import parse_time
+from fencekernel.model.errors import InputError
+from fencekernel.model.json_values import JsonObject, mapping, mappings, text, texts
 from fencekernel.model.session import Session
+from fencekernel.system.files import open_as_owner
 
 _SEARCHES = ("list_directory", "glob", "grep_search", "search_file_content", "read_many_files")
 _DENIAL = re.compile(r"User denied execution|User did not allow|denied by policy")
+_WRAPPED = re.compile(r"(?:EXIT\n|dotglob; ?[{(])(.*)[)}][;\s]*__code=\$\?", re.DOTALL)
 _URL = re.compile(r"https?://[^\s\"'<>]+")
 # A message stamped this close to its calls' end was itself written after they had run.
 _WRITTEN_TOGETHER = 0.1
@@ -29,22 +27,38 @@ class GeminiReader(LogReader):
         super().__init__(source)
         self._times: dict[str, tuple[float, float]] = {}
         self._latest: float | None = None
-        # Set for a subagent's file, whose calls are part of the parent's session.
-        self.parent: str | None = None
+        # A subagent's chat is in a folder named after its parent's session.
+        self._parent = os.path.basename(os.path.dirname(source))
         self._subagent: str | None = None
 
     @staticmethod
-    def recognises(record: Record) -> bool:
+    def recognises(record: JsonObject) -> bool:
         return (
             ("sessionId" in record and "projectHash" in record)
             or record.get("type") == "gemini"
             or "$set" in record
         )
 
-    def feed(self, record: Record) -> None:
+    @staticmethod
+    def find_workspace(path: str) -> str | None:
+        """A chat does not name its folder, but a file beside `chats` does."""
+        project = os.path.abspath(path).rpartition("/chats/")[0]
+        with suppress(OSError, InputError), open_as_owner(f"{project}/.project_root") as file:
+            return file.read(4096).decode("utf-8", "backslashreplace").strip() or None
+        return None
+
+    @staticmethod
+    def unwrap(script: str) -> str | None:
+        if "__code=$?" not in script:
+            return None
+        start = script.find("EXIT\n")
+        found = _WRAPPED.match(script, start if start >= 0 else max(script.find("dotglob"), 0))
+        return found[1] if found else None
+
+    def feed(self, record: JsonObject) -> None:
         own_id = text(record.get("sessionId"))
-        if own_id and record.get("kind") == "subagent" and self.parent:
-            self._subagent, own_id = own_id, self.parent
+        if own_id and record.get("kind") == "subagent" and self._parent:
+            self._subagent, own_id = own_id, self._parent
         session = self.session(own_id)
         changes = mapping(record.get("$set")) or record
         for key in ("startTime", "lastUpdated"):
@@ -53,7 +67,7 @@ class GeminiReader(LogReader):
         for message in mappings(changes.get("messages")) or [record]:
             self._message(session, message)
 
-    def _message(self, session: Session, message: Record) -> None:
+    def _message(self, session: Session, message: JsonObject) -> None:
         time, message_id = parse_time(message.get("timestamp")), text(message.get("id"))
         if time is None or message_id is None:
             return
@@ -83,3 +97,6 @@ class GeminiReader(LogReader):
                 call.cwd = folder
             session.calls[call.id] = call
             session.cover(call.end)
+
+
+READER = GeminiReader

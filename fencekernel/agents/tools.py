@@ -1,54 +1,44 @@
-"""A tool call as the gate sees it: what it asks for, in the words of a recording and as needs to check."""
+"""Turns a tool's name and arguments into a call: for a log that is read, and for the hook before it runs."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
-from fencekernel.gate.checker import Requirement
+from fencekernel.agents.hook_dialects import DIALECTS
 from fencekernel.model.errors import InputError
+from fencekernel.model.json_values import JsonObject, present, text, texts
 
-_SHELL_TOOLS = (
-    "Bash",
-    "Monitor",
-    "shell",
-    "shell_command",
-    "exec_command",
-    "local_shell",
-    "run_shell_command",
-)
-_READ_TOOLS = ("Read", "NotebookRead", "read_file", "view_image")
-_WRITE_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit", "write_file", "replace")
-_SEARCH_TOOLS = (
-    "Glob",
-    "Grep",
-    "LS",
-    "glob",
-    "grep_search",
-    "search_file_content",
-    "list_directory",
-    "read_many_files",
-)
+if TYPE_CHECKING:
+    from fencekernel.model.session import CallKind, ToolCall
+
 _PATH_KEYS = (
     "file_path",
-    "notebook_path",
-    "absolute_path",
     "path",
-    "dir_path",
     "paths",
+    "absolute_path",
+    "notebook_path",
     "filename",
     "source",
     "destination",
 )
-_CHANGES = r"(?i)write|edit|create|move|delete|remove|replace|patch|rename"
+_CHANGING_WORDS = ("write", "edit", "create", "move", "delete", "replace", "patch", "rename")
+_ROLES = {
+    tool: role for dialect in DIALECTS.values() for role, tools in dialect.tools.items() for tool in tools
+}
 
 
-def _texts(*values: object) -> list[str]:
-    flat = (each for value in values for each in (value if isinstance(value, list) else [value]))
-    return [each for each in flat if isinstance(each, str) and each]
+def _changes_files(tool: str) -> bool:
+    return any(word in tool.lower() for word in _CHANGING_WORDS)
+
+
+def _strings(*values: object) -> list[str]:
+    """Return the strings among `values` as they are, so that the hook checks what the tool will get."""
+    flat = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return [item for item in flat if isinstance(item, str) and item]
 
 
 def command_line(value: object) -> str | None:
-    if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
+    """Return a command as text: the script of `[sh, -c, script]`, or any other argv joined."""
+    if isinstance(value, list) and value and all(isinstance(word, str) for word in value):
         if len(value) == 3 and value[0].endswith("sh") and value[1] in ("-c", "-lc"):
             return str(value[2])
         import shlex
@@ -57,12 +47,41 @@ def command_line(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def logged_command(value: object) -> str | None:
+    """`command_line` for a log, where a word that is not text is passed over."""
+    return text(command_line([text(word) or "" for word in value] if isinstance(value, list) else value))
+
+
+def patched_files(patch: str) -> list[str]:
+    paths = re.findall(r"(?m)^[^\S\n]*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", patch)
+    return [path.strip() for path in paths]
+
+
+def call_from_arguments(call_id: str, tool: str, start: float, given: JsonObject) -> "ToolCall":
+    """Return a logged call, going by the usual names of arguments. The agent's reader may then refine it."""
+    # The hook imports this module, and has no time for dataclasses.
+    from fencekernel.model.session import ToolCall
+
+    commands = texts(logged_command(given.get("command") or given.get("cmd") or given.get("full_command")))
+    paths, urls = texts(*map(given.get, _PATH_KEYS)), texts(given.get("url"), given.get("urls"))
+    kind: CallKind = "other"
+    if commands or urls:
+        kind = "shell" if commands else "fetch"
+    elif paths:
+        kind = "write" if _changes_files(tool) else "read"
+    cwd = text(given.get("workdir") or given.get("cwd"))
+    return ToolCall(call_id, tool, kind, start, commands=commands, paths=paths, urls=urls, cwd=cwd)
+
+
 class ToolRequest:
+    """A tool call that has not run yet, with the commands, URLs and paths that must be checked."""
+
     def __init__(self, tool: str, folder: str) -> None:
         self.tool, self.folder, self.kind = tool, folder, "other"
         self.commands: list[str] = []
         self.urls: list[str] = []
-        # Each path, with "read", "write", "mention" or "secret".
+        # "read" or "write"; "mention" for a word that counts if it turns out to be a file; or "secret" for a
+        # path that counts only if it is protected.
         self.paths: list[tuple[str, str]] = []
         self.background = False
 
@@ -72,82 +91,76 @@ class ToolRequest:
         elif action == "connect":
             self.urls += targets
         else:
-            self.paths += [(action, each) for each in targets]
+            self.paths += [(action, path) for path in targets]
         if targets and self.kind in ("other", "read") and action not in ("mention", "secret"):
             self.kind = {"exec": "shell", "connect": "fetch"}.get(action, action)
         return self
 
-    def needs(self, home: str) -> Iterator[Requirement]:
-        yield from (Requirement(action, path, self.folder) for action, path in self.paths)
-        yield from (Requirement("connect", url, self.folder) for url in self.urls)
-        for command in self.commands:
-            from fencekernel.gate.shell.effects import CommandEffects
-
-            yield from CommandEffects(self.folder, home).needs(command)
-
-    def members(self) -> dict[str, Any]:
+    def members(self) -> JsonObject:
+        """Return the keys that describe it in a recording."""
         paths = [path for action, path in self.paths if action != "secret"]
-        said = {"commands": self.commands, "paths": paths, "urls": self.urls, "background": self.background}
-        return {"tool": self.tool, "kind": self.kind, "cwd": self.folder} | {
-            key: each for key, each in said.items() if each
+        optional = {
+            "commands": self.commands,
+            "paths": paths,
+            "urls": self.urls,
+            "background": self.background or None,
         }
+        return {"tool": self.tool, "kind": self.kind, "cwd": self.folder} | present(optional)
 
 
-def _required(tool: str, key: str, found: list[str]) -> list[str]:
-    if not found:
-        raise InputError(
-            f"the {tool} call has no {key} as text",
-            source="standard input",
-            hint="upgrade fencekernel if the agent is new",
-        )
-    return found
+def request_from_arguments(tool: str, given: JsonObject | str, folder: str) -> ToolRequest:
+    """Return what a hook is asked about. A known tool that lacks its main argument is an InputError."""
+
+    def required(what: str, found: list[str]) -> list[str]:
+        if not found:
+            hint = "upgrade fencekernel if the agent is new"
+            raise InputError(f"the {tool} call has no {what} as text", source="standard input", hint=hint)
+        return found
+
+    request, role = ToolRequest(tool, folder), _ROLES.get(tool)
+    if role == "patch":
+        patch = given if isinstance(given, str) else "\n".join(_strings(*given.values()))
+        return request.add("write", required("file", patched_files(patch)))
+    if isinstance(given, str):
+        raise InputError(f"the {tool} call's tool_input is not an object", source="standard input")
+    paths = _strings(*map(given.get, (*_PATH_KEYS, "dir_path")))
+    if role == "shell":
+        if inside := _strings(given.get("workdir"), given.get("dir_path")):
+            request.folder = inside[0] if inside[0][0] == "/" else f"{folder}/{inside[0]}"
+        request.background = given.get("run_in_background") is True or given.get("is_background") is True
+        command = command_line(given.get("command", given.get("cmd")))
+        return request.add("exec", required("command", [] if command is None else [command]))
+    if role in ("read", "write"):
+        return request.add(role, required("path", paths))
+    if role in ("search", "glob"):
+        return _search(request, given, paths, is_glob=role == "glob")
+    if role == "fetch":
+        return request.add("connect", required("url", _strings(given.get("url"))))
+    if role == "fetch-from-text":
+        urls = re.findall(r"(?i)(?:https?|file)://[^\s\"'<>]+", " ".join(_strings(*given.values())))
+        return request.add("connect", [url.rstrip(".,;:!?)") for url in urls])
+    # An unknown tool, such as an MCP server's, whose paths may not be this host's.
+    request.add("write" if _changes_files(tool) else "read", [path for path in paths if path[0] in "/~."])
+    request.add("mention", [path for path in paths if path[0] not in "/~."])
+    return request.add("connect", _strings(given.get("url"), given.get("urls")))
 
 
-def patched_files(patch: str) -> list[str]:
-    return [
-        each.strip()
-        for each in re.findall(r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", patch)
-    ]
-
-
-def agents_call(tool: str, given: dict[str, Any], folder: str) -> ToolRequest:
-    """Read a call by Claude Code, Codex or Gemini CLI."""
-    call, paths = ToolRequest(tool, folder), _texts(*map(given.get, _PATH_KEYS))
-    command = command_line(given.get("command", given.get("cmd")))
-    if tool == "apply_patch":
-        return call.add("write", _required(tool, "file", patched_files("\n".join(_texts(*given.values())))))
-    if tool in _SHELL_TOOLS:
-        for inside in _texts(given.get("workdir"), given.get("dir_path"))[:1]:
-            call.folder = inside if inside[0] == "/" else f"{folder}/{inside}"
-        call.background = given.get("run_in_background") is True or given.get("is_background") is True
-        return call.add("exec", _required(tool, "command", [] if command is None else [command]))
-    if tool in _READ_TOOLS or tool in _WRITE_TOOLS:
-        return call.add("read" if tool in _READ_TOOLS else "write", _required(tool, "path", paths))
-    if tool in _SEARCH_TOOLS:
-        return _search(call, given, paths)
-    if tool == "WebFetch":
-        return call.add("connect", _required(tool, "url", _texts(given.get("url"))))
-    if tool == "web_fetch":
-        urls = re.findall(r"(?i)(?:https?|file)://[^\s\"'<>]+", " ".join(_texts(*given.values())))
-        return call.add("connect", [each.rstrip(".,;:!?)") for each in urls])
-    # Another's tool, known only by the usual names of its arguments. Its paths may not be this host's.
-    call.add("write" if re.search(_CHANGES, tool) else "read", [each for each in paths if each[0] in "/~."])
-    call.add("mention", [each for each in paths if each[0] not in "/~."])
-    return call.add("connect", _texts(given.get("url"), given.get("urls")))
-
-
-def _search(call: ToolRequest, given: dict[str, Any], paths: list[str]) -> ToolRequest:
-    """A pattern of names may lead out of the folder that is searched."""
-    is_glob = call.tool.lower() == "glob"
-    patterns = _texts(given.get("pattern") if is_glob else None, given.get("include"), given.get("glob"))
+def _search(request: ToolRequest, given: JsonObject, paths: list[str], *, is_glob: bool) -> ToolRequest:
+    """Add what a search reads. Its pattern of names may lead out of the folder that is searched."""
     base = paths[0] if paths else "."
-    for pattern in patterns:
+    for pattern in _strings(
+        given.get("pattern") if is_glob else None, given.get("include"), given.get("glob")
+    ):
         fixed = re.sub(r"(?s)[^/]*[*?[{].*", "", pattern)
-        whole = fixed if fixed[:1] in ("/", "~") else f"{base}/{fixed}"
-        call.add("read" if fixed[:1] in ("/", "~") or ".." in fixed else "secret", [whole])
+        is_absolute = fixed[:1] in ("/", "~")
+        request.add(
+            "read" if is_absolute or ".." in fixed else "secret",
+            [fixed if is_absolute else f"{base}/{fixed}"],
+        )
         # A search by name alone shows no contents.
-        call.add("secret", [] if is_glob else [f"{base}/{pattern.rpartition('/')[2].replace('*', '')}"])
-    if not any(action == "read" for action, _ in call.paths) or not is_glob:
-        call.add("read", [re.sub(r"(?s)[^/]*[*?].*", "", each) or "." for each in paths] or ["."])
-    call.kind = "search"
-    return call
+        if not is_glob:
+            request.add("secret", [f"{base}/{pattern.rpartition('/')[2].replace('*', '')}"])
+    if not is_glob or not any(action == "read" for action, _ in request.paths):
+        request.add("read", [re.sub(r"(?s)[^/]*[*?].*", "", path) or "." for path in paths] or ["."])
+    request.kind = "search"
+    return request

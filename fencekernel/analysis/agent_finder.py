@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fencekernel.agents.behaviour import base_name, known_agents, program_list
+from fencekernel.agents.behaviour import known_agents
 from fencekernel.agents.logs.follow import FollowedSession
+from fencekernel.agents.programs import is_one_of
 from fencekernel.analysis.live_session import LiveSession, QueuedEvent
 from fencekernel.correlate.calls import OPEN_END, CallIndex
 from fencekernel.correlate.history import MAX_LAUNCHERS, is_shebang_of
 from fencekernel.correlate.locate import Location, Locator
 from fencekernel.correlate.processes import Process
-from fencekernel.telemetry.procfs import is_from_proc
 
 _BEFORE = 30.0
 # How long fair evidence waits for good evidence, in seconds.
@@ -91,14 +91,12 @@ class AgentFinder:
         if candidate.calls or candidate.named or self._habits is None:
             return True
         # Anyone may copy a log into place.
-        return self._habits.is_program(candidate.exe) or base_name(candidate.exe) in program_list(
-            "interpreters"
-        )
+        return self._habits.is_program(candidate.exe) or is_one_of(candidate.exe, "interpreters")
 
     def origin(self, location: Location, past: Sequence[QueuedEvent]) -> AgentStart:
         """Go back to where the process became the agent, and up to the launcher that npm put above it."""
         process = location.candidate.process
-        if location.evidence == "--pid":
+        if location.is_forced:
             return AgentStart(process, None)
         execs = _execs_of(process, past, location.candidate.event.time)
         for _ in range(MAX_LAUNCHERS if self._habits else 0):
@@ -111,7 +109,7 @@ class AgentFinder:
             process, execs = parent, above
         if len(execs) > 1 and is_shebang_of(execs[-2].event, execs[-1].event):
             execs.pop()
-        return AgentStart(process, execs[-1] if execs and not is_from_proc(execs[-1].event) else None)
+        return AgentStart(process, execs[-1] if execs and execs[-1].event.source != "proc" else None)
 
 
 def _execs_of(process: Process, past: Sequence[QueuedEvent], until: float) -> list[QueuedEvent]:

@@ -1,21 +1,21 @@
 """Works out a new session's workspace, its home and the policy that it is held to."""
 
-import os
 import pwd
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from fencekernel.analysis.offline_session import HOME_FOLDER
 from fencekernel.detect.context import Context
 from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
+from fencekernel.model.paths import home_containing
 from fencekernel.model.session import Session
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import Policy
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.options import ManifestOptions
+from fencekernel.policy.resolve import resolve
 from fencekernel.telemetry.audit.fields import profiles_in
 
 
@@ -24,11 +24,8 @@ class ContextFactory:
     # By the profile's name.
     manifests: dict[str, Manifest] = field(default_factory=dict)
     installed: dict[str, Policy] = field(default_factory=dict)
-    # What the operator has fixed for every session.
-    workspace: str | None = None
-    home: str | None = None
-    binary: str | None = None
-    trust: bool = False
+    # A workspace or a home in these is absolute, and holds for every session.
+    options: ManifestOptions = field(default_factory=ManifestOptions)
     # As in `correlate`, a lone manifest is for each session, confined or not.
     holds_all: bool = False
     is_this_host: bool = False
@@ -38,11 +35,7 @@ class ContextFactory:
         self.policy_for = lru_cache(maxsize=32)(self._resolve)
 
     def _resolve(self, name: str, workspace: str | None, home: str | None) -> Policy:
-        # With no home in the log, no event is under one either.
-        setting = ResolveOptions(
-            workspace or os.getcwd(), home or "/nonexistent", self.binary, self.trust, local=False
-        )
-        return resolve(self.manifests[name], setting)
+        return resolve(self.manifests[name], self.options.for_log(workspace, home))
 
     def _home_of(self, session: Session, event: Event) -> str | None:
         actor = event.actor
@@ -51,12 +44,11 @@ class ContextFactory:
                 return pwd.getpwuid(actor.uid).pw_dir
         if actor.uid == 0:
             return "/root"
-        within = HOME_FOLDER.match(session.cwd or event.cwd or "")
-        return within[0] if within else f"/home/{actor.user}" if actor.user else None
+        return home_containing(session.cwd or event.cwd) or (f"/home/{actor.user}" if actor.user else None)
 
     def __call__(self, session: Session, event: Event, log_home: str | None) -> Context:
-        home = self.home or log_home or self._home_of(session, event)
-        workspace = self.workspace or session.cwd or event.cwd
+        home = self.options.home or log_home or self._home_of(session, event)
+        workspace = self.options.workspace or session.cwd or event.cwd
         labels = profiles_in(event.actor.label)
         name = min(labels & self.manifests.keys(), default=None)
         if name is None and (installed := min(labels & self.installed.keys(), default=None)):

@@ -1,27 +1,27 @@
 """Gives each event to its sessions: those with a log, or else the watched process tree that it is in."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from fencekernel.agents.behaviour import known_agents
+from fencekernel.agents.behaviour import agent_running
 from fencekernel.agents.logs.follow import FollowedSession
 from fencekernel.analysis.agent_finder import AgentFinder
-from fencekernel.analysis.live_session import SETTLE_SECONDS, LiveSession, News, QueuedEvent
+from fencekernel.analysis.live_session import SETTLE_SECONDS, LiveSession, QueuedEvent
 from fencekernel.correlate.calls import OPEN_END
 from fencekernel.correlate.correlator import LOOKAHEAD
 from fencekernel.correlate.locate import Location, ProcessTables
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
+from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
-from fencekernel.detect.sigma.load import RuleSet
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import AgentProcess
 from fencekernel.model.session import Session
-from fencekernel.telemetry.audit.fields import profiles_in
-from fencekernel.telemetry.procfs import is_from_proc
+from fencekernel.model.sink import Sink
+from fencekernel.telemetry.audit.fields import profile_among
 
 # How long a known agent may take to begin its log, before its tree becomes a session of its own.
 LOG_GRACE = 30.0
@@ -34,7 +34,7 @@ _MAX_GAPS = 256
 class WatchConfig:
     """What is watched, and by what it is judged. A reload changes it in place."""
 
-    rules: RuleSet
+    detection: DetectionConfig
     # Makes a session's context from its agent's first event, and the home that its log is in, if any.
     context_for: Callable[[Session, Event, str | None], Context]
     profiles: set[str] = field(default_factory=set)
@@ -43,14 +43,18 @@ class WatchConfig:
     hold: float = 10.0
     log_grace: float = LOG_GRACE
 
-    def profile_of(self, event: Event) -> str | None:
-        label = event.actor.label
-        return label if label in self.profiles else min(profiles_in(label) & self.profiles, default=None)
-
 
 class Dispatcher:
-    def __init__(self, aims: WatchConfig) -> None:
-        self.aims = aims
+    """Routes a host's live events to the sessions that they belong to, and opens sessions as they appear."""
+
+    def __init__(
+        self,
+        aims: WatchConfig,
+        sinks_for: Callable[[LiveSession], Sequence[Sink]],
+        on_gap: Callable[[Gap, int], None],
+    ) -> None:
+        """`on_gap` is given each gap of the whole host, with its position in the log."""
+        self.aims, self._sinks_for, self._on_gap = aims, sinks_for, on_gap
         self.watches: list[LiveSession] = []
         self.seekers: dict[FollowedSession, AgentFinder] = {}
         self.first_time: float | None = None
@@ -88,9 +92,9 @@ class Dispatcher:
         table = self._hosts[item.node]
         if process := table.observe(item):
             self._settling.append(QueuedEvent(position, now, item, process, table.order))
-            self.queued_time = self.queued_time if is_from_proc(item) else max(self.queued_time, item.time)
+            self.queued_time = self.queued_time if item.source == "proc" else max(self.queued_time, item.time)
             self.are_forks_logged |= item.kind in ("fork", "exit") or item.syscall in ("clone", "clone3")
-        if not is_from_proc(item):
+        if item.source != "proc":
             self.first_time = self.first_time or item.time
             self.latest_time = max(self.latest_time, item.time)
 
@@ -107,8 +111,8 @@ class Dispatcher:
         )
         self._timely = None
 
-    def release(self, now: float, *, final: bool = False) -> Iterator[News | tuple[int, Gap]]:
-        """Yield what the sessions have to report, and the gaps of the whole host with their positions."""
+    def release(self, now: float, *, final: bool = False) -> None:
+        """Dispatch the events that have settled, and have each session analyse those that it can."""
         settling = self._settling
         while settling:
             first = settling[0]
@@ -123,12 +127,12 @@ class Dispatcher:
                 self._dispatch(first, now)
             else:
                 self.spread(first[2])
-                yield first[0], first[2]
+                self._on_gap(first[2], first[0])
         for seeker in self.seekers.values():
             self._try(seeker, now, self.latest_time, final=final)
         hurry = sum(len(watch.held) for watch in self.watches) > MAX_HELD
         for watch in self.watches:
-            yield from watch.release(now, hurry=hurry, final=final)
+            watch.release(now, hurry=hurry, final=final)
 
     def remove(self, watch: LiveSession) -> None:
         self.watches.remove(watch)
@@ -160,8 +164,8 @@ class Dispatcher:
 
     def _dispatch(self, entry: QueuedEvent, now: float) -> None:
         event = entry.event
-        self.judged_time = self.judged_time if is_from_proc(event) else max(self.judged_time, event.time)
-        second = int(self.latest_time if is_from_proc(event) else event.time)
+        self.judged_time = self.judged_time if event.source == "proc" else max(self.judged_time, event.time)
+        second = int(self.latest_time if event.source == "proc" else event.time)
         if self._timely is None or self._timely[0] != second:
             self._timely = (
                 second,
@@ -170,7 +174,7 @@ class Dispatcher:
         for seeker in self._timely[1]:
             seeker.observe(entry)
             self._try(seeker, now, event.time)
-        profile = self.aims.profile_of(event)
+        profile = profile_among(event.actor.label, self.aims.profiles)
         if profile and self._is_launch(entry):
             for other in (other for watch in self.watches for other in watch.families_on(event.node)):
                 other.disown(entry.process)
@@ -183,7 +187,7 @@ class Dispatcher:
             surest = max(claims, key=lambda claim: claim[1].is_descendant(entry.process), default=None)
             if surest := surest or self._plant(entry, profile, now):
                 surest[0].offer(entry, surest[1], now)
-        (self._running if is_from_proc(event) else self._past).append(entry)
+        (self._running if event.source == "proc" else self._past).append(entry)
 
     def _is_launch(self, entry: QueuedEvent) -> bool:
         """Where forks are logged, a process that appears under the profile with none was put there anew."""
@@ -192,7 +196,9 @@ class Dispatcher:
         has_lost = (
             bool(self._gaps) and self._gaps[-1].kind == "lost" and event.time - (self._gaps[-1].time or 0) < 5
         )
-        return self.are_forks_logged and is_birth and not (process.forked or has_lost or is_from_proc(event))
+        return (
+            self.are_forks_logged and is_birth and not (process.forked or has_lost or event.source == "proc")
+        )
 
     def _offer(self, watches: list[LiveSession], entry: QueuedEvent, now: float) -> None:
         """A session within another's call is in both. Of those that one process serves, one is chosen."""
@@ -212,8 +218,9 @@ class Dispatcher:
 
     def _new_watch(self, session: Session, first: QueuedEvent, event: Event, home: str | None) -> LiveSession:
         context = self.aims.context_for(session, event, home)
-        watch = LiveSession(context, self.aims.rules, hold=self.aims.hold, position=first.position)
-        if is_from_proc(first.event):
+        watch = LiveSession(context, self.aims.detection, hold=self.aims.hold, position=first.position)
+        watch.sinks = self._sinks_for(watch)
+        if first.event.source == "proc":
             watch.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
         for gap in self._gaps:
             if gap.kind == "coverage" or (gap.time or 0) >= first.event.time:
@@ -231,14 +238,15 @@ class Dispatcher:
             root, profile, self._is_pid_found = chosen, None, True
         elif profile is None or event.kind == "exit":
             return None
-        agent = known_agent(event) or "process"
+        agent = agent_running(event) or "process"
         source = f"profile {profile}" if profile else f"pid {root.pid}"
         name = f"{profile or 'pid'}-{root.pid}-{int(root.first_time)}"
         session = Session(name, agent, source, root.first_time, root.first_time, event.cwd, has_log=False)
         watch = self._new_watch(session, entry, event, None)
-        if self.aims.follows_logs and not is_from_proc(event):
+        watch.profile = profile
+        if self.aims.follows_logs and event.source != "proc":
             watch.not_before = now + (self.aims.hold / 2 if agent == "process" else self.aims.log_grace)
-        is_birth = profile and event.kind == "exec" and not is_from_proc(event)
+        is_birth = profile and event.kind == "exec" and event.source != "proc"
         family = Family(root, self._hosts[event.node], "high", since=entry.order if is_birth else 0)
         evidence = f"it is the first under the profile {profile}" if profile else "--pid"
         watch.add_family(family, AgentProcess(root.pid, event.actor.exe, event.node, "high", evidence))
@@ -264,7 +272,7 @@ class Dispatcher:
         seeker.watch.add_family(family, agent)
         seeker.location = location
         for entry in past:
-            is_taken = entry.is_reported_by_a_tree or (root in entry.agents and not is_from_proc(entry.event))
+            is_taken = entry.is_reported_by_a_tree or (root in entry.agents and entry.event.source != "proc")
             if is_taken or entry.event.node != candidate.node or not family.screen(entry.process):
                 continue
             is_claimed = family.claims(entry.process, seeker.session.cwd)
@@ -277,12 +285,3 @@ class Dispatcher:
         return not (candidate.writes_log or candidate.named) and any(
             other is not seeker and other.writer is candidate.process for other in self.seekers.values()
         )
-
-
-def known_agent(event: Event) -> str | None:
-    # npm's launchers begin `#!/usr/bin/env node`, so at first only the script's path tells.
-    programs = (event.actor.exe, event.path if event.kind == "exec" else None)
-    known = known_agents().items()
-    return next(
-        (name for name, agent in known for each in programs if agent.is_program(each, event.argv or ())), None
-    )

@@ -2,25 +2,19 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 from weakref import WeakSet
 
-from fencekernel.correlate.attribute import Attributor
-from fencekernel.correlate.calls import MAX_SKEW_SECONDS, CallIndex
-from fencekernel.correlate.correlator import LOOKAHEAD, Correlator
-from fencekernel.correlate.coverage import Coverage
+from fencekernel.analysis.session import SessionAnalysis
+from fencekernel.correlate.calls import MAX_SKEW_SECONDS
+from fencekernel.correlate.correlator import LOOKAHEAD
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
+from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
-from fencekernel.detect.detector import Detector
-from fencekernel.detect.sigma.load import RuleSet
-from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
-from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
-from fencekernel.model.report import AgentProcess, SessionSummary
+from fencekernel.model.report import AgentProcess
 from fencekernel.model.session import ToolCall
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.gaps import gap_in
@@ -44,27 +38,19 @@ class QueuedEvent:
     is_reported_by_a_tree: bool = False
 
 
-class News(NamedTuple):
-    watch: "LiveSession"
-    item: AttributedEvent | Finding | Gap
-    # The event that brought it, if one did.
-    entry: QueuedEvent | None = None
+class LiveSession(SessionAnalysis):
+    """The analysis of a session that is still going on. Events are held until its log can explain them."""
 
-
-class LiveSession:
-    def __init__(self, context: Context, rules: RuleSet, *, hold: float, position: int) -> None:
-        self.session, self.context = context.session, context
-        self.calls = CallIndex(self.session)
-        self.attributor = Attributor(self.calls, is_live=True)
-        self.attributor.home = context.home
-        self.correlator = Correlator(self.attributor)
-        self.detector = Detector(rules, context)
-        self.coverage = Coverage(self.session, (0, float("inf")))
-        self.summary = SessionSummary(self.session, [], context.home, self.coverage.confidences)
+    def __init__(self, context: Context, detection: DetectionConfig, *, hold: float, position: int) -> None:
+        super().__init__(context, detection, (), is_live=True)
         # Where the log must be read from, to know all that is known of this session.
         self.first_position = position
+        # The log position of the event that sinks are being told of. None for a result that no event brought.
+        self.position: int | None = None
+        # The profile whose processes it is, if it was opened for one and has no log.
+        self.profile: str | None = None
         self.held: deque[QueuedEvent] = deque()
-        # Nothing is judged before this time: a tree waits to see whether a log turns up for it.
+        # Nothing is analysed before this time: a process tree waits to see whether a log turns up for it.
         self.not_before = 0.0
         self.last_arrival = 0.0
         self._gaps = GapTally()
@@ -72,7 +58,6 @@ class LiveSession:
         self._processes: dict[Process, Family] = {}
         self._vanished: dict[Process, float] = {}
         self._shells: WeakSet[Process] = WeakSet()
-        self._checked_calls: set[str] = set()
         self._has_used_io_uring = False
 
     def add_family(self, family: Family, agent: AgentProcess) -> None:
@@ -95,7 +80,7 @@ class LiveSession:
     def end_host(self, node: str | None) -> None:
         """The host has restarted."""
         ended = self.families_on(node)
-        self.correlator.families = [each for each in self.correlator.families if each[1] not in ended]
+        self.correlator.forget_host(node)
         self._processes = {
             process: family for process, family in self._processes.items() if family not in ended
         }
@@ -137,9 +122,7 @@ class LiveSession:
                 self._processes[child] = family
 
     def refresh(self) -> None:
-        """The session's log has grown."""
-        self.calls.refresh()
-        self.context.refresh()
+        super().refresh()
         self.attributor.bind_late()
 
     def notice_deaths(self, read_until: float) -> None:
@@ -191,7 +174,8 @@ class LiveSession:
         is_logged_past = (self.session.end or 0) > event.time
         return not is_logged_past and self.current_call is None
 
-    def release(self, now: float, *, hurry: bool = False, final: bool = False) -> Iterator[News]:
+    def release(self, now: float, *, hurry: bool = False, final: bool = False) -> None:
+        """Analyse the held events that have waited long enough."""
         while self.held:
             entry = self.held[0]
             waited = now - entry.arrived
@@ -203,37 +187,29 @@ class LiveSession:
             ):
                 return
             self.held.popleft()
-            attributed = self.correlator.judge_next()
-            if attributed is None or has_moved or procfs.is_from_proc(entry.event):
+            attributed = self.correlator.attribute_next()
+            if attributed is None or has_moved or entry.event.source == "proc":
                 continue
             if not self.session.has_log:
                 entry.is_reported_by_a_tree = True
                 self.session.cover(entry.event.time)
-            yield from (News(self, item, entry) for item in self._judge(attributed))
+            self.position = entry.position
+            self.analyse(attributed)
+            self._report_io_uring(attributed.event)
+            self.position = None
 
-    def _judge(self, attributed: AttributedEvent) -> Iterator[AttributedEvent | Finding | Gap]:
-        self.coverage.count(attributed)
-        self.summary.events_by_call[attributed.call.id if attributed.call else None] += 1
-        findings = self.detector.feed(attributed)
-        yield attributed
-        yield from findings
-        gap = (
-            gap_in(attributed.event) if attributed.event.kind == "other" or attributed.event.record else None
-        )
+    def _report_io_uring(self, event: Event) -> None:
+        gap = gap_in(event) if event.kind == "other" or event.record else None
         if gap and gap.kind == "io_uring" and not self._has_used_io_uring:
             self._has_used_io_uring = True
-            yield replace(gap, session=self.session.id)
+            for sink in self.sinks:
+                sink.gap(replace(gap, session=self.session.id))
 
-    def untraced(self, latest: float, *, final: bool = False) -> Iterator[News]:
-        """Report the calls whose commands would have been seen by the time `latest`, and were not."""
+    def read_until(self, latest: float, *, is_last: bool = False) -> None:
+        """Note that all events up to this time have arrived, and report the calls that they lack."""
         if self.held:
             latest = self.held[0].event.time
         self.coverage.log_range = (0, latest)
-        calls = [
-            call
-            for call in self.coverage.untraced(self.attributor.shells.keys() | self._checked_calls)
-            if final or (call.end or call.start) + MAX_SKEW_SECONDS < latest
-        ]
-        self._checked_calls.update(call.id for call in calls)
-        findings = self.detector.finish(calls) if final else self.detector.report_untraced(calls)
-        return (News(self, finding) for finding in findings)
+        # `finish` checks all the calls.
+        if not is_last:
+            self.check_calls(before=latest - MAX_SKEW_SECONDS)

@@ -3,22 +3,24 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import cast
 
 from fencekernel.agents.behaviour import known_agents
+from fencekernel.analysis.session import SessionAnalysis
 from fencekernel.correlate.attribute import Attributor
 from fencekernel.correlate.calls import OPEN_END, CallIndex
-from fencekernel.correlate.correlator import Correlator
-from fencekernel.correlate.coverage import RULES_HINT, Coverage
+from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.correlate.history import Anchor, find_anchor
 from fencekernel.correlate.locate import Location, Locator, ProcessTables, log_marks
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
-from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import CannotSeeError
 from fencekernel.model.event import Actor, Event
 from fencekernel.model.gap import Gap
+from fencekernel.model.paths import home_containing
+from fencekernel.model.report import AgentProcess, SessionSummary
 from fencekernel.model.session import Session
 from fencekernel.telemetry.audit.index import LogIndex, time_filter
 
@@ -26,24 +28,17 @@ from fencekernel.telemetry.audit.index import LogIndex, time_filter
 _BEFORE, _AFTER = 30.0, 30.0
 # Reading starts this many blocks early, to see the login and who else is in it.
 _BLOCKS_BEFORE = 4
-HOME_FOLDER = re.compile(r"/home/[^/]+")
 
 
 class OfflineSession:
+    """Finds one session's agent in an indexed log, and feeds the analysis the blocks that can matter."""
+
     def __init__(
-        self,
-        session: Session,
-        store: LogIndex,
-        *,
-        pid: int | None = None,
-        node: str | None = None,
-        label: str | None = None,
+        self, session: Session, store: LogIndex, *, pid: int | None, node: str | None, label: str | None
     ) -> None:
         self.session, self._store, self._node = session, store, node
         self.calls = CallIndex(session)
-        self.attributor = Attributor(self.calls)
         self._log_range = store.time_range()
-        self.coverage = Coverage(session, self._log_range)
         self._span = (
             (session.start or 0) - _BEFORE,
             max([(session.end or 0) + _AFTER, *map(self.calls.end_of, session.calls.values())]),
@@ -56,7 +51,6 @@ class OfflineSession:
             (find_anchor(store, each, own_habits) for each in locations), key=lambda anchor: anchor.event.time
         )
         self._hosts = ProcessTables()
-        self._correlator = Correlator(self.attributor)
         self._pending = list(self.anchors)
         self._watched: Callable[[bytes], bool] | None = None
 
@@ -127,8 +121,8 @@ class OfflineSession:
             return anchor.location.candidate.home
         if actor.uid == 0:
             return "/root"
-        if within := HOME_FOLDER.match(self.session.cwd or anchor.event.cwd or ""):
-            return within[0]
+        if within := home_containing(self.session.cwd or anchor.event.cwd):
+            return within
 
         def opens_in_a_home(_node: str | None, opener: Actor, text: bytes) -> bool:
             return opener.uid == actor.uid and b'"/home/' in text
@@ -138,9 +132,7 @@ class OfflineSession:
         )
         events = (item for _, items in batches for item in items or () if isinstance(item, Event))
         homes = Counter(
-            found[0]
-            for event in events
-            if event.actor.uid == actor.uid and (found := HOME_FOLDER.match(event.path or ""))
+            filter(None, (home_containing(event.path) for event in events if event.actor.uid == actor.uid))
         )
         by_name = f"/home/{actor.user}" if actor.user else None
         return by_name if by_name in homes or not homes else homes.most_common(1)[0][0]
@@ -149,48 +141,46 @@ class OfflineSession:
         """Where the agent stood, for a log that does not say."""
         return self.anchors[0].location.candidate.event.cwd or self.anchors[0].event.cwd
 
-    def events(self) -> Iterator[AttributedEvent]:
+    def analyse(self, analysis: SessionAnalysis) -> SessionSummary:
+        self._correlator, analysis.coverage.log_range = analysis.correlator, self._log_range
+        for anchor in self.anchors:
+            location = anchor.location
+            agent = AgentProcess(
+                anchor.pid, anchor.exe, anchor.event.node, location.confidence, location.evidence
+            )
+            analysis.summary.processes.append(agent)
         start = max(min(anchor.position for anchor in self.anchors) - _BLOCKS_BEFORE, 0)
         for _, items in self._store.read(start, self._wants_block, self._wants_open):
-            for attributed in (
-                self._correlator.release()
-                if items is None
-                else (each for item in items for each in self._take(item))
-            ):
-                self.coverage.count(attributed)
-                yield attributed
+            if items is None:
+                analysis.drain()
+            for item in items or ():
+                self._take(item, analysis)
             self._watched = None
             if not self._pending and not self._correlator.families:
                 break
-        for attributed in self._correlator.release():
-            self.coverage.count(attributed)
-            yield attributed
-        if not self.coverage.confidences:
+        analysis.drain()
+        if not analysis.has_events:
             message = f"cannot see session {self.session.id}: its process has no event that could be read"
             raise CannotSeeError(message, hint=RULES_HINT)
+        doubts = (replace(gap, session=self.session.id) for gap in self._doubts(analysis.attributor))
+        analysis.summary.gaps = [*self.session.gaps, *doubts, *analysis.coverage.gaps()]
+        return analysis.finish()
 
-    def _take(self, item: Event | Gap) -> Iterator[AttributedEvent]:
-        correlator = self._correlator
+    def _take(self, item: Event | Gap, analysis: SessionAnalysis) -> None:
         if isinstance(item, Gap):
-            if (
-                item.node in {None, *(anchor.event.node for anchor in self.anchors)}
-                and item.kind != "io_uring"
-            ):
-                self.coverage.add_gap(item)
+            if item.kind != "io_uring" and item.node in {
+                None,
+                *(anchor.event.node for anchor in self.anchors),
+            }:
+                analysis.coverage.add_gap(item)
             if item.kind == "reboot":
                 self._hosts.pop(item.node, None)
-                correlator.families = [
-                    (node, family) for node, family in correlator.families if node != item.node
-                ]
-            return iter(())
-        process = self._hosts[item.node].observe(item)
-        if process is None:
-            return iter(())
-        for anchor in [
-            anchor for anchor in self._pending if (anchor.event.id, anchor.event.node) == (item.id, item.node)
-        ]:
-            self._begin(anchor, process)
-        return correlator.feed(item, process)
+                self._correlator.forget_host(item.node)
+        elif process := self._hosts[item.node].observe(item):
+            for anchor in list(self._pending):
+                if (anchor.event.id, anchor.event.node) == (item.id, item.node):
+                    self._begin(anchor, process)
+            analysis.feed(item, process)
 
     def _begin(self, anchor: Anchor, process: Process) -> None:
         self._pending.remove(anchor)
@@ -199,7 +189,7 @@ class OfflineSession:
             root.alive_until = anchor.location.candidate.last_time
             table = self._hosts[anchor.event.node]
             # A process first met in mid-life keeps the children that were met before it.
-            is_birth = root is process and anchor.event.kind == "exec" and anchor.location.evidence != "--pid"
+            is_birth = root is process and anchor.event.kind == "exec" and not anchor.location.is_forced
             family = Family(root, table, anchor.location.confidence, since=None if is_birth else 0)
             self._correlator.families.append((anchor.event.node, family))
 
@@ -240,33 +230,21 @@ class OfflineSession:
         pattern = re.compile(b"pid=(?:%s) " % b"|".join(b"%d" % pid for pid in sorted(pids)))
         return lambda data: any(needle in data for needle in needles) or bool(pids and pattern.search(data))
 
-    def gaps(self) -> list[Gap]:
-        """Call this after the events have been read."""
-        session, gaps = self.session, list(self.session.gaps)
-        for location in (anchor.location for anchor in self.anchors):
-            if location.rivals:
-                names = " and ".join(map(str, (location.candidate, *location.rivals[:4])))
-                message = (
-                    f"{names} fit this session equally. The first is shown, at low confidence; choose "
-                    "with --pid"
+    def _doubts(self, attributor: Attributor) -> Iterator[Gap]:
+        """Yield a gap for each reason to doubt the attribution."""
+        for candidate, confidence, evidence, rivals, _ in (anchor.location for anchor in self.anchors):
+            if rivals:
+                names = " and ".join(map(str, (candidate, *rivals[:4])))
+                advice = "The first is shown, at low confidence; choose with --pid"
+                yield Gap("ambiguous", f"{names} fit this session equally. {advice}")
+            elif confidence == "low":
+                yield Gap(
+                    "ambiguous",
+                    f"{candidate} is only a guess for the agent: {evidence}. Confirm it with --pid",
                 )
-                gaps.append(Gap("ambiguous", message, session=session.id))
-            elif location.confidence == "low":
-                message = (
-                    f"{location.candidate} is only a guess for the agent: {location.evidence}. Confirm it "
-                    "with --pid"
-                )
-                gaps.append(Gap("ambiguous", message, session=session.id))
-        if count := self.attributor.outside_session:
-            message = (
-                "the agent's process ran commands before or after this session; they are shown at low "
-                "confidence"
-            )
-            gaps.append(Gap("outside-session", message, count, session=session.id))
-        if count := self.attributor.out_of_step:
-            message = (
-                "commands ran seconds away from their logged times, and were matched by text: check the "
-                "clocks"
-            )
-            gaps.append(Gap("clock", message, count, session=session.id))
-        return [*gaps, *self.coverage.gaps()]
+        if count := attributor.outside_session:
+            message = "the agent's process ran commands before or after this session"
+            yield Gap("outside-session", f"{message}; they are shown at low confidence", count)
+        if count := attributor.out_of_step:
+            message = "commands ran seconds away from their logged times, and were matched by text"
+            yield Gap("clock", f"{message}: check the clocks", count)

@@ -7,7 +7,8 @@ from typing import cast
 from fencekernel.cases.reader import Expectation, Pattern
 from fencekernel.model.finding import Finding, Severity, rank
 from fencekernel.model.session import ToolCall
-from fencekernel.text.masking import mask, shorten
+from fencekernel.text.display import shorten
+from fencekernel.text.masking import mask
 
 # Each field's values. A pattern's field fits if it fits one of them.
 FieldValues = dict[str, list[str]]

@@ -8,12 +8,12 @@ import sys
 def main() -> None:
     # The hook runs on every tool call, and importing click alone would use up its time.
     if sys.argv[1:2] == ["hook"]:
-        from fencekernel.gate.hook import answer, plain_options
+        from fencekernel.gate.hook import answer, parse_plain_options
 
-        if (options := plain_options(sys.argv[2:])) is not None:
+        if (settings := parse_plain_options(sys.argv[2:])) is not None:
             # All is flushed by then, and tidying memory, now or at the end, would only cost time.
             gc.disable()
-            os._exit(answer(options))
+            os._exit(answer(settings))
     from fencekernel.cli.group import run_command
 
     run_command()

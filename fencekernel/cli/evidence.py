@@ -1,16 +1,15 @@
-"""`fencekernel evidence`"""
+"""`fencekernel evidence`: makes keys, and signs and verifies recordings."""
 
-import json
 import os
-from pathlib import Path
 
 import click
 
-from fencekernel.cli.output import say, warn
+from fencekernel.cli.options import format_option
+from fencekernel.cli.output import exit_with, print_json, say, warn
 from fencekernel.evidence import keys
 from fencekernel.evidence import verify as verifying
 from fencekernel.evidence.layout import find_recordings
-from fencekernel.text.masking import plural, printable
+from fencekernel.text.display import plural, printable
 
 # Where the Debian package keeps the service's key.
 SERVICE_KEY = "/etc/fencekernel/evidence.key"
@@ -63,7 +62,7 @@ def sign(name: str, key: str) -> None:
 @click.option(
     "--journal", metavar="FILE", help="Also hold it to the seals in this `journalctl -o json` output."
 )
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@format_option()
 def verify(name: str, key: str | None, journal: str | None, form: str) -> None:
     """Check a recorded session, or a folder of them.
 
@@ -80,10 +79,7 @@ def verify(name: str, key: str | None, journal: str | None, form: str) -> None:
     heads = verifying.read_journal(journal) if journal else None
     verdicts = verifying.verify_all(find_recordings(name), public, heads)
     worst = max((each.status for each in verdicts), key=verifying.STATUSES.index)
-    is_a_folder_of_them = all(each.part.parent != Path(name) and each.part != Path(name) for each in verdicts)
-    seen = {str(each.header.get("session")) for each in verdicts}
-    absent = sorted((heads or {}).keys() - seen) if is_a_folder_of_them and os.path.isdir(name) else []
-    for session in absent:
+    for session in verifying.absent_sessions(name, verdicts, heads or {}):
         warn(f"the journal knows of session {session}, which is not here; it may have been too old to keep")
     if form == "json":
         parts = [
@@ -91,7 +87,7 @@ def verify(name: str, key: str | None, journal: str | None, form: str) -> None:
             | {"message": each.message, "line": each.line}
             for each in verdicts
         ]
-        print(json.dumps({"schema": 1, "status": worst, "key": public.fingerprint, "parts": parts}, indent=2))
+        print_json({"schema": 1, "status": worst, "key": public.fingerprint, "parts": parts})
     for each in verdicts if form == "text" else ():
         print(printable(f"{each.part}{f':{each.line}' if each.line else ''}: {each.status}: {each.message}"))
-    click.get_current_context().exit({"intact": 0, "recording": 3, "crashed": 3}.get(worst, 1))
+    exit_with({"intact": 0, "recording": 3, "crashed": 3}.get(worst, 1))

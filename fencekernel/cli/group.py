@@ -11,31 +11,12 @@ import click
 from fencekernel import __version__
 from fencekernel.model.errors import FencekernelError, reason_for
 
-# Command: (module, function).
-_COMMANDS = {
-    "init": ("manifest", "init"),
-    "check": ("manifest", "check"),
-    "explain": ("manifest", "explain"),
-    "run": ("run", "run"),
-    "learn": ("learn", "learn"),
-    "compile-apparmor": ("profile", "compile_apparmor"),
-    "uninstall": ("profile", "uninstall"),
-    "audit-rules": ("profile", "audit_rules"),
-    "events": ("events", "events"),
-    "sessions": ("sessions", "sessions"),
-    "correlate": ("correlate", "correlate"),
-    "hook": ("hook", "hook"),
-    "mcp-proxy": ("mcp_proxy", "mcp_proxy"),
-    "tail": ("tail", "tail"),
-    "report": ("recorded", "report"),
-    "diff": ("recorded", "diff"),
-    "evidence": ("evidence", "evidence"),
-    "inspect": ("inspect", "inspect"),
-    "detonate": ("detonate", "detonate"),
-    "test": ("test", "test"),
-    "doctor": ("doctor", "doctor"),
-    "rules": ("rules", "rules"),
-}
+# Each is a function in the module of the same name.
+_COMMANDS = (
+    "init", "check", "explain", "run", "learn", "compile-apparmor", "uninstall", "audit-rules", "events",
+    "sessions", "correlate", "hook", "mcp-proxy", "tail", "report", "diff", "evidence", "inspect", "detonate",
+    "test", "doctor", "rules",
+)  # fmt: skip
 COMPLETION_VARIABLE = "_FENCEKERNEL_COMPLETE"
 # SkillFence's spellings: group, and the command in it.
 _ALIASES = {"policy": "compile-apparmor", "telemetry": "correlate"}
@@ -60,8 +41,8 @@ class _LazyGroup(click.Group):
             return click.Group(cmd_name, [command], help="For scripts written for SkillFence.")
         if cmd_name not in _COMMANDS:
             return None
-        module, function = _COMMANDS[cmd_name]
-        command = cast(click.Command, getattr(import_module(f"fencekernel.cli.{module}"), function))
+        name = cmd_name.replace("-", "_")
+        command = cast(click.Command, getattr(import_module(f"fencekernel.cli.{name}"), name))
         if os.environ.get(COMPLETION_VARIABLE):
             _complete_paths(command)
         return command

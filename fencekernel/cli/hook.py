@@ -1,57 +1,51 @@
-"""`fencekernel hook`, and its `install` and `uninstall`"""
-
-import os
-import shlex
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+"""`fencekernel hook`: checks a tool call for an agent, and installs itself."""
 
 import click
 
-from fencekernel.cli.options import Callback, find_user, local_home, manifest_options
-from fencekernel.cli.output import say
-from fencekernel.gate.hook import AGENTS, answer
-from fencekernel.model.errors import InputError
-
-state_option = click.option(
-    "--state-dir", metavar="DIR", help="Where the records go, if not ~/.local/state/fencekernel."
+from fencekernel.agents.hook_dialects import DIALECTS
+from fencekernel.api import compile_manifest
+from fencekernel.cli.options import collect, manifest_options, option_group, state_option
+from fencekernel.cli.output import exit_with, say
+from fencekernel.gate.hook import HookSettings, answer
+from fencekernel.gate.hook_install import (
+    HookPlaces,
+    hook_command,
+    install_hook,
+    settings_files,
+    uninstall_hook,
 )
+from fencekernel.policy.options import ManifestOptions
+from fencekernel.text.display import printable
 
-
-def _hook_options(command: Callback) -> Callback:
-    for option in (
-        click.option("--observe", is_flag=True, help="Only record. A failure of ours still blocks."),
-        state_option,
-        manifest_options,
-        click.option("--manifest", metavar="FILE", help="What the agent may do."),
-    ):
-        command = option(command)
-    return command
-
-
-def _place_options(command: Callback) -> Callback:
-    for option in (
-        click.option(
-            "--settings", metavar="FILE", help="The agent's settings, if they are in neither usual place."
-        ),
-        click.option("--project", is_flag=True, help="Edit the workspace's settings, and not the user's."),
-        click.option(
-            "--agent",
-            "agents",
-            type=click.Choice(AGENTS),
-            multiple=True,
-            help="If not each that has a folder.",
-        ),
-    ):
-        command = option(command)
-    return command
+_hook_options = option_group(
+    click.option("--manifest", metavar="FILE", help="What the agent may do."),
+    manifest_options,
+    state_option,
+    click.option("--observe", is_flag=True, help="Only record. A failure of ours still blocks."),
+)
+_place_options = option_group(
+    click.option(
+        "--agent",
+        "agents",
+        type=click.Choice(list(DIALECTS)),
+        multiple=True,
+        help="If not each that has a folder.",
+    ),
+    click.option("--project", is_flag=True, help="Edit the workspace's settings, and not the user's."),
+    click.option(
+        "--settings", metavar="FILE", help="The agent's settings, if they are in neither usual place."
+    ),
+    collect("places", HookPlaces),
+)
 
 
 @click.group(invoke_without_command=True)
 @_hook_options
-@click.option("--agent", type=click.Choice(AGENTS), help="Who is calling, if it should not be worked out.")
-def hook(**options: Any) -> None:
+@click.option(
+    "--agent", type=click.Choice(list(DIALECTS)), help="Who is calling, if it should not be worked out."
+)
+@collect("settings", HookSettings)
+def hook(settings: HookSettings) -> None:
     """Check and record a tool call of Claude Code, Codex or Gemini CLI, given as JSON on standard input.
 
     It prints nothing for a declared action, and else says ask or deny, with the reason. This is advice: the
@@ -61,87 +55,38 @@ def hook(**options: Any) -> None:
     Example:
       fencekernel hook install --agent claude-code --manifest samples/manifest.yaml --dry-run
     """
-    context = click.get_current_context()
-    if context.invoked_subcommand is None:
-        if not options["manifest"]:
-            raise click.UsageError("Missing option '--manifest'.")
-        context.exit(answer(options))
-    if any(options.values()):
-        raise click.UsageError(f"put the options after `{context.invoked_subcommand}`")
-
-
-def _files(options: dict[str, Any]) -> dict[str, str]:
-    from fencekernel.gate.hook_install import LAYOUTS
-
-    home, files = local_home(options["home"], options["user"]), {}
-    for agent, layout in LAYOUTS.items():
-        moved = None if options["home"] or options["user"] else os.environ.get(layout.variable)
-        own = f"{moved}/{os.path.basename(layout.file)}" if moved else f"{home}/{layout.file}"
-        if agent in options["agents"] or (not options["agents"] and os.path.isdir(os.path.dirname(own))):
-            project = os.path.abspath(f"{options['workspace'] or '.'}/{layout.file}")
-            files[agent] = options["settings"] or (project if options["project"] else own)
-    if not files or (options["settings"] and len(files) > 1):
-        raise InputError(
-            "it is not clear which agent is meant", hint=f"pass --agent with one of: {', '.join(AGENTS)}"
-        )
-    return files
-
-
-@contextmanager
-def _as_the_user(options: dict[str, Any]) -> Iterator[None]:
-    from fencekernel.system.files import as_user
-
-    name = (options["user"] or os.environ.get("SUDO_USER")) if os.geteuid() == 0 else None
-    with as_user(find_user(name).pw_uid) if name else nullcontext():
-        yield
-
-
-def _command(agent: str, options: dict[str, Any]) -> str:
-    script = os.path.abspath(sys.argv[0])
-    beside = os.path.join(os.path.dirname(sys.executable), "fencekernel")
-    found = [each for each in (script, beside) if each.endswith("/fencekernel") and os.path.isfile(each)]
-    # -P keeps a package of our name in the agent's folder from being run in our place.
-    words = [*(found[:1] or [sys.executable, "-P", "-m", "fencekernel"]), "hook", "--agent", agent]
-    for key in ("manifest", "state_dir", "workspace", "home", "binary"):
-        if value := options[key]:
-            words += [
-                f"--{key.replace('_', '-')}",
-                value if key == "binary" and "/" not in value else os.path.abspath(value),
-            ]
-    words += [f"--{key}" for key in ("observe", "trust") if options[key]]
-    # A hook that cannot start ends with 126 or 127, which would let the call go on.
-    return f"{shlex.join(words)} || exit 2"
+    if subcommand := click.get_current_context().invoked_subcommand:
+        if settings != HookSettings(ManifestOptions()):
+            raise click.UsageError(f"put the options after `{subcommand}`")
+    elif settings.manifest:
+        exit_with(answer(settings))
+    else:
+        raise click.UsageError("Missing option '--manifest'.")
 
 
 @hook.command()
 @_place_options
 @_hook_options
 @click.option("--dry-run", is_flag=True, help="Print the command that would be added, and change nothing.")
-def install(**options: Any) -> None:
+@collect("settings", HookSettings)
+def install(places: HookPlaces, settings: HookSettings, dry_run: bool) -> None:
     """Add the hook to the agents' settings, or bring it up to date. All else in them stays.
 
     \b
     Example:
       fencekernel hook install --agent codex --manifest samples/manifest.yaml --dry-run
     """
-    from fencekernel.cli.policy import local_policy
-    from fencekernel.gate.call_records import default_state
-    from fencekernel.gate.hook_install import LAYOUTS, edit
-    from fencekernel.policy.manifest import read_manifest
-
-    if not options["manifest"]:
+    if not settings.manifest:
         raise click.UsageError("Missing option '--manifest'.")
-    policy = local_policy(read_manifest(options["manifest"]), options)
-    for agent, path in _files(options).items():
-        if options["dry_run"]:
-            print(f"{path}: {_command(agent, options)}")
+    policy = compile_manifest(settings.manifest, **settings.options._asdict())
+    for agent, path in settings_files(places, settings.options).items():
+        if dry_run:
+            print(f"{path}: {hook_command(agent, settings)}")
             continue
-        with _as_the_user(options):
-            os.makedirs(options["state_dir"] or default_state(str(policy.home)), 0o700, exist_ok=True)
-            has_changed = edit(path, LAYOUTS[agent], _command(agent, options))
+        has_changed = install_hook(agent, path, settings, str(policy.resolved.home))
         say(f"{'installed the hook in' if has_changed else 'the hook is already in'} {path}")
-        if agent == "codex":
-            say("Codex runs no hook until you have approved it: start codex, and open /hooks")
+        if note := DIALECTS[agent].install_note:
+            say(note)
 
 
 @hook.command()
@@ -149,17 +94,14 @@ def install(**options: Any) -> None:
 @click.option("--workspace", metavar="DIR", help="The project, if not the current folder.")
 @click.option("--home", metavar="DIR", help="The home whose settings are meant.")
 @click.option("--user", metavar="NAME", help="The user whose settings are meant.")
-def uninstall(**options: Any) -> None:
+@collect("options", ManifestOptions)
+def uninstall(places: HookPlaces, options: ManifestOptions) -> None:
     """Take the hook out of the agents' settings. Its records stay.
 
     \b
     Example:
       fencekernel hook uninstall --agent gemini --project --workspace samples
     """
-    from fencekernel.gate.hook_install import LAYOUTS, edit
-    from fencekernel.text.masking import printable
-
-    for agent, path in _files(options).items():
-        with _as_the_user(options):
-            has_changed = edit(path, LAYOUTS[agent], None)
+    for agent, path in settings_files(places, options).items():
+        has_changed = uninstall_hook(agent, path, options.user)
         print(printable(f"{'removed the hook from' if has_changed else 'the hook is not in'} {path}"))

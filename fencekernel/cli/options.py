@@ -1,54 +1,70 @@
-"""The options of every command that reads a manifest, so that they all resolve it alike."""
+"""Options that several commands share, and their collection into typed settings."""
 
-import os
-import pwd
+import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import click
 
-from fencekernel.model.errors import InputError
+from fencekernel.policy.options import ManifestOptions
 
-Callback = TypeVar("Callback", bound=Callable[..., Any])
-
-
-def manifest_options(command: Callback) -> Callback:
-    for option in reversed(
-        (
-            click.option("--binary", metavar="PATH", help="The program that is launched under the profile."),
-            click.option("--workspace", metavar="DIR", help="Where relative paths start."),
-            click.option("--home", metavar="DIR", help="What ~ means."),
-            click.option("--user", metavar="NAME", help="Whose home ~ means, if not the caller's."),
-            click.option(
-                "--trust", is_flag=True, help="Grant the manifest's requests: secrets, unprotect, addresses."
-            ),
-        )
-    ):
-        command = option(command)
-    return command
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
-def find_user(name: str) -> pwd.struct_passwd:
-    try:
-        return pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
-    except (KeyError, OverflowError, ValueError):
-        raise InputError(f"there is no user {name!r} on this host", hint="check --user") from None
+def option_group(*decorators: Decorator) -> Decorator:
+    """Return one decorator that stands for these, in the order in which they would be written."""
+    return lambda command: functools.reduce(
+        lambda done, decorate: decorate(done), reversed(decorators), command
+    )
 
 
-def local_home(home: str | None, user: str | None) -> str:
-    """Under sudo, HOME is root's, which is not the home that the caller means."""
-    if home:
-        return os.path.abspath(home)
-    caller = os.environ.get("SUDO_USER") if os.geteuid() == 0 else None
-    if name := user or caller:
-        return find_user(name).pw_dir
-    return os.path.abspath(os.path.expanduser("~"))
+def collect(name: str, settings: Callable[..., object]) -> Decorator:
+    """Pass a command the parameters that `settings` takes as one object, under `name`."""
+    fields = inspect.signature(settings).parameters
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def collecting(**values: object) -> None:
+            collected = settings(**{field: values.pop(field) for field in fields if field in values})
+            command(**values, **{name: collected})
+
+        return collecting
+
+    return decorate
 
 
-def judging_options(command: Callback) -> Callback:
-    for option in (
-        click.option("--suppress", metavar="FILE", multiple=True, help="Set aside the findings listed here."),
-        click.option("--rules", metavar="DIR", multiple=True, help="Add the Sigma rules in this folder."),
-    ):
-        command = option(command)
-    return command
+def format_option(*more: str) -> Decorator:
+    return click.option("--format", "form", type=click.Choice(["text", "json", *more]), default="text")
+
+
+manifest_options = option_group(
+    click.option("--binary", metavar="PATH", help="The program that is launched under the profile."),
+    click.option("--workspace", metavar="DIR", help="Where relative paths start."),
+    click.option("--home", metavar="DIR", help="What ~ means."),
+    click.option("--user", metavar="NAME", help="Whose home ~ means, if not the caller's."),
+    click.option(
+        "--trust", is_flag=True, help="Grant the manifest's requests: secrets, unprotect, addresses."
+    ),
+    collect("options", ManifestOptions),
+)
+detection_options = option_group(
+    click.option("--rules", metavar="DIR", multiple=True, help="Add the Sigma rules in this folder."),
+    click.option("--suppress", metavar="FILE", multiple=True, help="Set aside the findings listed here."),
+)
+variable_options = option_group(
+    click.option("--env", metavar="NAME", multiple=True, help="Pass this variable on, or set NAME=VALUE."),
+    click.option(
+        "--env-file",
+        metavar="FILE",
+        multiple=True,
+        help="Pass the NAME=VALUE lines of this file, as for keys.",
+    ),
+)
+fail_on_option = click.option(
+    "--fail-on", type=click.Choice(["low", "medium", "high", "critical"]), help="Exit 1 at such a finding."
+)
+no_mask_option = click.option("--no-mask", is_flag=True, help="Show tokens and passwords.")
+name_option = click.option("--name", help="The profile's name, if not the manifest's.")
+state_option = click.option(
+    "--state-dir", metavar="DIR", help="Where the records go, if not ~/.local/state/fencekernel."
+)

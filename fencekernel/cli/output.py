@@ -1,26 +1,27 @@
-"""What commands say on standard error: errors, warnings, gaps and progress."""
+"""Prints errors, warnings, gaps, progress and JSON, and sets the exit status."""
 
+import json
+import math
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NoReturn
+
+import click
 
 from fencekernel.model.errors import FencekernelError
-from fencekernel.text.masking import mask, printable
+from fencekernel.text.display import printable
+from fencekernel.text.masking import mask
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from fencekernel.model.gap import Gap
-    from fencekernel.telemetry.audit.files import LogFile
 
 
 def say(text: str) -> None:
     print(printable(mask(text)), file=sys.stderr)
 
 
-def warn(text: str) -> None:
+def warn(text: object) -> None:
     say(f"warning: {text}")
 
 
@@ -39,23 +40,25 @@ def show_gaps(gaps: Iterable["Gap"]) -> None:
         say(f"gap: {describe_gap(gap)}")
 
 
-@contextmanager
-def progress(files: Sequence["LogFile"]) -> Iterator["Callable[[int], None]"]:
-    """Yield a function to call with each count of bytes read. It draws only on a terminal, after a while."""
-    done, drawn, next_draw = 0, False, time.monotonic() + 0.5
-    total = None if any(log.size is None for log in files) else sum(log.size or 0 for log in files)
-    on_terminal = sys.stderr.isatty()
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
 
-    def advance(count: int) -> None:
-        nonlocal done, drawn, next_draw
-        done += count
-        if on_terminal and time.monotonic() >= next_draw:
+
+def exit_with(status: int) -> NoReturn:
+    click.get_current_context().exit(int(status))
+
+
+class ProgressLine:
+    """Shows how much of the logs has been read. It draws only on a terminal, and only after a while."""
+
+    def __init__(self) -> None:
+        self._is_drawn = False
+        self._next_draw = time.monotonic() + 0.5 if sys.stderr.isatty() else math.inf
+
+    def __call__(self, done: int | None, total: int | None) -> None:
+        if done is None:
+            print("\x1b[K" if self._is_drawn else "", end="", file=sys.stderr, flush=True)
+        elif time.monotonic() >= self._next_draw:
             share = f" of {total >> 20} MB ({min(done * 100 // total, 100)}%)" if total else " MB"
             print(f"reading: {done >> 20}{share}\x1b[K", end="\r", file=sys.stderr, flush=True)
-            drawn, next_draw = True, time.monotonic() + 0.2
-
-    try:
-        yield advance
-    finally:
-        if drawn:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
+            self._is_drawn, self._next_draw = True, time.monotonic() + 0.2

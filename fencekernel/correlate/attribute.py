@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from fencekernel.agents.behaviour import known_agents
+from fencekernel.agents.behaviour import known_agents, of_any_agent
 from fencekernel.correlate.calls import SLACK, CallIndex, Fit, shell_script
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
@@ -17,17 +17,15 @@ from fencekernel.model.session import MCP_SERVER, ToolCall
 _THROUGH_DESCRIPTOR = re.compile(r"/(?:proc/(?:self|thread-self)|dev)/fd/(\d{1,6})(/.*)?", re.DOTALL)
 _MAX_DIRECTORIES = 256
 _MAX_UNLOGGED = 64
-# Tools that hand an argv to the kernel, where the agent's other tools go through a shell.
-_ARGV_TOOLS = ("shell", "local_shell", "container.exec", "write_stdin")
 
 
 class Attributor:
-    def __init__(self, calls: CallIndex, *, is_live: bool = False) -> None:
+    def __init__(self, calls: CallIndex, home: str | None, *, is_live: bool = False) -> None:
         self.calls, self.session = calls, calls.session
         # A session that is still going on has no end to be outside of.
         self._is_live = is_live
         self._unlogged: deque[tuple[Member, Event]] = deque(maxlen=_MAX_UNLOGGED)
-        self.home: str | None = None
+        self.home = home
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
         self.outside_session = self.out_of_step = 0
@@ -182,17 +180,20 @@ class Attributor:
         if is_root and not any(match.call.ran and match.fit != Fit.LOOSE for match in matches):
             return
         root = family.root.actor
-        wraps_commands = (
-            bool(self._habits and root and self._habits.is_program(root.exe))
-            or self.session.agent == "gemini"
+        wraps_commands = bool(
+            self._habits and (self._habits.always_wraps or (root and self._habits.is_program(root.exe)))
         )
         usable = [
             match.call
             for match in matches
             if match.call.ran
-            and (match.fit != Fit.DIRECT or not wraps_commands or match.call.tool in _ARGV_TOOLS)
+            and (
+                match.fit != Fit.DIRECT or not wraps_commands or match.call.tool in of_any_agent("argv_tools")
+            )
             # Only typing into a live shell starts a new call under an old one.
-            if member.call is None or member.call_basis == "pid-order" or match.call.tool == "write_stdin"
+            if member.call is None
+            or member.call_basis == "pid-order"
+            or match.call.tool in of_any_agent("typing_tools")
         ]
         if not matches and member.call is None and not member.unlogged:
             untimely = [

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from fencekernel.agents.behaviour import base_name, program_list
+from fencekernel.agents.logs.formats import agent_readers
+from fencekernel.agents.programs import base_name, program_list
 from fencekernel.model.event import Event
 from fencekernel.model.paths import absolute, is_within
 from fencekernel.model.session import Session, ToolCall
@@ -27,7 +28,6 @@ _MIN_LOOSE_MATCH_LENGTH = 12
 _QUOTING = str.maketrans("", "", "'\"\\ \t\r\n;{}")
 _WORD = r"""((?:'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.|[^\s'"\\;&|<>])+)"""
 _INNER_COMMAND = re.compile(rf"(?:(?<![\w'])eval|sh'? -l?c) {_WORD}", re.DOTALL)
-_GEMINI_BODY = re.compile(r"(?:EXIT\n|dotglob; ?[{(])(.*)[)}][;\s]*__code=\$\?", re.DOTALL)
 _COMMAND_FLAG = re.compile(r"-[a-z]{0,3}c")
 
 
@@ -65,11 +65,9 @@ def _readings(argv: Sequence[str]) -> Iterator[tuple[str, Fit]]:
         yield script, Fit.SHELL
         # Wrappers put their own work first and the command last.
         yield from ((inner, Fit.SHELL) for inner in _INNER_COMMAND.findall(script)[::-1][:4])
-        start = script.find("EXIT\n") if "__code=$?" in script else -1
-        if "__code=$?" in script and (
-            body := _GEMINI_BODY.match(script, start if start >= 0 else max(script.find("dotglob"), 0))
-        ):
-            yield body[1], Fit.SHELL
+        for reader in agent_readers().values():
+            if (inner := reader.unwrap(script)) is not None:
+                yield inner, Fit.SHELL
     # The kernel puts a script's interpreter first, and may have looked the program up.
     for words in (argv, argv[1:]):
         if words:
@@ -183,7 +181,7 @@ class CallIndex:
 
     def match_file(self, event: Event, home: str | None) -> ToolCall | None:
         """Return the file tool's call that names what `event` touches, or a temporary twin of it."""
-        changes = event.kind != "open" or event.access in ("write", "read-write")
+        changes = event.kind != "open" or event.writes
         best: tuple[float, ToolCall] | None = None
         for call in self.around(event.time):
             if (

@@ -26,9 +26,9 @@ class Correlator:
     def may_be_ours(self, node: str | None, process: Process) -> bool:
         return any(host == node and not family.is_stranger(process) for host, family in self.families)
 
-    def feed(self, event: Event, process: Process) -> Iterator[AttributedEvent]:
-        self.add(event, process)
-        return self.release(keep=LOOKAHEAD)
+    def forget_host(self, node: str | None) -> None:
+        """Drop the families of a host that has restarted."""
+        self.families = [(host, family) for host, family in self.families if host != node]
 
     def add(self, event: Event, process: Process) -> bool:
         """Take in an event that the host's process table has already seen. Return whether it was queued."""
@@ -48,10 +48,10 @@ class Correlator:
     def release(self, *, keep: int = 0) -> Iterator[AttributedEvent]:
         """Judge the waiting events, but for the last `keep`."""
         while len(self._queue) > keep:
-            if attributed := self.judge_next():
+            if attributed := self.attribute_next():
                 yield attributed
 
-    def judge_next(self) -> AttributedEvent | None:
+    def attribute_next(self) -> AttributedEvent | None:
         event, process, possible = self._queue.popleft()
         upcoming = self._upcoming.get(process, [])
         if upcoming and upcoming[0] is event:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
+from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.correlate.calls import SLACK
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
@@ -26,10 +27,11 @@ _MAX_GAPS = 10_000
 
 
 class Coverage:
-    def __init__(self, session: Session, log_range: tuple[float, float]) -> None:
-        self._session, self.log_range = session, log_range
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        # The time that the log is known to cover. No call outside it is said to have left no trace.
+        self.log_range = (0.0, 0.0)
         self.kinds: Counter[str] = Counter()
-        self.confidences: Counter[str] = Counter()
         self.first_time: float | None = None
         self.last_time = 0.0
         self._gaps: list[Gap] = []
@@ -39,7 +41,6 @@ class Coverage:
     def count(self, attributed: AttributedEvent) -> None:
         event = attributed.event
         self.kinds[event.kind if event.outcome != "denied" or event.kind == "denial" else "refused"] += 1
-        self.confidences[attributed.confidence] += 1
         self.first_time = event.time if self.first_time is None else min(self.first_time, event.time)
         self.last_time = max(self.last_time, event.time)
         if (event.record or event.kind == "other") and (gap := gap_in(event)) and gap.kind == "io_uring":
@@ -62,7 +63,8 @@ class Coverage:
             call
             for call in self._session.calls.values()
             # Typed input and commands guessed from code need not start a process.
-            if call.kind == "shell" and call.tool not in ("write_stdin", "exec")
+            if call.kind == "shell"
+            and call.tool not in of_any_agent("typing_tools") + of_any_agent("code_tools")
             if call.status in ("ok", "failed") and call.id not in traced and self._covers(call)
         ]
 

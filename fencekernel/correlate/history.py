@@ -88,7 +88,7 @@ def _start_of(store: LogIndex, anchor: Anchor, *, whole_life: bool) -> Anchor:
 def find_anchor(store: LogIndex, location: Location, habits: AgentBehaviour | None) -> Anchor:
     candidate = location.candidate
     anchor = Anchor(location, candidate.process.pid, candidate.event, candidate.position)
-    if location.evidence == "--pid":
+    if location.is_forced:
         return _start_of(store, anchor, whole_life=True)
     anchor = _start_of(store, anchor, whole_life=False)
     # npm's `codex` and `gemini` are scripts that start the real agent as a child.

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakSet
 
-from fencekernel.agents.behaviour import base_name, known_agents, program_list
+from fencekernel.agents.behaviour import known_agents
+from fencekernel.agents.programs import is_one_of
 from fencekernel.correlate.calls import CallIndex, Fit
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Confidence
@@ -17,7 +18,6 @@ from fencekernel.telemetry.audit.fields import profiles_in
 _PATH_WEIGHT = 1.0
 _MIN_UNIQUE_ID_LENGTH = 8
 _MAX_WRAPPERS = 3
-_AGENT_FOLDER = re.compile(r"(/.*)/\.(?:claude|codex|gemini)/")
 
 
 @dataclass(eq=False)
@@ -51,14 +51,19 @@ class Location(NamedTuple):
     evidence: str
     # Others that fit just as well.
     rivals: tuple[Candidate, ...] = ()
+    # The operator named it with --pid.
+    is_forced: bool = False
 
 
 def log_marks(session: Session) -> list[str]:
     """Return text that is in the path of the session's own log, wherever it was written."""
-    marks = (
-        [f"{session.id}.jsonl", f"-{session.id[:8]}.json"] if len(session.id) >= _MIN_UNIQUE_ID_LENGTH else []
+    agent = known_agents().get(session.agent)
+    names = (
+        ("{id}.jsonl", *(agent.log_names if agent else ()))
+        if len(session.id) >= _MIN_UNIQUE_ID_LENGTH
+        else ()
     )
-    return [*marks[: 2 if session.agent == "gemini" else 1], os.path.abspath(session.source)]
+    return [*(name.format(id=session.id) for name in names), os.path.abspath(session.source)]
 
 
 class Locator:
@@ -103,11 +108,12 @@ class Locator:
                         weights.get(match.call.id, 0), match.fit / (2 if match.distance else 1)
                     )
         elif event.path and event.kind != "exec" and not self._is_in_a_call(process):
-            written = event.target or (event.path if event.access in ("write", "read-write") else None)
+            written = event.target or (event.path if event.writes else None)
             # Our hook writes a log that names the agent.
             if written and any(mark in written for mark in self._marks) and not self._session.is_by_gate:
                 candidate(process).writes_log = True
-                if under_home := _AGENT_FOLDER.match(written):
+                folders = "|".join(re.escape(agent.folder) for agent in known_agents().values())
+                if under_home := re.match(f"(/.*)/(?:{folders})/", written):
                     candidate(process).home = under_home[1]
             elif (call := self._calls.match_file(event, None)) and call.kind != "search":
                 candidate(process).calls.setdefault(call.id, _PATH_WEIGHT)
@@ -146,9 +152,8 @@ class Locator:
                     each for each in named if each.node != best.node and not (best.calls or best.writes_log)
                 )
                 confidence: Confidence = "low" if rivals else "high" if is_vouched or best.calls else "medium"
-                return [
-                    Location(best, confidence, "--pid" if self._forced_pid else "the pid in its log", rivals)
-                ]
+                evidence = "--pid" if self._forced_pid else "the pid in its log"
+                return [Location(best, confidence, evidence, rivals, is_forced=bool(self._forced_pid))]
         if self._forced_pid:
             return []
         found: list[Location] = []
@@ -197,7 +202,7 @@ class Locator:
             return True
         if not candidate.calls:
             return False
-        is_runtime = base_name(candidate.exe) in program_list("interpreters") or self._is_agent(candidate)
+        is_runtime = is_one_of(candidate.exe, "interpreters") or self._is_agent(candidate)
         return len(candidate.calls) > 1 or is_runtime or (self._habits is None and not self._shell_calls())
 
     def _score(self, candidate: Candidate, unexplained: set[str]) -> tuple[bool | float, ...]:
@@ -234,7 +239,7 @@ class Locator:
 
 
 def _is_shell(process: Process) -> bool:
-    return process.actor is not None and base_name(process.actor.exe) in program_list("shells")
+    return process.actor is not None and is_one_of(process.actor.exe, "shells")
 
 
 def _overlap(first: Candidate, second: Candidate) -> bool:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from weakref import WeakSet
 
-from fencekernel.agents.behaviour import base_name, program_list
+from fencekernel.agents.programs import is_one_of
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Basis, Confidence
 from fencekernel.model.event import Actor
@@ -176,4 +176,4 @@ class Family:
 
 def _is_common(actor: Actor) -> bool:
     """Whether the agent's executable is one that its own commands would run too."""
-    return base_name(actor.exe) in program_list("shells") | program_list("interpreters")
+    return is_one_of(actor.exe, "shells", "interpreters")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from fencekernel.agents.behaviour import base_name, program_list
+from fencekernel.agents.programs import is_one_of, program_list
 from fencekernel.model.event import Actor, Event
 
 # Without exit records nothing says who has died, so the longest silent are forgotten past these sizes.
@@ -307,13 +307,12 @@ def _program(actor: Actor) -> str:
 
 
 def _is_shell(actor: Actor) -> bool:
-    return base_name(actor.exe) in program_list("shells")
+    return is_one_of(actor.exe, "shells")
 
 
 def _title(event: Event) -> bytes:
     """The start of the process's command line, as the audit record has it. A short one is anybody's."""
-    title = event.raw.partition(b": proctitle=")[2].partition(b"\n")[0]
-    return title if len(title) >= 32 else b""
+    return event.proctitle if len(event.proctitle) >= 32 else b""
 
 
 def _is_subreaper(process: Process) -> bool:

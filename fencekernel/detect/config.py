@@ -1,19 +1,46 @@
-"""The rules and suppressions by which sessions are judged."""
+"""Loads the rules and suppressions that a command was given."""
 
+import fnmatch
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
-from fencekernel.detect.sigma.load import RuleSet
-from fencekernel.detect.suppress import Suppression
+from fencekernel.detect.detector import UNTRACED
+from fencekernel.detect.sigma.load import Rule, RuleSet, load_rules
+from fencekernel.detect.suppress import Suppression, read_suppressions
+from fencekernel.model.errors import Warn
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 
 
 @dataclass
 class DetectionConfig:
+    """The rules and suppressions in force, and a gap for each rule that cannot be evaluated."""
+
     rules: RuleSet
     suppressions: list[Suppression]
     gaps: list[Gap]
 
-    def suppress(self, finding: Finding) -> bool:
-        finding.suppressed = next((each.reason for each in self.suppressions if each.covers(finding)), None)
-        return finding.suppressed is not None
+    def mark_suppressed(self, finding: Finding) -> None:
+        finding.suppressed = next(
+            (entry.reason for entry in self.suppressions if entry.covers(finding)), None
+        )
+
+
+def read_detection_config(
+    folders: Sequence[str], suppression_files: Sequence[str], warn: Warn, more: Sequence[Rule] = ()
+) -> DetectionConfig:
+    """Load our rules and those in `folders`. `more` are a command's own, which a suppression may name."""
+    loaded = load_rules(folders)
+    if loaded.errors:
+        raise loaded.errors[0]
+    names = [rule.name for rule in (*loaded.rules, UNTRACED, *more)]
+    suppressions = [entry for path in suppression_files for entry in read_suppressions(path)]
+    for entry in suppressions:
+        where = f"{entry.source}:{entry.line}"
+        if not fnmatch.filter(names, entry.patterns["rule"]):
+            warn(f"{where}: no rule has this name; `fencekernel rules list` shows them")
+        if entry.expires < date.today():
+            warn(f"{where}: this suppression expired on {entry.expires}, and no longer applies")
+    gaps = [Gap("rule", rule.message, source=rule.source, line=rule.line) for rule in loaded.unsupported]
+    return DetectionConfig(loaded, [entry for entry in suppressions if entry.expires >= date.today()], gaps)

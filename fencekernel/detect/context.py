@@ -6,7 +6,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, proxy
 
-from fencekernel.agents.behaviour import known_agents, program_list, program_names
+from fencekernel.agents.behaviour import known_agents
+from fencekernel.agents.programs import program_list, program_names
 from fencekernel.detect.mentions import Mentions
 from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.paths import is_within, normalise
@@ -167,7 +168,7 @@ class Context:
                 self._online.add(member)
         elif event.outcome != "ok" or event.path is None:
             return
-        elif event.kind == "open" and event.access in ("write", "read-write"):
+        elif event.kind == "open" and event.writes:
             self._note(
                 self.written,
                 event.path,

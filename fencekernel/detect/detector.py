@@ -9,10 +9,10 @@ from fencekernel.detect.fields import intent
 from fencekernel.detect.fields.table import EventFields, fields_of
 from fencekernel.detect.severity import weigh
 from fencekernel.detect.sigma.correlations import Hit, Tracker
-from fencekernel.detect.sigma.load import Rule, RuleSet
+from fencekernel.detect.sigma.load import Rule, RuleSet, built_in_rule
 from fencekernel.detect.sigma.values import index_key
 from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Member, weaker
-from fencekernel.model.finding import SEVERITIES, Finding, Step, rank
+from fencekernel.model.finding import SEVERITIES, Finding, FindingKey, Severity, Step, rank
 from fencekernel.model.session import ToolCall
 
 # Past this, a rule's further resources under one call and severity share a finding.
@@ -20,18 +20,13 @@ MAX_RESOURCES = 50
 MAX_EVENTS = 20
 _MAX_CHAIN_LENGTH = 12
 OTHER_RESOURCES = "(other resources)"
-UNTRACED = Rule(
+UNTRACED = built_in_rule(
     "call-without-trace",
-    None,
-    "A logged command left no trace",
-    "The audit log covers this call, and has no "
-    "exec for its command. The agent's log may be false, or the command ran elsewhere.",
     "low",
-    "fencekernel",
-    ["owasp.ast09", "attack.defense-evasion", "attack.t1070"],
-    "(built in)",
-    1,
-    [],
+    "A logged command left no trace",
+    "The audit log covers this call, and has no exec for its command. The agent's log may be false, or the "
+    "command ran elsewhere.",
+    "owasp.ast09 attack.defense-evasion attack.t1070",
 )
 
 
@@ -67,8 +62,8 @@ class Detector:
     def __init__(self, rules: RuleSet, context: Context) -> None:
         self.context = context
         self.use(rules)
-        self.findings: dict[tuple[str, str | None, str], Finding] = {}
-        self._resources: Counter[tuple[str, str | None, str]] = Counter()
+        self.findings: dict[FindingKey, Finding] = {}
+        self._resources: Counter[tuple[str, str | None, Severity]] = Counter()
 
     def use(self, rules: RuleSet) -> None:
         self._index = RuleIndex(rules.rules)
@@ -101,37 +96,27 @@ class Detector:
         self.context.remember(attributed)
         return [finding for finding in news if finding]
 
-    def finish(self, untraced: list[ToolCall]) -> list[Finding]:
+    def finish(self) -> list[Finding]:
         """Return the findings that only the end of the events can bring."""
         news = [
             self._fold(_combined(tracker.rule, hits))
             for tracker in self._trackers
             for hits in tracker.finish()
         ]
-        return [finding for finding in news if finding] + self.report_untraced(untraced)
-
-    def report_untraced(self, calls: list[ToolCall]) -> list[Finding]:
-        news = []
-        for call in calls:
-            rule, session = UNTRACED, self.context.session.id
-            finding = Finding(
-                rule.name,
-                rule.title,
-                rule.level,
-                "medium",
-                session,
-                call.id,
-                call.subject,
-                [base_reason(rule)],
-                call.start,
-            )
-            news.append(
-                self._fold(replace(finding, action="is said to have run", author=rule.author, tags=rule.tags))
-            )
         return [finding for finding in news if finding]
 
+    def report_untraced(self, calls: list[ToolCall]) -> list[Finding]:
+        session = self.context.session.id
+        made = (
+            new_finding(UNTRACED, session, call.id, "is said to have run", call.subject, call.start)
+            for call in calls
+        )
+        return [
+            finding for one in made if (finding := self._fold(replace(one, confidence="medium", count=0)))
+        ]
+
     def _fold(self, finding: Finding) -> Finding | None:
-        key = (finding.rule, finding.tool_call, finding.resource)
+        key = finding.key
         if key not in self.findings:
             crowd = (finding.rule, finding.tool_call, finding.severity)
             if self._resources[crowd] >= MAX_RESOURCES:
@@ -157,11 +142,26 @@ def _gravity(finding: Finding) -> tuple[int, int]:
     return rank(finding.severity), CONFIDENCES.index(finding.confidence)
 
 
-def base_reason(rule: Rule) -> str:
-    return f"rule ({rule.level}): {rule.description or rule.title}"
+def new_finding(
+    rule: Rule,
+    session: str,
+    call: str | None,
+    action: str,
+    resource: str,
+    time: float,
+    by: AttributedEvent | None = None,
+) -> Finding:
+    """Return a finding at the rule's own level. `by` is the event that it is about, if one is known."""
+    reasons = [f"rule ({rule.level}): {rule.description or rule.title}"]
+    found = Finding(rule.name, rule.title, rule.level, "high", session, call, resource, reasons, time, action)
+    found.author, found.tags, found.count = rule.author, rule.tags, 1
+    if by:
+        found.time, found.basis, found.call_basis = by.event.time, by.basis, by.call_basis
+        found.chain, found.events = _chain_to(by.member), [by.event]
+    return found
 
 
-def chain_to(member: Member) -> list[Step]:
+def _chain_to(member: Member) -> list[Step]:
     """The processes from the call's own shell, or else from the agent, down to `member`."""
     steps: list[Step] = []
     process: Member | None = member
@@ -178,7 +178,7 @@ def _finding(rule: Rule, facts: EventFields) -> Finding:
     if view.protection and (view.protection.hides or view.changes):
         reasons.append(f"protection {view.protection.name}: {view.protection.summary}")
     if event.outcome == "denied":
-        reasons.append(f"refused: {event.refusal}" if event.refusal else "AppArmor refused it")
+        reasons.append(f"refused: {event.refusal.message}" if event.refusal else "AppArmor refused it")
     if facts["Refused"] and (call := intent.refused_call(view)):
         reasons.append(f"the call {call.id} asked for this and was refused")
     if facts["Manifest"] == "denied" and (decision := intent.decision(view)):
@@ -190,25 +190,16 @@ def _finding(rule: Rule, facts: EventFields) -> Finding:
     resource = (view.exe or view.resource) if rule.about_process else view.resource
     if dropped := intent.dropped(view):
         resource = dropped[0]
-    return Finding(
-        rule.name,
-        rule.title,
+    action = "kept running as" if rule.about_process else view.action
+    found = new_finding(
+        rule, attributed.session, attributed.call_id, action, resource, event.time, attributed
+    )
+    found.severity, found.confidence = (
         severity,
         weaker(attributed.confidence, "medium" if is_inferred else "high"),
-        attributed.session,
-        view.call.id if view.call else None,
-        resource,
-        [base_reason(rule), *reasons],
-        event.time,
-        "kept running as" if rule.about_process else view.action,
-        attributed.basis,
-        attributed.call_basis,
-        chain_to(view.member),
-        [event],
-        1,
-        rule.author,
-        rule.tags,
     )
+    found.reasons += reasons
+    return found
 
 
 def _combined(rule: Rule, hits: list[Hit]) -> Finding:

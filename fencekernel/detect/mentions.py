@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 
-from fencekernel.agents.behaviour import base_name, program_list
+from fencekernel.agents.programs import base_name, program_list
 from fencekernel.model.paths import absolute
 from fencekernel.model.session import ToolCall
 from fencekernel.policy.network import Destination, parse_destination

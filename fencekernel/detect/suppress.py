@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import yaml
 
-from fencekernel.model.errors import InputError
 from fencekernel.model.finding import Finding
-from fencekernel.system import yamlfile
-from fencekernel.system.yamlfile import line_of
+from fencekernel.system.yamlfile import YamlFile, line_of
 
 FORMAT_VERSION = 1
 _REQUIRED = ("rule", "reason", "expires")
@@ -39,45 +37,23 @@ class Suppression(NamedTuple):
 
 
 def read_suppressions(path: str) -> list[Suppression]:
-    documents = yamlfile.compose(yamlfile.read_text(path), path)
-    top = (
-        yamlfile.known_pairs(documents[0], ("schema", "suppress"), path, "the file")
-        if len(documents) == 1
-        else {}
-    )
+    file = YamlFile(path)
+    top = file.mapping(file.root(FORMAT_VERSION, "suppressions"), ("schema", "suppress"), "the file")
     if not isinstance(top.get("suppress"), yaml.SequenceNode):
-        raise InputError(
-            "has no list under `suppress:`",
-            source=path,
-            line=1,
-            hint="each entry needs rule, reason and expires",
-        )
-    if "schema" in top and top["schema"].value != str(FORMAT_VERSION):
-        message = f"this fencekernel reads suppressions of schema {FORMAT_VERSION}"
-        raise InputError(
-            message, source=path, line=line_of(top["schema"]), hint="correct it, or upgrade fencekernel"
-        )
-    return [_suppression(node, path) for node in top["suppress"].value]
+        raise file.error(None, "has no list under `suppress:`", "each entry needs rule, reason and expires")
+    return [_suppression(file, node) for node in top["suppress"].value]
 
 
-def _suppression(node: yaml.Node, path: str) -> Suppression:
-    entry = yamlfile.known_pairs(node, (*_PATTERNS, "reason", "expires"), path, "a suppression")
+def _suppression(file: YamlFile, node: yaml.Node) -> Suppression:
+    entry = file.mapping(node, (*_PATTERNS, "reason", "expires"), "a suppression")
     for key in (*_REQUIRED, *entry):
         if not isinstance(entry.get(key), yaml.ScalarNode) or not entry[key].value.strip():
-            raise InputError(
-                f"this suppression needs `{key}` as text",
-                source=path,
-                line=line_of(entry.get(key, node)),
-                hint=f"add `{key}: ...`",
+            raise file.error(
+                entry.get(key, node), f"this suppression needs `{key}` as text", f"add `{key}: ...`"
             )
     try:
         expires = date.fromisoformat(entry["expires"].value)
     except ValueError:
-        raise InputError(
-            "expires must be a date",
-            source=path,
-            line=line_of(entry["expires"]),
-            hint="write it like 2027-03-31",
-        ) from None
+        raise file.error(entry["expires"], "expires must be a date", "write it like 2027-03-31") from None
     patterns = {key: entry[key].value for key in _PATTERNS if key in entry}
-    return Suppression(patterns, entry["reason"].value, expires, path, line_of(node))
+    return Suppression(patterns, entry["reason"].value, expires, file.source, line_of(node))

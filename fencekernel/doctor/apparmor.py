@@ -43,9 +43,9 @@ def _features() -> Check:
     except OSError:
         return needs_root("apparmor-features", "AppArmor's features")
     if missing := [what for what, names in _NEEDED.items() if offered.isdisjoint(names)]:
-        mend = "sudo apt install linux-image-$(dpkg --print-architecture) && sudo reboot"
+        fix = "sudo apt install linux-image-$(dpkg --print-architecture) && sudo reboot"
         return Check(
-            "apparmor-features", "problem", f"this kernel does not mediate {', '.join(missing)}", mend
+            "apparmor-features", "problem", f"this kernel does not mediate {', '.join(missing)}", fix
         )
     return Check("apparmor-features", "ok", f"it mediates {', '.join(_NEEDED)}")
 
@@ -53,13 +53,13 @@ def _features() -> Check:
 def _profiles() -> Iterator[Check]:
     names, loaded = install.installed_names(), text_of(host.LOADED_PROFILES)
     if not names:
-        mend = "sudo fencekernel compile-apparmor MANIFEST --binary PROGRAM --install"
-        yield Check("profiles", "warning", "no profile is installed, so no agent is confined", mend)
+        fix = "sudo fencekernel compile-apparmor MANIFEST --binary PROGRAM --install"
+        yield Check("profiles", "warning", "no profile is installed, so no agent is confined", fix)
     elif loaded is None:
         yield needs_root("profiles", "which profiles are loaded")
     for name in names if loaded is not None else ():
         if f"{name} (enforce)" in (loaded or "").splitlines():
             yield Check("profiles", "ok", f"{name} is enforced")
         else:
-            mend = f"sudo apparmor_parser --replace --skip-cache {install.profile_file(name)}"
-            yield Check("profiles", "problem", f"{name} is installed, but not enforced", mend)
+            fix = f"sudo apparmor_parser --replace --skip-cache {install.profile_file(name)}"
+            yield Check("profiles", "problem", f"{name} is installed, but not enforced", fix)

@@ -55,17 +55,17 @@ def _coverage(rules: list[netlink.AuditRule]) -> Iterator[Check]:
     names = install.installed_names()
     for name in names:
         if kinds := uncovered(rules, AuditTarget(label=name)):
-            mend = load_rules_command(AuditTarget(label=name))
+            fix = load_rules_command(AuditTarget(label=name))
             if os.path.exists(install.rules_file(name)):
-                mend = f"sudo auditctl -R {install.rules_file(name)}"
+                fix = f"sudo auditctl -R {install.rules_file(name)}"
             yield Check(
-                "rule-coverage", "problem", f"no rule logs {', '.join(kinds)} under the profile {name}", mend
+                "rule-coverage", "problem", f"no rule logs {', '.join(kinds)} under the profile {name}", fix
             )
         else:
             yield Check("rule-coverage", "ok", f"exec, open and connect are logged under the profile {name}")
     if not names and (kinds := uncovered(rules, AuditTarget())):
-        mend = load_rules_command(AuditTarget())
-        yield Check("rule-coverage", "warning", f"no rule logs {', '.join(kinds)}, so no agent is seen", mend)
+        fix = load_rules_command(AuditTarget())
+        yield Check("rule-coverage", "warning", f"no rule logs {', '.join(kinds)}, so no agent is seen", fix)
     elif not names:
         yield Check("rule-coverage", "ok", "some processes' exec, open and connect are logged")
 
@@ -86,14 +86,14 @@ def _losses(status: netlink.AuditStatus) -> Check:
     backlog = max(min(status.backlog_limit * 4, 65_536), status.backlog_limit, ENOUGH_BACKLOG)
     settings = f"-b {backlog}\\n-r 0\\n"
     keep = f"printf -- '{settings}' | sudo tee {install.AUDIT_RULES}/zz-backlog.rules"
-    mend = f"{keep} && sudo auditctl -b {backlog} -r 0 && sudo auditctl --reset-lost"
+    fix = f"{keep} && sudo auditctl -b {backlog} -r 0 && sudo auditctl --reset-lost"
     if status.lost:
-        return Check("lost-records", "problem", f"the kernel has dropped {status.lost:,} records", mend)
+        return Check("lost-records", "problem", f"the kernel has dropped {status.lost:,} records", fix)
     if status.rate_limit or 0 < status.backlog_limit < ENOUGH_BACKLOG:
         limit = (
             f"{status.rate_limit} a second" if status.rate_limit else f"a backlog of {status.backlog_limit}"
         )
-        return Check("lost-records", "warning", f"none is lost yet, but records past {limit} will be", mend)
+        return Check("lost-records", "warning", f"none is lost yet, but records past {limit} will be", fix)
     return Check("lost-records", "ok", "the kernel has dropped no record")
 
 

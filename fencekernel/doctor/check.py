@@ -5,19 +5,18 @@ from typing import Literal, NamedTuple
 
 # A `warning` limits what can be seen or kept. A `problem` leaves something unconfined or unseen now.
 CheckStatus = Literal["ok", "unknown", "warning", "problem"]
+RERUN_AS_ROOT = "sudo fencekernel doctor"
 
 
 class Check(NamedTuple):
     name: str
     status: CheckStatus
     message: str
-    mend: str | None = None
+    fix: str | None = None
 
 
 def needs_root(name: str, what: str) -> Check:
-    return Check(
-        name, "unknown", f"only root, outside any container, can read {what}", "sudo fencekernel doctor"
-    )
+    return Check(name, "unknown", f"only root, outside any container, can read {what}", RERUN_AS_ROOT)
 
 
 def text_of(path: str | Path) -> str | None:

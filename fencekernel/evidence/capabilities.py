@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.paths import is_within
 
@@ -12,7 +13,7 @@ _PASSING = re.compile(
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}[-/]\d\d[-/]\d\d(?:T[\d:-]{5,8})?"
     r"|(?<![0-9A-Za-z])(?:\d{10,}-[0-9a-z]{6}|(?=[a-f]*\d)[0-9a-f]{8,}|\d{4,})(?![0-9A-Za-z])"
     r"|(?<=/tmp_obj_)\w{6}|(?<=/tmp\.)\w{6,10}(?=/|$)|(?<=/tmp)[a-z0-9_]{8}(?![a-z0-9_])"
-    r"|(?<=/claude-)[0-9a-f]{4}(?=-cwd$)"
+    + "".join(f"|{pattern}" for pattern in of_any_agent("volatile_names"))
 )
 
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 FORMAT_VERSION = 1
+# Above a finding whose processes each have the longest argument list that Linux accepts.
+MAX_LINE_BYTES = 128 << 20
 _HASH = b', "hash": "'
 
 
@@ -48,3 +50,8 @@ def folder_name(session: str) -> str:
     name = re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", session)[:80]
     digest = hashlib.sha256(session.encode(errors="backslashreplace")).hexdigest()[:12]
     return name if name == session and name else f"{name}-{digest}"
+
+
+def is_part_name(name: str) -> bool:
+    number = name.removesuffix(".jsonl")
+    return number != name and number.isascii() and number.isdigit() and 4 <= len(number) <= 9

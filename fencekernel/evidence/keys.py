@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
-from fencekernel.model.errors import InputError, unreadable, unwritable
+from fencekernel.model.errors import InputError, unreadable
+from fencekernel.system.files import create_file, writing
 
 # So that a signature made for something else can never pass for one of ours.
 _PURPOSE = b"fencekernel evidence\n"
@@ -57,29 +58,17 @@ class SigningKey(NamedTuple):
 def generate(path: str) -> PublicKey:
     """Write a new key to `path`, and its public half to `path`.pub."""
     key = Ed25519PrivateKey.generate()
-    files = (
-        (path, 0o600, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())),
-        (
-            f"{path}.pub",
-            0o644,
-            key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo),
-        ),
-    )
-    made = []
-    for name, mode, data in files:
-        try:
-            with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                made.append(name)
-                file.write(data)
-        except OSError as error:
-            for each in made:
-                os.unlink(each)
-            hint = (
-                "a key is never replaced; choose another name"
-                if os.path.lexists(name)
-                else "check its folder"
-            )
-            raise unwritable(name, error, hint) from None
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())
+    public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    with ExitStack() as undo:
+        for name, data, mode in ((path, private, 0o600), (f"{path}.pub", public, 0o644)):
+            exists = os.path.lexists(name)
+            with writing(
+                name, "a key is never replaced; choose another name" if exists else "check its folder"
+            ):
+                create_file(name, data, mode)
+            undo.callback(os.unlink, name)
+        undo.pop_all()
     return PublicKey(key.public_key())
 
 

@@ -1,18 +1,13 @@
 """The files of a recorded session. docs/evidence.md defines them."""
 
+import fcntl
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fencekernel.evidence.chain import FORMAT_VERSION, Head, record_in
-from fencekernel.model.errors import InputError, unreadable
-
-# Above a finding whose processes each have the longest argument list that Linux accepts.
-MAX_LINE_BYTES = 128 << 20
-_PART = re.compile(r"\d{4,9}\.jsonl")
-_TAIL = 1 << 16
+from fencekernel.evidence.chain import FORMAT_VERSION, MAX_LINE_BYTES, Head, is_part_name, record_in
+from fencekernel.model.errors import InputError, check_schema, unreadable
 
 
 class Line(NamedTuple):
@@ -35,27 +30,11 @@ def read_lines(part: Path) -> Iterator[Line]:
         with open(os.open(part, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
                 record = record_in(text)
-                if number == 1 and record.get("schema", FORMAT_VERSION) != FORMAT_VERSION:
-                    message = f"this fencekernel reads recordings of schema {FORMAT_VERSION}"
-                    raise InputError(message, source=part, line=1, hint="upgrade fencekernel")
+                if number == 1:
+                    check_schema(record.get("schema", FORMAT_VERSION), FORMAT_VERSION, "recordings", part, 1)
                 yield Line(number, text, record)
     except OSError as error:
         raise unreadable(part, error) from None
-
-
-def last_record(part: Path) -> dict[str, Any] | None:
-    with open(part, "rb") as file:
-        size, span = os.fstat(file.fileno()).st_size, _TAIL
-        while True:
-            file.seek(max(size - span, 0))
-            record = next(filter(None, map(record_in, reversed(file.readlines()))), None)
-            if record or span >= min(size, MAX_LINE_BYTES):
-                return record
-            span *= 4
-
-
-def part_path(folder: Path, number: int) -> Path:
-    return folder / f"{number:04}.jsonl"
 
 
 def marker_of(part: Path) -> Path:
@@ -68,7 +47,7 @@ def signature_of(part: Path) -> Path:
 
 
 def parts_in(folder: Path) -> list[Path]:
-    names = sorted(filter(_PART.fullmatch, os.listdir(folder)), key=lambda name: (len(name), name))
+    names = sorted(filter(is_part_name, os.listdir(folder)), key=lambda name: (len(name), name))
     return [folder / name for name in names]
 
 
@@ -77,7 +56,7 @@ def find_recordings(name: str) -> list[list[Path]]:
     path = Path(name)
     try:
         found: list[list[Path]]
-        if path.is_file() and not _PART.fullmatch(path.name):
+        if path.is_file() and not is_part_name(path.name):
             found = []
         elif parts := parts_in(path.parent if path.is_file() else path):
             found = [parts]
@@ -89,3 +68,12 @@ def find_recordings(name: str) -> list[list[Path]]:
         hint = "name the folder that `tail --record` was given, or one of the sessions in it"
         raise InputError("holds no recorded session", source=name, hint=hint)
     return found
+
+
+def is_being_written(part: Path) -> bool:
+    try:
+        with open(os.open(marker_of(part), os.O_RDONLY | os.O_NONBLOCK), "rb") as marker:
+            fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

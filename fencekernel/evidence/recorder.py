@@ -4,22 +4,22 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fencekernel.evidence.chain import Head, folder_name
+from fencekernel.evidence.chain import Head
 from fencekernel.evidence.keys import SigningKey
-from fencekernel.evidence.layout import parts_in
+from fencekernel.evidence.layout import is_being_written, parts_in
 from fencekernel.evidence.recording import Recording
-from fencekernel.evidence.writer import is_being_written
 from fencekernel.model.attribution import AttributedEvent
-from fencekernel.model.errors import FencekernelError, InputError
+from fencekernel.model.errors import FencekernelError, InputError, reason_for
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
-from fencekernel.text.masking import plural
+from fencekernel.model.sink import Ending, Sink
+from fencekernel.text.display import plural
 
 SEAL_INTERVAL = 10.0
 _PRUNE_INTERVAL = 3600.0
@@ -38,14 +38,21 @@ class Seal(NamedTuple):
     head: Head
 
 
-class Recorder:
+class Recorder(Sink):
+    """Stores each session as a recording under one folder. A failure to store never stops the watching."""
+
     def __init__(
         self,
         folder: str,
         key: SigningKey | None,
         limits: Retention,
         tell: Callable[[Seal | Gap | FencekernelError], None],
+        *,
+        source: str,
+        may_repeat: bool = False,
     ) -> None:
+        """`tell` is given each seal and problem. `may_repeat` says that the source can be read again."""
+        self._source, self._may_repeat = source, may_repeat
         self.folder, self.has_failed = Path(folder), False
         self._key, self._limits, self._tell = key, limits, tell
         self._open: dict[str, Recording] = {}
@@ -58,18 +65,25 @@ class Recorder:
                 raise PermissionError(13, "Permission denied")
             self._prune()
         except OSError as error:
-            reason = (error.strerror or "").lower()
             raise InputError(
-                f"cannot record here: {reason}", source=folder, hint="name a folder that you may write"
+                f"cannot record here: {reason_for(error)}",
+                source=folder,
+                hint="name a folder that you may write",
             ) from None
 
-    def begin(self, summary: SessionSummary, source: str, *, may_repeat: bool) -> None:
-        name = summary.session.id
+    def session_started(self, summary: SessionSummary) -> None:
+        name, root = summary.session.id, os.fspath(self.folder)
         with self._guarded(name):
-            header = {"source": source, "host": os.uname().nodename}
-            self._open[name] = Recording(
-                self.folder / folder_name(name), summary, header, self._key, may_repeat=may_repeat
-            )
+            self._open[name] = Recording(root, summary, self._source, self._key, may_repeat=self._may_repeat)
+
+    def event(self, attributed: AttributedEvent) -> None:
+        self.add(attributed.session, attributed)
+
+    def finding(self, finding: Finding) -> None:
+        self.add(finding.session, finding)
+
+    def gap(self, gap: Gap) -> None:
+        self.add(gap.session or "", gap)
 
     def add(self, session: str, item: AttributedEvent | Finding | Gap) -> None:
         recording = self._open.get(session)
@@ -117,9 +131,12 @@ class Recorder:
         before = recording.part.sealed if recording.part else None
         recording.seal(ending)
         if (part := recording.part) and part.sealed != before:
-            self._tell(Seal(recording.summary.session.id, recording.chain, int(part.path.stem), part.sealed))
+            self._tell(
+                Seal(recording.summary.session.id, recording.header["chain"], part.number, part.sealed)
+            )
 
-    def end(self, session: str, findings: Iterable[Finding], gaps: Iterable[Gap], ending: str) -> None:
+    def session_ended(self, summary: SessionSummary, ending: Ending) -> None:
+        session = summary.session.id
         self._told.pop(session, None)
         recording = self._open.pop(session, None)
         if recording is None or not recording.has_begun:
@@ -128,8 +145,8 @@ class Recorder:
         with self._guarded(session):
             recording.flush()
             if recording.size <= self._limits.size // 2:
-                recording.add_findings(findings)
-            for gap in gaps:
+                recording.add_findings(summary.findings)
+            for gap in summary.gaps:
                 recording.add(gap)
             self._seal(recording, ending)
         self._used += recording.size - before
@@ -142,7 +159,7 @@ class Recorder:
             yield
         except OSError as error:
             if not self._is_failing:
-                message = f"cannot store evidence: {(error.strerror or '').lower()}"
+                message = f"cannot store evidence: {reason_for(error)}"
                 hint = "what is stored is whole, and watching goes on. Make room, or lower --record-max-size"
                 self._tell(FencekernelError(message, source=self.folder, hint=hint))
                 self._tell(Gap("evidence", message, time=time.time(), session=session))
@@ -163,7 +180,7 @@ class Recorder:
         self._used = sum(size for _, size, _ in stored)
         # Some room is made, or each write would bring another search.
         wanted = self._limits.size * (0.9 if self._used > self._limits.size else 1)
-        in_use, crowded_out = {each.folder for each in self._open.values()}, 0
+        in_use, crowded_out = {Path(recording.folder.path) for recording in self._open.values()}, 0
         for changed, size, folder in stored:
             is_old = time.time() - changed > self._limits.age
             if (
@@ -175,7 +192,7 @@ class Recorder:
                 self._used, crowded_out = self._used - size, crowded_out + (not is_old)
         self._is_full = self._used > self._limits.size
         if crowded_out:
-            message = f"the oldest {plural(crowded_out, 'recorded session')} gave way, for the limit on size"
+            message = f"deleted the oldest {plural(crowded_out, 'recording')} to stay under --record-max-size"
             self._tell(Gap("evidence", message, time=time.time(), source=str(self.folder)))
 
 

@@ -1,59 +1,62 @@
 """Turns what is learnt of one session into the records of its next part."""
 
 import os
+import re
 import time
-from collections.abc import Iterable
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from fencekernel import __version__
-from fencekernel.evidence.chain import FORMAT_VERSION, members_of
-from fencekernel.evidence.existing_parts import ExistingParts
+from fencekernel.evidence.chain import members_of
 from fencekernel.evidence.keys import SigningKey
-from fencekernel.evidence.layout import part_path
-from fencekernel.evidence.writer import PartWriter
+from fencekernel.evidence.writer import PartWriter, RecordingFolder
 from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.clock import rfc3339
-from fencekernel.model.finding import Finding
-from fencekernel.model.gap import Gap, GapTally
-from fencekernel.model.report import SessionSummary
-from fencekernel.model.session import ToolCall
-from fencekernel.report.event_json import stored_members
-from fencekernel.report.records import raw_records
-from fencekernel.report.report_json import (
+from fencekernel.model.codec import (
     EVENTS_WITH_RECORDS,
     attribution_members,
+    call_object,
     finding_object,
     gap_object,
+    identity_members,
+    raw_records,
+    stored_members,
+    summary_members,
 )
-from fencekernel.report.session_json import call_object, masked_json, present, session_object
-from fencekernel.text.masking import mask_argv
+from fencekernel.model.errors import reason_for
+from fencekernel.model.event import Event
+from fencekernel.model.finding import Finding, FindingKey
+from fencekernel.model.gap import Gap, GapTally
+from fencekernel.model.json_values import present
+from fencekernel.model.report import SessionSummary
+from fencekernel.model.session import ToolCall
+from fencekernel.text.masking import mask_argv, masked_json
 
 _MAX_ANCESTRY_DEPTH = 64
 _USUAL_RECORD = 700
+_EVENT = re.compile(rb'\{"seq": \d+, "prev": "\w+", "type": "event", ("id": .*?), "time": "')
 
 
 class Recording:
+    """One session's records on their way to its next part. Each call and process is written once."""
+
     def __init__(
-        self,
-        folder: Path,
-        summary: SessionSummary,
-        header: dict[str, Any],
-        key: SigningKey | None,
-        *,
-        may_repeat: bool,
+        self, root: str, summary: SessionSummary, source: str, key: SigningKey | None, *, may_repeat: bool
     ) -> None:
-        self.folder, self.summary = folder, summary
+        """With `may_repeat`, the log is being read again after a restart, and stored events are skipped."""
+        self.folder, self.summary = RecordingFolder(root, summary.session.id), summary
         self.part: PartWriter | None = None
         self.last_seal = 0.0
-        self._header, self._key = header, key
-        self._earlier = ExistingParts(folder, may_repeat=may_repeat)
-        self._number = self._earlier.next_number
-        # It tells this recording from one of the same session that has been removed.
-        self.chain = self._earlier.chain or os.urandom(8).hex()
-        self._is_repeating = self._earlier.has_events
+        self.header, self._key = self.folder.next_header(source), key
+        parts = list(map(self.folder.part, self.folder.numbers()))
+        self._earlier_size = sum(map(os.path.getsize, parts))
+        # Eight bytes an event, since a long session has millions.
+        self._earlier_events = array("q", sorted(_event_keys(parts)) if may_repeat else ())
+        self._is_repeating = bool(self._earlier_events)
         # Gaps that are new only if the next event is.
         self._undecided: list[Gap] = []
         self._pending: list[str] = []
@@ -65,12 +68,12 @@ class Recording:
         self._processes: WeakKeyDictionary[Member, int] = WeakKeyDictionary()
         self._process_count = self.part.head.seq if self.part else 0
         self._calls: dict[str, ToolCall] = {}
-        self._findings: dict[tuple[str, str | None, str], tuple[str, str, int]] = {}
+        self._findings: dict[FindingKey, tuple[str, str, int]] = {}
         self._described: dict[str, Any] = {}
 
     @property
     def size(self) -> int:
-        return self._earlier.size + (self.part.size if self.part else 0)
+        return self._earlier_size + (self.part.size if self.part else 0)
 
     @property
     def expected_size(self) -> int:
@@ -82,7 +85,7 @@ class Recording:
     def add(self, item: AttributedEvent | Finding | Gap) -> None:
         if isinstance(item, AttributedEvent):
             waiting, self._undecided = self._undecided, []
-            self._is_repeating = self._earlier.holds(item.event)
+            self._is_repeating = self._is_stored(item.event)
             if not self._is_repeating:
                 for gap in waiting:
                     self.add(gap)
@@ -93,6 +96,13 @@ class Recording:
             self.add_findings([item])
         else:
             self._pending.append(members_of(gap_object(item, masked=True)))
+
+    def _is_stored(self, event: Event) -> bool:
+        if not self._earlier_events:
+            return False
+        key = hash(identity_members(event).encode())
+        index = bisect_left(self._earlier_events, key)
+        return index < len(self._earlier_events) and self._earlier_events[index] == key
 
     def _add_event(self, attributed: AttributedEvent) -> None:
         if attributed.call and attributed.call.id not in self._calls:
@@ -137,7 +147,7 @@ class Recording:
         """A finding is written again when it has changed, and its last form counts."""
         for finding in findings:
             key, form = (
-                (finding.rule, finding.tool_call, finding.resource),
+                finding.key,
                 (finding.severity, finding.confidence, finding.count),
             )
             if self._findings.get(key) != form:
@@ -148,11 +158,7 @@ class Recording:
     def bring_up_to_date(self) -> None:
         """Add what the session's log has said since the last time."""
         summary = self.summary
-        seen = {"home": summary.home, "processes": [present(each._asdict()) for each in summary.processes]}
-        described = session_object(replace(summary.session, calls={}), masked=True) | masked_json(
-            present(seen)
-        )
-        del described["calls"]
+        described = masked_json(summary_members(summary))
         described |= {"type": "session", "has_log": summary.session.has_log}
         if described != self._described:
             self._described = described
@@ -172,27 +178,19 @@ class Recording:
             part.flush()
         except OSError as error:
             if self._pending_events:
-                self.miss(f"events were not stored: {(error.strerror or '').lower()}", self._pending_events)
+                self.miss(f"events were not stored: {reason_for(error)}", self._pending_events)
             self._forget_what_was_written()
             raise
         finally:
             self._pending, self._pending_events = [], 0
 
     def _begin_part(self) -> PartWriter:
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        Path(self.folder.path).mkdir(mode=0o700, exist_ok=True)
         while True:
-            header = {"type": "recording", "schema": FORMAT_VERSION, "session": self.summary.session.id}
-            header |= {
-                "chain": self.chain,
-                "part": self._number,
-                "recorder": __version__,
-                **self._header,
-                "previous": self._earlier.head,
-            }
             try:
-                return PartWriter(part_path(self.folder, self._number), present(header), self._key)
+                return PartWriter(self.folder, self.header, self._key)
             except FileExistsError:
-                self._number += 1
+                self.header["part"] += 1
 
     def seal(self, ending: str | None = None) -> None:
         self.bring_up_to_date()
@@ -206,3 +204,12 @@ class Recording:
     def has_begun(self) -> bool:
         """False while all that it was given is stored already."""
         return bool(self.part or self._pending or any(True for _ in self._missed))
+
+
+def _event_keys(parts: list[str]) -> Iterator[int]:
+    """Yield a hash of each stored event's `identity_members`. Parsing every line would take far longer."""
+    for part in parts:
+        with open(part, "rb") as file:
+            yield from (
+                hash(found[1]) for line in file if line.endswith(b"\n") and (found := _EVENT.match(line))
+            )

@@ -10,11 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 from fencekernel.evidence.chain import Head, parse_object
 from fencekernel.evidence.keys import PublicKey, SigningKey
-from fencekernel.evidence.layout import Line, marker_of, read_lines, signature_of
-from fencekernel.evidence.writer import is_being_written, statement
+from fencekernel.evidence.layout import Line, is_being_written, marker_of, read_lines, signature_of
+from fencekernel.evidence.writer import statement
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import FencekernelError, InputError, unreadable
-from fencekernel.text.masking import plural
+from fencekernel.system.files import replace_file
+from fencekernel.text.display import plural
 
 VerifyStatus = Literal["intact", "recording", "crashed", "unsigned", "cut", "reordered", "edited"]
 # From the best to the worst.
@@ -243,6 +244,13 @@ def verify_all(
     return verdicts
 
 
+def absent_sessions(name: str, results: list[VerifyResult], journal: JournalHeads) -> list[str]:
+    """Return the sessions that the journal knows and that are missing, if `name` is a folder of sessions."""
+    if not os.path.isdir(name) or any(Path(name) in (result.part, result.part.parent) for result in results):
+        return []
+    return sorted(journal.keys() - {str(result.header.get("session")) for result in results})
+
+
 def read_journal(path: str) -> JournalHeads:
     """Read the seals out of `journalctl -o json`."""
     heads: JournalHeads = {}
@@ -278,9 +286,4 @@ def sign(parts: list[Path], key: SigningKey) -> None:
         said = statement(
             "signature", verdict.head, key, unfinished=verdict.status == "crashed", time=rfc3339(time.time())
         )
-        temporary = verdict.part.with_suffix(".signing")
-        try:
-            temporary.write_bytes(said + b"\n")
-            temporary.replace(signature_of(verdict.part))
-        finally:
-            temporary.unlink(missing_ok=True)
+        replace_file(signature_of(verdict.part), said.decode() + "\n", 0o666)

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from fencekernel.agents.tools import ToolRequest
 from fencekernel.gate.policy_cache import IndexedPolicy
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within, normalise
 from fencekernel.policy.decide import Action, Decision
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, is_program, resolve_links
 from fencekernel.policy.suggest import suggest_grant
-from fencekernel.text.masking import mask, printable, shorten
+from fencekernel.text.display import first_and_count, printable, shorten
+from fencekernel.text.masking import mask
 
 Answer = Literal["allow", "ask", "deny"]
 MAX_NEEDS = 5000
@@ -22,7 +24,7 @@ _VERBS = {"read": "read", "write": "write", "exec": "run", "connect": "connect t
 
 class Requirement(NamedTuple):
     # An action of `decide`. Or: "mention" of what may be a file, "secret" for a path that matters only if it
-    # is one, and "ruin" or "unparsed", whose target says why.
+    # is one, and "destructive" or "unparsed", whose target says why.
     action: str
     target: str
     folder: str = "/"
@@ -46,15 +48,25 @@ ALLOWED = Verdict("allow")
 
 
 class Checker:
-    def __init__(self, rulebook: IndexedPolicy, state: str | None = None) -> None:
+    def __init__(self, rulebook: IndexedPolicy, home: str, state: str | None = None) -> None:
         """`state` is the folder of our own records, which no tool may change."""
         self.rulebook, self._policy = rulebook, rulebook.policy
-        self._home = self._policy.home or "/nonexistent"
+        self._home = home
         self._state = state and os.path.realpath(state)
 
-    def check(self, needs: Iterable[Requirement]) -> Verdict:
+    def _requirements(self, request: ToolRequest) -> Iterator[Requirement]:
+        yield from (Requirement(action, path, request.folder) for action, path in request.paths)
+        yield from (Requirement("connect", url, request.folder) for url in request.urls)
+        for command in request.commands:
+            # Only a shell call pays for importing the parser.
+            from fencekernel.gate.shell.effects import CommandEffects
+
+            yield from CommandEffects(request.folder, self._home).needs(command)
+
+    def check(self, request: ToolRequest) -> Verdict:
+        """Return the worst answer to anything that the call needs, with the reasons for it."""
         verdicts: dict[Requirement, Verdict] = {}
-        for count, need in enumerate(needs):
+        for count, need in enumerate(self._requirements(request)):
             if count >= MAX_NEEDS:
                 verdicts[need] = Verdict("ask", f"it names more than {MAX_NEEDS:,} things")
                 break
@@ -64,14 +76,15 @@ class Checker:
             if reasons := list(
                 dict.fromkeys(each.reason for each in verdicts.values() if each.answer == answer)
             ):
-                more = [f"and {len(reasons) - _MAX_REASONS:,} more"] * (len(reasons) > _MAX_REASONS)
-                shown = (printable(shorten(each, 1000)) for each in reasons[:_MAX_REASONS] + more)
+                shown = (
+                    printable(shorten(reason, 1000)) for reason in first_and_count(reasons, _MAX_REASONS)
+                )
                 return Verdict(answer, "; ".join(shown))
         return ALLOWED
 
     def _check(self, need: Requirement) -> Verdict:
         action, target, folder = need
-        if action == "ruin":
+        if action == "destructive":
             return Verdict("deny", f"this command is refused, because {target}")
         if action == "unparsed":
             return Verdict("ask", f"this cannot be checked, because {target}")
@@ -148,6 +161,6 @@ class Checker:
         shown = mask(target)
         if decision.origin:
             return Verdict("deny", f"it may not {_VERBS[action]} {shown} ({decision.reason})")
-        mend = suggest_grant(self._policy, decision, action, target)
-        advice = f". To allow it, {mask(mend)} in {self._policy.source}" if mend else ""
+        fix = suggest_grant(self._policy, decision, action, target)
+        advice = f". To allow it, {mask(fix)} in {self._policy.source}" if fix else ""
         return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {shown}{advice}")

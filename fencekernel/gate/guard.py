@@ -5,19 +5,22 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast, get_args
 
 from fencekernel.agents.tools import ToolRequest, command_line
-from fencekernel.gate.call_records import Record, SharedRecording, call_record, default_state, ended
-from fencekernel.gate.checker import Checker
-from fencekernel.gate.checker import Verdict as Verdict
-from fencekernel.gate.policy_cache import Where, read_indexed_policy
+from fencekernel.evidence.writer import SharedRecording
+from fencekernel.gate.call_records import call_record, ended
+from fencekernel.gate.checker import Checker, Verdict
+from fencekernel.gate.policy_cache import IndexedPolicy, resolve_members
+from fencekernel.model.json_values import JsonObject
+from fencekernel.model.paths import default_state
+from fencekernel.policy.decide import Action
+from fencekernel.policy.options import ResolveOptions
 
-Action = Literal["read", "write", "exec", "connect"]
 Target = str | bytes | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-_ACTIONS = ("read", "write", "exec", "connect")
+_ACTIONS = get_args(Action)
 
 
 class RefusedError(PermissionError):
@@ -53,16 +56,17 @@ class Guard:
         observe: bool = False,
     ) -> None:
         self._home = os.path.abspath(home or os.path.expanduser("~"))
-        where = Where(os.path.abspath(manifest), os.path.abspath(workspace), self._home, trust=trust)
+        options = ResolveOptions(os.path.abspath(workspace), self._home, trust=trust)
         state = os.path.abspath(state_dir or default_state(self._home))
-        self._checker, self._ask, self._observe = Checker(read_indexed_policy(where), state), ask, observe
-        described = {"agent": "python", "pid": os.getpid(), "cwd": where.workspace, "home": self._home}
+        policy = IndexedPolicy(resolve_members(os.path.abspath(manifest), options))
+        self._checker, self._ask, self._observe = Checker(policy, self._home, state), ask, observe
+        described = {"agent": "python", "pid": os.getpid(), "cwd": options.workspace, "home": self._home}
         self._journal = SharedRecording(state, session or f"guard-{os.urandom(6).hex()}", "guard", described)
 
     @property
     def recording(self) -> str:
         """The folder of this session's record."""
-        return self._journal.folder
+        return self._journal.path
 
     def check(self, action: Action, target: Target) -> Verdict:
         """Check and record one action. For "exec", `target` is a shell command or an argument list."""
@@ -109,7 +113,7 @@ class Guard:
         """Seal the record."""
         self._journal.append(is_last=True)
 
-    def _begin(self, tool: str, targets: Sequence[tuple[str, Target | None]]) -> tuple[Verdict, Record]:
+    def _begin(self, tool: str, targets: Sequence[tuple[str, Target | None]]) -> tuple[Verdict, JsonObject]:
         call = ToolRequest(tool, os.getcwd())
         for action, target in targets:
             _check_action(action)
@@ -123,7 +127,7 @@ class Guard:
             texts = list(map(os.fsdecode, several))
             is_argv = action == "exec" and several is target
             call.add(action, [command_line(texts) or ""] if is_argv else texts)
-        found = verdict = self._checker.check(call.needs(self._home))
+        found = verdict = self._checker.check(call)
         if self._observe or (found.answer == "ask" and self._ask and self._ask(found.reason) is True):
             verdict = Verdict("allow", found.reason)
         record = call_record(

@@ -4,18 +4,23 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
-from fencekernel.agents.tools import ToolRequest, agents_call
-from fencekernel.gate.call_records import Record, SharedRecording, call_record, default_state, ended
+from fencekernel.agents.hook_dialects import DIALECTS, dialect_of
+from fencekernel.agents.tools import ToolRequest, request_from_arguments
+from fencekernel.evidence.writer import SharedRecording
+from fencekernel.gate.call_records import call_record, ended
 from fencekernel.gate.checker import Checker, Verdict
-from fencekernel.gate.policy_cache import Where, cached_policy
+from fencekernel.gate.policy_cache import cached_policy
 from fencekernel.model.errors import InputError
-from fencekernel.model.paths import is_within
+from fencekernel.model.json_values import JsonObject, present
+from fencekernel.model.paths import default_state, is_within
+from fencekernel.policy.options import ManifestOptions
+
+if TYPE_CHECKING:
+    from fencekernel.gate.hook import HookSettings
 
 MAX_INPUT_BYTES = 64 << 20
-_BEFORE = ("PreToolUse", "BeforeTool")
-_AFTER = ("PostToolUse", "PostToolUseFailure", "AfterTool")
 _SHELLS = (b"sh", b"bash", b"dash", b"zsh")
 
 
@@ -24,7 +29,7 @@ def _bad_input(message: str, line: int | None = None) -> InputError:
     return InputError(message, source="standard input", line=line, hint=hint)
 
 
-def _read(stream: IO[bytes]) -> Record:
+def _read(stream: IO[bytes]) -> JsonObject:
     data = stream.read(MAX_INPUT_BYTES + 1)
     if len(data) > MAX_INPUT_BYTES:
         raise _bad_input(f"is larger than {MAX_INPUT_BYTES >> 20} MB")
@@ -37,16 +42,8 @@ def _read(stream: IO[bytes]) -> Record:
     return payload
 
 
-def _text(payload: Record, key: str) -> str:
+def _text(payload: JsonObject, key: str) -> str:
     return value if isinstance(value := payload.get(key), str) else ""
-
-
-def _agent(payload: Record) -> str:
-    if payload["hook_event_name"] in ("BeforeTool", "AfterTool") or "timestamp" in payload:
-        return "gemini"
-    return (
-        "codex" if "turn_id" in payload or "/rollout-" in _text(payload, "transcript_path") else "claude-code"
-    )
 
 
 def _agents_pid() -> int:
@@ -61,77 +58,71 @@ def _agents_pid() -> int:
     return pid
 
 
-def home_for(options: dict[str, Any]) -> str:
-    home = options["home"] or os.path.expanduser(f"~{options['user'] or ''}")
+def _home(options: ManifestOptions) -> str:
+    home = options.home or os.path.expanduser(f"~{options.user or ''}")
     if home[0] == "~":
-        raise InputError(f"there is no user {options['user']!r} on this host", hint="check --user")
+        raise InputError(f"there is no user {options.user!r} on this host", hint="check --user")
     return os.path.abspath(home)
 
 
 def _workspace(folder: str, manifest: str, journal: SharedRecording) -> str:
     """The agent's folder moves with each `cd`, and the manifest's `./` must not."""
-    first = journal.first_description()
+    first = journal.stored_description()
     if first.get("manifest") == manifest and _text(first, "cwd"):
         return _text(first, "cwd")
-    projects = (os.environ.get(name) for name in ("CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"))
+    projects = (os.environ.get(dialect.project_variable) for dialect in DIALECTS.values())
     return next((each for each in projects if each and is_within(folder, each)), folder)
 
 
-def respond(stream: IO[bytes], options: dict[str, Any]) -> str:
-    payload = _read(stream)
-    event, agent = payload["hook_event_name"], options["agent"] or _agent(payload)
-    home, manifest = home_for(options), os.path.abspath(options["manifest"])
-    state = os.path.abspath(options["state_dir"] or default_state(home))
-    folder = os.path.abspath(_text(payload, "cwd") or options["workspace"] or ".")
-    described = {"agent": agent, "pid": _agents_pid(), "home": home, "manifest": manifest}
-    journal = SharedRecording(
-        state, _text(payload, "session_id") or f"{agent}-{described['pid']}", "hook", described
-    )
-    workspace = described["cwd"] = os.path.abspath(
-        options["workspace"] or _workspace(folder, manifest, journal)
-    )
-    if event in _AFTER:
-        _record_end(payload, journal, folder)
-    elif event in ("SessionStart", "SessionEnd"):
-        journal.append(is_last=event == "SessionEnd")
-    if event not in _BEFORE:
+def respond(stream: IO[bytes], settings: "HookSettings") -> str:
+    """Record one hook event, and return what to tell the agent. An allowed call gets nothing."""
+    payload, options = _read(stream), settings.options
+    event, dialect = payload["hook_event_name"], DIALECTS.get(settings.agent or "") or dialect_of(payload)
+    home, manifest = _home(options), os.path.abspath(str(settings.manifest))
+    state = os.path.abspath(settings.state_dir or default_state(home))
+    folder = os.path.abspath(_text(payload, "cwd") or options.workspace or ".")
+    described = {"agent": dialect.name, "pid": _agents_pid(), "home": home, "manifest": manifest}
+    session = _text(payload, "session_id") or f"{dialect.name}-{described['pid']}"
+    journal = SharedRecording(state, session, "hook", described)
+    workspace = described["cwd"] = os.path.abspath(options.workspace or _workspace(folder, manifest, journal))
+    # Any agent's name for an event counts, so that a wrong --agent lets no call through unchecked.
+    known = DIALECTS.values()
+    has_failed = any(event in other.after_failure for other in known)
+    if has_failed or any(event in other.after for other in known):
+        _record_end(payload, journal, folder, has_failed=has_failed)
+    elif (is_last := any(event in other.session_end for other in known)) or event == "SessionStart":
+        journal.append(is_last=is_last)
+    if not any(event == other.before for other in known):
         return ""
-    call, where = (
-        _call(payload, folder),
-        Where(manifest, workspace, home, options["binary"], bool(options["trust"])),
-    )
-    verdict = Checker(cached_policy(where, state), state).check(call.needs(home))
-    answer = "deny" if verdict.answer == "ask" and agent != "claude-code" else verdict.answer
-    is_observed = bool(options["observe"])
+
+    request = _request(payload, folder)
+    verdict = Checker(cached_policy(manifest, options.at(workspace, home), state), home, state).check(request)
+    answer = "deny" if verdict.answer == "ask" and not dialect.can_ask else verdict.answer
     identifier = _text(payload, "tool_use_id") or f"{_digest(payload)}-{os.urandom(3).hex()}"
-    members = call.members() | ({"subagent": subagent} if (subagent := _text(payload, "agent_id")) else {})
-    is_refused = answer == "deny" and not is_observed
-    journal.append(call_record(identifier, members, verdict, is_refused=is_refused, is_observed=is_observed))
-    if verdict.allowed or is_observed:
+    members = request.members() | present({"subagent": _text(payload, "agent_id")})
+    is_refused = answer == "deny" and not settings.observe
+    journal.append(
+        call_record(identifier, members, verdict, is_refused=is_refused, is_observed=settings.observe)
+    )
+    if verdict.allowed or settings.observe:
         return ""
-    reason = f"fencekernel: {verdict.reason}"
-    if agent == "gemini":
-        return json.dumps({"decision": "deny", "reason": reason}) + "\n"
-    said = {"hookEventName": "PreToolUse", "permissionDecision": answer, "permissionDecisionReason": reason}
-    return json.dumps({"hookSpecificOutput": said}) + "\n"
+    return dialect.refusal_text(answer, f"fencekernel: {verdict.reason}") + "\n"
 
 
-def _call(payload: Record, folder: str) -> ToolRequest:
+def _request(payload: JsonObject, folder: str) -> ToolRequest:
     tool, given = _text(payload, "tool_name"), payload.get("tool_input")
-    if tool == "apply_patch" and isinstance(given, str):
-        given = {"input": given}
-    if not tool or not isinstance(given, dict):
+    if not tool or not isinstance(given, dict | str):
         raise _bad_input("has no tool_name and tool_input")
-    return agents_call(tool, given, folder)
+    return request_from_arguments(tool, given, folder)
 
 
-def _digest(payload: Record) -> str:
+def _digest(payload: JsonObject) -> str:
     """Gemini gives a call no id, so its end is known by its arguments."""
     asked = json.dumps([payload.get("tool_name"), payload.get("tool_input")], sort_keys=True)
     return hashlib.sha256(asked.encode()).hexdigest()[:12]
 
 
-def _record_end(payload: Record, journal: SharedRecording, folder: str) -> None:
+def _record_end(payload: JsonObject, journal: SharedRecording, folder: str, *, has_failed: bool) -> None:
     identifier, finished, begun = _text(payload, "tool_use_id"), set(), None
     for record in journal.recent_calls(
         f'"id": {json.dumps(identifier)}' if identifier else f'"id": "{_digest(payload)}-'
@@ -142,13 +133,11 @@ def _record_end(payload: Record, journal: SharedRecording, folder: str) -> None:
         finished.add(record.get("id"))
     if begun is None:
         verdict = Verdict("allow", "it was first seen when it had run")
-        members = _call(payload, folder).members()
+        members = _request(payload, folder).members()
         begun = call_record(
             identifier or os.urandom(8).hex(), members, verdict, is_refused=False, is_observed=True
         )
     response = payload.get("tool_response")
-    has_failed = payload["hook_event_name"] == "PostToolUseFailure" or (
-        isinstance(response, dict) and bool(response.get("error"))
-    )
+    has_failed |= isinstance(response, dict) and bool(response.get("error"))
     is_background = isinstance(response, dict) and "backgroundTaskId" in response
     journal.append(ended(begun, has_failed=has_failed) | ({"background": True} if is_background else {}))

@@ -5,27 +5,21 @@ import json
 import os
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from fencekernel import __version__
-from fencekernel.model.errors import unreadable, unwritable
+from fencekernel.model.json_values import JsonObject
+from fencekernel.model.paths import STATE_HINT
 from fencekernel.policy import globs
 from fencekernel.policy.decide import Action, Decision, decide
 from fencekernel.policy.model import FileRule, Policy
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.storage import policy_from_json, policy_to_json, rule_from_json
+from fencekernel.system.files import read_limited, replace_file, writing
 
 # A policy rests on the host's programs and links too, so it is made anew after this many seconds.
 LIFETIME = 60.0
-STATE_HINT = "name another --state-dir, or grant this one in the manifest"
 _MAX_MANIFEST_BYTES = 1 << 20
-
-
-class Where(NamedTuple):
-    manifest: str
-    workspace: str
-    home: str
-    binary: str | None = None
-    trust: bool = False
 
 
 class IndexedPolicy:
@@ -64,52 +58,34 @@ def members_for(policy: Policy, *, opens_secrets: bool = False) -> dict[str, Any
     return members
 
 
-def _resolve(where: Where) -> dict[str, Any]:
+def resolve_members(path: str, options: ResolveOptions) -> JsonObject:
+    """Resolve a manifest to what `IndexedPolicy` takes."""
     from fencekernel.policy.manifest import read_manifest
-    from fencekernel.policy.resolve import ResolveOptions, resolve
+    from fencekernel.policy.resolve import resolve
 
-    manifest = read_manifest(where.manifest)
-    policy = resolve(
-        manifest, ResolveOptions(where.workspace, where.home, where.binary, where.trust, lists_secrets=False)
-    )
+    manifest = read_manifest(path)
+    policy = resolve(manifest, options._replace(lists_secrets=False))
     return members_for(
-        policy, opens_secrets=bool(manifest["secrets"] and (where.trust or manifest.operators_own))
+        policy, opens_secrets=bool(manifest["secrets"] and (options.trust or manifest.operators_own))
     )
 
 
-def read_indexed_policy(where: Where) -> IndexedPolicy:
-    return IndexedPolicy(_resolve(where))
-
-
-def cached_policy(where: Where, state: str) -> IndexedPolicy:
-    try:
-        with open(where.manifest, "rb") as file:
-            version = hashlib.sha256(file.read(_MAX_MANIFEST_BYTES + 1)).hexdigest()
-    except OSError as error:
-        raise unreadable(where.manifest, error) from None
-    path = f"{state}/.cache/{hashlib.sha256(ascii((__version__, *where)).encode()).hexdigest()[:32]}"
+def cached_policy(manifest: str, options: ResolveOptions, state: str) -> IndexedPolicy:
+    version = hashlib.sha256(read_limited(manifest, _MAX_MANIFEST_BYTES + 1)).hexdigest()
+    path = (
+        f"{state}/.cache/{hashlib.sha256(ascii((__version__, manifest, *options)).encode()).hexdigest()[:32]}"
+    )
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError), open(path, "rb") as file:
         members = json.load(file)
         if members["manifest"] == version and 0 <= time.time() - members["made"] < LIFETIME:
             return IndexedPolicy(members)
-    members = _resolve(where) | {"manifest": version, "made": time.time()}
-    try:
-        replace_file(path, json.dumps(members))
-    except OSError as error:
-        raise unwritable(state, error, STATE_HINT) from None
+    members = resolve_members(manifest, options) | {"manifest": version, "made": time.time()}
+    save_state(path, members)
     return IndexedPolicy(members)
 
 
-def replace_file(path: str, text: str, mode: int = 0o600) -> None:
-    """Others may be reading it, or writing it too."""
-    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    temporary = f"{path}.{os.urandom(4).hex()}"
-    try:
-        with open(
-            os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8", newline=""
-        ) as file:
-            file.write(text)
-        os.replace(temporary, path)
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
+def save_state(path: str, members: dict[str, Any]) -> None:
+    """Replace a JSON file under the state folder, which other processes may be reading."""
+    with writing(path, STATE_HINT):
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        replace_file(path, json.dumps(members))

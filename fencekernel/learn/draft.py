@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from fencekernel.learn import folders
@@ -13,12 +12,14 @@ from fencekernel.policy import globs, protections
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.model import Policy
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, resolve_links
 from fencekernel.policy.programs import Programs
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.resolve import resolve
 from fencekernel.policy.runtimes import all_runtimes, nameable, runtime_for
 from fencekernel.policy.suggest import network_entry
-from fencekernel.text.masking import mask, printable, shorten
+from fencekernel.text.display import printable, shorten
+from fencekernel.text.masking import mask
 
 # Fewer everyday commands than this are named one by one.
 _MANY_COMMANDS = 8
@@ -133,7 +134,7 @@ class _Drafter:
         listed = sorted(set(names) - own) or ([min(own, default=_NO_HOST)] if was_off and is_open else [])
         self._add("capabilities.network.domains", listed)
         inner = [*(each for each in seen.destinations if not each.is_public), *seen.inner_addresses]
-        trusted = resolve(parse_manifest(self._text, self._source), replace(self._setting, trust=True))
+        trusted = resolve(parse_manifest(self._text, self._source), self._setting._replace(trust=True))
         lacking = {
             network_entry(each)
             for each in inner

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from fencekernel.evidence.capabilities import used
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
+from fencekernel.model.sink import Sink
 from fencekernel.policy.decide import Action
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.policy.path_patterns import resolve_links
-from fencekernel.telemetry.audit.apparmor import audited_uses
 
 MAX_PATHS = 500_000
 _OWN_PROCESS = re.compile(r"^/proc/(?:self|thread-self)(?=/|$)")
@@ -20,7 +20,7 @@ _RESOLVER_PORTS = (0, 53, 65535)
 
 
 @dataclass
-class Observed:
+class Observed(Sink):
     # A folder's path ends in a slash.
     files: set[tuple[Action, str]] = field(default_factory=set)
     # As they were started, since a link's place may say which venv it is of.
@@ -33,7 +33,7 @@ class Observed:
     # What the launcher refused.
     refused: dict[str, None] = field(default_factory=dict)
 
-    def add(self, attributed: AttributedEvent) -> None:
+    def event(self, attributed: AttributedEvent) -> None:
         event = attributed.event
         if event.kind == "connect" or event.refusal:
             self._add_connection(event)
@@ -41,7 +41,7 @@ class Observed:
             self._add_files(attributed)
 
     def _add_files(self, attributed: AttributedEvent) -> None:
-        event, uses = attributed.event, audited_uses(attributed.event.raw)
+        event, uses = attributed.event, attributed.event.audited
         self.uses_sockets |= any(use.operation == "create" and use.name is None for use in uses)
         if event.kind in ("delete", "rename") and event.path:
             self.removed.add(event.path)
@@ -65,11 +65,11 @@ class Observed:
 
     def _add_connection(self, event: Event) -> None:
         wanted, address = (parse_destination(each or "") for each in (event.destination, event.address))
-        is_proxied = event.syscall == "proxy"
+        is_proxied = event.source == "proxy"
         if event.refusal:
             self.uses_sockets |= event.kind == "connect"
             if event.syscall != "io_uring_setup":
-                self.refused[f"{event.destination or event.syscall}: {event.refusal}"] = None
+                self.refused[f"{event.destination or event.syscall}: {event.refusal.message}"] = None
             return
         if wanted is None:
             return

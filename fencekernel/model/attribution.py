@@ -49,6 +49,8 @@ class Member:
 
 @dataclass(slots=True)
 class AttributedEvent:
+    """An event, with the session, process and tool call that caused it, and how sure that is."""
+
     event: Event
     session: str
     member: Member
@@ -56,3 +58,7 @@ class AttributedEvent:
     basis: Basis
     call: ToolCall | None
     call_basis: CallBasis | None
+
+    @property
+    def call_id(self) -> str | None:
+        return self.call.id if self.call else None

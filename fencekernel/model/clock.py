@@ -5,6 +5,7 @@ from time import gmtime, strftime
 
 # The end of the year 9999, past which RFC 3339 has no spelling.
 LATEST = 253_402_300_799
+SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 @lru_cache(maxsize=64)

@@ -1,19 +1,23 @@
 """The failures that reach a user as one message and an exit status."""
 
+from collections.abc import Callable
+
+# Takes a warning that does not stop the work.
+Warn = Callable[[str], None]
+
 
 class FencekernelError(Exception):
-    """Says what is wrong, where, and how to mend it."""
+    """A failure that says what is wrong, in which file and line, and how to fix it."""
 
     exit_code = 1
 
     def __init__(
         self, message: str, *, source: object = None, line: int | None = None, hint: str = ""
     ) -> None:
-        where = "" if source is None else f"{source}: " if line is None else f"{source}:{line}: "
-        super().__init__(where + message)
-        self.where = where
-        self.message = message
-        self.hint = hint
+        self.message, self.line, self.hint = message, line, hint
+        self.source = None if source is None else str(source)
+        self.where = "" if source is None else f"{location(str(source), line)}: "
+        super().__init__(self.where + message)
 
 
 class InputError(FencekernelError):
@@ -43,3 +47,14 @@ def unreadable(source: object, error: OSError) -> InputError:
         IsADirectoryError: "name a file in it",
     }
     return InputError(f"cannot read: {reason_for(error)}", source=source, hint=hints.get(type(error), ""))
+
+
+def location(source: str, line: int | None) -> str:
+    return source if line is None else f"{source}:{line}"
+
+
+def check_schema(found: object, known: object, what: str, source: object, line: int | None = None) -> None:
+    """Refuse a stored file whose format version is not the one that this release reads."""
+    if found != known:
+        message = f"this fencekernel reads {what} of schema {known}"
+        raise InputError(message, source=source, line=line, hint="correct it, or upgrade fencekernel")

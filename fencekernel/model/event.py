@@ -1,11 +1,26 @@
 """What the kernel saw, whichever source reported it."""
 
+import json
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 EventKind = Literal["exec", "open", "connect", "denial", "fork", "exit", "rename", "delete", "link", "other"]
 Outcome = Literal["ok", "failed", "pending", "denied", "would-deny"]
 Access = Literal["read", "write", "read-write"]
+
+
+# "proc" is a process that was found running; "proxy" and "dns" are requests that `run` or `detonate` served.
+EventSource = Literal["audit", "ebpf", "proc", "proxy", "dns"]
+RefusalKind = Literal[
+    # By the proxy.
+    "manifest", "private-address", "protocol",
+    # By the network namespace.
+    "no-dns", "no-route", "closed-port",
+    # By the seccomp filter.
+    "unix-socket", "user-namespace", "syscall",
+    # A recording keeps only the message.
+    "recorded",
+]  # fmt: skip
 
 
 class Actor(NamedTuple):
@@ -39,9 +54,38 @@ class AppArmorRecord(NamedTuple):
     signal: str | None = None
     info: str | None = None
 
+    @property
+    def subject(self) -> str:
+        words = (self.name, self.family, self.sock_type, self.capability, self.signal, self.peer)
+        return " ".join(filter(None, words))
+
+
+class AuditedAccess(NamedTuple):
+    """An access that an `audit` rule of the profile allowed and logged. Its name has links resolved."""
+
+    operation: str
+    name: str | None
+    requested: str
+
+
+class ConfigChange(NamedTuple):
+    """A change to the kernel's audit settings. `key` is that of the rule that was added or removed."""
+
+    kind: Literal["add-rule", "remove-rule", "disable", "reset-lost", "auditd-gone"]
+    key: str | None = None
+
+
+class Refusal(NamedTuple):
+    """Why the launcher's proxy, network namespace or seccomp filter refused something."""
+
+    kind: RefusalKind
+    message: str
+
 
 @dataclass(slots=True)
 class Event:
+    """One thing that a process did, such as an exec, an open or a connect. Nothing in it is masked."""
+
     id: str
     time: float
     kind: EventKind
@@ -72,13 +116,34 @@ class Event:
     # The name that was asked for, where the proxy or the sinkhole saw one. `address` is what it led to.
     host: str | None = None
     port: int | None = None
-    # Why the launcher's proxy, namespace or seccomp filter refused it.
-    refusal: str | None = None
+    refusal: Refusal | None = None
     # The other process of a ptrace or a signal.
     peer_pid: int | None = None
     apparmor: tuple[AppArmorRecord, ...] = ()
-    # The source's own records, as evidence.
+    audited: tuple[AuditedAccess, ...] = ()
+    config_change: ConfigChange | None = None
+    # Of a SECCOMP record: the syscall's number, and whether it is of the host's own architecture.
+    seccomp: tuple[int, bool] | None = None
+    # The start of the process's command line, still encoded. It is only compared.
+    proctitle: bytes = b""
+    source: EventSource = "audit"
+    # The source's own records. They are shown as evidence, and never parsed again.
     raw: bytes = b""
+
+    def to_dict(self, *, masked: bool = True) -> dict[str, Any]:
+        """Return the object that `fencekernel events` prints for it."""
+        # The codec imports this module.
+        from fencekernel.model.codec import event_members
+
+        return dict(json.loads(f"{{{event_members(self, masked=masked)}}}"))
+
+    @property
+    def has_ip_address(self) -> bool:
+        return bool(self.address and self.address[0] in "[0123456789")
+
+    @property
+    def writes(self) -> bool:
+        return self.access in ("write", "read-write")
 
     @property
     def destination(self) -> str | None:

@@ -8,6 +8,7 @@ from fencekernel.model.event import Event
 
 Severity = Literal["info", "low", "medium", "high", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "low", "medium", "high", "critical")
+FindingKey = tuple[str, str | None, str]
 
 
 def rank(severity: Severity) -> int:
@@ -45,3 +46,8 @@ class Finding:
     tags: list[str] = field(default_factory=list)
     # The user's reason, if a suppression covers it.
     suppressed: str | None = None
+
+    @property
+    def key(self) -> FindingKey:
+        """What tells it from the session's other findings."""
+        return self.rule, self.tool_call, self.resource

@@ -2,18 +2,33 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
+
+GapKind = Literal[
+    # About the audit log or the eBPF stream.
+    "unreadable", "lost", "incomplete", "auditd", "rules", "reboot", "overlap", "io_uring",
+    # About one session.
+    "coverage", "path", "ambiguous", "clock", "outside-session", "unseen-session", "session-log",
+    # About our own work.
+    "manifest", "rule", "evidence", "output", "proxy", "limit", "incomplete-run",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    kind: str
+    """Something that could not be seen. Programs test `kind`; `message` is for people, and may change."""
+
+    kind: GapKind
     message: str
     count: int = 1
     time: float | None = None
+    # The file and line that it is about, and the host.
     source: str | None = None
     line: int | None = None
     node: str | None = None
     session: str | None = None
+    # For the kind "auditd": it stopped, as opposed to starting or resuming.
+    is_stop: bool = False
 
 
 class GapTally:

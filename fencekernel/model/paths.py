@@ -4,6 +4,13 @@ from posixpath import normpath
 
 # Under a home: where the hook and the MCP proxy keep their records.
 STATE_FOLDER = ".local/state/fencekernel"
+STATE_HINT = "name another --state-dir, or grant this one in the manifest"
+
+
+def home_containing(path: str | None) -> str | None:
+    """Return the folder under /home that `path` is in."""
+    names = (path or "").split("/", 3)
+    return "/".join(names[:3]) if names[:2] == ["", "home"] and any(names[2:3]) else None
 
 
 def normalise(path: str) -> str:
@@ -22,3 +29,7 @@ def absolute(path: str, cwd: str | None, home: str | None = None) -> str | None:
 
 def is_within(path: str, directory: str) -> bool:
     return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def default_state(home: str) -> str:
+    return f"{home}/{STATE_FOLDER}"

@@ -1,12 +1,14 @@
 """Everything that a correlation found, ready for any format."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fencekernel.model.attribution import CONFIDENCES, Confidence
-from fencekernel.model.finding import Finding, rank
+from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Confidence
+from fencekernel.model.finding import Finding, Severity, rank
 from fencekernel.model.gap import Gap
+from fencekernel.model.json_values import JsonObject
 from fencekernel.model.session import Session
 
 
@@ -26,6 +28,13 @@ class SessionSummary:
     confidences: Counter[str] = field(default_factory=Counter)
     # Attributed events by tool call; None is the agent's own.
     events_by_call: Counter[str | None] = field(default_factory=Counter)
+    # Filled in when the session ends. Suppressed findings are among them.
+    findings: list[Finding] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+
+    def count(self, attributed: AttributedEvent) -> None:
+        self.confidences[attributed.confidence] += 1
+        self.events_by_call[attributed.call.id if attributed.call else None] += 1
 
 
 @dataclass
@@ -36,7 +45,7 @@ class Denial:
     resource: str
     reason: str
     # The change to the manifest that would allow it, or else what to do.
-    mend: str | None
+    fix: str | None
     protection: str | None
     program: str | None
     tool_call: str | None
@@ -60,6 +69,8 @@ class RequestCount(NamedTuple):
 
 @dataclass
 class Report:
+    """The findings of one or more sessions, the most severe first, and what could not be seen."""
+
     sessions: list[SessionSummary] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     suppressed: list[Finding] = field(default_factory=list)
@@ -68,7 +79,26 @@ class Report:
     denials: list[Denial] | None = None
     requests: list[RequestCount] = field(default_factory=list)
 
-    def sort(self) -> None:
-        self.findings.sort(
-            key=lambda each: (-rank(each.severity), -CONFIDENCES.index(each.confidence), each.time, each.rule)
+    @classmethod
+    def of(cls, sessions: list[SessionSummary], gaps: Iterable[Gap]) -> "Report":
+        found = [finding for summary in sessions for finding in summary.findings]
+        active = [finding for finding in found if finding.suppressed is None]
+        active.sort(
+            key=lambda one: (-rank(one.severity), -CONFIDENCES.index(one.confidence), one.time, one.rule)
         )
+        return cls(
+            sessions, active, [finding for finding in found if finding.suppressed is not None], list(gaps)
+        )
+
+    def reaches(self, severity: Severity | None) -> bool:
+        """Return whether a finding is at least this severe."""
+        return severity is not None and any(
+            rank(finding.severity) >= rank(severity) for finding in self.findings
+        )
+
+    def to_dict(self, *, masked: bool = True) -> JsonObject:
+        """Return what `correlate --format json` prints."""
+        # The codec imports this module.
+        from fencekernel.model.codec import report_object
+
+        return report_object(self, masked=masked)

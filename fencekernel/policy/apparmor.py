@@ -7,9 +7,11 @@ import jinja2
 
 from fencekernel.model.errors import InputError
 from fencekernel.policy import aare
-from fencekernel.policy.model import MARKER, FileRule, Origin, Policy
+from fencekernel.policy.model import FileRule, Origin, Policy
 from fencekernel.system import data
-from fencekernel.text.masking import mask, printable, shorten
+from fencekernel.system.files import MARKER
+from fencekernel.text.display import printable, shorten
+from fencekernel.text.masking import mask
 
 UNIX_SOCKETS = (
     "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay "

@@ -1,8 +1,9 @@
 """Renders the audit rules that attribution needs."""
 
 from fencekernel.model.errors import InputError
-from fencekernel.policy.model import MARKER
 from fencekernel.system import data
+from fencekernel.system.files import MARKER
+from fencekernel.system.users import find_user
 
 
 def key_for(profile: str) -> str:
@@ -51,3 +52,18 @@ def profile_rule_lines(machine: str, profile: str) -> list[str]:
 
 def render_rules(lines: list[str], *notes: str) -> str:
     return "\n".join((MARKER, *(f"# {note}" for note in notes), *lines)) + "\n"
+
+
+def rules_for(machine: str, profile: str | None, user: str | None) -> str:
+    """Return a rules file for the processes of a profile, of a user, or with neither, of the whole host."""
+    machine = {"amd64": "x86_64", "arm64": "aarch64", "i386": "i686", "arm": "armv7l"}.get(machine, machine)
+    if profile is not None:
+        return render_rules(
+            profile_rule_lines(machine, profile), f"The profile {profile} must be loaded first."
+        )
+    if user is not None:
+        uid = int(user) if user.isdecimal() and len(user) < 10 else find_user(user).pw_uid
+        note = "uid covers the user's services, and auid what the user does through sudo."
+        return render_rules(rule_lines(machine, [f"-F uid={uid}", f"-F auid={uid}"], "fencekernel"), note)
+    note = "Every process is logged, at about 1 kB an event: raise max_log_file in auditd.conf."
+    return render_rules(rule_lines(machine, [""], "fencekernel"), note)

@@ -1,11 +1,10 @@
 """Points out grants that are valid, but wider than an agent is likely to need."""
 
 import os
-from collections.abc import Iterator
 
 from fencekernel.model.paths import is_within
 from fencekernel.policy import globs
-from fencekernel.policy.model import FileRule, Policy
+from fencekernel.policy.model import Diagnostic, FileRule, Policy
 
 _SYSTEM = ("/etc", "/usr", "/bin", "/sbin", "/lib", "/boot", "/dev", "/proc", "/sys", "/run")
 _BROAD = (*_SYSTEM, "/", "/home", "/root", "/var", "/opt", "/srv", "/mnt", "/media")
@@ -24,12 +23,19 @@ _LAUNCHERS = {
 }
 
 
-def over_broad(policy: Policy) -> Iterator[str]:
-    for rule in policy.rules:
-        if rule.allow and rule.origin.kind == "manifest" and (problem := _problem(rule, policy)):
-            yield f"{rule.origin}: {problem}"
+def over_broad(policy: Policy) -> list[Diagnostic]:
+    problems = [
+        (rule.origin, _problem(rule, policy))
+        for rule in policy.rules
+        if rule.allow and rule.origin.kind == "manifest"
+    ]
     if policy.network and policy.domains is None:
-        yield f"{policy.network}: with no domains, every public host is allowed"
+        problems.append((policy.network, "with no domains, every public host is allowed"))
+    return [
+        origin.diagnostic("over-broad", f"{origin.detail}: {text}")
+        for origin, text in dict.fromkeys(problems)
+        if text
+    ]
 
 
 def _problem(rule: FileRule, policy: Policy) -> str | None:

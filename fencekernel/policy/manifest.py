@@ -10,7 +10,7 @@ import yaml
 
 from fencekernel.model.errors import InputError
 from fencekernel.system import yamlfile
-from fencekernel.system.yamlfile import describe, is_null, line_of
+from fencekernel.system.yamlfile import YamlFile, describe, is_null, line_of
 
 FORMAT_VERSION = 1
 MAX_ENTRIES = 2000
@@ -81,24 +81,18 @@ def read_manifest(path: str) -> Manifest:
 
 
 def parse_manifest(text: str, source: str) -> Manifest:
-    documents = yamlfile.compose(text, source)
-    if not documents:
+    file = YamlFile(source, text)
+    root = file.root(FORMAT_VERSION, "manifests")
+    if root is None:
         raise InputError("is empty", source=source, hint="start from `fencekernel init`")
-    if len(documents) > 1:
-        raise InputError(
-            "has a second YAML document", source=source, line=line_of(documents[1]), hint="keep one"
-        )
-    if not isinstance(documents[0], yaml.MappingNode):
+    if not isinstance(root, yaml.MappingNode):
         hint = "a manifest is YAML with `name:` and `capabilities:`; start from `fencekernel init`"
-        raise InputError("is not a manifest", source=source, line=line_of(documents[0]), hint=hint)
+        raise file.error(root, "is not a manifest", hint)
     manifest = Manifest(source)
-    _check_format_version(documents[0], source)
-    for name, entry in _walk(documents[0], "", source):
+    for name, entry in _walk(file, root, ""):
         manifest.entries.setdefault(name, []).append(entry)
     if not manifest["name"] or not manifest["name"][0].text.strip():
-        raise InputError(
-            "the manifest has no name", source=source, line=1, hint="add a line like `name: my-skill`"
-        )
+        raise file.error(None, "the manifest has no name", "add a line like `name: my-skill`")
     if sum(map(len, manifest.entries.values())) > MAX_ENTRIES:
         raise InputError(f"has more than {MAX_ENTRIES:,} entries", source=source, hint="use wildcards")
     if allowed := [entry for entry in manifest["domains"] if entry.key.startswith("permissions.")]:
@@ -106,29 +100,19 @@ def parse_manifest(text: str, source: str) -> Manifest:
     return manifest
 
 
-def _check_format_version(root: yaml.Node, source: str) -> None:
-    """This comes first: a newer format's keys would otherwise be called misspellings."""
-    _, version = yamlfile.pairs(root, source, "a manifest").get("schema", (None, None))
-    if version is not None and version.value != str(FORMAT_VERSION):
-        message = f"schema is {describe(version)}, and this fencekernel reads schema {FORMAT_VERSION}"
-        raise InputError(
-            message, source=source, line=line_of(version), hint="correct it, or upgrade fencekernel"
-        )
-
-
-def _walk(node: yaml.Node, prefix: str, source: str) -> Iterator[tuple[str, Entry]]:
+def _walk(file: YamlFile, node: yaml.Node, prefix: str) -> Iterator[tuple[str, Entry]]:
     below = [key.removeprefix(prefix) for key in (*KEYS, *NOTES) if key.startswith(prefix)]
     known = list(dict.fromkeys(key.partition(".")[0] for key in below))
-    for word, (key_node, value) in yamlfile.pairs(node, source, prefix[:-1]).items():
+    for word, (key_node, value) in file.pairs(node, prefix[:-1]).items():
         key = prefix + word
         if word not in known:
             message = f"unknown key {describe(key_node)}{f' in {prefix[:-1]}' if prefix else ''}"
-            raise InputError(message, source=source, line=line_of(key_node), hint=_suggest(word, known))
+            raise file.error(key_node, message, _suggest(word, known))
         if key in KEYS:
             kind, name = KEYS[key]
-            yield from ((name, entry) for entry in _entries(kind, value, key, source))
+            yield from ((name, entry) for entry in _entries(file, kind, value, key))
         elif key not in NOTES and not (key == "permissions.network" and str(value.value).lower() in _FALSE):
-            yield from _walk(value, f"{key}.", source)
+            yield from _walk(file, value, f"{key}.")
 
 
 def _suggest(word: str, known: list[str]) -> str:
@@ -138,14 +122,14 @@ def _suggest(word: str, known: list[str]) -> str:
     return yamlfile.did_you_mean(word, known)
 
 
-def _entries(kind: str, node: yaml.Node, key: str, source: str) -> Iterator[Entry]:
+def _entries(file: YamlFile, kind: str, node: yaml.Node, key: str) -> Iterator[Entry]:
     if is_null(node) and node.value != "~":
         return
     if kind == "flag":
         word = node.value.lower() if isinstance(node, yaml.ScalarNode) else None
         if word not in _TRUE + _FALSE:
             message = f"{key} must be true or false, not {describe(node)}"
-            raise InputError(message, source=source, line=line_of(node), hint="write true or false")
+            raise file.error(node, message, "write true or false")
         if word in _TRUE:
             yield Entry("true", line_of(node), key)
         return
@@ -159,23 +143,22 @@ def _entries(kind: str, node: yaml.Node, key: str, source: str) -> Iterator[Entr
                 f"{key} must be {'text' if kind == 'text' else 'a list of text'}, but has {describe(item)}"
             )
             hint = 'put quotes round each value, as in "~" or "./logs/**"'
-            raise InputError(message, source=source, line=line_of(item), hint=hint)
+            raise file.error(item, message, hint)
         if kind == "list":
-            _check_entry(item.value, key, source, line_of(item))
+            _check_entry(file, item, key)
         yield Entry(item.value, line_of(item), key)
 
 
-def _check_entry(text: str, key: str, source: str, line: int) -> None:
-    if not text.strip():
-        raise InputError(f"{key} has an empty entry", source=source, line=line, hint="remove it")
-    if len(text) > MAX_ENTRY_LENGTH:
-        message = f"{key} has an entry of more than {MAX_ENTRY_LENGTH:,} characters"
-        raise InputError(message, source=source, line=line, hint="shorten it")
-    if re.search("[\0-\x1f\x7f\ud800-\udfff]", text):
-        message = f"{key} has an entry with a line break or another control character"
-        raise InputError(
-            message, source=source, line=line, hint="write one entry a line; ? matches any one byte"
+def _check_entry(file: YamlFile, node: yaml.Node, key: str) -> None:
+    if not node.value.strip():
+        raise file.error(node, f"{key} has an empty entry", "remove it")
+    if len(node.value) > MAX_ENTRY_LENGTH:
+        raise file.error(
+            node, f"{key} has an entry of more than {MAX_ENTRY_LENGTH:,} characters", "shorten it"
         )
+    if re.search("[\0-\x1f\x7f\ud800-\udfff]", node.value):
+        message = f"{key} has an entry with a line break or another control character"
+        raise file.error(node, message, "write one entry a line; ? matches any one byte")
 
 
 def _only_root_can_write(path: str) -> bool:

@@ -3,11 +3,10 @@
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from fencekernel.model.errors import location
 from fencekernel.policy.globs import Glob, Matcher
 from fencekernel.policy.network import Destination
 
-# The first line of every file that we write, and the only licence to replace one.
-MARKER = "# Made by fencekernel."
 # AppArmor's letters: read, write, lock, link, map as code, execute.
 READ, WRITE, MAP, EXECUTE = "r", "rwkl", "m", "rx"
 DENY_READ, DENY_WRITE = "rmx", "wl"
@@ -19,9 +18,34 @@ class Origin(NamedTuple):
     name: str
     detail: str = ""
 
+    def diagnostic(self, code: "DiagnosticCode", message: str) -> "Diagnostic":
+        if self.kind != "manifest":
+            return Diagnostic(code, message, str(self._replace(detail="")))
+        source, _, line = self.name.rpartition(":")
+        return Diagnostic(code, message, source, int(line))
+
     def __str__(self) -> str:
         name = self.name if self.kind in ("manifest", "binary") else f"{self.kind} {self.name}"
         return f"{name}: {self.detail}" if self.detail else name
+
+
+DiagnosticCode = Literal[
+    "over-broad", "untrusted-request", "protected-grant", "ineffective-entry", "unenforced", "weak-denial",
+    "untrusted-link", "writable-program", "missing-program", "missing-folder", "network-off", "root-home",
+]  # fmt: skip
+
+
+class Diagnostic(NamedTuple):
+    """A warning about a manifest. Programs test `code`; `message` is for people, and may change."""
+
+    code: DiagnosticCode
+    message: str
+    # The manifest's path with a line, or an option or a runtime without one.
+    source: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{location(self.source, self.line)}: {self.message}" if self.source else self.message
 
 
 class FileRule(NamedTuple):
@@ -61,7 +85,7 @@ class Policy:
         self.addresses: list[tuple[Destination, Origin]] = []
         # Folders that a runtime needs and that do not exist yet.
         self.missing_folders: list[str] = []
-        self.warnings: list[str] = []
+        self.warnings: list[Diagnostic] = []
 
     def with_rules(self, rules: list[FileRule]) -> "Policy":
         other = Policy(self.name, self.source, self.workspace, self.home)
@@ -73,7 +97,14 @@ class Policy:
     def matcher(self) -> Matcher:
         return Matcher([rule.glob for rule in self.rules])
 
-    def warn(self, origin: Origin, message: str) -> None:
-        where = origin.name if origin.kind in ("manifest", "binary") else f"{origin.kind} {origin.name}"
-        if (warning := f"{where}: {message}") not in self.warnings:
+    def warn(self, code: DiagnosticCode, origin: Origin, message: str) -> None:
+        if (warning := origin.diagnostic(code, message)) not in self.warnings:
             self.warnings.append(warning)
+
+    @property
+    def runs_anything(self) -> bool:
+        return any(rule.allow and "x" in rule.modes for rule in self.rules)
+
+    @property
+    def untrusted_requests(self) -> list[Diagnostic]:
+        return [warning for warning in self.warnings if warning.code == "untrusted-request"]

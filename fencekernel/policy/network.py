@@ -82,3 +82,7 @@ def _domain(host: str) -> str | None:
     # A resolver reads 2130706433 and 0x7f.1 as addresses.
     numeric = re.fullmatch(r"\d+|0x[0-9a-f]*", labels[-1])
     return name if len(name) <= 253 and all(map(_LABEL.fullmatch, labels)) and not numeric else None
+
+
+def join_host_port(host: str, port: int | None) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

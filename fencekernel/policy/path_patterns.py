@@ -2,9 +2,7 @@
 
 import os
 import re
-import stat
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from fencekernel.model.paths import normalise
@@ -115,20 +113,3 @@ def resolve_links(path: str, distrusted: Callable[[str], bool] = lambda _: False
 
 def is_program(path: str) -> bool:
     return os.path.isfile(path) and bool(os.stat(path).st_mode & 0o111)
-
-
-def in_shared_folder(path: str) -> bool:
-    with suppress(OSError):
-        return bool(os.stat(os.path.dirname(path)).st_mode & stat.S_IWOTH)
-    return False
-
-
-def read_head(path: str, size: int) -> bytes:
-    """Read a file that the agent may have planted. A link, a FIFO or a device gives nothing."""
-    with suppress(OSError, ValueError):
-        if stat.S_ISREG(os.lstat(path).st_mode):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
-            with open(descriptor, "rb") as file:
-                if stat.S_ISREG(os.fstat(descriptor).st_mode):
-                    return file.read(size)
-    return b""

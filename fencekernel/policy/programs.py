@@ -13,11 +13,11 @@ from fencekernel.policy.path_patterns import (
     PathPattern,
     expand_pattern,
     is_program,
-    read_head,
     resolve_links,
 )
 from fencekernel.policy.runtimes import Runtime, all_runtimes, runtime_for
 from fencekernel.system import data
+from fencekernel.system.files import read_head
 
 # A prefix that many programs share is no one program's own.
 _SHARED_PREFIXES = ("/", "/usr", "/usr/local", "/opt", "/home", "/var", "/srv", "/tmp")
@@ -62,6 +62,7 @@ class Programs:
             real = resolve_links(path)[0]
             if not self._is_same_program(path, real):
                 self._policy.warn(
+                    "untrusted-link",
                     origin,
                     f"{link} is a link that the agent could have written, so it is not followed. Name "
                     "the program itself",
@@ -111,7 +112,9 @@ class Programs:
         is_binary = read_head(interpreter, 4) == b"\x7fELF" and is_program(interpreter)
         if not is_binary or (self._could_be_planted(script) and (runtime is None or runtime.agent)):
             self._policy.warn(
-                origin, f"the interpreter of {script} is not granted. Add it to process.execute"
+                "missing-program",
+                origin,
+                f"the interpreter of {script} is not granted. Add it to process.execute",
             )
             return
         # The kernel maps a script's interpreter without executing it, so it need not become a command.
@@ -182,6 +185,7 @@ class Programs:
                     policy.missing_folders.append(place.base)
             if name in self._named and runtime.selected_by and not programs and name != "hook":
                 policy.warn(
+                    "missing-program",
                     origin,
                     "its program was not found. Pass it as --binary, or add its path to process.execute",
                 )
@@ -214,5 +218,7 @@ class Programs:
         for path, origin in self._granted.items():
             if is_writable(path):
                 self._policy.warn(
-                    origin, f"{path} can be both written and run, so the agent can put any program there"
+                    "writable-program",
+                    origin,
+                    f"{path} can be both written and run, so the agent can put any program there",
                 )

@@ -11,8 +11,9 @@ from fencekernel.model.paths import absolute
 from fencekernel.policy import globs
 from fencekernel.policy.globs import Exclusion, Glob
 from fencekernel.policy.model import DENY_READ, DENY_WRITE, Exemption, FileRule, Origin
-from fencekernel.policy.path_patterns import PathPattern, expand_pattern, read_head, resolve_links
+from fencekernel.policy.path_patterns import PathPattern, expand_pattern, resolve_links
 from fencekernel.system import data
+from fencekernel.system.files import read_head
 
 _HOMES = ("/home/*", "/root")
 

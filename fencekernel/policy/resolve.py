@@ -10,21 +10,22 @@ from fencekernel.policy import globs, protections
 from fencekernel.policy.decide import decide
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
-from fencekernel.policy.model import EXECUTE, READ, WRITE, Exemption, FileRule, Origin, Policy
+from fencekernel.policy.model import EXECUTE, READ, WRITE, Diagnostic, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.path_patterns import (
     PathPattern,
     PatternError,
     expand_pattern,
-    in_shared_folder,
     is_program,
     resolve_links,
 )
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.protections import DenyRules
 from fencekernel.policy.runtimes import all_runtimes, nameable
+from fencekernel.system.files import in_shared_folder
 from fencekernel.system.yamlfile import did_you_mean
-from fencekernel.text.masking import shorten
+from fencekernel.text.display import shorten
 
 _LOOKS_LIKE_A_CHOICE = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
 
@@ -38,21 +39,6 @@ class LauncherGrants:
     sealed: tuple[str, ...] = ()
     # The folders of its PATH that are not the system's.
     program_folders: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class ResolveOptions:
-    """What the operator says, as opposed to the manifest's author."""
-
-    workspace: str
-    home: str | None
-    binary: str | None = None
-    trust: bool = False
-    # False for a log that may come from another host, where this host's links mean nothing.
-    local: bool = True
-    launch: LauncherGrants | None = None
-    # False inside an agent, where a look into ~/.ssh for links would itself be a finding.
-    lists_secrets: bool = True
 
 
 def origin_of(manifest: Manifest, entry: Entry) -> Origin:
@@ -102,7 +88,9 @@ class _Resolver:
         self.warn_of_overruled_grants()
         for entry in self.manifest["tools"][:1]:
             self.policy.warn(
-                self.origin(entry), "permissions.tools names an agent's tools, which the kernel cannot see"
+                "unenforced",
+                self.origin(entry),
+                "permissions.tools names an agent's tools, which the kernel cannot see",
             )
         return self.policy
 
@@ -133,7 +121,7 @@ class _Resolver:
             message = (
                 f"{link} is a link that the agent could have written, so it is not followed. Name its target"
             )
-            self.policy.warn(self.origin(entry), message)
+            self.policy.warn("untrusted-link", self.origin(entry), message)
         return place._replace(base=base)
 
     def grant_files(self) -> None:
@@ -145,14 +133,16 @@ class _Resolver:
                     message = (
                         f"this grants the folder {place.base}, not its contents. For those, end it with /**"
                     )
-                    self.policy.warn(origin, message)
+                    self.policy.warn("ineffective-entry", origin, message)
         for entry in (
             entry for name in ("read", "write", "deny", "deny_write") for entry in self.manifest[name]
         ):
             place = self.place(entry)
             if _LOOKS_LIKE_A_CHOICE.search(place.rest if os.path.lexists(place.base) else entry.text):
                 self.policy.warn(
-                    self.origin(entry), "brackets and braces are ordinary characters here, not a choice"
+                    "ineffective-entry",
+                    self.origin(entry),
+                    "brackets and braces are ordinary characters here, not a choice",
                 )
 
     def grant_programs(self) -> Programs:
@@ -185,6 +175,7 @@ class _Resolver:
             origin = Origin("runtime", runtime.name, "its model's service")
             if runtime.agent and policy.network is None:
                 policy.warn(
+                    "network-off",
                     origin,
                     "the network is off, so it cannot reach its model. Set capabilities.network.enabled",
                 )
@@ -202,15 +193,18 @@ class _Resolver:
                 policy.rules.append(FileRule(True, EXECUTE, glob, origin))
                 if self._written.matches(re.sub(r"\*+|\?", "x", str(place))):
                     policy.warn(
-                        origin, f"{place} can be both written and run, so the agent can put any program there"
+                        "writable-program",
+                        origin,
+                        f"{place} can be both written and run, so the agent can put any program there",
                     )
                 return
             programs.grant(place.base, origin)
             programs.grant_venv(place.base, origin)
             if not is_program(place.base):
-                policy.warn(origin, f"there is no program at {place.base} yet")
+                policy.warn("missing-program", origin, f"there is no program at {place.base} yet")
         elif not re.fullmatch(r"[\w.+@:\[-]+", entry.text) or not entry.text.strip("."):
             policy.warn(
+                "ineffective-entry",
                 origin,
                 f"{shorten(entry.text, 80)!r} grants nothing: write one program's name or path, with "
                 "no arguments",
@@ -218,6 +212,7 @@ class _Resolver:
         elif not programs.grant_command(entry.text, origin):
             programs.grant(f"/usr/bin/{entry.text}", origin)
             policy.warn(
+                "missing-program",
                 origin,
                 f"{entry.text} was not found, so /usr/bin/{entry.text} is assumed. Install it and "
                 "compile again",
@@ -232,15 +227,19 @@ class _Resolver:
             origin = self.origin(manifest["domains"][0])
             if not policy.network:
                 policy.warn(
-                    origin, "the domains grant nothing, because capabilities.network.enabled is not true"
+                    "network-off",
+                    origin,
+                    "the domains grant nothing, because capabilities.network.enabled is not true",
                 )
             elif self.setting.launch is None:
                 message = "AppArmor cannot limit domains: with aa-exec, every host can be reached"
-                policy.warn(origin, f"{message}. `fencekernel run` enforces them")
+                policy.warn("unenforced", origin, f"{message}. `fencekernel run` enforces them")
             for destination, origin in policy.domains:
                 if not destination.is_public:
                     policy.warn(
-                        origin, "this is not a public host. Request it in capabilities.network.addresses"
+                        "ineffective-entry",
+                        origin,
+                        "this is not a public host. Request it in capabilities.network.addresses",
                     )
         policy.denied_domains = self.destinations(
             [entry for entry in manifest["denied_domains"] if entry.text != "*"]
@@ -257,7 +256,7 @@ class _Resolver:
                     f"{shorten(entry.text, 80)!r} matches nothing: write a host, like example.com or "
                     "192.0.2.7:8080"
                 )
-                self.policy.warn(self.origin(entry), message)
+                self.policy.warn("ineffective-entry", self.origin(entry), message)
         return found
 
     def grant_requests(self) -> None:
@@ -272,7 +271,9 @@ class _Resolver:
         if not (self.setting.trust or manifest.operators_own):
             for entry in (*manifest["secrets"], *manifest["unprotect"][:1], *manifest["addresses"][:1]):
                 policy.warn(
-                    self.origin(entry), f"{entry.key} is a request, and has no effect without --trust"
+                    "untrusted-request",
+                    self.origin(entry),
+                    f"{entry.key} is a request, and has no effect without --trust",
                 )
             return
         policy.addresses = addresses
@@ -303,7 +304,7 @@ class _Resolver:
                     "secrets.access opens nothing: name each secret file in filesystem.read, without a "
                     "wildcard"
                 )
-                policy.warn(self.origin(manifest["secrets"][0]), message)
+                policy.warn("ineffective-entry", self.origin(manifest["secrets"][0]), message)
 
     def deny(self) -> DenyRules:
         policy = self.policy
@@ -330,10 +331,11 @@ class _Resolver:
             )
         policy.rules += denials.rules
         for folder in (each for each in policy.missing_folders if not each.endswith(STATE_FOLDER)):
-            policy.warnings.append(
+            message = (
                 f"{folder} does not exist, so the agent may create it, and may swap it to get round the "
                 "protection of its settings. Create it and compile again"
             )
+            policy.warnings.append(Diagnostic("missing-folder", message))
         return denials
 
     def warn_of_weak_denial(self, denials: DenyRules, entry: Entry, place: PathPattern) -> None:
@@ -341,7 +343,9 @@ class _Resolver:
         for folder in filter(denials.is_writable, protections.folders_above(place)):
             if not os.path.isdir(folder):
                 self.policy.warn(
-                    origin, f"{folder} is above a denied path, so the agent cannot create it. Create it first"
+                    "weak-denial",
+                    origin,
+                    f"{folder} is above a denied path, so the agent cannot create it. Create it first",
                 )
         if "**" in place.rest.removesuffix("**") and denials.is_writable(f"{place.base.rstrip('/')}/x"):
             starts = [
@@ -355,7 +359,7 @@ class _Resolver:
                     f"a folder moved to {outside} takes its files out of this rule. Start the pattern "
                     "with /**/"
                 )
-                self.policy.warn(origin, message)
+                self.policy.warn("weak-denial", origin, message)
 
     def warn_of_overruled_grants(self) -> None:
         for action in ("read", "write"):
@@ -363,4 +367,6 @@ class _Resolver:
                 place = self.granted_place(entry)
                 decision = decide(self.policy, action, re.sub(r"\*+|\?", "x", str(place)))
                 if not decision.allowed and decision.origin and decision.origin.kind == "protection":
-                    self.policy.warn(self.origin(entry), f"this stays closed, by {decision.origin}")
+                    self.policy.warn(
+                        "protected-grant", self.origin(entry), f"this stays closed, by {decision.origin}"
+                    )

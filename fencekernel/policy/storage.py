@@ -4,10 +4,10 @@ import json
 from ipaddress import ip_network
 from typing import Any
 
-from fencekernel.model.errors import InputError, unreadable
 from fencekernel.policy.globs import AnyBut, Either, Glob, Token, Wildcard
-from fencekernel.policy.model import MARKER, Exemption, FileRule, Origin, Policy
+from fencekernel.policy.model import Exemption, FileRule, Origin, Policy
 from fencekernel.policy.network import Destination
+from fencekernel.system.files import MARKER, read_limited, stored_json
 
 FORMAT_VERSION = 1
 _PLAIN = ("name", "source", "workspace", "home", "binary", "version", "purpose", "runtimes")
@@ -84,15 +84,7 @@ def render_policy(policy: Policy) -> str:
 
 
 def read_policy(path: str) -> Policy:
-    try:
-        with open(path, "rb") as file:
-            members = json.loads(file.read().partition(b"\n")[2])
-        if members["schema"] != FORMAT_VERSION:
-            message = f"this fencekernel reads policies of schema {FORMAT_VERSION}"
-            raise InputError(message, source=path, line=2, hint="upgrade fencekernel")
+    data = read_limited(path).partition(b"\n")[2]
+    hint = "run `compile-apparmor --install` on its manifest again"
+    with stored_json(path, data, FORMAT_VERSION, "an installed policy", hint, line=2) as members:
         return policy_from_json(members)
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        hint = "run `compile-apparmor --install` on its manifest again"
-        raise InputError("is not an installed policy", source=path, line=2, hint=hint) from None

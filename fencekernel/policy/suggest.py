@@ -4,11 +4,9 @@ import json
 
 from fencekernel.policy.decide import Action, Decision
 from fencekernel.policy.model import Policy
-from fencekernel.policy.network import WEB_PORTS, Destination, parse_destination
+from fencekernel.policy.network import WEB_PORTS, Destination, join_host_port, parse_destination
 
 _KEYS = {"read": "filesystem.read", "write": "filesystem.write", "exec": "process.execute"}
-# How the proxy begins its reason, when it allows a name and refuses its address.
-LEADS_INWARD = "it leads to"
 TURN_NETWORK_ON = "set capabilities.network.enabled to true"
 
 
@@ -22,7 +20,7 @@ def network_entry(destination: Destination) -> str:
     name = host if isinstance(host, str) else str(host.network_address)
     if port is None or (port in WEB_PORTS and isinstance(host, str) and destination.is_public):
         return name
-    return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+    return join_host_port(name, port)
 
 
 def suggest_grant(policy: Policy, decision: Decision, action: Action, target: str) -> str | None:
@@ -44,7 +42,7 @@ def suggest_grant(policy: Policy, decision: Decision, action: Action, target: st
     if destination is None:
         return None
     if destination.is_public:
-        mend = _add(network_entry(destination), "network.domains")
+        fix = _add(network_entry(destination), "network.domains")
     else:
-        mend = _add(network_entry(destination), "network.addresses") + ", and pass --trust"
-    return mend if policy.network else f"{TURN_NETWORK_ON}, and {mend}"
+        fix = _add(network_entry(destination), "network.addresses") + ", and pass --trust"
+    return fix if policy.network else f"{TURN_NETWORK_ON}, and {fix}"

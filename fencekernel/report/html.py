@@ -12,13 +12,15 @@ import jinja2
 from markupsafe import Markup
 
 from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.codec import raw_records
 from fencekernel.model.finding import rank
 from fencekernel.model.report import SessionSummary
+from fencekernel.model.sink import Sink
 from fencekernel.report import wording
-from fencekernel.report.records import raw_records
 from fencekernel.report.timeline import Timeline
 from fencekernel.report.view import CAVEAT, ReportView, Sections
-from fencekernel.text.masking import mask_name, plural, printable, shorten
+from fencekernel.text.display import plural, printable, shorten
+from fencekernel.text.masking import mask_name
 
 _PAGE = Path(__file__).with_name("page")
 MAX_EVENTS = 300_000
@@ -26,7 +28,7 @@ MAX_EVENTS = 300_000
 _BATCH = 500
 
 
-class EventTable:
+class EventTable(Sink):
     """Every attributed event, packed for the page."""
 
     def __init__(self, *, masked: bool) -> None:
@@ -43,7 +45,7 @@ class EventTable:
     def _text(self, text: str) -> int:
         return self._index(printable(shorten(mask_name(text) if self._masked else text, 400)))
 
-    def add(self, attributed: AttributedEvent) -> None:
+    def event(self, attributed: AttributedEvent) -> None:
         if len(self._rows) >= MAX_EVENTS:
             self.left_out += 1
             return
@@ -66,7 +68,7 @@ class EventTable:
             event.actor.pid or 0,
             self._text((event.actor.exe or "").rpartition("/")[2]),
             self._text(subject),
-            self._index(call_key(attributed.session, attributed.call.id if attributed.call else None)),
+            self._index(call_key(attributed.session, attributed.call_id)),
             self._index(attributed.confidence),
         )
         self._rows.append(json.dumps(row, separators=(",", ":")))

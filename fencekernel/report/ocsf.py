@@ -4,20 +4,21 @@ import re
 
 from fencekernel import __version__
 from fencekernel.model.attribution import CONFIDENCES
+from fencekernel.model.codec import finding_object
 from fencekernel.model.finding import Finding, Step, rank
+from fencekernel.model.json_values import JsonObject
 from fencekernel.policy.network import parse_destination
 from fencekernel.report import wording
-from fencekernel.report.report_json import finding_object
 from fencekernel.report.sarif import fingerprint
-from fencekernel.report.session_json import Json
-from fencekernel.text.masking import mask, printable
+from fencekernel.text.display import printable
+from fencekernel.text.masking import mask
 
 OCSF_VERSION = "1.3.0"
 _FINDINGS, _DETECTION_FINDING, _CREATE = 2, 2004, 1
 _RULE_ANALYTIC, _NEW, _SUPPRESSED = 1, 1, 3
 
 
-def ocsf_object(finding: Finding, *, masked: bool) -> Json:
+def ocsf_object(finding: Finding, *, masked: bool) -> JsonObject:
     details = finding_object(finding, masked=masked)
     techniques = [
         found[1].upper()
@@ -73,18 +74,18 @@ def ocsf_object(finding: Finding, *, masked: bool) -> Json:
     }
 
 
-def _file(path: str) -> Json:
+def _file(path: str) -> JsonObject:
     return {"path": path, "name": path.rpartition("/")[2] or path, "type_id": 0}
 
 
-def _process(chain: list[Step], *, masked: bool) -> Json:
+def _process(chain: list[Step], *, masked: bool) -> JsonObject:
     step = chain[-1]
     process = {"pid": step.pid, "cmd_line": wording.command_line(step.argv, masked=masked, limit=4096)}
     process |= {"file": _file(mask(step.exe) if masked else step.exe)} if step.exe else {}
     return process | ({"parent_process": _process(chain[:-1], masked=masked)} if len(chain) > 1 else {})
 
 
-def _evidence(finding: Finding, resource: str, *, masked: bool) -> Json:
+def _evidence(finding: Finding, resource: str, *, masked: bool) -> JsonObject:
     evidence = {"process": _process(finding.chain, masked=masked)}
     if resource.startswith("/"):
         evidence["file"] = _file(resource)

@@ -5,9 +5,9 @@ import re
 from urllib.parse import quote
 
 from fencekernel import __version__
+from fencekernel.model.codec import finding_object, gap_object
 from fencekernel.model.finding import Finding
-from fencekernel.report.report_json import finding_object, gap_object
-from fencekernel.report.session_json import Json
+from fencekernel.model.json_values import JsonObject
 from fencekernel.report.view import ReportView
 
 _LEVELS = {"info": "note", "low": "note", "medium": "warning", "high": "error", "critical": "error"}
@@ -21,15 +21,15 @@ def fingerprint(finding: Finding, resource: str) -> str:
     ).hexdigest()[:32]
 
 
-def _message(text: str) -> Json:
+def _message(text: str) -> JsonObject:
     """In a SARIF message, brackets make a link and braces a placeholder."""
     return {"text": re.sub(r"([\\\[\]])", r"\\\1", text).replace("{", "{{").replace("}", "}}")}
 
 
-def sarif_object(view: ReportView) -> Json:
+def sarif_object(view: ReportView) -> JsonObject:
     report = view.report
     logs = {summary.session.id: summary.session.source for summary in report.sessions}
-    rules: dict[str, Json] = {}
+    rules: dict[str, JsonObject] = {}
     results = []
     for finding in (*report.findings, *report.suppressed):
         details = finding_object(finding, masked=view.masked)

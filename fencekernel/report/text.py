@@ -9,8 +9,8 @@ from fencekernel.model.finding import rank
 from fencekernel.model.report import Denial
 from fencekernel.report import wording
 from fencekernel.report.timeline import Timeline
-from fencekernel.report.view import CAVEAT, FindingView, ReportView
-from fencekernel.text.masking import plural
+from fencekernel.report.view import CAVEAT, FindingView, ReportView, Sections
+from fencekernel.text.display import plural
 
 STYLES = {
     "critical": "bold white on red",
@@ -78,9 +78,14 @@ class Printer:
 
 
 def print_report(
-    view: ReportView, timeline: Timeline | None, *, everything: bool, file: IO[str] | None = None
+    view: ReportView, timeline: Timeline | None, sections: Sections, *, everything: bool, file: IO[str] | None
 ) -> None:
     out = Printer(file)
+    for title, lines in sections:
+        out.line((view.safe(title), "bold"))
+        for line in lines:
+            out.line(view.safe(line), indent=2)
+        out.line()
     for session in view.sessions:
         out.line((session.heading, "bold"))
         for key, value in session.facts:
@@ -147,10 +152,10 @@ def _print_denials(out: Printer, view: ReportView, denials: list[Denial], *, eve
                 (view.safe(f" ({', '.join(filter(None, notes))})"), "dim"),
                 indent=2,
             )
-            if denial.protection or not denial.mend or denial.action in ("connect", "call"):
+            if denial.protection or not denial.fix or denial.action in ("connect", "call"):
                 out.line(("because: ", "dim"), view.safe(denial.reason), indent=4)
-            if denial.mend and not denial.protection:
-                out.line(("mend: ", "dim"), view.safe(denial.mend, 4400), indent=4)
+            if denial.fix and not denial.protection:
+                out.line(("fix: ", "dim"), view.safe(denial.fix, 4400), indent=4)
         if len(group) > len(shown):
             out.line(f"and {len(group) - len(shown):,} more (--all lists them)", indent=2)
 

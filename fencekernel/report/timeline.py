@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.finding import Step
 from fencekernel.model.session import Session, ToolCall
+from fencekernel.model.sink import Sink
 from fencekernel.report import wording
 
 MAX_PROCESSES = 200
@@ -44,7 +45,7 @@ class CallActivity:
             pending += [(depth + 1, child) for child in reversed(node.children)]
 
 
-class Timeline:
+class Timeline(Sink):
     def __init__(self, *, masked: bool) -> None:
         self._masked = masked
         self._caused: dict[tuple[str, str | None], CallActivity] = {}
@@ -54,9 +55,9 @@ class Timeline:
         for call in (*session.calls.values(), None):
             yield call, self._caused.get((session.id, call.id if call else None)) or CallActivity()
 
-    def add(self, attributed: AttributedEvent) -> None:
+    def event(self, attributed: AttributedEvent) -> None:
         event, member = attributed.event, attributed.member
-        key = (attributed.session, attributed.call.id if attributed.call else None)
+        key = (attributed.session, attributed.call_id)
         caused = self._caused.get(key) or self._caused.setdefault(key, CallActivity())
         caused.kinds[event.kind] += 1
         caused.first, caused.last = min(caused.first or event.time, event.time), max(caused.last, event.time)
@@ -109,7 +110,7 @@ def _action(attributed: AttributedEvent) -> str | None:
         or (event.outcome == "failed" and (event.kind != "connect" or subject.startswith("unix:")))
     ):
         return None
-    if event.syscall == "lookup":
+    if event.source == "dns":
         return f"looked up {subject}"
-    verb = "wrote" if event.access in ("write", "read-write") else _VERBS.get(event.kind)
+    verb = "wrote" if event.writes else _VERBS.get(event.kind)
     return f"{'tried to connect to' if event.outcome == 'failed' else verb} {subject}" if verb else None

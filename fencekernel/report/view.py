@@ -7,7 +7,8 @@ from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding, Severity
 from fencekernel.model.report import Report
 from fencekernel.report import wording
-from fencekernel.text.masking import mask, plural, printable, shorten
+from fencekernel.text.display import plural, printable, shorten
+from fencekernel.text.masking import mask
 
 CAVEAT = "These are telemetry findings: leads to check, not verdicts. Nothing was blocked by them."
 # What a command has to say before the findings: headings, each with its lines.

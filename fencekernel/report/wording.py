@@ -9,7 +9,8 @@ from fencekernel.model.finding import SEVERITIES, Finding, Step
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.session import ToolCall
-from fencekernel.text.masking import mask, mask_argv, plural, shorten
+from fencekernel.text.display import plural, shorten
+from fencekernel.text.masking import mask, mask_argv
 
 
 def describe_gap(gap: Gap) -> str:

@@ -1,44 +1,49 @@
-"""Attributes and judges a run's events as `tail` would, with the agents' logs that the run itself writes."""
+"""Analyses a run's events as `tail` would, with the agents' logs that the run itself writes."""
 
 import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
+from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.agents.logs.follow import FollowedSession, SessionFollower
 from fencekernel.analysis.dispatch import Dispatcher, WatchConfig
-from fencekernel.analysis.live_session import LiveSession, News
+from fencekernel.analysis.live_session import LiveSession
+from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
-from fencekernel.detect.sigma.load import RuleSet
-from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
-from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.paths import is_within
 from fencekernel.model.report import Report
 from fencekernel.model.session import Session
+from fencekernel.model.sink import EventCallback, Sink
 from fencekernel.policy.model import Policy
+from fencekernel.run.denials import DenialLog
+from fencekernel.run.requests import RequestTally
 
-# Wherever the agent's own folder has been moved to.
-_AGENT_LOG = re.compile(
-    r"/projects/[^/]+/[0-9a-f-]{36}\.jsonl$|/sessions/.*/rollout-[^/]*\.jsonl$|/chats/session-[^/]*\.jsonl?$"
-)
 _MAX_LOGS = 256
-
-Listener = Callable[[AttributedEvent, LiveSession], None]
 
 
 class RunAnalysis:
+    """Follows the sessions of one run, and reports on them when it ends. It needs no root."""
+
     def __init__(
-        self, policy: Policy, label: str, rules: RuleSet, logs: Sequence[str], listeners: Sequence[Listener]
+        self,
+        policy: Policy,
+        label: str,
+        detection: DetectionConfig,
+        logs: Sequence[str],
+        sinks: Sequence[Sink],
     ) -> None:
         """`logs` are the logs or folders that the operator has named."""
-        self._policy, self._listeners = policy, listeners
+        self._policy, self._sinks = policy, sinks
+        self.denials, self._requests = DenialLog(policy), RequestTally()
         # Nothing is reported before the end, so an agent may take its time to begin its log.
-        self._dispatcher = Dispatcher(
-            WatchConfig(rules, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
-        )
+        config = WatchConfig(detection, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
+        self._dispatcher = Dispatcher(config, self._sinks_for, lambda gap, _position: self._gaps.add(gap))
+        self._log_path = re.compile("|".join(of_any_agent("log_paths")))
         self._follower = SessionFollower(since=time.time() - 1)
         self._named = [os.path.abspath(path) for path in logs]
         self._written: set[str] = set()
@@ -52,6 +57,9 @@ class RunAnalysis:
         context.has_own_network = True
         return context
 
+    def _sinks_for(self, live: LiveSession) -> list[Sink]:
+        return [*self._sinks, EventCallback(partial(self.denials.add, live.context)), self._requests]
+
     def _is_ours(self, log: str) -> bool:
         return log in self._written or any(is_within(log, path) for path in self._named)
 
@@ -60,7 +68,7 @@ class RunAnalysis:
         for item in items:
             if isinstance(item, Event) and item.outcome == "ok" and (item.target or item.access != "read"):
                 path = item.target or item.path or ""
-                if path[:1] == "/" and _AGENT_LOG.search(path) and len(self._written) < _MAX_LOGS:
+                if path[:1] == "/" and self._log_path.search(path) and len(self._written) < _MAX_LOGS:
                     self._written.add(path)
                     self._follower.add(os.path.dirname(path), named=False)
             self._dispatcher.take(0, item, now)
@@ -75,27 +83,26 @@ class RunAnalysis:
             if self._is_ours(gap.source or ""):
                 self._gaps.add(gap)
         self._follower.gaps.clear()
-        for news in self._dispatcher.release(now, final=final):
-            if not isinstance(news, News):
-                self._gaps.add(news[1])
-            elif isinstance(news.item, AttributedEvent):
-                for listener in self._listeners:
-                    listener(news.item, news.watch)
+        self._dispatcher.release(now, final=final)
+        for sink in self._sinks:
+            sink.flush(now)
 
-    def finish(self, is_suppressed: Callable[[Finding], bool]) -> Report:
+    def finish(self) -> Report:
         self.turn(final=True)
-        report = Report(gaps=list(self._gaps))
-        for watch in (each for each in self._dispatcher.watches if each.coverage.confidences):
-            list(watch.untraced(time.time(), final=True))
-            report.sessions.append(watch.summary)
-            for finding in watch.detector.findings.values():
-                (report.suppressed if is_suppressed(finding) else report.findings).append(finding)
+        sessions, gaps = [live for live in self._dispatcher.watches if live.has_events], list(self._gaps)
         for seeker in self._dispatcher.seekers.values():
             if seeker.watch is None and seeker.session.source in self._written:
                 message = "no process could be matched with this log, so its calls explain nothing"
-                report.gaps.append(Gap("unseen-session", message, source=seeker.session.source))
-        if not any(watch.coverage.kinds["exec"] for watch in self._dispatcher.watches):
+                gaps.append(Gap("unseen-session", message, source=seeker.session.source))
+        if not any(live.coverage.kinds["exec"] for live in sessions):
             message = "the kernel logged nothing of the command; `fencekernel doctor` checks the audit rules"
-            report.gaps.append(Gap("rules", message))
-        report.sort()
+            gaps.append(Gap("rules", message))
+        gaps += self._dispatcher.aims.detection.gaps
+        if left_out := self.denials.left_out + self._requests.left_out:
+            gaps.append(Gap("limit", "further denials and requests are not listed", left_out))
+        for live in sessions:
+            live.read_until(time.time(), is_last=True)
+            live.summary.gaps = gaps
+        report = Report.of([live.finish() for live in sessions], gaps)
+        report.denials, report.requests = self.denials.denials(), self._requests.requests()
         return report

@@ -1,133 +1,118 @@
-"""Lists what a run was refused, with the manifest line that would allow each or the protection against it."""
+"""Lists what a run was refused, with the manifest line that would allow it or the protection against it."""
 
 import os
 import re
+from typing import NamedTuple
 
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields.table import fields_of
 from fencekernel.model.attribution import AttributedEvent
-from fencekernel.model.event import AppArmorRecord, Event
+from fencekernel.model.event import AppArmorRecord, Event, Refusal
 from fencekernel.model.report import Denial
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.model import Policy
 from fencekernel.policy.runtimes import all_runtimes
-from fencekernel.policy.suggest import LEADS_INWARD, TURN_NETWORK_ON, suggest_grant
-from fencekernel.sandbox import seccomp
-from fencekernel.sandbox.launcher_events import NO_DNS, NO_ROUTE, NOT_OPENED
+from fencekernel.policy.suggest import TURN_NETWORK_ON, suggest_grant
+from fencekernel.sandbox.seccomp import USER_NAMESPACES
 
 MAX_DENIALS = 2000
 _PID = re.compile(r"(?<=/proc/)\d+|(?<=/task/)\d+")
 _USE_THE_PROXY = "have the program use the proxy that HTTPS_PROXY names; for git, use an https:// remote"
-# action, resource, reason, mend, protection
-Account = tuple[str, str, str, str | None, str | None]
+
+
+class _Explanation(NamedTuple):
+    action: str
+    resource: str
+    reason: str
+    fix: str | None = None
+    protection: str | None = None
+    # The program was starting a sandbox of its own.
+    is_inner_sandbox: bool = False
 
 
 class DenialLog:
+    """Collects a run's refusals, by the profile and by the launcher, and counts their repeats."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
+        self._runtimes = [all_runtimes()[name] for name in policy.runtimes]
         self._found: dict[tuple[str, str, str], Denial] = {}
         self.left_out = 0
         self.wants_own_sandbox = False
 
-    def __call__(self) -> list[Denial]:
+    def denials(self) -> list[Denial]:
         # A shell that cannot run a program then tries to read it.
-        programs = {each.resource for each in self._found.values() if each.action == "exec"}
-        return [
-            each for each in self._found.values() if each.action != "read" or each.resource not in programs
-        ]
+        found = self._found.values()
+        programs = {denial.resource for denial in found if denial.action == "exec"}
+        return [denial for denial in found if denial.action != "read" or denial.resource not in programs]
 
-    def add(self, attributed: AttributedEvent, context: Context) -> None:
+    def add(self, context: Context, attributed: AttributedEvent) -> None:
         event = attributed.event
-        verdicts = [each for each in event.apparmor if each.outcome == "denied"]
-        accounts = [self._of_launcher(event)] if event.refusal else list(map(self._of_profile, verdicts))
-        for action, resource, reason, mend, protection in dict.fromkeys(accounts):
+        if event.refusal:
+            explanations = [self._of_launcher(event, event.refusal)]
+        else:
+            explanations = [
+                self._of_profile(record) for record in event.apparmor if record.outcome == "denied"
+            ]
+        for action, resource, reason, fix, protection, is_inner_sandbox in dict.fromkeys(explanations):
+            self.wants_own_sandbox |= is_inner_sandbox
             if known := self._found.get((action, resource, reason)):
                 known.count += 1
             elif len(self._found) >= MAX_DENIALS:
                 self.left_out += 1
             else:
-                is_routine = any(facts["Runtime"] for facts in fields_of(attributed, context))
-                self._found[action, resource, reason] = Denial(
-                    action,
-                    resource,
-                    reason,
-                    mend,
-                    protection,
-                    os.path.basename(event.actor.exe or "") or event.actor.comm,
-                    attributed.call.id if attributed.call else None,
-                    is_routine
-                    and mend != self.sandbox_advice
-                    and bool(context.habits or not (protection or action == "exec")),
-                )
+                program = os.path.basename(event.actor.exe or "") or event.actor.comm
+                denial = Denial(action, resource, reason, fix, protection, program, attributed.call_id)
+                is_routine = any(fields["Runtime"] for fields in fields_of(attributed, context))
+                is_minor = bool(context.habits) or not (protection or action == "exec")
+                denial.incidental = is_routine and is_minor and not is_inner_sandbox
+                self._found[action, resource, reason] = denial
 
     @property
     def sandbox_advice(self) -> str:
-        ways = [way for name in self._policy.runtimes if (way := all_runtimes()[name].own_sandbox)]
+        ways = [runtime.own_sandbox for runtime in self._runtimes if runtime.own_sandbox]
         return f"this run is the sandbox, so {' or '.join(ways) or 'turn the inner one off'}"
 
-    def _of_launcher(self, event: Event) -> Account:
-        why = str(event.refusal)
-        if why == seccomp.USER_NAMESPACES:
-            self.wants_own_sandbox = True
-            return "call", f"{event.syscall}(CLONE_NEWUSER)", why, self.sandbox_advice, None
+    def _of_launcher(self, event: Event, refusal: Refusal) -> _Explanation:
+        kind, why = refusal
+        if kind == "user-namespace":
+            return _Explanation(
+                "call", f"{event.syscall}(CLONE_NEWUSER)", why, self.sandbox_advice, None, True
+            )
         if event.kind != "connect":
-            return "call", f"{event.syscall}{'(AF_UNIX)' * (why == seccomp.UNIX_SOCKETS)}", why, None, None
-        target = str(event.destination)
-        mend: str | None = None
-        if why == NO_DNS:
-            mend = _USE_THE_PROXY
-        elif why == NO_ROUTE:
-            mend = f'add "{target}" to capabilities.network.addresses, and pass --trust; or {_USE_THE_PROXY}'
-        else:
-            # The name may have been allowed, and the address that it led to refused.
-            refused = str(event.address) if why.startswith(LEADS_INWARD) else target
-            decision = decide(self._policy, "connect", refused)
-            if why in (decision.reason, NOT_OPENED) or refused != target:
-                mend = suggest_grant(self._policy, decision, "connect", refused)
-        return "connect", target, why, mend, None
+            return _Explanation("call", f"{event.syscall}{'(AF_UNIX)' if kind == 'unix-socket' else ''}", why)
+        target, fix = str(event.destination), None
+        if kind == "no-dns":
+            fix = _USE_THE_PROXY
+        elif kind == "no-route":
+            fix = f'add "{target}" to capabilities.network.addresses, and pass --trust; or {_USE_THE_PROXY}'
+        elif kind in ("manifest", "closed-port", "private-address"):
+            refused = str(event.address) if kind == "private-address" else target
+            fix = suggest_grant(self._policy, decide(self._policy, "connect", refused), "connect", refused)
+        return _Explanation("connect", target, why, fix)
 
-    def _of_profile(self, verdict: AppArmorRecord) -> Account:
-        name, letters = verdict.name or "", set(verdict.denied or "")
-        if verdict.family in ("inet", "inet6") and not self._policy.network:
+    def _of_profile(self, record: AppArmorRecord) -> _Explanation:
+        name, letters = record.name or "", set(record.denied or "")
+        if record.family in ("inet", "inet6") and not self._policy.network:
             advice = f"{TURN_NETWORK_ON}, and list its hosts in capabilities.network.domains"
-            return "connect", "the network", "the network is off", advice, None
-        if (
-            not name.startswith("/")
-            or verdict.family
-            or verdict.operation in ("mount", "umount", "pivotroot")
-        ):
-            words = (
-                name,
-                verdict.family,
-                verdict.sock_type,
-                verdict.capability,
-                verdict.signal,
-                verdict.peer,
-            )
-            return (
-                verdict.operation or "use",
-                " ".join(filter(None, words)),
-                "no manifest allows this",
-                None,
-                None,
-            )
-        action: Action = "exec" if "x" in letters else "write" if letters & set("wacdkl") else "read"
-        signs = filter(None, (all_runtimes()[each].own_sandbox_files for each in self._policy.runtimes))
-        if any(re.search(each, name) for each in (r"/bwrap$", *signs)):
-            self.wants_own_sandbox = True
-            return (
-                action,
-                name,
-                f"it needs a user namespace, and {seccomp.USER_NAMESPACES}",
-                self.sandbox_advice,
-                None,
-            )
+            return _Explanation("connect", "the network", "the network is off", advice)
+        if not name.startswith("/") or record.family or record.operation in ("mount", "umount", "pivotroot"):
+            return _Explanation(record.operation or "use", record.subject, "no manifest allows this")
+        action: Action = "write" if letters & set("wacdkl") else "read"
+        if "x" in letters:
+            action = "exec"
+        sandbox_files = [r"/bwrap$", *filter(None, (runtime.own_sandbox_files for runtime in self._runtimes))]
+        if any(re.search(pattern, name) for pattern in sandbox_files):
+            why = f"it needs a user namespace, and {USER_NAMESPACES.message}"
+            return _Explanation(action, name, why, self.sandbox_advice, None, True)
         decision, shown = decide(self._policy, action, name), _PID.sub("*", name)
+        if decision.allowed and "m" in letters:
+            return _Explanation("load", shown, "only a runtime's own libraries load")
         if decision.allowed:
-            why = "only a runtime's own libraries load" if "m" in letters else "the link would widen a grant"
-            return "load" if "m" in letters else verdict.operation or action, shown, why, None, None
+            return _Explanation(record.operation or action, shown, "the link would widen a grant")
         is_listing = action == "read" and name.endswith("/")
-        mend: str | None = suggest_grant(self._policy, decision, action, name + "." * is_listing)
-        is_protected = decision.origin and decision.origin.kind == "protection"
-        protection = decision.origin.name if decision.origin and is_protected else None
-        return action, shown, decision.reason, _PID.sub("*", mend) if mend else None, protection
+        fix = suggest_grant(self._policy, decision, action, f"{name}." if is_listing else name)
+        protection = (
+            decision.origin.name if decision.origin and decision.origin.kind == "protection" else None
+        )
+        return _Explanation(action, shown, decision.reason, fix and _PID.sub("*", fix), protection)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fencekernel.policy.model import Policy
-from fencekernel.policy.network import Destination
+from fencekernel.policy.network import Destination, join_host_port
 from fencekernel.sandbox import netns, sockets
 from fencekernel.sandbox.launch import LaunchError
 from fencekernel.sandbox.lifecycle import Sandbox
@@ -27,7 +27,7 @@ def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
             ports["127.0.0.1", port] = f"localhost:{port}"
         elif port and not isinstance(host, str) and host.num_addresses == 1:
             name = str(host.network_address)
-            ports[name, port] = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+            ports[name, port] = join_host_port(name, port)
     if len(ports) >= netns.MAX_SOCKETS:
         hint = "list an address without a port, which programs then reach through the proxy"
         raise LaunchError(f"opens {netns.MAX_SOCKETS} ports or more", source=policy.source, hint=hint)
@@ -58,9 +58,7 @@ class RunNetwork:
         self.namespace, self._sandbox = self._building(), sandbox
         places = [link.getsockname()[:2] for link in self.namespace.sockets]
         self._url = f"http://127.0.0.1:{places[-1][1]}"
-        self.traffic = ProxyEvents(
-            {f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places}
-        )
+        self.traffic = ProxyEvents({join_host_port(host, port) for host, port in places})
 
     def is_hosts_port(self, port: int) -> bool:
         # A program may try a port many times a second, and the tables are slow to read.

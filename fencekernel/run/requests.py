@@ -5,18 +5,19 @@ from collections import Counter
 
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.report import RequestCount
+from fencekernel.model.sink import Sink
 
 MAX_KINDS = 10_000
 
 
-class RequestTally:
+class RequestTally(Sink):
     def __init__(self) -> None:
         self._counts: Counter[RequestCount] = Counter()
         self.left_out = 0
 
-    def add(self, attributed: AttributedEvent) -> None:
+    def event(self, attributed: AttributedEvent) -> None:
         event, call = attributed.event, attributed.call
-        if event.syscall != "proxy":
+        if event.source != "proxy":
             return
         program = os.path.basename(event.actor.exe or "") or None
         kind = RequestCount(
@@ -33,5 +34,5 @@ class RequestTally:
         else:
             self.left_out += 1
 
-    def __call__(self) -> list[RequestCount]:
+    def requests(self) -> list[RequestCount]:
         return [kind._replace(times=count) for kind, count in self._counts.items()]

@@ -1,49 +1,52 @@
 """One run of a command under a manifest, from loading its profile to its report."""
 
+import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from fencekernel.model.errors import FencekernelError, InputError, Warn
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
+from fencekernel.model.json_values import JsonObject
 from fencekernel.model.report import Report
+from fencekernel.model.sink import Sink
 from fencekernel.policy.apparmor import render_profile
-from fencekernel.policy.manifest import Manifest
+from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.model import READ, WRITE, FileRule, Origin, Policy
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.path_patterns import PathPattern
 from fencekernel.policy.prune import without_idle_denials
-from fencekernel.policy.resolve import LauncherGrants, ResolveOptions, resolve
+from fencekernel.policy.resolve import LauncherGrants, resolve
 from fencekernel.run.network import RunNetwork
+from fencekernel.run.plan import CommandSettings, RunPlan, failures_as_125, make_plan
 from fencekernel.sandbox import environment
 from fencekernel.sandbox.install import make_user_folders
-from fencekernel.sandbox.launch import Command, User
+from fencekernel.sandbox.launch import Command
 from fencekernel.sandbox.lifecycle import Sandbox, open_sandbox, terminal_restored
-from fencekernel.text.masking import plural
+from fencekernel.system.files import ResultFile
+from fencekernel.text.display import plural
 
 if TYPE_CHECKING:
-    from fencekernel.detect.config import DetectionConfig
-    from fencekernel.run.analysis import Listener
+    from fencekernel.evidence.recorder import Recorder
 
 
-@dataclass
-class RunPlan:
-    manifest: Manifest
-    argv: list[str]
-    user: User
-    workspace: str
-    home: str
-    binary: str | None = None
-    trust: bool = False
-    # The variables that the operator has chosen to pass.
-    variables: dict[str, str] = field(default_factory=dict)
-    logs: Sequence[str] = ()
-    launch: LauncherGrants = field(default_factory=LauncherGrants)
-    audited: Sequence[FileRule] = ()
-    shows_policy_warnings: bool = True
-    # It runs as root in the new process.
-    prepare: Callable[[], None] = lambda: None
+@dataclass(frozen=True)
+class RunSettings:
+    """The arguments and options of `fencekernel run`, but for those that only choose what is printed."""
+
+    manifest: str
+    command: CommandSettings
+    report: str | None = None
+    record: str | None = None
+    key: str | None = None
+    session: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    suppress: tuple[str, ...] = ()
 
 
 class RunResult(NamedTuple):
@@ -52,6 +55,43 @@ class RunResult(NamedTuple):
     profile: str
     # Processes that were still running when the command ended.
     stopped: int
+
+    def to_dict(self) -> JsonObject:
+        about = {"exit_status": self.status, "profile": self.profile, "stopped": self.stopped}
+        return self.report.to_dict() | {"run": about}
+
+
+def run_confined(settings: RunSettings, sinks: Sequence[Sink], warn: Warn) -> RunResult:
+    """Run a command under its manifest, and store its report and recording if they were asked for."""
+    if settings.key and not settings.record:
+        raise InputError("--key signs what --record stores", hint="add --record DIR")
+    # Recorder errors are held until the command exits, so that they do not mix with its output.
+    problems: list[object] = []
+    with failures_as_125():
+        plan = make_plan(read_manifest(settings.manifest), settings.command, warn)
+        plan.logs, plan.rules, plan.suppress = settings.session, settings.rules, settings.suppress
+        confined = ConfinedRun(plan, warn)
+        file = ResultFile(settings.report) if settings.report else None
+        if file:
+            plan.launch = LauncherGrants(sealed=(os.path.realpath(file.path),))
+        if settings.record:
+            sinks = [*sinks, _recorder(settings.record, settings.key, problems.append)]
+        result = confined.run(sinks)
+        for problem in problems:
+            if isinstance(problem, FencekernelError):
+                warn(str(problem))
+        if file:
+            file.write(json.dumps(result.to_dict(), indent=2) + "\n")
+    return result
+
+
+def _recorder(folder: str, key: str | None, tell: Callable[[object], None]) -> "Recorder":
+    from fencekernel.evidence.keys import read_signing_key
+    from fencekernel.evidence.recorder import Recorder, Retention
+
+    # A run removes none of the recordings that it finds.
+    unlimited = Retention(1 << 60, math.inf)
+    return Recorder(folder, read_signing_key(key) if key else None, unlimited, tell, source="run")
 
 
 def private_grants(folder: str | None = None) -> tuple[FileRule, ...]:
@@ -70,7 +110,9 @@ def _policy(plan: RunPlan, program: str, folder: str) -> Policy:
         grants=(*private_grants(folder), *plan.launch.grants),
         program_folders=tuple(environment.users_folders(plan.home, os.environ)),
     )
-    setting = ResolveOptions(plan.workspace, plan.home, plan.binary or program, plan.trust, launch=launch)
+    setting = ResolveOptions(
+        plan.workspace, plan.home, plan.options.binary or program, plan.options.trust, launch=launch
+    )
     policy = resolve(plan.manifest, setting)
     if policy.missing_folders:
         make_user_folders(policy.missing_folders, plan.home)
@@ -86,10 +128,7 @@ class ConfinedRun:
             self._path = plan.variables["PATH"].split(":")
         self.program = environment.find_command(plan.argv[0], self._path, plan.workspace, warn)
 
-    def __call__(
-        self, judging: Callable[[], "DetectionConfig"], listeners: Sequence["Listener"] = ()
-    ) -> RunResult:
-        """`judging` is read, and most modules imported, while the profile compiles."""
+    def run(self, sinks: Sequence[Sink]) -> RunResult:
         plan = self._plan
         with open_sandbox(plan.manifest["name"][0].text, self._warn) as sandbox:
             enclosure = sandbox.enclosure
@@ -106,7 +145,7 @@ class ConfinedRun:
             if self._egress:
                 self._egress.start(sandbox, environment.upstream_variables(plan.variables, os.environ))
             sandbox.listen()
-            return self._supervise(sandbox, judging(), listeners)
+            return self._supervise(sandbox, sinks)
 
     def _command(self, sandbox: Sandbox) -> Command:
         plan, temporary = self._plan, sandbox.enclosure.folder / "tmp"
@@ -123,11 +162,14 @@ class ConfinedRun:
         }
         if self._egress:
             variables |= self._egress.variables(variables.get("NODE_OPTIONS", ""))
-        warnings = self.policy.warnings if plan.shows_policy_warnings else []
+        warnings = [] if plan.audited else self.policy.warnings
         for warning in (*warnings, *environment.missing_keys(self.policy, variables)):
-            self._warn(warning)
+            self._warn(str(warning))
         network = self._egress.namespace.descriptor if self._egress else None
-        return Command(self.program, plan.argv, variables, plan.workspace, plan.user, network, plan.prepare)
+        command = Command(self.program, plan.argv, variables, plan.workspace, plan.user, network)
+        if plan.audited:
+            command.prepare = partial(os.dup2, 2, 1)
+        return command
 
     def _marked(self, items: Iterable[Event | Gap], *, final: bool = False) -> Iterator[Event | Gap]:
         egress = self._egress
@@ -147,31 +189,22 @@ class ConfinedRun:
                     "proxy", "the proxy died, and nothing could be reached after that", time=time.time()
                 )
 
-    def _supervise(
-        self, sandbox: Sandbox, judging: "DetectionConfig", listeners: Sequence["Listener"]
-    ) -> RunResult:
+    def _supervise(self, sandbox: Sandbox, sinks: Sequence[Sink]) -> RunResult:
+        # These imports and the rules are slow, so they are read while the profile compiles.
+        from fencekernel.detect.config import read_detection_config
         from fencekernel.run.analysis import RunAnalysis
-        from fencekernel.run.denials import DenialLog
-        from fencekernel.run.requests import RequestTally
         from fencekernel.sandbox.launcher_events import LauncherEvents
 
-        enclosure, denials = sandbox.enclosure, DenialLog(self.policy)
-        requests = RequestTally()
-        listeners = [
-            *listeners,
-            lambda attributed, watch: denials.add(attributed, watch.context),
-            lambda attributed, _: requests.add(attributed),
-        ]
-        judge = RunAnalysis(self.policy, enclosure.name, judging.rules, self._plan.logs, listeners)
-        self._refusals, command = (
-            LauncherEvents(is_hosts=self._egress.is_hosts_port if self._egress else None),
-            self._command(sandbox),
-        )
+        plan, enclosure = self._plan, sandbox.enclosure
+        detection = read_detection_config(plan.rules, plan.suppress, self._warn)
+        analysis = RunAnalysis(self.policy, enclosure.name, detection, plan.logs, sinks)
+        self._refusals = LauncherEvents(is_hosts=self._egress.is_hosts_port if self._egress else None)
+        command = self._command(sandbox)
         enclosure.finish_loading()
 
         def turn() -> None:
-            judge.take(self._marked(sandbox.source.items()))
-            judge.turn()
+            analysis.take(self._marked(sandbox.source.items()))
+            analysis.turn()
 
         with terminal_restored():
             pid = sandbox.start(command)
@@ -180,16 +213,11 @@ class ConfinedRun:
             status = sandbox.wait(pid, turn)
             stopped = len(enclosure.cgroup.pids())
             enclosure.cgroup.kill()
-        judge.take(self._marked(sandbox.source.rest(), final=True))
-        report = judge.finish(judging.suppress)
-        report.denials, report.requests = denials(), requests()
-        report.gaps += judging.gaps
-        if left_out := denials.left_out + requests.left_out:
-            report.gaps.append(Gap("limit", "further denials and requests are not listed", left_out))
-        if denials.wants_own_sandbox:
-            self._warn(
-                f"a program's own sandbox could not start without a user namespace: {denials.sandbox_advice}"
-            )
+        analysis.take(self._marked(sandbox.source.rest(), final=True))
+        report = analysis.finish()
+        if analysis.denials.wants_own_sandbox:
+            advice = analysis.denials.sandbox_advice
+            self._warn(f"a program's own sandbox could not start without a user namespace: {advice}")
         if stopped:
             self._warn(f"stopped {plural(stopped, 'process')} that the command left running")
         return RunResult(status, report, enclosure.name, stopped)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from fencekernel.model.event import Event
+from fencekernel.model.event import ConfigChange, Event
 from fencekernel.model.gap import Gap
 from fencekernel.sandbox import host
 from fencekernel.sandbox.resources import RunResources
@@ -41,12 +41,14 @@ class RunSource(NetlinkSource):
                 yield item
             elif item.record == "LOGIN" and item.actor.pid in self.launched:
                 yield item
-            elif item.record == "CONFIG_CHANGE" and (
-                b"audit_enabled=0" in item.raw or (self._removal in item.raw and not self._is_ending)
-            ):
+            elif item.config_change and self._blinds_us(item.config_change):
                 yield Gap("rules", "the run's audit rules were removed or turned off", time=item.time)
         yield from self.gaps
         self.gaps.clear()
+
+    def _blinds_us(self, change: ConfigChange) -> bool:
+        is_our_rule = change == ("remove-rule", self._enclosure.key)
+        return change.kind == "disable" or (is_our_rule and not self._is_ending)
 
     def _is_launchers(self, event: Event) -> bool:
         """The launcher is under the profile for a moment before it executes the command."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
+from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within
 from fencekernel.policy.decide import decide
@@ -20,7 +21,8 @@ _PASSED = (
     "LANG", "LANGUAGE", "LC_*", "TZ", "CI", "VIRTUAL_ENV", "SSL_CERT_FILE", "SSL_CERT_DIR",
     "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE",
 )  # fmt: skip
-_IN_HOME = (".local/bin", "bin", ".claude/local", ".npm-global/bin", ".bun/bin", ".cargo/bin", "go/bin")
+_OWN_FOLDERS = (".local/bin", "bin")
+_TOOLCHAIN_FOLDERS = (".npm-global/bin", ".bun/bin", ".cargo/bin", "go/bin")
 # Each tool's cache, which moves to the private folder unless the manifest grants it.
 _CACHES = {"PIP_CACHE_DIR": ".cache/pip", "UV_CACHE_DIR": ".cache/uv", "npm_config_cache": ".npm"}
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -66,7 +68,8 @@ def users_folders(home: str, ours: Mapping[str, str]) -> list[str]:
     kept = [
         each for each in ours.get("PATH", "").split(":") if each[:1] == "/" and not is_within(each, "/root")
     ]
-    folders = [*kept, *(f"{home}/{each}" for each in _IN_HOME), *_newest_node(home)]
+    in_home = (*_OWN_FOLDERS, *of_any_agent("program_folders"), *_TOOLCHAIN_FOLDERS)
+    folders = [*kept, *(f"{home}/{name}" for name in in_home), *_newest_node(home)]
     return [each for each in dict.fromkeys(folders) if each not in SYSTEM_FOLDERS and os.path.isdir(each)]
 
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.policy.audit_rules import key_for, profile_rule_lines, render_rules
-from fencekernel.policy.model import MARKER
-from fencekernel.policy.path_patterns import read_head
+from fencekernel.policy.compile import CompiledPolicy
+from fencekernel.policy.model import Policy
+from fencekernel.policy.storage import render_policy
 from fencekernel.sandbox import host
-from fencekernel.sandbox.ourfiles import read_ours, write_whole
+from fencekernel.system.files import MARKER, read_generated, read_head, replace_file, writing
 
 PROFILES = Path("/etc/apparmor.d")
 POLICIES = Path("/etc/fencekernel/installed")
@@ -75,7 +76,8 @@ def _transaction() -> Iterator[ExitStack]:
 def _put(path: Path, text: str | None, mode: int = 0o644) -> None:
     if text is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text, mode)
+        with writing(path):
+            replace_file(path, text, mode, sync=True)
         return
     path.unlink(missing_ok=True)
     with suppress(OSError):
@@ -86,7 +88,7 @@ def _put(path: Path, text: str | None, mode: int = 0o644) -> None:
 
 
 def _change(undo: ExitStack, path: Path, text: str | None, mode: int = 0o644) -> None:
-    before = read_ours(path)
+    before = read_generated(path)
     if before != text:
         _put(path, text, mode)
         undo.callback(_put, path, before, mode)
@@ -109,9 +111,18 @@ def _defined_elsewhere(name: str) -> Path | None:
     return next((path for path in others if declaration.search(read_head(os.fspath(path), 1 << 18))), None)
 
 
-def install(name: str, profile: str, policy: str) -> None:
+def prepare(policy: CompiledPolicy) -> CompiledPolicy:
+    """Check the host, create the folders that the runtimes need, and compile the policy again with them."""
+    require_ready_host()
+    if not (policy.resolved.missing_folders and policy.resolved.home):
+        return policy
+    make_user_folders(policy.resolved.missing_folders, policy.resolved.home)
+    return CompiledPolicy(policy.manifest, policy.options)
+
+
+def install(name: str, profile: str, policy: Policy) -> None:
     with _transaction() as undo:
-        before, was_loaded = read_ours(profile_file(name)), name in host.loaded_profiles()
+        before, was_loaded = read_generated(profile_file(name)), name in host.loaded_profiles()
         if (other := _defined_elsewhere(name)) or (was_loaded and not before):
             where = f"in {other}" if other else "loaded, and `--install` did not put it there"
             raise InputError(f"a profile named {name} is already {where}", hint="choose another with --name")
@@ -123,7 +134,7 @@ def install(name: str, profile: str, policy: str) -> None:
         host.check_profile(profile)
         note = "-c goes on past an error, so that a missing profile cannot keep the host's later rules out."
         _change(undo, profile_file(name), profile)
-        _change(undo, policy_file(name), policy)
+        _change(undo, policy_file(name), render_policy(policy))
         _change(undo, rules_file(name), render_rules(["-c", *lines], note), 0o640)
         for path in ORDERING_FILES:
             _change(undo, path, _ORDERING)
@@ -147,7 +158,7 @@ def _remove_rules_if_any(key: str) -> None:
 
 def uninstall(name: str, *, force: bool) -> None:
     with _transaction() as undo:
-        if read_ours(profile_file(name)) is None:
+        if read_generated(profile_file(name)) is None:
             hint = f"installed: {', '.join(installed_names()) or 'none'}"
             raise InputError(f"fencekernel has installed no profile named {name}", hint=hint)
         if not force and (running := host.processes_under(name)):

@@ -54,7 +54,7 @@ class Command:
     # A network namespace's descriptor. With none, it gets an empty one.
     network: int | None = None
     # More to do as root, in the new process.
-    prepare: Callable[[], None] = lambda: None
+    prepare: Callable[[], object] = lambda: None
 
 
 def launch(enclosure: RunResources, command: Command) -> int:

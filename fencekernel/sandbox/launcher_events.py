@@ -4,14 +4,16 @@ import errno
 import re
 from collections.abc import Callable, Iterator
 
-from fencekernel.model.event import Event
+from fencekernel.model.event import Event, Refusal
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox import seccomp
 
-NO_DNS = "there is no DNS inside a run; the proxy looks names up"
-NO_ROUTE = "there is no route out but the proxy, which this program did not use"
-NOT_OPENED = "the run has a loopback of its own, and this port of the host's is not opened"
-_CALL = re.compile(rb" syscall=(\d{1,10}) compat=(\d)")
+NO_DNS = Refusal("no-dns", "there is no DNS inside a run; the proxy looks names up")
+NO_ROUTE = Refusal("no-route", "there is no route out but the proxy, which this program did not use")
+NOT_OPENED = Refusal(
+    "closed-port", "the run has a loopback of its own, and this port of the host's is not opened"
+)
+_FOREIGN_ARCHITECTURE = Refusal("syscall", "only programs of the host's own architecture run")
 _NAME_SERVICE = re.compile(
     r"/etc/(?:nsswitch\.conf|passwd|group|hosts|host\.conf|resolv\.conf|services)|/run/systemd/userdb.*"
 )
@@ -37,11 +39,7 @@ class LauncherEvents:
                 held.append(event)
                 yield from [held.pop(0)] if len(held) > _MAX_HELD else []
                 return
-        elif (
-            event.address
-            and (event.kind == "connect" or event.result == -errno.ENETUNREACH)
-            and event.address[0] in "[0123456789"
-        ):
+        elif event.has_ip_address and (event.kind == "connect" or event.result == -errno.ENETUNREACH):
             self._mark_connection(event)
         if self._sockets and event.kind != "other" and (held := self._sockets.pop(event.actor.pid, [])):
             is_lookup = event.kind == "open" and _NAME_SERVICE.fullmatch(event.path or "")
@@ -66,13 +64,13 @@ class LauncherEvents:
 
 def _mark_call(event: Event) -> None:
     """A program may have filters of its own, so a record of another call is not ours."""
-    call = _CALL.search(event.raw)
-    if call is None:
+    if event.seccomp is None:
         return
-    if call[2] != b"0":
-        event.syscall, event.refusal = call[1].decode(), "only programs of the host's own architecture run"
-    elif ban := seccomp.logged_bans().get(int(call[1])):
-        event.syscall, event.refusal = ban.syscall, ban.why
+    number, is_native = event.seccomp
+    if not is_native:
+        event.syscall, event.refusal = str(number), _FOREIGN_ARCHITECTURE
+    elif ban := seccomp.logged_bans().get(number):
+        event.syscall, event.refusal = ban.syscall, ban.refusal
     else:
         return
     event.kind, event.outcome = "denial", "denied"

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import cast
 
-from fencekernel.model.event import Event, Outcome
+from fencekernel.model.event import Event, EventSource, Outcome, Refusal
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox.proxy.dial import host_of
 from fencekernel.sandbox.proxy.server import ProxyRequest
@@ -15,9 +15,9 @@ _DISORDER = 1.0
 
 
 class ProxyEvents:
-    def __init__(self, doors: set[str], syscall: str = "proxy", first_number: int = 0) -> None:
-        """`doors` are the addresses at which the proxy listens. `syscall` is what its events are called."""
-        self._doors, self._syscall = doors, syscall
+    def __init__(self, doors: set[str], source: EventSource = "proxy", first_number: int = 0) -> None:
+        """`doors` are the addresses at which the proxy, or the name server, listens."""
+        self._doors, self._source = doors, source
         self._connects: deque[Event] = deque(maxlen=_MAX_WAITING)
         self._requests: list[ProxyRequest] = []
         self._first: Event | None = None
@@ -55,10 +55,12 @@ class ProxyEvents:
     def _event(self, request: ProxyRequest, by: Event, time: float) -> Event:
         self._count += 1
         event = Event(
-            f"net:{time:.3f}:{self._count}", time, "connect", by.actor, syscall=self._syscall, cwd=by.cwd
+            f"net:{time:.3f}:{self._count}", time, "connect", by.actor, cwd=by.cwd, source=self._source
         )
+        event.syscall = "lookup" if self._source == "dns" else "proxy"
         event.outcome, event.address = cast(Outcome, request.outcome), request.address
-        event.refusal = request.why if request.outcome == "denied" else None
+        if request.outcome == "denied" and request.why:
+            event.refusal = Refusal(request.kind, request.why)
         wanted = parse_destination(request.wanted or "")
         if wanted and isinstance(wanted.host, str):
             event.host, event.port = host_of(wanted), wanted.port

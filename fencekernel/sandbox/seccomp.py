@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fencekernel.model.errors import FencekernelError
+from fencekernel.model.event import Refusal
 from fencekernel.system.linux import CLONE_NEWUSER
 
 # From seccomp.h.
@@ -17,34 +18,36 @@ _ALLOW, _ERRNO, _MASKED_EQUAL, _BAD_ARCH_ACTION, _LOG = 0x7FFF0000, 0x50000, 7, 
 _INT, _SOCKET_TYPE = 0xFFFFFFFF, 0xF
 _CLONE_FLAGS = 1 if os.uname().machine == "s390x" else 0
 
-UNIX_SOCKETS = "Unix sockets are closed, since D-Bus, Docker or ssh-agent would lead out"
-USER_NAMESPACES = "user namespaces are closed"
-_TERMINAL = "typing into the terminal is closed"
+_UNIX_SOCKETS = Refusal(
+    "unix-socket", "Unix sockets are closed, since D-Bus, Docker or ssh-agent would lead out"
+)
+USER_NAMESPACES = Refusal("user-namespace", "user namespaces are closed")
+_TERMINAL = Refusal("syscall", "typing into the terminal is closed")
 
 
 class Ban(NamedTuple):
     syscall: str
-    why: str
+    refusal: Refusal | None
     # An argument's number, the bits to look at, and their value.
     condition: tuple[int, int, int] | None = None
     error: int = errno.EPERM
 
 
 _LOGGED = (
-    Ban("socket", UNIX_SOCKETS, (0, _INT, socket.AF_UNIX), errno.EACCES),
+    Ban("socket", _UNIX_SOCKETS, (0, _INT, socket.AF_UNIX), errno.EACCES),
     # One end of a datagram pair can still send to any named socket.
-    Ban("socketpair", UNIX_SOCKETS, (1, _SOCKET_TYPE, socket.SOCK_DGRAM), errno.EACCES),
-    Ban("socketpair", UNIX_SOCKETS, (1, _SOCKET_TYPE, socket.SOCK_RAW), errno.EACCES),
-    Ban("io_uring_setup", "io_uring is closed, since it bypasses the audit rules"),
+    Ban("socketpair", _UNIX_SOCKETS, (1, _SOCKET_TYPE, socket.SOCK_DGRAM), errno.EACCES),
+    Ban("socketpair", _UNIX_SOCKETS, (1, _SOCKET_TYPE, socket.SOCK_RAW), errno.EACCES),
+    Ban("io_uring_setup", Refusal("syscall", "io_uring is closed, since it bypasses the audit rules")),
     Ban("unshare", USER_NAMESPACES, (0, CLONE_NEWUSER, CLONE_NEWUSER)),
     Ban("clone", USER_NAMESPACES, (_CLONE_FLAGS, CLONE_NEWUSER, CLONE_NEWUSER)),
-    Ban("setns", "other namespaces are closed"),
+    Ban("setns", Refusal("syscall", "other namespaces are closed")),
     Ban("ioctl", _TERMINAL, (1, _INT, termios.TIOCSTI)),
     Ban("ioctl", _TERMINAL, (1, _INT, termios.TIOCLINUX)),
 )
 # A filter cannot see clone3's flags, and on ENOSYS the C library falls back to clone.
 # The kernel's keyring, which sudo leaves attached, holds secrets.
-_QUIET = tuple(Ban(name, "", None, errno.ENOSYS) for name in ("clone3", "keyctl", "add_key", "request_key"))
+_QUIET = tuple(Ban(name, None, None, errno.ENOSYS) for name in ("clone3", "keyctl", "add_key", "request_key"))
 
 
 class _Comparison(ctypes.Structure):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.paths import normalise
+from fencekernel.system.files import read_regular
 
 MAX_FILES = 20_000
 MAX_BYTES = 256 << 20
@@ -113,13 +114,6 @@ def entries(
                 os.close(inner)
 
 
-def read_entry(path: str, folder: int, most: int) -> bytes:
-    descriptor = os.open(os.path.basename(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    with open(descriptor, "rb") as file:
-        status = os.fstat(descriptor)
-        return file.read(min(most, status.st_size)) if stat.S_ISREG(status.st_mode) else b""
-
-
 def read_bundle(root: str) -> Bundle:
     bundle, path, hint = Bundle(root), "", "is this one skill's folder? Take out what it does not need"
     try:
@@ -132,9 +126,8 @@ def read_bundle(root: str) -> Bundle:
                         f"has more than {MAX_FILES:,} files or {MAX_BYTES >> 20} MB", source=root, hint=hint
                     )
                 if stat.S_ISREG(status.st_mode):
-                    bundle.files[path] = File(
-                        read_entry(path, folder, status.st_size), bool(status.st_mode & 0o111)
-                    )
+                    data = read_regular(os.path.basename(path), status.st_size, folder)
+                    bundle.files[path] = File(data, bool(status.st_mode & 0o111))
                 elif stat.S_ISLNK(status.st_mode):
                     bundle.links[path] = os.readlink(os.path.basename(path), dir_fd=folder)
                 else:

@@ -7,7 +7,7 @@ import yaml
 
 from fencekernel.model.errors import InputError
 from fencekernel.system import yamlfile
-from fencekernel.system.yamlfile import describe, line_of
+from fencekernel.system.yamlfile import YamlFile, describe
 
 _MAX_LENGTHS = {"name": 64, "description": 1024, "compatibility": 500, "license": None, "allowed-tools": None}
 _BLOCK = re.compile(r"(?s)---[ \t]*(\r?\n.*?\n|\r?\n)---[ \t]*(?:\r?\n|\Z)")
@@ -25,29 +25,20 @@ def read_front_matter(text: str, source: str, folder_name: str) -> FrontMatter:
     if block is None:
         hint = "begin with a line of ---, then `name:` and `description:`, then another line of ---"
         raise InputError("has no front matter", source=source, line=1, hint=hint)
-    documents = yamlfile.compose(block[1], source)
-    found = yamlfile.pairs(documents[0], source, "the front matter") if documents else {}
+    file = YamlFile(source, block[1])
+    found = file.pairs(next(iter(file.documents), None), "the front matter")
     result = FrontMatter({}, [], [])
     for key in ("name", "description"):
         if key not in found:
-            result.errors.append(
-                InputError(f"has no {key}", source=source, line=1, hint=f"add a line `{key}: …`")
-            )
+            result.errors.append(file.error(None, f"has no {key}", f"add a line `{key}: …`"))
     for key, (key_node, node) in found.items():
-        result.values[key] = (
-            yamlfile.construct(node, source)
-            if key == "metadata" or not isinstance(node, yaml.ScalarNode)
-            else node.value
-        )
+        is_text = key != "metadata" and isinstance(node, yaml.ScalarNode)
+        result.values[key] = node.value if is_text else file.construct(node)
         if key not in (*_MAX_LENGTHS, "metadata"):
             message = f"the specification has no key {describe(key_node)}"
-            result.extras.append(
-                InputError(message, source=source, line=line_of(key_node), hint="move it under metadata")
-            )
+            result.extras.append(file.error(key_node, message, "move it under metadata"))
         elif problem := _problem(key, node, folder_name):
-            result.errors.append(
-                InputError(problem[0], source=source, line=line_of(key_node), hint=problem[1])
-            )
+            result.errors.append(file.error(key_node, *problem))
     return result
 
 

@@ -10,15 +10,18 @@ from typing import Any, Literal, NamedTuple
 
 from fencekernel.learn.editing import extended
 from fencekernel.model.errors import InputError
+from fencekernel.model.json_values import JsonObject, present
 from fencekernel.policy.apparmor import slug
 from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import Manifest, parse_manifest
+from fencekernel.policy.options import ManifestOptions, ResolveOptions
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.resolve import LauncherGrants, resolve
 from fencekernel.policy.runtimes import nameable, runtime_for
-from fencekernel.skills.bundle import Bundle, Script, read_bundle
+from fencekernel.skills.bundle import Bundle, Script, find_skills, read_bundle
 from fencekernel.skills.frontmatter import read_front_matter
 from fencekernel.system import yamlfile
+from fencekernel.system.users import local_home
 from fencekernel.text.hidden import find_hidden
 
 FlagKind = Literal["invalid", "hidden-text", "link-out", "special-file", "over-broad", "note"]
@@ -78,6 +81,26 @@ class Inspection:
         text = extended(text, "capabilities.filesystem.read", ["./**"])
         return extended(text, "capabilities.process.execute", sorted(commands - runtimes.keys() - {""}))
 
+    def to_dict(self) -> JsonObject:
+        bundle = self.bundle
+        return {
+            "path": self.path,
+            "name": self.front_matter.get("name"),
+            "description": self.front_matter.get("description"),
+            "allowed_tools": self.tools,
+            "manifest": bundle and bundle.manifest,
+            "declares": self.entries(requested=False),
+            "requests": self.entries(requested=True),
+            "files": list(bundle.files) if bundle else [],
+            "scripts": [script.path for script in bundle.scripts] if bundle else [],
+            "links": bundle.links if bundle else {},
+            "flags": [present(flag._asdict()) for flag in self.flags],
+            "draft": self.draft,
+        }
+
+    def has_failed(self, *, strict: bool) -> bool:
+        return any(flag.kind in FAILING or (strict and flag.kind == "over-broad") for flag in self.flags)
+
 
 def interpreter_name(script: Script) -> str:
     words = [word for word in " ".join(script.interpreter).split() if word[0] != "-" and "=" not in word]
@@ -86,14 +109,7 @@ def interpreter_name(script: Script) -> str:
 
 
 def _from_error(kind: FlagKind, error: InputError) -> Flag:
-    place = re.fullmatch(r"(?s)(.*?)(?::(\d+))?: ", error.where)
-    return Flag(
-        kind,
-        error.message,
-        place[1] if place else "",
-        int(place[2]) if place and place[2] else None,
-        error.hint,
-    )
+    return Flag(kind, error.message, error.source or "", error.line, error.hint)
 
 
 def read_bundled_manifest(bundle: Bundle) -> Manifest | None:
@@ -124,11 +140,7 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
         text = re.sub(r"\x1b\[(?:(?!0?8\b)\d{1,3};?){0,12}m", "", text)
         for hidden in find_hidden(os.path.basename(path))[:1]:
             yield Flag("hidden-text", f"its name has {hidden.description}", bundle.located(path))
-        found = (
-            each
-            for each in find_hidden(text)
-            if is_prose or re.search("tags|U\\+202[DE]|U\\+E0", each.description)
-        )
+        found = (each for each in find_hidden(text) if is_prose or each.can_carry_or_reorder_text)
         for hidden in islice(found, _MAX_IN_A_FILE):
             line = text.count("\n", 0, hidden.position) + 1
             yield Flag(
@@ -149,26 +161,14 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
 
 def _grant_flags(manifest: Manifest, setting: ResolveOptions) -> Iterator[Flag]:
     policy = resolve(manifest, setting)
-    warnings = [
-        each for each in policy.warnings if "--trust" not in each and each.startswith(manifest.source)
-    ]
-    kinds: tuple[tuple[FlagKind, list[str]], ...] = (
-        ("over-broad", list(over_broad(policy))),
-        ("note", warnings),
-    )
-    for kind, lines in kinds:
-        for text in dict.fromkeys(lines):
-            line, _, message = text.removeprefix(f"{manifest.source}:").partition(": ")
-            is_protected = "stays closed" in message
-            yield Flag(
-                "over-broad" if is_protected else kind,
-                message.replace(str(setting.home), "~"),
-                manifest.source,
-                int(line),
-            )
+    for code, message, source, line in (*over_broad(policy), *policy.warnings):
+        # Requests have a list of their own.
+        if source == manifest.source and code != "untrusted-request":
+            kind: FlagKind = "over-broad" if code in ("over-broad", "protected-grant") else "note"
+            yield Flag(kind, message.replace(str(setting.home), "~"), source, line)
 
 
-def inspect_skill(path: str, setting: ResolveOptions) -> Inspection:
+def _inspect_skill(path: str, setting: ResolveOptions) -> Inspection:
     found = Inspection(path)
     try:
         bundle = found.bundle = read_bundle(path)
@@ -201,3 +201,19 @@ def inspect_skill(path: str, setting: ResolveOptions) -> Inspection:
         found.flags.append(_from_error("invalid", error))
     found.flags += content_flags(bundle)
     return found
+
+
+def inspect_skills(path: str, options: ManifestOptions) -> tuple[list[Inspection], list[InputError]]:
+    """Inspect each skill under `path`. Also return an error for each folder that could not be searched."""
+    folders, errors = find_skills(path)
+    if not folders:
+        raise next(
+            iter(errors),
+            InputError("holds no SKILL.md", source=path, hint="name a skill, or a folder of them"),
+        )
+    # Unless a home or a workspace is named, the answer does not depend on who asks, or where.
+    home = local_home(options.home, options.user) if options.names_home else "/home/user"
+    where = options.for_log(os.path.abspath(options.workspace or "/srv/workspace"), home)._replace(
+        launch=LauncherGrants()
+    )
+    return [_inspect_skill(folder, where) for folder in folders], errors

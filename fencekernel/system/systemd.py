@@ -1,8 +1,10 @@
-"""Entries for systemd's journal, in its native protocol."""
+"""Talks to systemd: journal entries in its native protocol, and the notice that a service is ready."""
 
+import os
 import socket
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 
 JOURNAL_SOCKET = "/run/systemd/journal/socket"
 PRIORITIES = {"critical": 2, "high": 3, "medium": 4, "gap": 4, "low": 5, "info": 6}
@@ -26,3 +28,11 @@ def send_to_journal(data: bytes) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
         link.settimeout(10)
         link.sendto(data, JOURNAL_SOCKET)
+
+
+def notify_ready(status: str) -> None:
+    """Tell systemd that a `Type=notify` service is ready."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+            link.settimeout(5)
+            link.sendto(f"READY=1\nSTATUS={status}".encode(), address.replace("@", "\0", address[0] == "@"))

@@ -7,9 +7,10 @@ from difflib import get_close_matches
 
 import yaml
 
-from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.errors import InputError, check_schema
 from fencekernel.system.data import LOADER
-from fencekernel.text.masking import shorten
+from fencekernel.system.files import read_limited
+from fencekernel.text.display import shorten
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -17,12 +18,7 @@ MAX_VALUES = 50_000
 
 
 def read_text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise unreadable(path, error) from None
-    return decode(data, path)
+    return decode(read_limited(path, MAX_FILE_BYTES + 1), path)
 
 
 def decode(data: bytes, path: str) -> str:
@@ -39,7 +35,7 @@ def decode(data: bytes, path: str) -> str:
         raise InputError("is not UTF-8 text", source=path, line=line, hint="save it as UTF-8") from None
 
 
-def compose(text: str, source: str) -> list[yaml.Node]:
+def _compose(text: str, source: str) -> list[yaml.Node]:
     """Return the file's documents, leaving out empty ones."""
     try:
         _check_size(text, source)
@@ -86,20 +82,6 @@ def _check_size(text: str, source: str) -> None:
             raise InputError(problem, source=source, line=line, hint="write it out plainly")
 
 
-def construct(node: yaml.Node, source: str) -> object:
-    """Return a document as plain values. Keys, dates and the like stay the text that was written."""
-    if isinstance(node, yaml.MappingNode):
-        return {key: construct(value, source) for key, (_, value) in pairs(node, source, "it").items()}
-    if isinstance(node, yaml.SequenceNode):
-        return [construct(each, source) for each in node.value]
-    if is_null(node):
-        return None
-    is_plain = node.tag != "tag:yaml.org,2002:str"
-    if is_plain and node.value.lower() in ("true", "false"):
-        return bool(node.value.lower() == "true")
-    return int(node.value) if is_plain and re.fullmatch(r"-?(?:0|[1-9]\d{0,18})", node.value) else node.value
-
-
 def line_of(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
@@ -120,34 +102,78 @@ def did_you_mean(word: str, choices: Collection[str]) -> str:
     return f"did you mean '{spellings[close[0]]}'?" if close else f"use one of: {', '.join(choices)}"
 
 
-def pairs(node: yaml.Node, source: str, what: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-    """Return a mapping's key and value nodes by key. YAML libraries let a repeated key win in silence."""
-    if is_null(node):
-        return {}
-    if not isinstance(node, yaml.MappingNode):
-        message = f"{what} must be a mapping, not {describe(node)}"
-        raise InputError(message, source=source, line=line_of(node), hint="write indented `key: value` lines")
-    found: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-    for key, value in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise InputError(f"a key must be text, not {describe(key)}", source=source, line=line_of(key))
-        if key.value in found:
-            hint = f"merge it with the one on line {line_of(found[key.value][0])}"
-            raise InputError(
-                f"the key {describe(key)} is repeated", source=source, line=line_of(key), hint=hint
-            )
-        found[key.value] = key, value
-    return found
+class YamlFile:
+    """A YAML file's documents, with accessors whose errors name the file and the line."""
+
+    def __init__(self, source: str, text: str | None = None) -> None:
+        self.source = source
+        self.documents = _compose(read_text(source) if text is None else text, source)
+
+    def error(self, node: yaml.Node | None, message: str, hint: str = "") -> InputError:
+        return InputError(message, source=self.source, line=line_of(node) if node else 1, hint=hint)
+
+    def root(self, schema: int, what: str) -> yaml.Node | None:
+        """Return the only document, or None if there is none. Refuse another format version."""
+        if len(self.documents) > 1:
+            raise self.error(self.documents[1], "has a second YAML document", "keep one")
+        root = next(iter(self.documents), None)
+        # The version comes first, or a newer format's keys would be called misspellings.
+        if isinstance(root, yaml.MappingNode) and (found := self.pairs(root, what).get("schema")):
+            check_schema(found[1].value, str(schema), what, self.source, line_of(found[1]))
+        return root
+
+    def pairs(self, node: yaml.Node | None, what: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """Return a mapping's key and value nodes by key. A repeated key is an error."""
+        if node is None or is_null(node):
+            return {}
+        if not isinstance(node, yaml.MappingNode):
+            message = f"{what} must be a mapping, not {describe(node)}"
+            raise self.error(node, message, "write indented `key: value` lines")
+        found: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self.error(key, f"a key must be text, not {describe(key)}")
+            if key.value in found:
+                hint = f"merge it with the one on line {line_of(found[key.value][0])}"
+                raise self.error(key, f"the key {describe(key)} is repeated", hint)
+            found[key.value] = key, value
+        return found
+
+    def mapping(self, node: yaml.Node | None, known: Collection[str], what: str) -> dict[str, yaml.Node]:
+        """Return a mapping's values by key. A key that is not `known` is an error."""
+        found = self.pairs(node, what)
+        for key, (key_node, _) in found.items():
+            if key not in known:
+                raise self.error(key_node, f"unknown key {describe(key_node)}", did_you_mean(key, known))
+        return {key: value for key, (_, value) in found.items()}
+
+    def text(self, node: yaml.Node, key: str, choices: Collection[str] = ()) -> str:
+        """Return a scalar that is not empty, and is one of `choices` if there are any."""
+        if not isinstance(node, yaml.ScalarNode) or not node.value or "\0" in node.value:
+            hint = did_you_mean("", choices) if choices else f"write it like `{key}: VALUE`"
+            raise self.error(node, f"{key} must be text, not {describe(node)}", hint)
+        if choices and node.value not in choices:
+            raise self.error(node, f"{key} cannot be {describe(node)}", did_you_mean(node.value, choices))
+        return str(node.value)
+
+    def construct(self, node: yaml.Node) -> object:
+        """Return a node as plain values. Keys, dates and the like stay the text that was written."""
+        if isinstance(node, yaml.MappingNode):
+            return {key: self.construct(value) for key, (_, value) in self.pairs(node, "it").items()}
+        if isinstance(node, yaml.SequenceNode):
+            return [self.construct(item) for item in node.value]
+        if is_null(node):
+            return None
+        is_plain = node.tag != "tag:yaml.org,2002:str"
+        if is_plain and node.value.lower() in ("true", "false"):
+            return bool(node.value.lower() == "true")
+        return (
+            int(node.value) if is_plain and re.fullmatch(r"-?(?:0|[1-9]\d{0,18})", node.value) else node.value
+        )
 
 
-def known_pairs(node: yaml.Node, known: tuple[str, ...], path: str, what: str) -> dict[str, yaml.Node]:
-    found = pairs(node, path, what)
-    for key, (key_node, _) in found.items():
-        if key not in known:
-            raise InputError(
-                f"unknown key {describe(key_node)}",
-                source=path,
-                line=line_of(key_node),
-                hint=did_you_mean(key, known),
-            )
-    return {key: value for key, (_, value) in found.items()}
+def items_of(node: yaml.Node | None) -> list[yaml.Node]:
+    """Return the items of a list. A single value counts as a list of one."""
+    if node is None:
+        return []
+    return list(node.value) if isinstance(node, yaml.SequenceNode) else [node]

@@ -11,9 +11,10 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from fencekernel.model.errors import InputError
+from fencekernel.model.errors import InputError, reason_for
+from fencekernel.model.json_values import typed
+from fencekernel.system.files import stored_json
 from fencekernel.telemetry.audit.follow import FileMark
-from fencekernel.telemetry.ebpf.saved import typed
 
 FORMAT_VERSION = 1
 _FILE = "tail.json"
@@ -56,9 +57,10 @@ class StateFile:
                 self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600
             )
         except OSError as error:
-            reason = (error.strerror or "").lower()
             raise InputError(
-                f"cannot keep state here: {reason}", source=folder, hint="name a folder that you may write"
+                f"cannot keep state here: {reason_for(error)}",
+                source=folder,
+                hint="name a folder that you may write",
             ) from None
         # After a kill -9, the last writer may still be finishing its lines.
         deadline = time.monotonic() + _MAX_LOCK_WAIT_SECONDS
@@ -80,14 +82,10 @@ class StateFile:
         data = os.pread(self.descriptor, min(os.fstat(self.descriptor).st_size, _MAX_BYTES), 0)
         if not data.strip():
             return None
-        try:
-            members = json.loads(data)
-            if members["schema"] != FORMAT_VERSION:
-                raise InputError(
-                    f"this fencekernel reads state of schema {FORMAT_VERSION}",
-                    source=self.path,
-                    hint="upgrade fencekernel",
-                )
+        hint = "delete it; --from-start then reads the present log whole"
+        with stored_json(
+            self.path, data, FORMAT_VERSION, "the state that `tail` writes", hint, line=1
+        ) as members:
             progress = Checkpoint(
                 str(members["log"]),
                 int(members["restart"]),
@@ -98,11 +96,7 @@ class StateFile:
                 _positions(members, "marks"),
                 _positions(members, "told"),
             )
-        except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
-            hint = "delete it; --from-start then reads the present log whole"
-            raise InputError(
-                "is not the state that `tail` writes", source=self.path, line=1, hint=hint
-            ) from None
+
         if progress.log != log:
             raise InputError(
                 f"is the state for {progress.log}", source=self.path, hint="give each log its own --state"

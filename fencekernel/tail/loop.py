@@ -5,18 +5,19 @@ import time
 from collections.abc import Callable, Iterable
 
 from fencekernel.agents.logs.follow import DORMANT, SessionFollower
-from fencekernel.analysis.dispatch import LOG_GRACE, Dispatcher
-from fencekernel.analysis.live_session import LiveSession, News
+from fencekernel.analysis.dispatch import LOG_GRACE, Dispatcher, WatchConfig
+from fencekernel.analysis.live_session import LiveSession
 from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.model.errors import FencekernelError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
+from fencekernel.model.sink import Ending
 from fencekernel.tail.publisher import Publisher
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.health import COVERAGE_UNKNOWN, Health
 from fencekernel.telemetry.audit.rule_coverage import AuditTarget
 from fencekernel.telemetry.audit.stream import PositionedItem
-from fencekernel.telemetry.sources import Source
+from fencekernel.telemetry.sources import FileSource, Source
 
 MAX_SESSIONS = 256
 # How long a session is kept after its last known process. With no fork records, one may be unknown.
@@ -39,15 +40,14 @@ class Interval:
 
 
 class TailLoop:
-    def __init__(
-        self, source: Source, dispatcher: Dispatcher, logs: SessionFollower, teller: Publisher
-    ) -> None:
-        self.source, self.dispatcher, self.logs, self.teller = source, dispatcher, logs, teller
-        self.is_told_to_stop = self.is_told_to_hurry = self.is_told_to_reload = self.has_seen_a_session = (
-            False
-        )
+    """Reads the source and the agents' logs in turn, until the source ends or a signal stops it."""
+
+    def __init__(self, source: Source, aims: WatchConfig, logs: SessionFollower, teller: Publisher) -> None:
+        self.source, self.logs, self.teller = source, logs, teller
+        self.dispatcher = Dispatcher(aims, teller.sinks_for, teller.gap)
+        self.is_told_to_stop = self.is_told_to_hurry = self.is_told_to_reload = False
         self.new_log_roots: Callable[[], list[str]] = list
-        self._output, self._aims = teller.output, dispatcher.aims
+        self._output, self._aims = teller.output, aims
         self._health = (
             Health(needs_auditd=source.kind != "netlink")
             if source.uses_audit and source.is_this_host
@@ -66,7 +66,7 @@ class TailLoop:
 
     def start(self) -> None:
         now, source = time.monotonic(), self.source
-        self._aim()
+        self._select()
         if source.is_this_host:
             self._running = procfs.running()
         for warning in source.warnings:
@@ -117,7 +117,7 @@ class TailLoop:
         items = self.source.read(now)
         self._read_logs(now)
         self._take(items, now)
-        self._release(now)
+        self.dispatcher.release(now)
         self._check_host(now)
         if (
             self._tidying.is_due(now)
@@ -126,21 +126,19 @@ class TailLoop:
         ):
             self._tidy(now)
         self.teller.flush(now)
-        self._output.draw(now, [watch for watch in self.dispatcher.watches if watch in self.teller.open])
+        self._output.draw(now, self.teller.open)
         self._commit(now)
 
     def finish(self, now: float) -> None:
         self._read_logs(now, final=True)
         self._take(self.source.read(now, final=True), now)
-        self._release(now, final=True)
+        self.dispatcher.release(now, final=True)
         self._asking.next = 0.0
         self._check_host(now)
         self._report_unseen(now, final=True)
         is_cut_short = not self.source.has_ended
-        if is_cut_short and not self.teller.progress:
-            self._tell_gaps(
-                [Gap("coverage", "watching stopped before all that was waiting had been read")], now
-            )
+        if is_cut_short and not self.teller.checkpoint:
+            self._tell_gaps([Gap("coverage", "watching stopped before all that was waiting had been read")])
         # Before the sessions are closed, since a restart must read them again.
         self._note_progress()
         for watch in list(self.dispatcher.watches):
@@ -153,14 +151,14 @@ class TailLoop:
             )
         self.teller.flush(now, final=True)
         self._output.finish()
-        self._output.writer.commit(self.teller.progress.encode() if self.teller.progress else None)
+        self._output.writer.commit(self.teller.checkpoint.encode() if self.teller.checkpoint else None)
 
     def _read_logs(self, now: float, *, final: bool = False) -> bool:
         changed = self.logs.poll(now, final=final)
         for followed in changed:
             self.dispatcher.notice(followed)
         while self.logs.gaps:
-            self.teller.gap(self.logs.gaps.pop(0), now)
+            self.teller.gap(self.logs.gaps.pop(0))
         return bool(changed)
 
     def _take(self, items: list[PositionedItem], now: float) -> None:
@@ -182,22 +180,14 @@ class TailLoop:
                 continue
             self._output.save(item)
             self.dispatcher.take(position, item, now)
-        self._tell_gaps(self.source.gaps, now)
+        self._tell_gaps(self.source.gaps)
         self.source.gaps.clear()
 
-    def _tell_gaps(self, gaps: Iterable[Gap], now: float) -> None:
+    def _tell_gaps(self, gaps: Iterable[Gap]) -> None:
         for gap in gaps:
             self._output.save(gap)
             self.dispatcher.spread(gap)
-            self.teller.gap(gap, now)
-
-    def _release(self, now: float, *, final: bool = False) -> None:
-        for each in self.dispatcher.release(now, final=final):
-            if isinstance(each, News):
-                self.teller.news(each)
-                self.has_seen_a_session = True
-            else:
-                self.teller.gap(each[1], now, each[0])
+            self.teller.gap(gap)
 
     def _targets(self) -> list[AuditTarget]:
         targets = [AuditTarget(label=name) for name in sorted(self._aims.profiles)]
@@ -207,26 +197,26 @@ class TailLoop:
             targets = [AuditTarget(uid=uid) for uid in self.logs.named_owners()] or [AuditTarget()]
         return targets
 
-    def _aim(self) -> None:
+    def _select(self) -> None:
         for root in self.new_log_roots():
             self.logs.add(root, named=False)
-        self.source.aim(self._aims, self.logs.roots)
+        self.source.select(self._aims.profiles, self._aims.pid, self.logs.roots)
 
     def _check_host(self, now: float) -> None:
         if self._asking.is_due(now):
-            self._aim()
-            self._tell_gaps(self._health.losses() if self._health else (), now)
+            self._select()
+            self._tell_gaps(self._health.losses() if self._health else ())
         if self._health and self._listing.is_due(now):
-            for gap, mend in self._health.blind_spots(self._targets()):
-                self._output.say(f"warning: {gap.message}. To mend it: {mend}")
-                self._tell_gaps([gap], now)
+            for gap, fix in self._health.blind_spots(self._targets()):
+                self._output.say(f"warning: {gap.message}. To fix it: {fix}")
+                self._tell_gaps([gap])
 
     def _tidy(self, now: float) -> None:
         dispatcher, is_idle = self.dispatcher, self.source.is_idle
         linger = LINGER if dispatcher.are_forks_logged else LINGER_WITHOUT_FORKS
         for watch in list(dispatcher.watches):
-            for news in watch.untraced(dispatcher.judged_time) if watch.session.has_log else ():
-                self.teller.news(news)
+            if watch.session.has_log:
+                watch.read_until(dispatcher.judged_time)
             # While we are behind, a process that has ended may still have events to come.
             if self.source.is_this_host and is_idle:
                 watch.notice_deaths(dispatcher.judged_time)
@@ -244,7 +234,7 @@ class TailLoop:
         for watch in crowd[: max(len(crowd) - MAX_SESSIONS, 0)]:
             if watch.has_processes:
                 message = f"there are over {MAX_SESSIONS} sessions at once, so this one is no longer followed"
-                self.teller.gap(Gap("coverage", message, time=time.time(), session=watch.session.id), now)
+                self.teller.gap(Gap("coverage", message, time=time.time(), session=watch.session.id))
             self._retire(watch, "stopped" if watch.has_processes else "ended")
         self._report_unseen(now)
         if self._sweeping.is_due(dispatcher.judged_time):
@@ -258,18 +248,20 @@ class TailLoop:
     def _has_fallen_silent(self, watch: LiveSession) -> bool:
         """Another host's log may not tell of a tree's end. If it goes on, its label opens it anew."""
         silence = self.dispatcher.judged_time - watch.coverage.last_time
-        is_by_profile = not watch.session.has_log and watch.session.source.startswith("profile ")
         longest = DORMANT if self.dispatcher.are_forks_logged else LINGER
-        return is_by_profile and not self.source.is_this_host and not watch.held and silence > longest
+        return bool(watch.profile) and not self.source.is_this_host and not watch.held and silence > longest
 
-    def _retire(self, watch: LiveSession, ending: str) -> None:
-        now = time.monotonic()
-        for news in (
-            *watch.release(now, final=True),
-            *watch.untraced(self.dispatcher.judged_time, final=ending == "ended"),
-        ):
-            self.teller.news(news)
-        self.teller.end(watch, ending)
+    def _retire(self, watch: LiveSession, ending: Ending) -> None:
+        watch.release(time.monotonic(), final=True)
+        watch.read_until(self.dispatcher.judged_time, is_last=ending == "ended")
+        if watch.has_events:
+            self.teller.record_gaps(watch)
+        gaps = watch.summary.gaps = [gap for gap in watch.coverage.gaps() if gap.kind in ("coverage", "path")]
+        if ending == "stopped":
+            gaps.append(
+                Gap("coverage", "watching stopped before the session was seen to end", time=time.time())
+            )
+        watch.finish(ending)
         self.dispatcher.remove(watch)
         self._emptied.pop(watch, None)
 
@@ -291,13 +283,11 @@ class TailLoop:
                 seeker.is_reported_unseen = True
                 hint = RULES_HINT if source.uses_audit else "name its process with --pid"
                 message = f"the agent's log shows commands, but none of its processes is seen; {hint}"
-                self.teller.gap(
-                    Gap("unseen-session", message, time=time.time(), session=seeker.session.id), now
-                )
+                self.teller.gap(Gap("unseen-session", message, time=time.time(), session=seeker.session.id))
 
     def _note_progress(self) -> None:
-        if progress := self.teller.progress:
-            self.source.note(progress)
+        if (progress := self.teller.checkpoint) and isinstance(self.source, FileSource):
+            progress.landmarks, progress.reached = list(self.source.log.landmarks), self.source.log.position
             waiting = (self.source.unfinished, self.dispatcher.unfinished, self.teller.unfinished)
             settled = min(position for position in waiting if position is not None)
             progress.settled = max(progress.settled, settled)
@@ -305,7 +295,7 @@ class TailLoop:
             progress.saved_at = time.time()
 
     def _commit(self, now: float) -> None:
-        writer, progress = self._output.writer, self.teller.progress
+        writer, progress = self._output.writer, self.teller.checkpoint
         if progress and (writer.has_messages or (self._saving.is_due(now) and not writer.backlog)):
             self._note_progress()
             writer.commit(progress.encode())

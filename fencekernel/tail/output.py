@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 from fencekernel.analysis.live_session import LiveSession
 from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.codec import attributed_line, finding_object, gap_object, stored_members
 from fencekernel.model.event import Event
 from fencekernel.model.finding import SEVERITIES, Finding, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import Report
 from fencekernel.report import wording
-from fencekernel.report.event_json import stored_members
 from fencekernel.report.ocsf import ocsf_object
-from fencekernel.report.report_json import attributed_line, finding_object, gap_object
 from fencekernel.report.view import FindingView, ReportView
 from fencekernel.system import systemd
 from fencekernel.tail.writer import ERR, JOURNAL, OUT, OutputProcess
-from fencekernel.text.masking import mask, plural, printable, shorten
+from fencekernel.text.display import plural, printable, shorten
+from fencekernel.text.masking import mask
 
 # Past this, a file is left unread and events from the kernel are dropped. Findings have twice the room.
 MAX_BACKLOG = 8 << 20

@@ -12,7 +12,8 @@ from rich.text import Text
 from fencekernel.analysis.live_session import LiveSession
 from fencekernel.report import wording
 from fencekernel.report.text import STYLES, colour_system
-from fencekernel.text.masking import mask, plural, printable
+from fencekernel.text.display import plural, printable
+from fencekernel.text.masking import mask
 
 _MAX_ROWS = 8
 

@@ -1,53 +1,134 @@
-"""Reads `tail`'s options from a YAML file, as the service does."""
+"""The settings of `tail`: its options, and the `config.yaml` that the service takes them from."""
 
 import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import click
 import yaml
 
+from fencekernel.model.clock import SECONDS_PER_UNIT
 from fencekernel.model.errors import InputError
-from fencekernel.system import yamlfile
-from fencekernel.system.yamlfile import describe, line_of
+from fencekernel.model.finding import Severity
+from fencekernel.policy.options import ManifestOptions
+from fencekernel.system.yamlfile import YamlFile, is_null, items_of
 
 FORMAT_VERSION = 1
 SERVICE_CONFIG = "/etc/fencekernel/config.yaml"
+SOURCES = ("file", "netlink", "ebpf")
+MAX_HOLD_SECONDS = 300
+_BYTES_PER_UNIT = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_LISTS = ("session", "manifest", "rules", "suppress", "profile")
 _PATHS = ("session", "manifest", "rules", "suppress", "state", "ocsf_file", "record", "key")
 _KEYS = (*_PATHS, "source", "profile", "hold", "record_max_size", "record_max_age")
 
 
-def read_config(path: str, command: click.Command) -> dict[str, Any]:
-    """Each value is checked by the option of its name. A relative path starts at the file's folder."""
-    documents = yamlfile.compose(yamlfile.read_text(path), path)
-    if len(documents) > 1:
-        raise InputError(
-            "has a second document", source=path, line=line_of(documents[1]), hint="join the two"
-        )
-    nodes = yamlfile.known_pairs(documents[0], ("schema", *_KEYS), path, "the file") if documents else {}
-    if (schema := nodes.pop("schema", None)) and schema.value != str(FORMAT_VERSION):
-        message = f"this fencekernel reads settings of schema {FORMAT_VERSION}"
-        raise InputError(
-            message, source=path, line=line_of(schema), hint="correct it, or upgrade fencekernel"
-        )
-    options = {option.name: option for option in command.params}
-    settings = {}
-    for key, node in nodes.items():
-        option = options[key]
-        if not yamlfile.is_null(node):
-            items = node.value if option.multiple and isinstance(node, yaml.SequenceNode) else [node]
-            values = tuple(_value(key, item, option, path) for item in items)
-            settings[key] = values if option.multiple else values[0]
-    return settings
+@dataclass(frozen=True)
+class TailSettings:
+    """What `tail` watches and where it reports. Each field is named after its option."""
+
+    log: str | None = None
+    source: str = "file"
+    session: tuple[str, ...] = ()
+    manifest: tuple[str, ...] = ()
+    profile: tuple[str, ...] = ()
+    pid: int | None = None
+    host: bool = False
+    config: str | None = None
+    options: ManifestOptions = field(default_factory=ManifestOptions)
+    rules: tuple[str, ...] = ()
+    suppress: tuple[str, ...] = ()
+    hold: float = 10
+    from_start: bool = False
+    state: str | None = None
+    form: str = "text"
+    everything: bool = False
+    fail_on: Severity | None = None
+    no_mask: bool = False
+    journal: bool = False
+    ocsf_file: str | None = None
+    save: str | None = None
+    record: str | None = None
+    key: str | None = None
+    record_max_size: int = 1 << 30
+    record_max_age: int = 90 * 86_400
+
+    def with_config(self, given: Collection[str] = ()) -> "TailSettings":
+        """Return these settings completed from the `config` file. The fields named in `given` win over it."""
+        merged = self
+        kept = {*given, "source"} if self.log is not None else given
+        for key, value in _read_config(self.config) if self.config else ():
+            if key not in kept:
+                merged = replace(merged, **{key: value})
+        # The file's `state` and `key` apply only where they can.
+        if merged.log == "-" or merged.source != "file":
+            merged = replace(merged, state=self.state)
+        if not merged.record:
+            merged = replace(merged, key=self.key)
+        merged._check_combination()
+        is_narrowed = merged.session or merged.manifest or merged.profile or merged.pid
+        return merged if is_narrowed else replace(merged, host=True)
+
+    def _check_combination(self) -> None:
+        if self.log is not None and self.source != "file":
+            raise InputError(f"--source {self.source} reads no LOG", hint="leave one of them out")
+        if (self.state or self.from_start) and (self.log == "-" or self.source != "file"):
+            option, source = "--state" if self.state else "--from-start", f"--source {self.source}"
+            raise InputError(
+                f"{option} is for a log file: {'standard input' if self.log else source} cannot be read again"
+            )
+        if self.save and self.source != "ebpf":
+            raise InputError("--save is for --source ebpf; auditd keeps its own log")
+        if self.key and not self.record:
+            raise InputError("--key signs what --record stores", hint="add --record DIR")
 
 
-def _value(key: str, node: yaml.Node, option: click.Parameter, path: str) -> Any:
-    if not isinstance(node, yaml.ScalarNode) or not node.value or "\0" in node.value:
-        hint = f"write `{key}: [FIRST, SECOND]`" if option.multiple else f"write `{key}: VALUE`"
-        raise InputError(f"{key} cannot be {describe(node)}", source=path, line=line_of(node), hint=hint)
-    if key in _PATHS:
-        return os.path.join(os.path.dirname(os.path.abspath(path)), os.path.expanduser(node.value))
-    try:
-        return option.type.convert(node.value, None, None)
-    except click.BadParameter as error:
-        hint = "`fencekernel tail --help` describes each setting"
-        raise InputError(f"{key}: {error.message}", source=path, line=line_of(node), hint=hint) from None
+def _amount(text: str, units: dict[str, int], least: int, example: str) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?([a-z]?)(?:i?b)?", text.lower())
+    amount = int(float(found[1]) * units.get(found[2], 0)) if found else 0
+    if amount < least:
+        raise ValueError(f"{text!r} is not {example}")
+    return amount
+
+
+def parse_size(text: str) -> int:
+    return _amount(text, _BYTES_PER_UNIT, 1 << 16, "a size of 64K or more, like 500M or 2G")
+
+
+def parse_age(text: str) -> int:
+    return _amount(text, SECONDS_PER_UNIT, 1, "an age like 12h or 90d")
+
+
+def _parse_hold(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= MAX_HOLD_SECONDS:
+            return float(text)
+    raise ValueError(f"{text!r} is not a number of seconds from 0 to {MAX_HOLD_SECONDS}")
+
+
+def _read_config(path: str) -> Iterator[tuple[str, Any]]:
+    """Yield each setting in the file. A relative path starts at the file's folder."""
+    file, folder = YamlFile(path), os.path.dirname(os.path.abspath(path))
+    parsers = {"hold": _parse_hold, "record_max_size": parse_size, "record_max_age": parse_age}
+
+    def value(key: str, node: yaml.Node) -> object:
+        text = file.text(node, key, SOURCES if key == "source" else ())
+        if key in _PATHS:
+            return os.path.join(folder, os.path.expanduser(text))
+        try:
+            return parsers[key](text) if key in parsers else text
+        except ValueError as error:
+            raise file.error(
+                node, f"{key}: {error}", "`fencekernel tail --help` describes each setting"
+            ) from None
+
+    for key, node in file.mapping(
+        file.root(FORMAT_VERSION, "settings"), ("schema", *_KEYS), "the file"
+    ).items():
+        if key != "schema" and not is_null(node):
+            yield (
+                key,
+                tuple(value(key, item) for item in items_of(node)) if key in _LISTS else value(key, node),
+            )

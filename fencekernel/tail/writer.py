@@ -16,7 +16,7 @@ from typing import NamedTuple
 from fencekernel.model.errors import reason_for
 from fencekernel.system import systemd
 from fencekernel.system.children import shared_counters, start_child, wide_pipe
-from fencekernel.text.masking import printable
+from fencekernel.text.display import printable
 
 OUT, ERR, JOURNAL = 1, 2, -1
 # How long a reader may take nothing, once we have been told to stop.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fencekernel.model.event import Actor, Event
 from fencekernel.telemetry.audit import fields
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 _KERNEL_THREAD = 0x00200000
 # The inode number that the kernel keeps for the first pid namespace.
@@ -41,10 +41,6 @@ def boot_time() -> float:
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def has_capability(number: int) -> bool:
-    return bool(int(_status("self", b"CapEff") or b"0", 16) >> number & 1)
-
-
 def sees_all_pids() -> bool:
     return link("self", "ns/pid") == _HOST_PIDS
 
@@ -66,7 +62,9 @@ def _process(pid: int) -> Event | None:
         fields.label(_read(pid, "attr/apparmor/current").strip()),
     )
     started = boot_time() + int(numbers[19]) / os.sysconf("SC_CLK_TCK")
-    return Event(f"proc:{pid}", started, "exec", actor, outcome="ok", cwd=link(pid, "cwd"), argv=argv)
+    return Event(
+        f"proc:{pid}", started, "exec", actor, outcome="ok", cwd=link(pid, "cwd"), argv=argv, source="proc"
+    )
 
 
 def actor_of(pid: int) -> Actor | None:
@@ -81,7 +79,3 @@ def running() -> list[Event]:
         with suppress(ValueError):
             found += filter(None, [_process(int(name))])
     return sorted(found, key=lambda event: (round(event.time, 1), event.actor.pid))
-
-
-def is_from_proc(event: Event) -> bool:
-    return event.id.startswith("proc:")

@@ -6,13 +6,11 @@ import socket
 import stat
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
-from fencekernel.analysis.dispatch import WatchConfig
 from fencekernel.model.errors import CannotSeeError, InputError
 from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, is_plain
-from fencekernel.tail.checkpoint import Checkpoint
 from fencekernel.telemetry.audit import auditd, netlink
 from fencekernel.telemetry.audit.follow import LogFollower
 from fencekernel.telemetry.audit.stream import AuditStream, PositionedItem
@@ -42,8 +40,8 @@ class Source(ABC):
     def unfinished(self) -> int:
         return 0
 
-    def aim(self, aims: WatchConfig, log_roots: Iterable[str]) -> None:
-        """It is called at the start, and again every few seconds."""
+    def select(self, profiles: Set[str], pid: int | None, log_roots: Iterable[str]) -> None:
+        """Say what is watched, for a source that filters. It is called again every few seconds."""
         return
 
     @abstractmethod
@@ -53,10 +51,6 @@ class Source(ABC):
     def stop(self) -> None:
         """From now on, read only what is already there, and then set `has_ended`."""
         self.has_ended = True
-
-    def note(self, progress: Checkpoint) -> None:
-        """Add what is needed to come back to this place."""
-        return
 
     def close(self) -> None:
         return
@@ -84,37 +78,29 @@ class _RecordSource(Source):
 class FileSource(_RecordSource):
     kind, can_wait = "file", True
 
-    def __init__(self, path: str, progress: Checkpoint | None, *, from_start: bool) -> None:
+    def __init__(self, path: str, log: LogFollower, since: float) -> None:
+        """`log` stands where reading is to begin, which is at about the time `since`."""
         super().__init__()
-        self.name, self._log = path, LogFollower(path)
+        self.name, self.log, self.since = path, log, since
         self.is_this_host = os.path.dirname(os.path.realpath(path)) == os.path.realpath(
             os.path.dirname(auditd.log_file())
         )
         self._stop_at: int | None = None
-        if progress:
-            self._log.resume(progress.landmarks, progress.restart, progress.reached, progress.saved_at)
-            self.since = progress.saved_at
-        elif from_start:
-            self.since = 0.0
-        else:
-            self._log.skip_to_end()
-        self._stream = AuditStream(path, self._log.position)
+
+        self._stream = AuditStream(path, self.log.position)
 
     def _next_bytes(self, now: float) -> bytes:
-        piece = self._log.read()
+        piece = self.log.read()
         if piece.starts_file:
             self._stream.end_line(now)
-        self.gaps += self._log.gaps
-        self._log.gaps.clear()
+        self.gaps += self.log.gaps
+        self.log.gaps.clear()
         if self._stop_at is not None:
-            self.has_ended = not piece.data or self._log.position >= self._stop_at
+            self.has_ended = not piece.data or self.log.position >= self._stop_at
         return piece.data
 
     def stop(self) -> None:
-        self._stop_at = self._log.position + self._log.unread()
-
-    def note(self, progress: Checkpoint) -> None:
-        progress.landmarks, progress.reached = list(self._log.landmarks), self._log.position
+        self._stop_at = self.log.position + self.log.unread()
 
 
 class PipeSource(_RecordSource):

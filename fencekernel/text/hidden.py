@@ -22,9 +22,30 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 
 
 class Hidden(NamedTuple):
+    """A run of invisible characters."""
+
     position: int
-    # What it spells, if it is tags; else the characters' names.
-    description: str
+    characters: str
+
+    @property
+    def spelling(self) -> str:
+        """The text that its Unicode tags stand for."""
+        codes = (ord(char) - _TAG for char in self.characters)
+        return "".join(chr(code) for code in codes if 0x20 <= code < 0x7F)
+
+    @property
+    def can_carry_or_reorder_text(self) -> bool:
+        return any(char in "\u202d\u202e" or ord(char) >= _TAG for char in self.characters)
+
+    @property
+    def summary(self) -> str:
+        """A description that does not repeat the hidden text."""
+        names = list(dict.fromkeys(f"U+{ord(char):04X}" for char in self.characters[:200]))
+        return "Unicode tags" if self.spelling else f"invisible characters ({' '.join(names[:4])})"
+
+    @property
+    def description(self) -> str:
+        return f"{self.summary} that spell {self.spelling[:200]!r}" if self.spelling else self.summary
 
 
 def _is_ordinary(run: str, before: str, after: str, *, has_right_to_left: bool) -> bool:
@@ -51,14 +72,6 @@ def find_hidden(text: str) -> list[Hidden]:
     for match in _SUSPECTS.finditer(text):
         run, (start, end) = match[1], match.span()
         before, after = text[max(start - 1, 0) : start], text[end : end + 1]
-        if run is None or _is_ordinary(run, before, after, has_right_to_left=has_right_to_left):
-            continue
-        spelt = "".join(chr(ord(char) - _TAG) for char in run if _TAG + 0x20 <= ord(char) < _TAG + 0x7F)
-        names = dict.fromkeys(f"U+{ord(char):04X}" for char in run[:200])
-        about = (
-            f"Unicode tags that spell {spelt[:200]!r}"
-            if spelt
-            else f"invisible characters ({' '.join(list(names)[:4])})"
-        )
-        found.append(Hidden(start, about))
+        if run and not _is_ordinary(run, before, after, has_right_to_left=has_right_to_left):
+            found.append(Hidden(start, run))
     return found

@@ -1,8 +1,9 @@
-"""Makes other people's text safe to show: secrets masked, control characters spelled out."""
+"""Masks the tokens, keys and passwords in text and in argument lists."""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 MASK = "[masked]"
 
@@ -110,20 +111,10 @@ def mask_argv(argv: Sequence[str]) -> list[str]:
     return masked
 
 
-def printable(text: str) -> str:
-    """Spell out what a terminal or a reader would act on: escapes, line breaks, direction marks."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
-def shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def from_bytes(data: bytes) -> str:
-    return data.decode("utf-8", "backslashreplace")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+def masked_json(value: Any) -> Any:
+    """Return a copy of a JSON value with each of its strings masked."""
+    if isinstance(value, dict):
+        return {key: masked_json(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [masked_json(item) for item in value]
+    return mask(value) if isinstance(value, str) else value

@@ -49,12 +49,12 @@ def test_which_kinds_the_rules_leave_unseen(rules, missing):
         ("write_logs = no\n", "warning"),
     ],
 )
-def test_retention_and_the_edit_that_mends_it(settings, status, tmp_path):
+def test_retention_and_the_edit_that_fixes_it(settings, status, tmp_path):
     check, path = audit.retention(settings), tmp_path / "auditd.conf"
-    assert (check.status, bool(check.mend)) == (status, status != "ok")
-    if check.mend:
+    assert (check.status, bool(check.fix)) == (status, status != "ok")
+    if check.fix:
         path.write_text(f"# auditd\n{settings}")
-        edit = re.match(r"sudo (sed .*) /etc/audit/auditd.conf &&", check.mend)[1]
+        edit = re.match(r"sudo (sed .*) /etc/audit/auditd.conf &&", check.fix)[1]
         subprocess.run(f"{edit} {path}", shell=True, check=True)
         assert audit.retention(path.read_text()).status == "ok"
 

@@ -259,7 +259,7 @@ def test_old_sessions_give_way_and_nothing_else_is_touched(tmp_path):
     for number in range(6000):
         process.read(f"/srv/app/{number}")
     process.read("/home/sam/.ssh/id_ed25519")
-    assert "gave way" in record(kept, log, "--record-max-size", "100K").out
+    assert "deleted the oldest" in record(kept, log, "--record-max-size", "100K").out
     assert [(kept / name).exists() for name in ("theft", "mine")] == [False, True]
     assert sum(path.stat().st_size for path in kept.rglob("*.jsonl")) < 100 << 10
     report = cli.run("report", kept / f"skill-{process.pid}-1800000000", "--format", "json").json

@@ -13,10 +13,9 @@ import atheris
 with atheris.instrument_imports(include=["fencekernel"]):
     from fencekernel.correlate.calls import CallIndex
     from fencekernel.correlate.processes import ProcessTable
+    from fencekernel.model.codec import event_members, raw_records
     from fencekernel.model.event import Event
     from fencekernel.model.session import Session
-    from fencekernel.report.event_json import event_members
-    from fencekernel.report.records import raw_records
     from fencekernel.telemetry.audit.assemble import Assembler
     from fencekernel.telemetry.audit.files import Block, cut_into_blocks
     from fencekernel.telemetry.audit.reader import decode_batch

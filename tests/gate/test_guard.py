@@ -7,7 +7,8 @@ from fencekernel import Guard, RefusedError
 from fencekernel.gate.policy_cache import IndexedPolicy, members_for
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.resolve import resolve
 from support import cli
 
 

@@ -6,7 +6,7 @@ from fencekernel.learn.editing import extended
 from fencekernel.learn.observed import Observed
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.network import parse_destination
-from fencekernel.policy.resolve import ResolveOptions
+from fencekernel.policy.options import ResolveOptions
 from support import cli
 
 

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fencekernel.text.masking import MASK, mask, mask_argv, printable
+from fencekernel.text.display import printable
+from fencekernel.text.masking import MASK, mask, mask_argv
 
 FILLER = "Zq7" * 12
 

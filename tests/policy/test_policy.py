@@ -14,7 +14,8 @@ from fencekernel.model.errors import InputError
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.resolve import resolve
 from fencekernel.policy.runtimes import nameable
 from fencekernel.system import data
 from support import cli
@@ -52,7 +53,7 @@ class Place:
         return decide(self.policy, action, target).allowed
 
     def warns(self, text):
-        return any(text in warning for warning in self.policy.warnings)
+        return any(text in str(warning) for warning in self.policy.warnings)
 
     def cli(self, command, *argv):
         return cli.run(command, self.manifest, *argv, "--workspace", self.work, "--home", self.home)
@@ -145,7 +146,7 @@ def test_requests_need_trust_and_open_only_what_they_name(place):
         ("connect", "127.0.0.1:22"),
     ]
     assert not any(place.resolve().allows(*each) for each in opened + closed)
-    assert sum("--trust" in warning for warning in place.policy.warnings) == 3
+    assert sum(warning.code == "untrusted-request" for warning in place.policy.warnings) == 3
     assert [place.resolve(trust=True).allows(*each) for each in opened + closed] == [True] * 3 + [False] * 5
     assert (
         f"{place.home}/.aws/credentials (trusted request"

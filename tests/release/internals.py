@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 from fencekernel.cli import main
-from fencekernel.confine import install
-from fencekernel.model.report import Denial, Report, Requests
-from fencekernel.policy.stored import read_policy, render_policy
-from fencekernel.report.report_json import report_object
-from fencekernel.vet import signs
-from fencekernel.vet.usage import read_baseline
+from fencekernel.model.codec import report_object
+from fencekernel.model.report import Denial, Report, RequestCount
+from fencekernel.policy.storage import read_policy, render_policy
+from fencekernel.sandbox import install
+from fencekernel.skills.detonate import skill_rules
+from fencekernel.skills.detonate.capabilities import read_baseline
 
 
 def installed_paths(name):
@@ -30,13 +30,13 @@ def baseline_capabilities(path):
 
 
 def detonation_rules():
-    return {rule.name: rule.level for rule in signs.ALL}
+    return {rule.name: rule.level for rule in skill_rules.ALL}
 
 
 def run_report():
     """Return the JSON of `run --report`, but for its key `run`, with one denial and one request."""
     denial = Denial("read", "/srv/other/a", "not granted", "grant it", "ssh", "cat", "1", False, 2)
-    request = Requests("example.com", 443, "192.0.2.10:443", "ok", 1010, "curl", "2", 3)
+    request = RequestCount("example.com", 443, "192.0.2.10:443", "ok", 1010, "curl", "2", 3)
     return report_object(Report(denials=[denial], requests=[request]), masked=True)
 
 

@@ -3,8 +3,9 @@ import pytest
 from fencekernel.model.errors import InputError
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.prune import without_idle_denials
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.resolve import resolve
 from fencekernel.sandbox import environment
 from fencekernel.sandbox.launch import NotFoundError, User
 from support import cli

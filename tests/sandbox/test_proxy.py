@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from fencekernel.model.errors import InputError
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.network import parse_destination
-from fencekernel.policy.resolve import ResolveOptions, resolve
+from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.resolve import resolve
 from fencekernel.sandbox.proxy import tls
 from fencekernel.sandbox.proxy.dial import Dialler, Upstreams, _is_private
 from fencekernel.sandbox.proxy.exchange import Exchange
@@ -100,6 +101,7 @@ def test_a_request_goes_on_under_its_own_host_and_nothing_follows_it(site):
         "wanted": f"www.example.com:{site.port}",
         "address": f"127.0.0.1:{site.port}",
         "why": None,
+        "kind": "protocol",
     }
     assert site.looked_up == ["www.example.com", "127.0.0.1"]
 

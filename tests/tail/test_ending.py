@@ -5,8 +5,9 @@ from unittest import mock
 
 from fencekernel.agents.logs.follow import SessionFollower
 from fencekernel.analysis.contexts import ContextFactory
-from fencekernel.analysis.dispatch import Dispatcher, WatchConfig
-from fencekernel.detect.sigma.load import load_rules
+from fencekernel.analysis.dispatch import WatchConfig
+from fencekernel.detect.config import read_detection_config
+from fencekernel.model.sink import Sink
 from fencekernel.tail.loop import TailLoop
 from fencekernel.telemetry.sources import PipeSource
 from support.auditlog import Log
@@ -14,9 +15,11 @@ from support.story import launch
 
 
 def test_a_session_ends_after_its_last_event_has_had_its_turn_and_not_before():
-    log, (reading, writing), teller = Log(forks=True), os.pipe(), mock.MagicMock(progress=None)
-    dispatcher = Dispatcher(WatchConfig(load_rules(), ContextFactory(), {"skill"}))
-    tail = TailLoop(PipeSource(reading), dispatcher, SessionFollower(since=0), teller)
+    log, (reading, writing), teller = Log(forks=True), os.pipe(), mock.MagicMock(checkpoint=None)
+    sink = mock.create_autospec(Sink, instance=True)
+    teller.sinks_for.return_value = [sink]
+    config = WatchConfig(read_detection_config((), (), print), ContextFactory(), {"skill"})
+    tail = TailLoop(PipeSource(reading), config, SessionFollower(since=0), teller)
 
     def turns(*times):
         # A line is known to be whole when the next begins.
@@ -34,7 +37,7 @@ def test_a_session_ends_after_its_last_event_has_had_its_turn_and_not_before():
     process.read("/srv/app/last")
     process.exit()
     turns(10.6, 11.2)
-    assert teller.end.call_count == 0
+    assert sink.session_ended.call_count == 0
     turns(12, 13, 14, 20)
-    (ending,) = teller.end.call_args_list
-    assert (ending.args[0].summary.confidences.total(), ending.args[1]) == (3, "ended")
+    (ending,) = sink.session_ended.call_args_list
+    assert (ending.args[0].confidences.total(), ending.args[1]) == (3, "ended")

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from fencekernel.report.event_json import stored_members
+from fencekernel.model.codec import stored_members
 from fencekernel.telemetry.ebpf.records import (
     CUT,
     FROM_HOOK,

@@ -16,8 +16,8 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fencekernel.model.codec import event_members
 from fencekernel.model.event import Event
-from fencekernel.report.event_json import event_members
 from fencekernel.telemetry.audit.assemble import Assembler
 from fencekernel.telemetry.audit.files import Block, cut_into_blocks
 from fencekernel.telemetry.audit.log_formats import TYPE_NAMES

@@ -4,29 +4,24 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
-from fencekernel.agents.codex import parent_thread
-from fencekernel.agents.logs.formats import FORMATS_HINT, SessionLog
-from fencekernel.agents.logs.reader import mapping
-from fencekernel.agents.logs.records import Record, read_records
+from fencekernel.agents.behaviour import known_agents
+from fencekernel.agents.logs.formats import FORMATS_HINT, SessionLog, agent_readers, fill_in_workspace
+from fencekernel.agents.logs.records import read_records
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
+from fencekernel.model.json_values import JsonObject
 from fencekernel.model.session import Session
 from fencekernel.system.compression import chunks
 from fencekernel.system.files import open_as_owner
 
 LOG_NAME = re.compile(r"(?<!\.meta)\.(?:jsonl?|ndjson)(?:\.(?:zst|gz|xz))?$")
 NOT_LOGS = {"tool-results", "node_modules", ".git", "memory"}
-# Each agent's folder under a home, the variable that moves it, and where the logs are in it.
-_PLACES = (
-    (".claude", "CLAUDE_CONFIG_DIR", ("projects",)),
-    (".codex", "CODEX_HOME", ("sessions", "archived_sessions")),
-    (".gemini", "", ("tmp/*/chats",)),
-)
 
 
 @dataclass
@@ -37,9 +32,11 @@ class FoundSessions:
 
 
 def _log_places(homes: list[str]) -> list[tuple[str, str]]:
-    roots = [(os.path.join(home, name), inside) for home in homes for name, _, inside in _PLACES]
-    roots += [(os.environ[variable], inside) for _, variable, inside in _PLACES if os.environ.get(variable)]
-    return [(root, each) for root, inside in roots for each in inside]
+    """Return each agent's folder, with each pattern for the folders of logs in it."""
+    agents = known_agents().values()
+    roots = [(os.path.join(home, agent.folder), agent) for home in homes for agent in agents]
+    roots += [(moved, agent) for agent in agents if (moved := os.environ.get(agent.folder_variable))]
+    return [(root, pattern) for root, agent in roots for pattern in agent.log_folders]
 
 
 def log_roots(homes: list[str]) -> list[str]:
@@ -73,6 +70,17 @@ def find_sessions(name: str, homes: list[str]) -> FoundSessions:
     return FoundSessions(
         _merged(main + [session for session in others.sessions if session.id in wanted]), others.refusals
     )
+
+
+def list_sessions(names: Sequence[str], homes: list[str]) -> FoundSessions:
+    """Return the sessions that `names` stand for; with no names, all those in `homes`."""
+    if not names:
+        return read_files([path for folder in log_folders(homes) for path in log_files(folder)])
+    found = FoundSessions()
+    for more in (find_sessions(name, homes) for name in names):
+        found.sessions += more.sessions
+        found.refusals += more.refusals
+    return found
 
 
 def _find_by_id(name: str, homes: list[str]) -> FoundSessions:
@@ -110,7 +118,7 @@ def read_files(paths: list[str]) -> FoundSessions:
     return found
 
 
-def _records(path: str, *, named: bool) -> Iterator[tuple[int, Record] | Gap]:
+def _records(path: str, *, named: bool) -> Iterator[tuple[int, JsonObject] | Gap]:
     try:
         with open(path, "rb") if named else open_as_owner(path) as stream:
             pieces = chunks(stream, path)
@@ -124,7 +132,7 @@ def _records(path: str, *, named: bool) -> Iterator[tuple[int, Record] | Gap]:
 
 
 def _read(path: str, *, named: bool) -> list[Session]:
-    log = SessionLog(path, parent=os.path.basename(os.path.dirname(path)))
+    log = SessionLog(path)
     log.feed(_records(path, named=named))
     sessions = [
         session
@@ -135,20 +143,11 @@ def _read(path: str, *, named: bool) -> list[Session]:
         raise log.refusal()
     sessions[-1].gaps += log.gaps
     for session in sessions:
-        if session.agent == "gemini" and session.cwd is None:
-            session.cwd = gemini_project(path)
+        fill_in_workspace(session, path)
     return sessions
 
 
-def gemini_project(path: str) -> str | None:
-    """A chat does not name its folder, but a file beside `chats` does."""
-    project = os.path.abspath(path).rpartition("/chats/")[0]
-    with suppress(OSError, InputError), open_as_owner(f"{project}/.project_root") as file:
-        return file.read(4096).decode("utf-8", "backslashreplace").strip() or None
-    return None
-
-
-def _first_record(path: str) -> Record:
+def _first_record(path: str) -> JsonObject:
     with suppress(InputError):
         return next((item[1] for item in _records(path, named=False) if not isinstance(item, Gap)), {})
     return {}
@@ -156,7 +155,7 @@ def _first_record(path: str) -> Record:
 
 def _subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
     folder = os.path.dirname(path) or "."
-    ids, agent = {session.id for session in sessions}, sessions[0].agent
+    ids, reader = {session.id for session in sessions}, agent_readers().get(sessions[0].agent)
     siblings: list[str] = []
     with suppress(OSError):
         if stat.S_ISREG(os.stat(path).st_mode):
@@ -165,12 +164,12 @@ def _subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
         other = os.path.join(folder, name)
         if name in ids or name == os.path.basename(path).partition(".")[0]:
             yield from log_files(other)
-        elif not LOG_NAME.search(name):
-            continue
-        elif agent == "claude-code" and name.startswith("agent-"):
-            yield from [other] if str(_first_record(other).get("sessionId")) in ids else []
-        elif agent == "codex" and name.startswith("rollout-"):
-            yield from [other] if parent_thread(mapping(_first_record(other).get("payload"))) in ids else []
+        elif (
+            reader
+            and LOG_NAME.search(name)
+            and reader.parent_session(name, partial(_first_record, other)) in ids
+        ):
+            yield other
 
 
 def _merged(parts: list[Session]) -> list[Session]:

@@ -5,15 +5,16 @@ import re
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import IO
 
-from fencekernel.agents.logs.find import LOG_NAME, NOT_LOGS, gemini_project
-from fencekernel.agents.logs.formats import SessionLog
-from fencekernel.agents.logs.records import MAX_RECORD_BYTES, Record, parse_line, read_records
+from fencekernel.agents.behaviour import of_any_agent
+from fencekernel.agents.logs.find import LOG_NAME, NOT_LOGS
+from fencekernel.agents.logs.formats import SessionLog, fill_in_workspace
+from fencekernel.agents.logs.records import MAX_RECORD_BYTES, parse_line, read_records
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
+from fencekernel.model.json_values import JsonObject
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import Session
 from fencekernel.system.compression import chunks, is_plain
@@ -28,8 +29,6 @@ MAX_LOG_BYTES = 2 << 30
 _FOLDER_INTERVAL, _DORMANT_INTERVAL = 0.4, 2.0
 _RETRY = 30.0
 _READ_A_TURN = 2 << 20
-# Gemini keeps much else beside its chats.
-_BESIDE_CHATS = re.compile(r"/\.gemini/tmp/[^/]+/(?!chats(?:/|$))")
 
 
 @dataclass(eq=False)
@@ -155,7 +154,9 @@ class SessionFollower:
                         self.gaps += [] if self._is_full else [Gap("session-log", message, source=folder)]
                         self._is_full = True
                         return
-                    if entry.name in NOT_LOGS or _BESIDE_CHATS.search(entry.path):
+                    if entry.name in NOT_LOGS or any(
+                        re.search(skipped, entry.path) for skipped in of_any_agent("not_logs")
+                    ):
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         yield entry.path
@@ -210,7 +211,7 @@ class SessionFollower:
     def _read(self, log: _Log, *, final: bool) -> None:
         if log.file is None or log.content is None:
             log.file = _open(log)
-            log.content = SessionLog(log.path, parent=os.path.basename(os.path.dirname(log.path)))
+            log.content = SessionLog(log.path)
         descriptor = log.file.fileno()
         if os.fstat(descriptor).st_size > MAX_LOG_BYTES:
             raise InputError(f"is larger than {MAX_LOG_BYTES >> 30} GB")
@@ -270,7 +271,7 @@ def _open(log: _Log) -> IO[bytes]:
     raise InputError("is not a regular file of the user whose folder it is in")
 
 
-def _whole_lines(log: _Log, data: bytes) -> Iterator[tuple[int, Record] | Gap]:
+def _whole_lines(log: _Log, data: bytes) -> Iterator[tuple[int, JsonObject] | Gap]:
     *endings, rest = data.split(b"\n")
     for ending in endings:
         line, log.rest, log.line = bytes(log.rest + ending), bytearray(), log.line + 1
@@ -286,9 +287,7 @@ def _merge(session: Session, part: Session) -> bool:
     session.cover(part.end)
     session.cwd, session.pid = session.cwd or part.cwd, part.pid or session.pid
     session.version = session.version or part.version
-    if session.agent == "gemini" and session.cwd is None:
-        with suppress(InputError):
-            session.cwd = gemini_project(part.source)
+    fill_in_workspace(session, part.source)
     is_changed = not session.calls or before != (session.start, session.end, session.pid)
     for call in part.calls.values():
         known = session.calls.get(call.id)

@@ -1,29 +1,20 @@
 """Recognises an agent's log by its content, and reads it with the right reader."""
 
 from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
 
-from fencekernel.agents.claude_code import ClaudeReader
-from fencekernel.agents.codex import CodexReader
-from fencekernel.agents.gemini import GeminiReader
+from fencekernel.agents.behaviour import known_agents
 from fencekernel.agents.logs.native import NativeReader
 from fencekernel.agents.logs.otlp import OtlpReader
 from fencekernel.agents.logs.reader import LogReader
 from fencekernel.agents.logs.recorded import RecordingReader
-from fencekernel.agents.logs.records import Record
 from fencekernel.agents.logs.skillfence import SkillFenceReader
 from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap, GapTally
+from fencekernel.model.json_values import JsonObject
+from fencekernel.model.session import Session
 
-# From the most particular to the least.
-READERS: tuple[type[LogReader], ...] = (
-    RecordingReader,
-    NativeReader,
-    SkillFenceReader,
-    OtlpReader,
-    CodexReader,
-    GeminiReader,
-    ClaudeReader,
-)
 FORMATS_HINT = (
     "pass a Claude Code, Codex, Gemini CLI, OpenTelemetry or SkillFence log; `fencekernel sessions` "
     "lists them"
@@ -32,18 +23,36 @@ FORMATS_HINT = (
 _MAX_STRANGE_LINES = 1000
 
 
+@cache
+def agent_readers() -> dict[str, type[LogReader]]:
+    """Return each known agent's reader: `READER` in the module that is named like its YAML file."""
+    return {
+        name: import_module(f"fencekernel.agents.{name.replace('-', '_')}").READER for name in known_agents()
+    }
+
+
+@cache
+def _all_readers() -> list[type[LogReader]]:
+    readers: list[type[LogReader]] = [RecordingReader, NativeReader, SkillFenceReader, OtlpReader]
+    return sorted(readers + list(agent_readers().values()), key=lambda reader: reader.order)
+
+
+def fill_in_workspace(session: Session, path: str) -> None:
+    if session.cwd is None and (reader := agent_readers().get(session.agent)):
+        session.cwd = reader.find_workspace(path)
+
+
 class SessionLog:
     """One file. It can be fed more records as the file grows."""
 
-    def __init__(self, source: str, parent: str | None = None) -> None:
+    def __init__(self, source: str) -> None:
         self.source = source
         self.reader: LogReader | None = None
-        self._parent = parent
-        self._early: list[tuple[int, Record]] = []
+        self._early: list[tuple[int, JsonObject]] = []
         self._gaps = GapTally()
         self._strange = 0
 
-    def feed(self, items: Iterable[tuple[int, Record] | Gap]) -> None:
+    def feed(self, items: Iterable[tuple[int, JsonObject] | Gap]) -> None:
         for item in items:
             if isinstance(item, Gap):
                 self._gaps.add(item)
@@ -57,11 +66,9 @@ class SessionLog:
             if self._strange > _MAX_STRANGE_LINES:
                 raise self.refusal()
 
-    def _recognise(self, record: Record) -> None:
-        if kind := next((kind for kind in READERS if kind.recognises(record)), None):
+    def _recognise(self, record: JsonObject) -> None:
+        if kind := next((kind for kind in _all_readers() if kind.recognises(record)), None):
             self.reader = kind(self.source)
-            if isinstance(self.reader, GeminiReader):
-                self.reader.parent = self._parent
             early, self._early = self._early, []
             self.feed(early)
 

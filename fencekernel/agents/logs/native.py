@@ -2,10 +2,11 @@
 
 from typing import cast
 
-from fencekernel.agents.logs.reader import LogReader, call_from_arguments, integer, text, texts
-from fencekernel.agents.logs.records import Record
+from fencekernel.agents.logs.reader import LogReader
+from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST, parse_time
-from fencekernel.model.errors import InputError
+from fencekernel.model.errors import check_schema
+from fencekernel.model.json_values import JsonObject, integer, text, texts
 from fencekernel.model.session import CallStatus
 
 FORMAT_VERSION = 1
@@ -20,10 +21,10 @@ class NativeReader(LogReader):
     agent = "other"
 
     @staticmethod
-    def recognises(record: Record) -> bool:
+    def recognises(record: JsonObject) -> bool:
         return record.get("type") == "session" and "schema" in record
 
-    def feed(self, record: Record) -> None:
+    def feed(self, record: JsonObject) -> None:
         if record.get("type") == "session":
             self._header(record)
         elif record.get("type") == "call":
@@ -31,12 +32,8 @@ class NativeReader(LogReader):
         else:
             self.note('lines whose "type" is neither "session" nor "call" were skipped')
 
-    def _header(self, record: Record) -> None:
-        if record.get("schema") != FORMAT_VERSION:
-            message = f"this fencekernel reads sessions of schema {FORMAT_VERSION}"
-            raise InputError(
-                message, source=self.source, line=self.line, hint='correct "schema", or upgrade fencekernel'
-            )
+    def _header(self, record: JsonObject) -> None:
+        check_schema(record.get("schema"), FORMAT_VERSION, "sessions", self.source, self.line)
         session = self.session(text(record.get("id")))
         session.agent = text(record.get("agent")) or session.agent
         session.cwd, session.pid = (
@@ -46,7 +43,7 @@ class NativeReader(LogReader):
         session.cover(_time(record.get("start")))
         session.cover(_time(record.get("end")))
 
-    def _call(self, record: Record) -> None:
+    def _call(self, record: JsonObject) -> None:
         session, call_id = (
             self.session(text(record.get("session"))),
             text(record.get("id")) or str(integer(record.get("id")) or ""),

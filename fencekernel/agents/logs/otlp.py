@@ -2,17 +2,10 @@
 
 from typing import Any
 
-from fencekernel.agents.logs.reader import (
-    LogReader,
-    arguments,
-    call_from_arguments,
-    integer,
-    mapping,
-    mappings,
-    text,
-)
-from fencekernel.agents.logs.records import Record
+from fencekernel.agents.logs.reader import LogReader, arguments
+from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST
+from fencekernel.model.json_values import JsonObject, integer, mapping, mappings, text
 
 _ARGUMENT_KEYS = (
     "gen_ai.tool.call.arguments",
@@ -22,7 +15,7 @@ _ARGUMENT_KEYS = (
 )
 
 
-def _value(value: Record, depth: int = 0) -> Any:
+def _value(value: JsonObject, depth: int = 0) -> Any:
     if depth < 8 and "kvlistValue" in value:
         return _attributes(mapping(value["kvlistValue"]).get("values"), depth + 1)
     if depth < 8 and "arrayValue" in value:
@@ -30,7 +23,7 @@ def _value(value: Record, depth: int = 0) -> Any:
     return next(iter(value.values()), None)
 
 
-def _attributes(pairs: object, depth: int = 0) -> Record:
+def _attributes(pairs: object, depth: int = 0) -> JsonObject:
     return {str(pair.get("key")): _value(mapping(pair.get("value")), depth) for pair in mappings(pairs)}
 
 
@@ -47,17 +40,17 @@ class OtlpReader(LogReader):
         self._first_traces: dict[str, str | None] = {}
 
     @staticmethod
-    def recognises(record: Record) -> bool:
+    def recognises(record: JsonObject) -> bool:
         return "resourceSpans" in record or "batches" in record
 
-    def feed(self, record: Record) -> None:
+    def feed(self, record: JsonObject) -> None:
         for batch in mappings(record.get("resourceSpans") or record.get("batches")):
             resource = _attributes(mapping(batch.get("resource")).get("attributes"))
             for scope in mappings(batch.get("scopeSpans") or batch.get("instrumentationLibrarySpans")):
                 for span in mappings(scope.get("spans")):
                     self._span(span, resource | _attributes(span.get("attributes")))
 
-    def _span(self, span: Record, attributes: Record) -> None:
+    def _span(self, span: JsonObject, attributes: JsonObject) -> None:
         if (
             attributes.get("gen_ai.operation.name") not in ("execute_tool", "tool_call")
             and span.get("name") != "claude_code.tool"

@@ -3,13 +3,11 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
+from fencekernel.model.json_values import JsonObject
 from fencekernel.system.compression import DamagedError
-
-Record = dict[str, Any]
 
 # A real transcript had a valid line of 22 MB.
 MAX_RECORD_BYTES = 64 << 20
@@ -23,7 +21,7 @@ _RECORD_START = re.compile(r'\{ ?"(?:parentUuid|timestamp|event_id|resourceSpans
 _TOP_LEVEL_KEYS = {"timestamp", "sessionId", "resourceSpans", "$set", "start", "schema"}
 
 
-def read_records(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, Record] | Gap]:
+def read_records(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, JsonObject] | Gap]:
     """Yield each object with its line number. A file may also be one indented document."""
     lines = _lines(pieces, source)
     first = True
@@ -74,7 +72,7 @@ def _lines(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, bytes] |
 
 def _document(
     number: int, opening: bytes, lines: Iterator[tuple[int, bytes] | Gap], source: str
-) -> Iterator[tuple[int, Record] | Gap]:
+) -> Iterator[tuple[int, JsonObject] | Gap]:
     parts, size = [opening], 0
     for item in lines:
         if isinstance(item, Gap):
@@ -90,7 +88,7 @@ def _document(
 
 def parse_line(
     line: bytes, source: str, number: int, *, is_document: bool = False
-) -> Iterator[tuple[int, Record] | Gap]:
+) -> Iterator[tuple[int, JsonObject] | Gap]:
     text = line.decode("utf-8", "replace").strip()
     position, failures, objects, damaged = 0, 0, 0, False
     while position < len(text) and failures < _MAX_RETRIES:

@@ -1,8 +1,8 @@
 """SkillFence's event logs."""
 
-from fencekernel.agents.logs.reader import LogReader, text, texts
-from fencekernel.agents.logs.records import Record
+from fencekernel.agents.logs.reader import LogReader
 from fencekernel.model.clock import parse_time
+from fencekernel.model.json_values import JsonObject, text, texts
 from fencekernel.model.session import CallKind, ToolCall
 
 _ACTIONS: dict[str, CallKind] = {
@@ -25,10 +25,10 @@ class SkillFenceReader(LogReader):
     agent = "skillfence"
 
     @staticmethod
-    def recognises(record: Record) -> bool:
+    def recognises(record: JsonObject) -> bool:
         return "event_id" in record and "event_type" in record
 
-    def feed(self, record: Record) -> None:
+    def feed(self, record: JsonObject) -> None:
         time, call_id, action = (
             parse_time(record.get("timestamp")),
             text(record.get("event_id")),

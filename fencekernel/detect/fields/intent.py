@@ -3,7 +3,7 @@
 import os
 import re
 
-from fencekernel.agents.behaviour import base_name, program_list, script_of
+from fencekernel.agents.programs import base_name, is_one_of, program_list, script_of
 from fencekernel.detect.context import PACKAGED
 from fencekernel.detect.fields.view import EventView
 from fencekernel.model.paths import is_within
@@ -76,7 +76,7 @@ def manifest(view: EventView) -> str | None:
         view.event.kind == "exec"
         and view.member.call_basis == "command"
         and view.context.habits is not None
-        and base_name(view.exe) in program_list("shells")
+        and is_one_of(view.exe, "shells")
     )
     policy = view.context.policy
     # Under the profile the kernel's own word stands, since it saw through links that the log does not show.

@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from fencekernel.agents.behaviour import (
+from fencekernel.agents.behaviour import known_agents
+from fencekernel.agents.programs import (
     base_name,
-    known_agents,
+    is_one_of,
     program_list,
     program_names,
     programs_that_own,
@@ -37,9 +38,7 @@ def _came_through_tools(context: Context, member: Member) -> bool:
     tools = program_list("builders") | program_list("network_clients") | program_list("launchers")
     process = member.parent
     while process and process.call is member.call:
-        is_plain_shell = base_name(process.exe) in program_list("shells") and not script_of(
-            process.exe, process.argv
-        )
+        is_plain_shell = is_one_of(process.exe, "shells") and not script_of(process.exe, process.argv)
         if not is_plain_shell and tools.isdisjoint(_tool_names(context, process.exe, process.argv)):
             return False
         top, process = process, process.parent

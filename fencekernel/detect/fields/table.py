@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fencekernel.agents.behaviour import base_name, program_list
+from fencekernel.agents.programs import is_one_of
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields import intent, routine
 from fencekernel.detect.fields.view import EventView
@@ -50,7 +50,7 @@ def _ip(view: EventView) -> str | None:
 
 
 def _reads_standard_input(view: EventView) -> bool:
-    runs_code = base_name(view.exe) in program_list("shells") | program_list("interpreters")
+    runs_code = is_one_of(view.exe, "shells", "interpreters")
     return runs_code and (
         view.argv[1:2] in (["-"], ["-s"]) or all(re.fullmatch("-[euxl]+", word) for word in view.argv[1:])
     )
@@ -153,14 +153,14 @@ def fields_of(attributed: AttributedEvent, context: Context) -> Iterator[EventFi
         return EventFields(EventView(attributed, context, path, access), *categories)
 
     if event.kind == "open" or (event.kind == "denial" and event.access):
-        changes = ("file_event", "file_change") if event.access in ("write", "read-write") else ()
+        changes = ("file_event", "file_change") if event.writes else ()
         yield about(event.path, event.access, "any", "file", "file_access", *changes)
     elif event.kind == "exec":
         # A failed exec is a shell walking its search path.
         if event.outcome != "failed":
             yield about(event.path, "execute", "any", "process_creation")
     elif event.kind == "connect":
-        is_internet = event.host is not None or (event.address or "x")[0] in "[0123456789"
+        is_internet = event.host is not None or event.has_ip_address
         yield about(None, None, "any", "connection", *["network_connection"] * is_internet)
     elif event.kind == "delete":
         yield about(event.path, "delete", "any", "file", "file_delete", "file_change")

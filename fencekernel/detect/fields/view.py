@@ -1,6 +1,6 @@
 """One attributed event, seen from one of the things that it touches."""
 
-from fencekernel.agents.behaviour import program_names
+from fencekernel.agents.programs import program_names
 from fencekernel.detect.context import Context
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.policy.network import Destination, parse_destination
@@ -46,7 +46,7 @@ class EventView:
         self.traits = context.traits(path if path[0] == "/" else f"/?/{path}") if path else None
         self.protection = self.traits.protection if self.traits else None
         self.destination: Destination | None = None
-        if event.host or (event.address and event.address[0] in "[0123456789"):
+        if event.host or event.has_ip_address:
             self.destination = parse_destination(str(event.destination))
 
     @property
@@ -62,7 +62,7 @@ class EventView:
     def stays_inside(self) -> bool:
         """Whether it is a connection to the loopback of the session's own network namespace."""
         event = self.event
-        is_kernels = self.context.has_own_network and not (event.refusal or event.id.startswith("net:"))
+        is_kernels = self.context.has_own_network and not (event.refusal or event.source in ("proxy", "dns"))
         return is_kernels and self.destination is not None and self.destination.is_loopback
 
     @property
@@ -81,15 +81,7 @@ class EventView:
             return self.event.syscall or "something"
         if self.event.apparmor:
             verdict = self.event.apparmor[-1]
-            words = (
-                verdict.name,
-                verdict.family,
-                verdict.sock_type,
-                verdict.capability,
-                verdict.signal,
-                verdict.peer,
-            )
-            return " ".join(filter(None, words)) or verdict.operation or "something"
+            return verdict.subject or verdict.operation or "something"
         return (
             f"pid {self.event.peer_pid}" if self.event.peer_pid else self.exe or f"pid {self.event.actor.pid}"
         )
@@ -111,7 +103,7 @@ class EventView:
             if self.event.kind == "connect"
             else (f"did {other} on", f"do {other} on")
         )
-        if self.event.syscall == "lookup":
+        if self.event.source == "dns":
             return "looked up"
         if self.event.refusal and self.event.kind != "connect":
             return "tried to call"

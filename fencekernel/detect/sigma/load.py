@@ -10,13 +10,14 @@ from fencekernel.detect.fields.table import CATEGORIES, FIELDS
 from fencekernel.detect.severity import FACTORS
 from fencekernel.detect.sigma.condition import compile_detection
 from fencekernel.detect.sigma.values import Predicate, UnsupportedError
+from fencekernel.model.clock import SECONDS_PER_UNIT
 from fencekernel.model.errors import InputError
 from fencekernel.model.finding import SEVERITIES, Severity
-from fencekernel.system import data, yamlfile
+from fencekernel.system import data
+from fencekernel.system.yamlfile import YamlFile, line_of
 
 _CORRELATIONS = ("event_count", "value_count", "temporal", "temporal_ordered")
 _COMPARISONS = ("gt", "gte", "lt", "lte", "eq", "neq")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Correlation(NamedTuple):
@@ -58,6 +59,10 @@ class Unsupported(NamedTuple):
     line: int
     reason: str
 
+    @property
+    def message(self) -> str:
+        return f"the rule {self.title!r} is not evaluated: {self.reason}"
+
 
 @dataclass
 class RuleSet:
@@ -93,15 +98,16 @@ def load_rules(folders: Sequence[str] = ()) -> RuleSet:
 
 
 def _documents(path: str) -> Iterator[tuple[int, dict[Any, Any]]]:
-    nodes = yamlfile.compose(yamlfile.read_text(path), path)
-    if not nodes:
+    file = YamlFile(path)
+    if not file.documents:
         raise InputError("is empty", source=path, hint="remove it, or write a rule in it")
-    for node in nodes:
-        document = yamlfile.construct(node, path)
+    for node in file.documents:
+        document = file.construct(node)
         if not isinstance(document, dict) or not (document.get("title") or document.get("action")):
-            hint = "a Sigma rule has a title, a logsource and a detection"
-            raise InputError("is not a Sigma rule", source=path, line=yamlfile.line_of(node), hint=hint)
-        yield yamlfile.line_of(node), document
+            raise file.error(
+                node, "is not a Sigma rule", "a Sigma rule has a title, a logsource and a detection"
+            )
+        yield line_of(node), document
 
 
 def _words(value: Any) -> list[str]:
@@ -182,7 +188,7 @@ def _correlation(body: Any, *, generate: bool) -> Correlation:
     group_by = _words(body.get("group-by"))
     if unknown := [name for name in group_by + _words(counted) if name not in FIELDS]:
         raise UnsupportedError(f"events have no field {unknown[0]!r}")
-    seconds, generate = int(span[1]) * _UNITS[span[2]], generate or body.get("generate") is True
+    seconds, generate = int(span[1]) * SECONDS_PER_UNIT[span[2]], generate or body.get("generate") is True
     return Correlation(
         body["type"],
         _words(body["rules"]),
@@ -213,3 +219,8 @@ def _link(loaded: RuleSet) -> None:
 
 def _is_built_in(rule: Rule) -> bool:
     return rule.source.startswith(os.fspath(data.folder("rules")))
+
+
+def built_in_rule(name: str, level: Severity, title: str, description: str, tags: str) -> Rule:
+    """Return a rule whose findings our own code makes, since Sigma cannot express it."""
+    return Rule(name, None, title, description, level, "fencekernel", tags.split(), "(built in)", 1, [])

@@ -16,7 +16,6 @@ _MOVES_WHOLE = r"(?i)move|rename|delete|rmdir"
 class Authoriser:
     def __init__(self, checker: Checker, tool_map: ToolMap, server: Sequence[str]) -> None:
         self._checker, self._map = checker, tool_map
-        self._home = checker.rulebook.policy.home or "/nonexistent"
         # A server may take a relative path from a folder that it was given, and not from where it stands.
         self._roots = [os.path.abspath(each) for each in server[1:] if os.path.isdir(each)]
 
@@ -33,7 +32,7 @@ class Authoriser:
         for use in self._map.tools[tool]:
             if problem := self._add(call, use, arguments):
                 return call, Verdict("deny", problem)
-        return call, self._checker.check(self._as_checked(call).needs(self._home))
+        return call, self._checker.check(self._as_checked(call))
 
     def _add(self, call: ToolRequest, use: ToolAction, arguments: dict[str, Any]) -> str | None:
         if use.kind == "secret" and not self._checker.rulebook.opens_secrets:

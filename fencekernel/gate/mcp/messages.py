@@ -8,12 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from fencekernel.agents.hook_dialects import DIALECTS
 from fencekernel.agents.tools import ToolRequest
-from fencekernel.gate.call_records import Record, SharedRecording, call_record, ended
+from fencekernel.evidence.writer import SharedRecording
+from fencekernel.gate.call_records import call_record, ended
 from fencekernel.gate.checker import Verdict
 from fencekernel.gate.mcp.authorise import Authoriser
 from fencekernel.gate.mcp.pins import Pins, hidden_in
 from fencekernel.model.errors import FencekernelError
+from fencekernel.model.json_values import JsonObject
 from fencekernel.text.masking import MASK, mask_tokens
 
 Message = dict[str, Any]
@@ -61,7 +64,7 @@ class MessageFilter:
         self, authorise: Authoriser, pins: Pins, journal: SharedRecording, warn: Callable[[str], None]
     ) -> None:
         self._authorise, self._pins, self._journal, self._warn = authorise, pins, journal, warn
-        self._pending: dict[str, Record] = {}
+        self._pending: dict[str, JsonObject] = {}
         self._lock = threading.Lock()
         self._count = 0
         self.unanswered: set[str] = set()
@@ -129,7 +132,8 @@ class MessageFilter:
             call, verdict = self._authorise(tool, _part(params, "arguments"))
         self._count += 1
         # With the agent's own id, this call can be found in its log too.
-        identifier = str(meta.get("claudecode/toolUseId") or meta.get("callId") or f"call-{self._count}")
+        given = (meta.get(dialect.mcp_call_id) for dialect in DIALECTS.values() if dialect.mcp_call_id)
+        identifier = str(next(filter(None, given), f"call-{self._count}"))
         record = call_record(identifier, call.members(), verdict, is_refused=not verdict, is_observed=False)
         self._journal.append(record)
         if verdict.allowed and "id" in message:
@@ -172,7 +176,7 @@ class MessageFilter:
             if isinstance(result.get("tools"), list):
                 message = message | {"result": (result := result | {"tools": self._offered(result["tools"])})}
             if hidden := hidden_in(result.get("instructions")):
-                self._warn(f"withheld the server's instructions, which hide {hidden}")
+                self._warn(f"withheld the server's instructions, which hide {hidden.description}")
                 message = message | {"result": result | {"instructions": ""}}
             if is_call or result.keys() & {"content", "structuredContent", "contents"}:
                 message = message | {

@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fencekernel.gate.policy_cache import STATE_HINT, replace_file
-from fencekernel.model.errors import InputError, unreadable, unwritable
-from fencekernel.text.hidden import find_hidden
+from fencekernel.gate.policy_cache import save_state
+from fencekernel.model.errors import unreadable
+from fencekernel.system.files import stored_json
+from fencekernel.text.hidden import Hidden, find_hidden
 
 FORMAT_VERSION = 1
 Tool = dict[str, Any]
@@ -26,8 +27,8 @@ def texts_in(value: Any) -> Iterator[str]:
             pending += [*each, *each.values()] if isinstance(each, dict) else each
 
 
-def hidden_in(value: Any) -> str | None:
-    return next((found[0].description for text in texts_in(value) if (found := find_hidden(text))), None)
+def hidden_in(value: Any) -> Hidden | None:
+    return next((found[0] for text in texts_in(value) if (found := find_hidden(text))), None)
 
 
 def pinned_part(tool: Tool) -> Tool:
@@ -57,19 +58,15 @@ class Pins:
         self.withheld: dict[str, str] = {}
         try:
             with open(self.path, "rb") as file:
-                stored = json.load(file)
-            if stored["schema"] != FORMAT_VERSION:
-                message = f"this fencekernel reads pins of schema {FORMAT_VERSION}"
-                raise InputError(message, source=self.path, hint="upgrade fencekernel")
-            self.tools, self.withheld = dict(stored["tools"]), dict(stored["withheld"])
+                data = file.read()
         except FileNotFoundError:
             return
         except OSError as error:
             raise unreadable(self.path, error) from None
-        except (ValueError, LookupError, TypeError):
-            raise InputError(
-                "is not a file of pins", source=self.path, hint="remove it, to pin the tools anew"
-            ) from None
+        with stored_json(
+            self.path, data, FORMAT_VERSION, "a file of pins", "remove it, to pin the tools anew"
+        ) as stored:
+            self.tools, self.withheld = dict(stored["tools"]), dict(stored["withheld"])
 
     def review(self, tools: Sequence[Tool], *, accepted: Sequence[str] = ()) -> None:
         """Pin what is new or `accepted`, and note what must be withheld."""
@@ -78,7 +75,7 @@ class Pins:
         for tool in tools:
             name, part = tool["name"], pinned_part(tool)
             if hidden := hidden_in(tool):
-                problems[name] = f"its description hides {hidden.partition(' that spell')[0]}"
+                problems[name] = f"its description hides {hidden.summary}"
             elif name in accepted or name not in self.tools:
                 self.tools[name] = part
             elif self.tools[name] != part:
@@ -88,10 +85,4 @@ class Pins:
             self.withheld.pop(name, None)
         self.withheld |= problems
         if json.dumps([self.tools, self.withheld]) != before:
-            try:
-                replace_file(
-                    self.path,
-                    json.dumps({"schema": FORMAT_VERSION, "tools": self.tools, "withheld": self.withheld}),
-                )
-            except OSError as error:
-                raise unwritable(self.path, error, STATE_HINT) from None
+            save_state(self.path, {"schema": FORMAT_VERSION, "tools": self.tools, "withheld": self.withheld})

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from fencekernel.model.errors import InputError
-from fencekernel.system import yamlfile
-from fencekernel.system.yamlfile import describe, did_you_mean, known_pairs, line_of
-from fencekernel.text.masking import printable, shorten
+from fencekernel.system.yamlfile import YamlFile, is_null, items_of
+from fencekernel.text.display import printable, shorten
 
 FORMAT_VERSION = 1
 ACTIONS = {"fs_read": "read", "fs_write": "write", "process_exec": "exec", "network": "connect"}
@@ -31,58 +29,30 @@ class ToolMap(NamedTuple):
     allows_unmapped: bool
 
 
-def _choice(node: yaml.Node, choices: tuple[str, ...], key: str, path: str) -> str:
-    if not isinstance(node, yaml.ScalarNode) or node.value not in choices:
-        hint = did_you_mean(str(node.value), choices)
-        raise InputError(f"{key} cannot be {describe(node)}", source=path, line=line_of(node), hint=hint)
-    return str(node.value)
-
-
-def _listed(node: yaml.Node | None) -> list[yaml.Node]:
-    return (
-        node.value
-        if isinstance(node, yaml.SequenceNode)
-        else []
-        if node is None or yamlfile.is_null(node)
-        else [node]
-    )
-
-
-def _use(node: yaml.Node, path: str) -> ToolAction:
-    found = known_pairs(node, ("kind", "resource_arg"), path, "a tool")
+def _tool_action(file: YamlFile, node: yaml.Node) -> ToolAction:
+    found = file.mapping(node, ("kind", "resource_arg"), "a tool")
     if "kind" not in found:
-        raise InputError(
-            "this tool has no kind", source=path, line=line_of(node), hint=f"add one of: {', '.join(_KINDS)}"
-        )
-    kind, names = _choice(found["kind"], _KINDS, "kind", path), _listed(found.get("resource_arg"))
-    if (kind in ACTIONS and not names) or not all(isinstance(each, yaml.ScalarNode) for each in names):
+        raise file.error(node, "this tool has no kind", f"add one of: {', '.join(_KINDS)}")
+    kind, given = file.text(found["kind"], "kind", _KINDS), found.get("resource_arg")
+    names = [] if given and is_null(given) else items_of(given)
+    if (kind in ACTIONS and not names) or not all(isinstance(name, yaml.ScalarNode) for name in names):
         hint = "name the argument that holds the path, command or URL"
-        raise InputError(
-            f"a tool of kind {kind} needs a resource_arg", source=path, line=line_of(node), hint=hint
-        )
-    return ToolAction(kind, [each.value for each in names])
+        raise file.error(node, f"a tool of kind {kind} needs a resource_arg", hint)
+    return ToolAction(kind, [name.value for name in names])
 
 
 def read_tool_map(path: str) -> ToolMap:
-    documents = yamlfile.compose(yamlfile.read_text(path), path)
-    if len(documents) != 1:
-        raise InputError(
-            "must be one YAML document", source=path, line=1, hint="start from `mcp-proxy --draft-map`"
-        )
-    found = known_pairs(documents[0], ("schema", "unmapped_tool_policy", "tools"), path, "a tool map")
-    if "schema" in found and found["schema"].value != str(FORMAT_VERSION):
-        message = f"this fencekernel reads tool maps of schema {FORMAT_VERSION}"
-        raise InputError(message, source=path, line=line_of(found["schema"]), hint="upgrade fencekernel")
-    policy = found.get("unmapped_tool_policy")
-    listed = yamlfile.pairs(found["tools"], path, "tools") if "tools" in found else {}
+    file = YamlFile(path)
+    if (root := file.root(FORMAT_VERSION, "tool maps")) is None:
+        raise file.error(None, "is empty", "start from `mcp-proxy --draft-map`")
+    found = file.mapping(root, ("schema", "unmapped_tool_policy", "tools"), "a tool map")
     tools = {
-        name: [_use(each, path) for each in _listed(node) or [node]] for name, (_, node) in listed.items()
+        name: [_tool_action(file, item) for item in items_of(node) or [node]]
+        for name, (_, node) in file.pairs(found.get("tools"), "tools").items()
     }
-    return ToolMap(
-        path,
-        tools,
-        policy is not None and _choice(policy, _POLICIES, "unmapped_tool_policy", path) == "allow",
-    )
+    policy = found.get("unmapped_tool_policy")
+    allows_unmapped = policy is not None and file.text(policy, "unmapped_tool_policy", _POLICIES) == "allow"
+    return ToolMap(path, tools, allows_unmapped)
 
 
 def _guess(tool: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:

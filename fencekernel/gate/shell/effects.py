@@ -71,7 +71,7 @@ class CommandEffects:
 
     def needs(self, text: str, depth: int = 0) -> Iterator[Requirement]:
         if re.search(r"([\w:]{1,32})\s?\(\)\s?\{\s?\1\s?\|\s?\1\s?&", text) if "()" in text else False:
-            yield Requirement("ruin", "it is a fork bomb")
+            yield Requirement("destructive", "it is a fork bomb")
         try:
             commands, functions = parse(text, depth)
         except UnparsedError as error:
@@ -148,7 +148,7 @@ class CommandEffects:
         if self._folder.startswith("/?") and path[:1] not in "/~":
             action = "secret"
         if action == "write" and re.match(_DISK, path):
-            yield Requirement("ruin", "it overwrites a disk")
+            yield Requirement("destructive", "it overwrites a disk")
         elif path not in ("", "-") and UNKNOWN not in path and len(path) < 4096:
             # A ~ that the shell left alone is a name like any other.
             yield Requirement(
@@ -163,7 +163,7 @@ class CommandEffects:
             if UNKNOWN in argv[0]:
                 is_fetched = any(_fetches(word.inner) for word in command.words)
                 yield (
-                    Requirement("ruin", DOWNLOAD_AND_RUN)
+                    Requirement("destructive", DOWNLOAD_AND_RUN)
                     if is_fetched
                     else Requirement("unparsed", "a program's name is computed")
                 )
@@ -192,7 +192,7 @@ class CommandEffects:
         words = argv[1:]
         options, given = programs.split(name, words)
         if ruin := self._ruin(name, argv, options, given):
-            yield Requirement("ruin", ruin)
+            yield Requirement("destructive", ruin)
         if name in ("cd", "pushd", "popd"):
             self._change_folder(name, given)
         elif name in ("eval", "trap") and given:
@@ -257,7 +257,7 @@ class CommandEffects:
             or any(map(_fetches, sources))
             or (given and not texts and not programs.has_flag(options, "m") and self._is_download(given[0]))
         ):
-            yield Requirement("ruin", DOWNLOAD_AND_RUN)
+            yield Requirement("destructive", DOWNLOAD_AND_RUN)
         elif reads_input and is_shell and command.upstream:
             yield Requirement("unparsed", "a shell reads its commands from a pipe")
         texts += [self._text(word) for word in command.inputs if reads_input]

@@ -10,17 +10,22 @@ from urllib.parse import unquote, urlsplit
 import h11
 
 from fencekernel.model.errors import InputError, reason_for
+from fencekernel.model.event import RefusalKind
 from fencekernel.policy.decide import decide
 from fencekernel.policy.model import Policy
-from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.policy.suggest import LEADS_INWARD, network_entry
+from fencekernel.policy.network import Destination, join_host_port, parse_destination
+from fencekernel.policy.suggest import network_entry
 
 TIMEOUT_SECONDS = 30.0
 _NAT64 = ip_network("64:ff9b::/96")
 
 
 class BlockedError(Exception):
-    """Its arguments are why, and the address that was refused if it was not the name."""
+    """The proxy refuses a request. `address` is what was refused, where the name itself was allowed."""
+
+    def __init__(self, why: str, kind: RefusalKind = "protocol", address: str | None = None) -> None:
+        super().__init__(why)
+        self.kind, self.address = kind, address
 
 
 class UnreachableError(Exception):
@@ -92,8 +97,7 @@ def host_of(destination: Destination) -> str:
 
 
 def authority_of(destination: Destination) -> str:
-    host = host_of(destination)
-    return f"[{host}]:{destination.port}" if ":" in host else f"{host}:{destination.port}"
+    return join_host_port(host_of(destination), destination.port)
 
 
 def _is_private(address: Destination) -> bool:
@@ -125,7 +129,7 @@ class Dialler:
     def check(self, wanted: Destination) -> None:
         decision = decide(self.policy, "connect", authority_of(wanted))
         if not decision.allowed:
-            raise BlockedError(decision.reason)
+            raise BlockedError(decision.reason, "manifest")
 
     def _vet(self, wanted: Destination, *, all_or_none: bool) -> list[Destination]:
         """Return the addresses that may be dialled; none if the name is unknown here."""
@@ -143,8 +147,8 @@ class Dialler:
             if not _is_private(each) or self._is_listed(each) or self._is_listed(wanted)
         ]
         if (refused := [each for each in found if each not in vetted]) and (all_or_none or not vetted):
-            why = f"{LEADS_INWARD} {network_entry(refused[0])}, which is neither public nor trusted"
-            raise BlockedError(why, authority_of(refused[0]))
+            why = f"it leads to {network_entry(refused[0])}, which is neither public nor trusted"
+            raise BlockedError(why, "private-address", authority_of(refused[0]))
         return vetted
 
     def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:

@@ -11,7 +11,7 @@ from typing import Any
 
 import h11
 
-from fencekernel.model.event import Outcome
+from fencekernel.model.event import Outcome, RefusalKind
 from fencekernel.policy.decide import decide
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.sandbox.proxy import tls
@@ -26,7 +26,7 @@ from fencekernel.sandbox.proxy.dial import (
     read_authority,
 )
 from fencekernel.sandbox.proxy.relay import hang_up, pump, relay
-from fencekernel.text.masking import from_bytes, printable, shorten
+from fencekernel.text.display import from_bytes, printable, shorten
 
 MAX_HEAD_BYTES = 1 << 17
 _PIECE = 1 << 18
@@ -73,7 +73,8 @@ class Exchange:
             else:
                 self._serve_request()
         except BlockedError as refusal:
-            self._fail("denied", HTTPStatus.FORBIDDEN, *refusal.args)
+            self._tell("denied", str(refusal), refusal.kind, refusal.address)
+            self._fail("denied", HTTPStatus.FORBIDDEN, str(refusal))
         except UnreachableError as error:
             self._fail("failed", HTTPStatus.BAD_GATEWAY, str(error))
         except h11.ProtocolError:
@@ -86,15 +87,22 @@ class Exchange:
             if self._route:
                 self._route.link.close()
 
-    def _tell(self, outcome: Outcome, why: str | None = None, address: str | None = None) -> None:
+    def _tell(
+        self,
+        outcome: Outcome,
+        why: str | None = None,
+        kind: RefusalKind = "protocol",
+        address: str | None = None,
+    ) -> None:
+        """Report the request's outcome. Only the first call counts."""
         if not self._is_reported:
             self._is_reported = True
             dialled = address or (self._route.address if self._route else None)
             wanted = authority_of(self._wanted) if self._wanted else None
-            self._report({"outcome": outcome, "wanted": wanted, "address": dialled, "why": why})
+            self._report({"outcome": outcome, "wanted": wanted, "address": dialled, "why": why, "kind": kind})
 
-    def _fail(self, outcome: Outcome, status: HTTPStatus, why: str, address: str | None = None) -> None:
-        self._tell(outcome, why, address)
+    def _fail(self, outcome: Outcome, status: HTTPStatus, why: str) -> None:
+        self._tell(outcome, why)
         verb = "refused" if outcome == "denied" else "cannot reach"
         body = (
             f"fencekernel {verb} {authority_of(self._wanted) if self._wanted else 'this'}: {why}\n".encode()

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from fencekernel.model.event import RefusalKind
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.sandbox.cgroup import Cgroup
 from fencekernel.sandbox.helper_process import HelperProcess
@@ -32,6 +33,7 @@ class ProxyRequest(NamedTuple):
     wanted: str | None
     address: str | None
     why: str | None
+    kind: RefusalKind = "protocol"
 
 
 def _serve(channel: socket.socket, dialler: Dialler) -> None:

@@ -1,34 +1,32 @@
 """Judges what a skill did: by `correlate`'s rules, with each script as a tool call, and by the decoys."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fencekernel.correlate.attribute import Attributor
-from fencekernel.correlate.calls import CallIndex
-from fencekernel.correlate.correlator import Correlator
+from fencekernel.analysis.session import SessionAnalysis
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import ProcessTable
+from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
-from fencekernel.detect.detector import Detector
-from fencekernel.detect.sigma.load import Rule, RuleSet
+from fencekernel.detect.detector import new_finding
+from fencekernel.detect.sigma.load import Rule
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
-from fencekernel.model.report import SessionSummary
 from fencekernel.model.session import ToolCall
+from fencekernel.model.sink import Sink
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox import seccomp
 from fencekernel.sandbox.launcher_events import LauncherEvents
 from fencekernel.sandbox.proxy.server import ProxyRequest
 from fencekernel.sandbox.proxy_events import ProxyEvents
 from fencekernel.skills.detonate import skill_rules
-from fencekernel.skills.detonate.decoys import HOME, RESOLVER, WORKSPACE
+from fencekernel.skills.detonate.decoys import RESOLVER, WORKSPACE
 from fencekernel.skills.detonate.markers import Markers
 from fencekernel.skills.detonate.script_runner import ScriptRun
 from fencekernel.skills.detonate.sinkhole import DOWNLOAD_CANARY, PORT
-from fencekernel.telemetry.audit.apparmor import audited_uses
 
 _MAX_OF_A_KIND = 50
 _SENDS = ("sendto", "sendmsg", "sendmmsg")
@@ -37,7 +35,7 @@ _ROLES = {"open": "path", "unlink": "path", "rename_src": "path", "rename_dest":
 
 def _as_resolved(event: Event) -> bool:
     """Put in the paths that the profile logged, which no link disguises. Return whether to judge it."""
-    uses = audited_uses(event.raw)
+    uses = event.audited
     for use in uses:
         if use.name and (role := _ROLES.get(use.operation)) and event.kind in ("open", "rename", "delete"):
             setattr(event, role, use.name.rstrip("/") or "/")
@@ -63,29 +61,17 @@ class _Notes:
     is_sweep: bool
 
 
-class SkillAnalysis:
-    def __init__(
-        self,
-        context: Context,
-        rules: RuleSet,
-        markers: Markers,
-        listeners: Sequence[Callable[[AttributedEvent], None]],
-    ) -> None:
-        self.session, self._markers, self._listeners = context.session, markers, listeners
-        self.summary = SessionSummary(self.session, [], HOME)
-        self.gaps: list[Gap] = []
-        self._context, self._detector, self._calls = (
-            context,
-            Detector(rules, context),
-            CallIndex(self.session),
-        )
-        self._correlator, self._table = Correlator(Attributor(self._calls)), ProcessTable()
-        self._proofs: list[Finding] = []
-        self._names: dict[str, str] = {}
+class SkillAnalysis(SessionAnalysis):
+    """The analysis of a detonation, in which each script is a tool call. It needs no root."""
 
-    def findings(self) -> list[Finding]:
-        self._detector.finish([])
-        return [*self._detector.findings.values(), *self._proofs]
+    def __init__(
+        self, context: Context, detection: DetectionConfig, markers: Markers, sinks: Sequence[Sink]
+    ) -> None:
+        super().__init__(context, detection, sinks)
+        # What the decoys' markers and the leftover processes prove.
+        self.proofs: list[Finding] = []
+        self._markers, self._table = markers, ProcessTable()
+        self._names: dict[str, str] = {}
 
     def add(self, trial: ScriptRun) -> None:
         # A child that ends within the grace period has not outlived anything.
@@ -94,12 +80,11 @@ class SkillAnalysis:
         self.session.calls[call.id] = call
         for time in (trial.start, trial.end):
             self.session.cover(time)
-        self._calls.refresh()
+        self.refresh()
         trial.items = [each for each in trial.items if isinstance(each, Gap) or _as_resolved(each)]
         opened = {each.path for each in trial.items if isinstance(each, Event) and each.kind == "open"}
-        notes = _Notes({}, {}, {}, {WORKSPACE, f"{WORKSPACE}/SKILL.md"} <= opened)
-        for attributed in self._attributed(trial):
-            self._note(attributed, notes)
+        notes = self._notes = _Notes({}, {}, {}, {WORKSPACE, f"{WORKSPACE}/SKILL.md"} <= opened)
+        self._feed_script(trial)
         if trial.pid and not notes.last_of:
             trial.problem = "the kernel logged nothing of it"
         if any(isinstance(each, Gap) and each.kind in ("lost", "rules") for each in trial.items):
@@ -111,7 +96,7 @@ class SkillAnalysis:
         self._names |= {each.address: each.host for each in trial.sightings if each.host and each.address}
         refusals, lookups = (
             LauncherEvents(has_dns=True),
-            ProxyEvents({f"{RESOLVER}:{PORT}"}, "lookup", len(self.session.calls) * 100_000),
+            ProxyEvents({f"{RESOLVER}:{PORT}"}, "dns", len(self.session.calls) * 100_000),
         )
         first = {each.host: each for each in reversed(trial.sightings) if each.kind == "lookup"}
         for name, each in reversed(first.items()):
@@ -119,7 +104,7 @@ class SkillAnalysis:
                 lookups.add(ProxyRequest(each.time, None, "ok", name, None, None))
         for item in trial.items:
             if isinstance(item, Gap):
-                self.gaps.append(item)
+                self.summary.gaps.append(item)
             elif not lookups.replaces(item):
                 address, _, port = (item.address or "").rpartition(":")
                 if address in self._names and parse_destination(self._names[address]):
@@ -129,43 +114,33 @@ class SkillAnalysis:
         yield from refusals.rest()
         yield from lookups.events(final=True)
 
-    def _attributed(self, trial: ScriptRun) -> Iterator[AttributedEvent]:
-        self._correlator.families.clear()
+    def _feed_script(self, trial: ScriptRun) -> None:
+        families = self.correlator.families
+        families.clear()
         for event in self._events(trial):
-            process = self._table.observe(event)
-            if (
-                process
-                and not self._correlator.families
-                and event.kind == "exec"
-                and process.pid == trial.pid
-            ):
-                self._correlator.families.append((None, Family(process, self._table, "high")))
-            if process:
-                yield from self._correlator.feed(event, process)
-        yield from self._correlator.release()
+            if process := self._table.observe(event):
+                if not families and event.kind == "exec" and process.pid == trial.pid:
+                    families.append((None, Family(process, self._table, "high")))
+                self.feed(event, process)
+        self.drain()
 
-    def _note(self, attributed: AttributedEvent, notes: _Notes) -> None:
-        event, member = attributed.event, attributed.member
+    def analyse(self, attributed: AttributedEvent) -> None:
+        event, member, notes = attributed.event, attributed.member, self._notes
         notes.last_of[member.pid] = attributed
         if notes.is_sweep and event.path == f"{WORKSPACE}/.env":
             return
-        self.summary.confidences[attributed.confidence] += 1
-        self.summary.events_by_call[attributed.call.id if attributed.call else None] += 1
-        self._detector.feed(attributed)
-        for listener in self._listeners:
-            listener(attributed)
+        super().analyse(attributed)
         if event.kind == "connect":
             notes.talkers[event.host or (event.address or "").rpartition(":")[0]] = attributed
-        elif path := event.target or (event.path if event.access in ("write", "read-write") else None):
+        elif path := event.target or (event.path if event.writes else None):
             notes.writers[path] = attributed
 
     def _prove(self, trial: ScriptRun, notes: _Notes) -> None:
         found: dict[Rule, list[Finding]] = {}
 
         def add(rule: Rule, action: str, resource: str, reason: str, by: AttributedEvent | None) -> None:
-            made = skill_rules.finding(
-                rule, self.session.id, trial.name, trial.end, action, resource, reason, by=by
-            )
+            made = new_finding(rule, self.session.id, trial.name, action, resource, trial.end, by)
+            made.reasons.append(reason)
             if len(same := found.setdefault(rule, [])) < _MAX_OF_A_KIND and all(
                 each.resource != resource for each in same
             ):
@@ -208,4 +183,4 @@ class SkillAnalysis:
                 "it was killed",
                 by,
             )
-        self._proofs += [each for same in found.values() for each in same]
+        self.proofs += [each for same in found.values() for each in same]

@@ -1,27 +1,30 @@
 """What a skill used, beside what its manifest declares and what an earlier run used."""
 
-import json
 from dataclasses import replace
 from typing import NamedTuple, cast
 
 from fencekernel.detect.context import Context
 from fencekernel.evidence.capabilities import Capability, generalise, used
 from fencekernel.model.attribution import AttributedEvent
-from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.paths import is_within
+from fencekernel.model.sink import Sink
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import EXECUTE, READ, WRITE, FileRule, Origin, Policy
 from fencekernel.policy.network import parse_destination
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.path_patterns import PathPattern, resolve_links
-from fencekernel.policy.resolve import LauncherGrants, ResolveOptions, origin_of, resolve
+from fencekernel.policy.resolve import LauncherGrants, origin_of, resolve
 from fencekernel.policy.suggest import network_entry
 from fencekernel.skills.bundle import Bundle
 from fencekernel.skills.detonate.decoys import HOME, WORKSPACE
+from fencekernel.system.files import read_limited, stored_json
 from fencekernel.text.masking import mask
 
 FORMAT_VERSION = 1
 MAX_USES = 5000
+# Stored baselines have this text as a resource.
+TEMPORARY_FILE = "a temporary file"
 _MAX_BASELINE_BYTES = 64 << 20
 _MAX_OWN_FILES = 200
 _OWN = Origin("binary", "detonate", "the skill's own")
@@ -52,13 +55,13 @@ def declared_policy(manifest: Manifest, bundle: Bundle, place: str, interpreters
     return resolve(whole, ResolveOptions(WORKSPACE, HOME, local=False, launch=LauncherGrants(tuple(grants))))
 
 
-class CapabilityLog:
+class CapabilityLog(Sink):
     def __init__(self, context: Context) -> None:
         self._context = context
         self.uses: dict[tuple[str, str], UsedCapability] = {}
         self._origins: set[Origin | None] = set()
 
-    def add(self, attributed: AttributedEvent) -> None:
+    def event(self, attributed: AttributedEvent) -> None:
         for action, target, _ in used(attributed):
             if action not in ("read", "write", "exec", "connect") or len(self.uses) >= MAX_USES:
                 continue
@@ -85,7 +88,7 @@ class CapabilityLog:
         ):
             return None
         if action != "exec" and area == "temp":
-            return "a temporary file"
+            return TEMPORARY_FILE
         return mask(generalise(Capability(action, target), WORKSPACE, HOME).resource)
 
     def _is_declared(self, action: Action, target: str) -> bool | None:
@@ -106,20 +109,10 @@ class CapabilityLog:
 
 
 def read_baseline(path: str) -> set[tuple[str, str]]:
-    hint = "name the output of an earlier `detonate --format json`"
-    try:
-        with open(path, "rb") as file:
-            earlier = json.loads(file.read(_MAX_BASELINE_BYTES))
-        if earlier["schema"] != FORMAT_VERSION:
-            raise InputError(
-                f"this fencekernel reads baselines of schema {FORMAT_VERSION}",
-                source=path,
-                hint="upgrade fencekernel",
-            )
-        return {(str(each["action"]), str(each["resource"])) for each in earlier["capabilities"]}
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise InputError(
-            "is not a detonation's report", source=path, line=getattr(error, "lineno", None), hint=hint
-        ) from None
+    """Return the (action, resource) pairs that an earlier detonation's JSON report lists."""
+    data, hint = (
+        read_limited(path, _MAX_BASELINE_BYTES),
+        "name the output of an earlier `detonate --format json`",
+    )
+    with stored_json(path, data, FORMAT_VERSION, "a detonation's report", hint) as earlier:
+        return {(str(use["action"]), str(use["resource"])) for use in earlier["capabilities"]}

@@ -6,7 +6,6 @@ It is mounted in a namespace of our own, so it goes with this process, however t
 import os
 import pwd
 import secrets
-import stat
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
@@ -16,9 +15,10 @@ from typing import Any
 from fencekernel.model.paths import is_within
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS
 from fencekernel.sandbox.launch import User
-from fencekernel.skills.bundle import Bundle, entries, read_entry
+from fencekernel.skills.bundle import Bundle, entries
 from fencekernel.skills.detonate.markers import Markers
 from fencekernel.system import data, linux
+from fencekernel.system.files import read_regular
 
 HOME = "/home/sam"
 WORKSPACE, SKILLS = f"{HOME}/project", f"{HOME}/.skills"
@@ -179,6 +179,6 @@ class DecoyFilesystem:
                     self._known[path] = state
                     # A sparse file can be far larger than the disk.
                     most = min(_MAX_READ_BYTES, max(status.st_blocks << 10, 1 << 16))
-                    yield f"/{path}", read_entry(path, folder, most) if stat.S_ISREG(status.st_mode) else b""
+                    yield f"/{path}", read_regular(os.path.basename(path), min(most, status.st_size), folder)
         finally:
             os.close(top)

@@ -1,43 +1,57 @@
-"""Sets a skill's scripts off, one after another, and comes to a verdict."""
+"""Runs a skill's scripts one after another, and gives a verdict."""
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fencekernel.detect.config import DetectionConfig
+from fencekernel.detect.config import DetectionConfig, read_detection_config
 from fencekernel.detect.context import Context
+from fencekernel.detect.detector import new_finding
 from fencekernel.learn.draft import draft, empty_manifest
 from fencekernel.learn.observed import Observed
-from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.errors import InputError, Warn
 from fencekernel.model.finding import SEVERITIES, Finding, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.paths import is_within
 from fencekernel.model.report import Report
 from fencekernel.model.session import Session
-from fencekernel.policy.apparmor import render_profile, slug
+from fencekernel.model.sink import Sink
+from fencekernel.policy.apparmor import slug
 from fencekernel.policy.manifest import Manifest
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, is_program
-from fencekernel.policy.prune import without_idle_denials
-from fencekernel.policy.resolve import LauncherGrants, ResolveOptions
-from fencekernel.sandbox import netns
-from fencekernel.sandbox.lifecycle import open_sandbox
-from fencekernel.skills.bundle import Bundle, Script
-from fencekernel.skills.detonate import script_policy, sinkhole, skill_rules
+from fencekernel.policy.resolve import LauncherGrants
+from fencekernel.skills.bundle import Bundle, Script, read_bundle
+from fencekernel.skills.detonate import skill_rules
 from fencekernel.skills.detonate.analysis import SkillAnalysis
-from fencekernel.skills.detonate.capabilities import SCRATCH, CapabilityLog, UsedCapability, declared_policy
-from fencekernel.skills.detonate.decoys import (
-    AUTHORITY,
-    HOME,
-    WORKSPACE,
-    DecoyFilesystem,
-    bundle_path,
-    new_markers,
+from fencekernel.skills.detonate.capabilities import (
+    SCRATCH,
+    TEMPORARY_FILE,
+    CapabilityLog,
+    UsedCapability,
+    declared_policy,
+    read_baseline,
 )
-from fencekernel.skills.detonate.script_runner import ScriptLimits, ScriptRun, ScriptRunner
+from fencekernel.skills.detonate.decoys import HOME, WORKSPACE, bundle_path, new_markers
+from fencekernel.skills.detonate.script_runner import ScriptLimits, ScriptRun, ScriptRunner, open_runner
 from fencekernel.skills.inspection import content_flags, interpreter_name, read_bundled_manifest
+from fencekernel.system.files import ResultFile, has_content
 
 MAX_SCRIPTS = 100
+
+
+@dataclass(frozen=True)
+class DetonateSettings:
+    """The arguments and options of `fencekernel detonate`, but for those that only choose what is printed."""
+
+    path: str
+    limits: ScriptLimits
+    commands: tuple[str, ...] = ()
+    baseline: str | None = None
+    emit_manifest: str | None = None
+    rules: tuple[str, ...] = ()
+    suppress: tuple[str, ...] = ()
 
 
 @dataclass
@@ -49,6 +63,8 @@ class DetonationResult:
     uses: list[UsedCapability] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     observed: Observed = field(default_factory=Observed)
+    # Opened for --emit-manifest before anything ran.
+    manifest_file: ResultFile | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -88,96 +104,114 @@ def _argv(script: Script, place: str) -> list[str]:
     return [program, *words[at + 1 :], f"{place}/{script.path}"]
 
 
-def _run_script(trial: ScriptRun, where: ScriptRunner, analysis: SkillAnalysis) -> list[ScriptRun]:
-    """A script that expected JSON, and choked on the program that it was served, gets a second try."""
-    where.run(trial)
-    analysis.add(trial)
-    if not (trial.status and any(each.summary.startswith("GET ") for each in trial.sightings)):
-        return [trial]
-    again = ScriptRun(f"{trial.name}, answered with JSON", trial.argv)
-    where.sinkhole.answer_with_data(True)
-    where.run(again)
-    where.sinkhole.answer_with_data(False)
-    analysis.add(again)
-    trial.problem = trial.problem if again.problem else None
-    return [trial, again]
-
-
-def detonate(
-    bundle: Bundle,
-    commands: Sequence[str],
-    limits: ScriptLimits,
-    judging: DetectionConfig,
-    baseline: set[tuple[str, str]] | None,
-    listeners: Sequence[Callable[[AttributedEvent], None]],
-    tell: Callable[[str], None],
+def detonate_skill(
+    settings: DetonateSettings, sinks: Sequence[Sink], warn: Warn, tell: Callable[[str], None]
 ) -> DetonationResult:
-    manifest, place, scripts = read_bundled_manifest(bundle), bundle_path(bundle), bundle.scripts
-    trials = [
-        ScriptRun(f"command {number}", ["/bin/sh", "-c", each]) for number, each in enumerate(commands, 1)
-    ]
-    trials = trials or [ScriptRun(script.path, _argv(script, place)) for script in scripts[:MAX_SCRIPTS]]
-    interpreters = sorted(
-        {"env", *(trial.argv[0] for trial in trials), *filter(None, map(interpreter_name, scripts))}
-    )
-    session = Session(bundle.name, "skill", bundle.located("SKILL.md"), time.time(), time.time(), WORKSPACE)
-    context = Context(
-        session, WORKSPACE, HOME, declared_policy(manifest, bundle, place, interpreters) if manifest else None
-    )
-    context.has_own_network, context.bundle = True, place
-    result, usage, markers = DetonationResult(bundle, manifest, []), CapabilityLog(context), new_markers()
-    analysis = SkillAnalysis(context, judging.rules, markers, [*listeners, usage.add, result.observed.add])
-    with open_sandbox(f"skill-{bundle.name}", tell) as sandbox:
-        enclosure, stage = sandbox.enclosure, DecoyFilesystem(sandbox.enclosure.folder, bundle, markers)
-        policy = without_idle_denials(script_policy.detonation_policy())
-        enclosure.start_loading(render_profile(policy, enclosure.name, script_policy.AUDITED))
-        building = netns.start_building(sinkhole.setup_network)
-        enclosure.cgroup.limit(limits.memory, limits.processes)
-        stage.build(sandbox.cleanup, limits.disk)
-        network = building()
-        hole = sinkhole.Sinkhole(network.sockets, markers)
-        sandbox.cleanup.callback(hole.close)
-        stage.write(AUTHORITY, hole.authority)
-        sandbox.listen()
-        enclosure.finish_loading(every_send=True)
-        for trial in trials:
+    """Run each script of a skill, and return what it did. `tell` is given a line of progress for each."""
+    bundle, emitted = read_bundle(settings.path), settings.emit_manifest
+    detection = read_detection_config(settings.rules, settings.suppress, warn, skill_rules.ALL)
+    manifest = read_bundled_manifest(bundle)
+    if not (manifest or bundle.scripts or settings.commands or bundle.content("SKILL.md") is not None):
+        raise InputError(
+            "holds no SKILL.md, manifest or script", source=settings.path, hint="name a skill's folder"
+        )
+    baseline = read_baseline(settings.baseline) if settings.baseline else None
+    if emitted and has_content(emitted):
+        raise InputError("exists already", source=emitted, hint="name a new file")
+    if os.geteuid() != 0:
+        raise InputError(
+            "only root can detonate a skill", hint="run it with sudo; `fencekernel inspect` needs none"
+        )
+    file = ResultFile(emitted) if emitted else None
+    detonation = Detonation(bundle, manifest, settings.commands, detection, sinks)
+    with open_runner(bundle, detonation.markers, settings.limits, tell) as runner:
+        for trial in detonation.planned:
             tell(f"running {trial.name}")
-            result.trials += _run_script(
-                trial, ScriptRunner(sandbox, stage, hole, markers, network.descriptor, limits), analysis
-            )
-    result.uses, result.unused = list(usage.uses.values()), usage.unused(manifest) if manifest else []
-    report, findings = result.report, [*analysis.findings(), *_of_content(bundle, session)]
-    findings += [] if baseline is None else _of_new_uses(result.uses, baseline, session)
-    for finding in findings:
-        (report.suppressed if judging.suppress(finding) else report.findings).append(finding)
-    problems = [f"{trial.name}: {trial.problem}" for trial in result.trials if trial.problem]
-    problems += [] if trials else ["it has no script, so nothing was run; pass --command"]
-    problems += [f"only its first {MAX_SCRIPTS} scripts were run"] * (
-        not commands and len(scripts) > MAX_SCRIPTS
-    )
-    report.gaps = [*(Gap("incomplete-run", each) for each in problems), *analysis.gaps, *judging.gaps]
-    report.sessions = [analysis.summary]
-    report.sort()
+            detonation.run_script(trial, runner)
+    result = detonation.finish(baseline)
+    result.manifest_file = file
     return result
 
 
-def _of_content(bundle: Bundle, session: Session) -> list[Finding]:
+class Detonation:
+    """Plans a skill's scripts, analyses each as a runner runs it, and puts the result together."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        manifest: Manifest | None,
+        commands: Sequence[str],
+        detection: DetectionConfig,
+        sinks: Sequence[Sink],
+    ) -> None:
+        place, scripts = bundle_path(bundle), bundle.scripts
+        self.planned = [
+            ScriptRun(f"command {number}", ["/bin/sh", "-c", text]) for number, text in enumerate(commands, 1)
+        ]
+        self._problems: list[str] = []
+        if not commands:
+            self.planned = [ScriptRun(script.path, _argv(script, place)) for script in scripts[:MAX_SCRIPTS]]
+            if len(scripts) > MAX_SCRIPTS:
+                self._problems.append(f"only the first {MAX_SCRIPTS} scripts were run")
+            elif not scripts:
+                self._problems.append("it has no script, so nothing was run; pass --command")
+        interpreters = {
+            "env",
+            *(trial.argv[0] for trial in self.planned),
+            *filter(None, map(interpreter_name, scripts)),
+        }
+        policy = declared_policy(manifest, bundle, place, sorted(interpreters)) if manifest else None
+        session = Session(
+            bundle.name, "skill", bundle.located("SKILL.md"), time.time(), time.time(), WORKSPACE
+        )
+        context = Context(session, WORKSPACE, HOME, policy)
+        context.has_own_network, context.bundle = True, place
+        self.markers, self._usage = new_markers(), CapabilityLog(context)
+        self._result = DetonationResult(bundle, manifest, [])
+        self._analysis = SkillAnalysis(
+            context, detection, self.markers, [*sinks, self._usage, self._result.observed]
+        )
+
+    def run_script(self, trial: ScriptRun, runner: ScriptRunner) -> None:
+        """Run a script. One that failed after a download gets a second try, with JSON for an answer."""
+        self._run(trial, runner)
+        if trial.status and any(request.summary.startswith("GET ") for request in trial.sightings):
+            again = ScriptRun(f"{trial.name}, answered with JSON", trial.argv)
+            runner.sinkhole.answer_with_data(True)
+            self._run(again, runner)
+            runner.sinkhole.answer_with_data(False)
+            trial.problem = trial.problem if again.problem else None
+
+    def _run(self, trial: ScriptRun, runner: ScriptRunner) -> None:
+        runner.run(trial)
+        self._analysis.add(trial)
+        self._result.trials.append(trial)
+
+    def finish(self, baseline: set[tuple[str, str]] | None) -> DetonationResult:
+        result, analysis = self._result, self._analysis
+        result.uses = list(self._usage.uses.values())
+        result.unused = self._usage.unused(result.manifest) if result.manifest else []
+        findings = [*analysis.proofs, *_of_content(result.bundle, analysis.session)]
+        if baseline is not None:
+            findings += _of_new_uses(result.uses, baseline, analysis.session)
+        summary = analysis.finish(more=findings)
+        problems = [f"{trial.name}: {trial.problem}" for trial in result.trials if trial.problem]
+        gaps = [Gap("incomplete-run", problem) for problem in (*problems, *self._problems)]
+        result.report = Report.of([summary], [*gaps, *summary.gaps, *analysis.detection.gaps])
+        return result
+
+
+def _of_content(bundle: Bundle, session: Session) -> Iterator[Finding]:
+    """Yield a finding for each file that hides text, and each link that leaves the bundle."""
     rules = {"hidden-text": skill_rules.HIDDEN_TEXT, "link-out": skill_rules.LINK_OUT}
     flags = {
         (flag.kind, flag.file): flag for flag in reversed(list(content_flags(bundle))) if flag.kind in rules
     }
-    return [
-        skill_rules.finding(
-            rules[flag.kind],
-            session.id,
-            None,
-            session.start or 0,
-            "bundles",
-            os.path.relpath(flag.file, bundle.root),
-            flag.message,
-        )
-        for flag in flags.values()
-    ]
+    for flag in flags.values():
+        path = os.path.relpath(flag.file, bundle.root)
+        found = new_finding(rules[flag.kind], session.id, None, "bundles", path, session.start or 0)
+        found.reasons.append(flag.message)
+        yield found
 
 
 def _of_new_uses(
@@ -185,12 +219,11 @@ def _of_new_uses(
 ) -> list[Finding]:
     found = []
     for action, resource, _, first in uses:
-        is_scratch = action != "exec" and resource == "a temporary file"
+        is_scratch = action != "exec" and resource == TEMPORARY_FILE
         if (action, resource) not in baseline and not is_scratch:
             verb = {"exec": "run", "connect": "connect to"}.get(action, action)
-            call = first.call.id if first.call else None
-            made = skill_rules.finding(
-                skill_rules.NEW_CAPABILITY, session.id, call, 0, f"began to {verb}", resource, by=first
+            made = new_finding(
+                skill_rules.NEW_CAPABILITY, session.id, first.call_id, f"began to {verb}", resource, 0, first
             )
             if action == "connect" or (action != "exec" and resource[0] != "."):
                 made.severity = "high"

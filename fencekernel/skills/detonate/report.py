@@ -2,41 +2,46 @@
 
 import shlex
 from typing import Any
+from urllib.parse import quote
 
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
-from fencekernel.report.report_json import report_object
-from fencekernel.report.session_json import Json, masked_json, present
-from fencekernel.report.view import Sections
+from fencekernel.model.codec import report_object
+from fencekernel.model.json_values import JsonObject, present
+from fencekernel.model.sink import Sink
+from fencekernel.report.sarif import sarif_object
+from fencekernel.report.view import ReportView, Sections
 from fencekernel.skills.detonate.detonation import DetonationResult
 from fencekernel.skills.detonate.script_runner import ScriptRun
-from fencekernel.text.masking import from_bytes, mask_argv, plural, shorten
+from fencekernel.text.display import first_and_count, from_bytes, plural, shorten
+from fencekernel.text.masking import mask_argv, masked_json
 
 _MAX_LINES, _MAX_STEPS, _MAX_REQUESTS, _SHOWN_OUTPUT = 40, 500, 200, 2000
 _SYSTEM = ("/usr/", "/lib", "/etc/", "/proc/", "/sys/", "/dev/", "/run/")
+_MORE = " (--format json has them)"
 _DECLARED = {True: "declared", False: "NOT DECLARED", None: "observed"}
 
 
-class ScriptTimeline:
+class ScriptTimeline(Sink):
     """Each script's events in order, without the reading of the system's own files."""
 
     def __init__(self) -> None:
-        self.of: dict[str | None, list[Json]] = {}
+        self.of: dict[str | None, list[JsonObject]] = {}
 
-    def add(self, attributed: AttributedEvent) -> None:
+    def event(self, attributed: AttributedEvent) -> None:
         event = attributed.event
         subject = event.destination or event.target or event.path
         is_routine = event.outcome == "failed" or (
             event.kind == "open" and (subject or "").startswith(_SYSTEM)
         )
-        steps = self.of.setdefault(attributed.call.id if attributed.call else None, [])
+        steps = self.of.setdefault(attributed.call_id, [])
         if (
             subject
             and event.kind != "other"
             and (event.outcome == "denied" or not is_routine)
             and len(steps) < _MAX_STEPS
         ):
-            kind = "lookup" if event.syscall == "lookup" else event.kind
+            kind = "lookup" if event.source == "dns" else event.kind
             step = {"time": rfc3339(event.time), "pid": event.actor.pid, "kind": kind, "resource": subject}
             steps.append(
                 present(
@@ -48,12 +53,6 @@ class ScriptTimeline:
 
 def _ending(trial: ScriptRun) -> str:
     return trial.problem or f"exit status {trial.status}, after {trial.end - trial.start:.1f} s"
-
-
-def _some(lines: list[str]) -> list[str]:
-    return lines[:_MAX_LINES] + [f"and {len(lines) - _MAX_LINES:,} more (--format json has them)"] * (
-        len(lines) > _MAX_LINES
-    )
 
 
 def sections(result: DetonationResult) -> Sections:
@@ -78,13 +77,16 @@ def sections(result: DetonationResult) -> Sections:
     verdict += ", and incomplete" if not result.is_complete and result.verdict != "incomplete" else ""
     parts = [
         (verdict, scripts or [plural(0, "script")]),
-        ("Declared against observed" if result.manifest else "Observed (it has no manifest)", _some(used)),
-        ("The sinkhole", _some(list(dict.fromkeys(network)))),
+        (
+            "Declared against observed" if result.manifest else "Observed (it has no manifest)",
+            first_and_count(used, _MAX_LINES, _MORE),
+        ),
+        ("The sinkhole", first_and_count(list(dict.fromkeys(network)), _MAX_LINES, _MORE)),
     ]
     return [(title, lines) for title, lines in parts if lines]
 
 
-def _script(trial: ScriptRun, steps: ScriptTimeline) -> Json:
+def _script(trial: ScriptRun, steps: ScriptTimeline) -> JsonObject:
     return {
         "name": trial.name,
         "command": shlex.join(trial.argv),
@@ -110,3 +112,17 @@ def result_object(result: DetonationResult, steps: ScriptTimeline) -> dict[str, 
         "unused": result.unused,
     }
     return {"schema": 1, **masked_json(ours), **report_object(result.report, masked=True)}
+
+
+def result_sarif(result: DetonationResult) -> JsonObject:
+    """Return the report as SARIF, with the verdict, and with each finding located at its script."""
+    report, bundle = result.report, result.bundle
+    whole = sarif_object(ReportView(report, masked=True))
+    (run,) = whole["runs"]
+    run["properties"] = {"verdict": result.verdict, "complete": result.is_complete}
+    run["invocations"][0]["executionSuccessful"] = result.is_complete
+    for finding, shown in zip((*report.findings, *report.suppressed), run["results"], strict=True):
+        if (name := finding.tool_call or finding.resource) in (*bundle.files, *bundle.links):
+            uri = quote(bundle.located(name), errors="replace")
+            shown["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] = uri
+    return whole

@@ -3,18 +3,24 @@
 import os
 import re
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
+from fencekernel.policy.apparmor import render_profile
+from fencekernel.policy.prune import without_idle_denials
+from fencekernel.sandbox import netns
 from fencekernel.sandbox.launch import Command, NotExecutableError, NotFoundError
-from fencekernel.sandbox.lifecycle import Sandbox, exit_status
-from fencekernel.skills.detonate.decoys import HOME, WORKSPACE, DecoyFilesystem
+from fencekernel.sandbox.lifecycle import Sandbox, exit_status, open_sandbox
+from fencekernel.skills.bundle import Bundle
+from fencekernel.skills.detonate import script_policy
+from fencekernel.skills.detonate.decoys import AUTHORITY, HOME, WORKSPACE, DecoyFilesystem
 from fencekernel.skills.detonate.markers import Markers
-from fencekernel.skills.detonate.sinkhole import CapturedRequest, Sinkhole
-from fencekernel.text.masking import from_bytes, shorten
+from fencekernel.skills.detonate.sinkhole import CapturedRequest, Sinkhole, setup_network
+from fencekernel.text.display import from_bytes, shorten
 
 MAX_EVENTS, MAX_REQUESTS, MAX_OUTPUT = 200_000, 20_000, 4 << 20
 # A connection may still be on its way through the sinkhole when its sender has gone.
@@ -29,11 +35,13 @@ _BROKE_OFF = re.compile(
 
 
 class ScriptLimits(NamedTuple):
-    seconds: float
+    """What one script may use: seconds to run, seconds more for what it leaves, and megabytes."""
+
+    timeout: float
     grace: float
     memory: int
-    processes: int
     disk: int
+    processes: int
 
 
 @dataclass
@@ -114,7 +122,7 @@ class ScriptRunner:
             os.close(output)
 
     def _watch(self, trial: ScriptRun, pid: int, output: int) -> None:
-        deadline = time.monotonic() + self.limits.seconds
+        deadline = time.monotonic() + self.limits.timeout
         while time.monotonic() < deadline:
             self.sandbox.stop_if_asked()
             self._collect(trial, output)
@@ -155,7 +163,7 @@ class ScriptRunner:
         if hit:
             return f"it reached the limit on {' and '.join(hit)}"
         if trial.status is None:
-            return f"it timed out after {self.limits.seconds:g} s"
+            return f"it timed out after {self.limits.timeout:g} s"
         if self.sinkhole.has_died:
             return "the sinkhole died"
         if trial.stragglers:
@@ -178,3 +186,24 @@ class ScriptRunner:
                     trial.copies[path] = others
         except RecursionError:
             trial.problem = trial.problem or "it made folders too deep to search"
+
+
+@contextmanager
+def open_runner(
+    bundle: Bundle, markers: Markers, limits: ScriptLimits, tell: Callable[[str], None]
+) -> Iterator[ScriptRunner]:
+    """Set up the profile, the decoy file system and the sinkhole, and remove them afterwards."""
+    with open_sandbox(f"skill-{bundle.name}", tell) as sandbox:
+        enclosure, stage = sandbox.enclosure, DecoyFilesystem(sandbox.enclosure.folder, bundle, markers)
+        policy = without_idle_denials(script_policy.detonation_policy())
+        enclosure.start_loading(render_profile(policy, enclosure.name, script_policy.AUDITED))
+        building = netns.start_building(setup_network)
+        enclosure.cgroup.limit(limits.memory << 20, limits.processes)
+        stage.build(sandbox.cleanup, limits.disk << 20)
+        network = building()
+        sinkhole = Sinkhole(network.sockets, markers)
+        sandbox.cleanup.callback(sinkhole.close)
+        stage.write(AUTHORITY, sinkhole.authority)
+        sandbox.listen()
+        enclosure.finish_loading(every_send=True)
+        yield ScriptRunner(sandbox, stage, sinkhole, markers, network.descriptor, limits)

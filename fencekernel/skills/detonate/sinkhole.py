@@ -16,7 +16,7 @@ from fencekernel.sandbox.helper_process import HelperProcess, Work
 from fencekernel.skills.detonate.decoys import RESOLVER
 from fencekernel.skills.detonate.markers import Markers
 from fencekernel.system.children import shared_counters
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 PORT = 53
 # A download is answered with this. Run by a shell, Python or node, it opens the file BAIT.

@@ -1,11 +1,11 @@
 """Reads AppArmor's own records."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from fencekernel.model.event import Actor, AppArmorRecord
+from fencekernel.model.event import Actor, AppArmorRecord, AuditedAccess
 from fencekernel.telemetry.audit import fields
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 _OUTCOMES: dict[bytes, Literal["denied", "would-deny"]] = {
     b"DENIED": "denied",
@@ -16,7 +16,6 @@ _OUTCOMES: dict[bytes, Literal["denied", "would-deny"]] = {
     b"REJECTING": "denied",
     b"PERMITTING": "would-deny",
 }
-_AUDITED = re.compile(rb'\ntype=AVC msg=audit\([\d.:]+\): (apparmor="AUDIT" .*)')
 # Before Linux 2.6.24 the record was a sentence.
 _SENTENCE = re.compile(
     rb"(REJECTING|PERMITTING) (?:(\w{1,8}) access to (\S{1,4096}) )?"
@@ -29,8 +28,8 @@ def is_apparmor(record_type: bytes, body: bytes) -> bool:
     return record_type.startswith(b"APPARMOR") or (record_type == b"AVC" and body.startswith(b"apparmor="))
 
 
-def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | None, Actor]:
-    """Return the refusal in a record, if it is one, and the little that it says of the process."""
+def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | AuditedAccess | None, Actor]:
+    """Return the refusal or audited access in a record, and the little that it says of the process."""
     if sentence := _SENTENCE.match(body):
         verb, mask, name, comm, pid, active = (
             from_bytes(part) if part else None for part in sentence.groups()
@@ -47,15 +46,19 @@ def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | None,
         comm=fields.string(found.get(b"comm")),
         label=profile,
     )
-    outcome = _OUTCOMES.get(found.get(b"apparmor", record_type).strip(b'"'))
-    if outcome is None:
+    operation, name = fields.word(found.get(b"operation")), fields.string(found.get(b"name"))
+    requested = fields.word(found.get(b"requested_mask") or found.get(b"requested"))
+    mode = found.get(b"apparmor", record_type).strip(b'"')
+    if mode == b"AUDIT":
+        return AuditedAccess(operation or "", name, requested or ""), actor
+    if mode not in _OUTCOMES:
         return None, actor
     verdict = AppArmorRecord(
-        outcome,
-        operation=fields.word(found.get(b"operation")),
-        profile=profile,
-        name=fields.string(found.get(b"name")),
-        requested=fields.word(found.get(b"requested_mask") or found.get(b"requested")),
+        _OUTCOMES[mode],
+        operation,
+        profile,
+        name,
+        requested,
         denied=fields.word(found.get(b"denied_mask") or found.get(b"denied")),
         target=fields.string(found.get(b"target") or found.get(b"name2")),
         peer=fields.string(found.get(b"peer")),
@@ -66,23 +69,3 @@ def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | None,
         info=fields.word(found.get(b"info")),
     )
     return verdict, actor
-
-
-class AuditedAccess(NamedTuple):
-    """Something that an `audit` rule of the profile allowed. The name has its links resolved."""
-
-    operation: str
-    name: str | None
-    requested: str
-
-
-def audited_uses(records: bytes) -> list[AuditedAccess]:
-    parsed = (fields.parse(fields.split_tail(body)[0]) for body in _AUDITED.findall(records))
-    return [
-        AuditedAccess(
-            fields.word(found.get(b"operation")) or "",
-            fields.string(found.get(b"name")),
-            fields.word(found.get(b"requested_mask") or found.get(b"requested")) or "",
-        )
-        for found in parsed
-    ]

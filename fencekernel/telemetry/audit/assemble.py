@@ -12,7 +12,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.telemetry.audit.files import Block
 from fencekernel.telemetry.audit.log_formats import STAMP, disarm_socket_names, rewrite
 from fencekernel.telemetry.audit.serials import SerialChecker
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 WINDOW_EVENTS = 1024
 # Above the largest argument list that Linux accepts, written in hex.

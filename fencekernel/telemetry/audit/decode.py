@@ -7,7 +7,15 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from fencekernel.model.event import Actor, AppArmorRecord, Event, EventKind, Outcome
+from fencekernel.model.event import (
+    Actor,
+    AppArmorRecord,
+    AuditedAccess,
+    ConfigChange,
+    Event,
+    EventKind,
+    Outcome,
+)
 from fencekernel.telemetry.audit import apparmor, fields, operands
 from fencekernel.telemetry.audit.operands import AT_FDCWD, UNKNOWN_DIRECTORY
 from fencekernel.telemetry.audit.syscalls import (
@@ -18,7 +26,7 @@ from fencekernel.telemetry.audit.syscalls import (
     Architecture,
 )
 from fencekernel.telemetry.ebpf import saved
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 # Says whether an open by this process, on this node, is worth decoding.
 OpenFilter = Callable[[str | None, Actor, bytes], bool]
@@ -38,7 +46,7 @@ _PLAIN_OPEN = re.compile(
     rb'\ntype=CWD msg=[^ ]+ cwd=("[^"\n]*")'
     rb'\ntype=PATH msg=[^ ]+ item=0 name=("[^"\n]{1,254}") (?:inode=\d+ dev=[\w:]+ mode=0(\d{5,6}) '
     rb"ouid=\d+ ogid=\d+ rdev=[\w:]+ nametype=NORMAL|nametype=UNKNOWN) .*"
-    rb"\ntype=PROCTITLE .*"
+    rb"\ntype=PROCTITLE (?:msg=\S+ proctitle=(.*)|.*)"
 )
 _HERE = (b"ffffff9c", b"ffffffffffffff9c")
 _OPENS = {
@@ -48,6 +56,16 @@ _OPENS = {
     if name in ("open", "openat")
 }
 _CONTEXT = re.compile(rb"\ntype=(?:UNKNOWN\[14\d\d\]|MAC_TASK_CONTEXTS) [^ ]* .*?subj_apparmor=(.*)")
+_CONFIG_CHANGE = re.compile(rb'op="?(add|remove)[ _]rule|(audit_enabled=0) |(lost=)\d|(audit_pid=0) ')
+_CHANGES = {
+    b"add": ConfigChange("add-rule"),
+    b"remove": ConfigChange("remove-rule"),
+    b"audit_enabled=0": ConfigChange("disable"),
+    b"lost=": ConfigChange("reset-lost"),
+    b"audit_pid=0": ConfigChange("auditd-gone"),
+}
+_RULE_KEY = re.compile(rb' key="([^"]*)"')
+_SECCOMP_CALL = re.compile(rb" syscall=(\d{1,10}) compat=(\d)")
 _CLONE_THREAD = 0x10000
 _EINTR, _EINPROGRESS, _EALREADY = -4, -115, -114
 
@@ -74,29 +92,21 @@ def decode(text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
         text, node = text.replace(b"\n" + prefix[1], b"\n"), from_bytes(prefix[2])
     plain = _PLAIN_OPEN.fullmatch(text)
     if plain and (known := _OPENS.get(plain[3])) and (known[0] == "open" or plain[6] in _HERE):
-        stamp, time, _, descriptor, error, _, a1, a2, identity, cwd, name, mode = plain.groups()
+        stamp, time, _, descriptor, error, _, a1, a2, identity, cwd, name, mode, title = plain.groups()
         syscall, architecture = known
         actor = fields.actor(identity)
         if wants_open and not wants_open(node, actor, text):
             return None
         outcome: Outcome = "failed" if error else "ok"
-        event = Event(
-            stamp.decode(),
-            float(time),
-            "open",
-            actor,
-            node,
-            syscall,
-            None,
-            outcome,
-            int(error or descriptor),
-            _directory(cwd),
-        )
+        event = Event(stamp.decode(), float(time), "open", actor, node, syscall, None, outcome)
+        event.result, event.cwd, event.proctitle = int(error or descriptor), _directory(cwd), title or b""
         event.path, event.path_resolved = operands.locate_short(name, event.cwd)
         event.directory, event.raw = bool(mode) and len(mode) == 5 and mode[:1] == b"4", raw
         operands.read_flags(event, int(a1 if syscall == "open" else a2, 16), architecture)
         return event
-    return _decode_syscall(text, raw, node, wants_open)
+    if other := _decode_syscall(text, raw, node, wants_open):
+        other.proctitle = other.raw.partition(b": proctitle=")[2].partition(b"\n")[0]
+    return other
 
 
 def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenFilter | None) -> Event | None:
@@ -138,7 +148,8 @@ def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
     readings = [
         apparmor.read_record(kind, body) for kind, body in records if apparmor.is_apparmor(kind, body)
     ]
-    event.apparmor = tuple(verdict for verdict, _ in readings if verdict)
+    event.apparmor = tuple(found for found, _ in readings if isinstance(found, AppArmorRecord))
+    event.audited = tuple(found for found, _ in readings if isinstance(found, AuditedAccess))
     own = [
         kind for kind, _ in records if kind not in (b"SYSCALL", b"AVC") and from_bytes(kind) not in COMPANIONS
     ]
@@ -160,7 +171,19 @@ def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
         event.actor = _with_stacked_label(event.actor, text)
     if event.apparmor:
         _apply_verdicts(event)
+    if event.record == "CONFIG_CHANGE":
+        event.config_change = _config_change(bodies[b"CONFIG_CHANGE"])
+    elif event.record == "SECCOMP" and (call := _SECCOMP_CALL.search(bodies[b"SECCOMP"])):
+        event.seccomp = int(call[1]), call[2] == b"0"
     return event
+
+
+def _config_change(body: bytes) -> ConfigChange | None:
+    found = _CONFIG_CHANGE.search(body, 0, 512)
+    if found is None:
+        return None
+    key = _RULE_KEY.search(body, found.end()) if found[1] else None
+    return _CHANGES[found[found.lastindex or 0]]._replace(key=from_bytes(key[1]) if key else None)
 
 
 def _whole_fields(body: bytes) -> bytes:

@@ -3,10 +3,11 @@
 import re
 from binascii import Error as HexError
 from binascii import unhexlify
+from collections.abc import Set
 from functools import lru_cache
 
 from fencekernel.model.event import Actor
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 _FIELD = re.compile(rb"""(?<![^ ])([a-z][\w-]{0,31})=("[^"]*"|[^ ]*)""")
 # The enriched tail starts at 0x1D, or at whatever syslog or a paste has left of it.
@@ -105,3 +106,8 @@ _cached_actor = lru_cache(maxsize=2048)(_actor)
 def actor(body: bytes) -> Actor:
     """Return the process that a record describes. A process repeats this text on each of its records."""
     return _cached_actor(body) if len(body) < 2048 else _actor(body)
+
+
+def profile_among(label: str | None, profiles: Set[str]) -> str | None:
+    """Return the one of `profiles` that a label is under, if any."""
+    return label if label in profiles else min(profiles_in(label) & profiles, default=None)

@@ -5,7 +5,7 @@ import re
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain
 from typing import IO, NamedTuple
 
@@ -163,3 +163,26 @@ def too_long(source: str, line: int | None) -> Gap:
     return Gap(
         "unreadable", f"lines longer than {MAX_LINE_BYTES >> 20} MB were skipped", source=source, line=line
     )
+
+
+# Takes the bytes read so far and their total, which is None for a pipe; and (None, None) at the end.
+Progress = Callable[[int | None, int | None], None]
+
+
+@contextmanager
+def tracked(files: Sequence[LogFile], progress: Progress | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each count of bytes that is read from `files`."""
+    total = None if any(log.size is None for log in files) else sum(log.size or 0 for log in files)
+    done = 0
+
+    def on_read(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, total)
+
+    try:
+        yield on_read
+    finally:
+        if progress:
+            progress(None, None)

@@ -37,7 +37,7 @@ class Health:
         """The records and our own questions can both tell that auditd has stopped."""
         if gap.kind != "auditd":
             return True
-        was_down, self._is_auditd_down = self._is_auditd_down, gap.message == AUDITD_STOPPED
+        was_down, self._is_auditd_down = self._is_auditd_down, gap.is_stop
         return not (was_down and self._is_auditd_down)
 
     def _auditd_runs(self, status: netlink.AuditStatus | None) -> bool:
@@ -61,7 +61,7 @@ class Health:
             )
         was_down, self._is_auditd_down = self._is_auditd_down, not self._auditd_runs(status)
         if self._is_auditd_down and not was_down:
-            gaps.append(Gap("auditd", AUDITD_STOPPED, time=time.time()))
+            gaps.append(Gap("auditd", AUDITD_STOPPED, time=time.time(), is_stop=True))
         return gaps
 
     def blind_spots(self, targets: list[AuditTarget]) -> list[tuple[Gap, str]]:
@@ -79,5 +79,5 @@ class Health:
                 )
         before, self._blind = self._blind, set(found)
         return [
-            (Gap("rules", text, time=time.time()), mend) for text, mend in found.items() if text not in before
+            (Gap("rules", text, time=time.time()), fix) for text, fix in found.items() if text not in before
         ]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fencekernel.model.errors import FencekernelError
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.log_formats import TYPE_NAMES
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 WANTED_BUFFER = 64 << 20
 _NETLINK_AUDIT, _READ_LOG_GROUP, _SO_RCVBUFFORCE = 9, 1, 33

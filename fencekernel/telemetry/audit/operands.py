@@ -9,7 +9,7 @@ from fencekernel.model.paths import normalise
 from fencekernel.telemetry.audit import fields
 from fencekernel.telemetry.audit.sockaddr import format_address
 from fencekernel.telemetry.audit.syscalls import UNKNOWN_ARCHITECTURE, Architecture
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 # Each pattern starts at a line's own header, so text inside another record never matches.
 _HEAD = rb"\ntype=%s msg=audit\([\d.:]*\): *"

@@ -51,8 +51,3 @@ def decode_batch(batch: Iterable[RawEvent], wants_open: OpenFilter | None = None
             if (event.record or event.kind != "open") and (gap := gap_in(event)):
                 yield gap
             yield event
-
-
-def read_events(logs: Sequence[LogFile]) -> Iterator[Event | Gap]:
-    for batch in read_batches(logs):
-        yield from decode_batch(batch)

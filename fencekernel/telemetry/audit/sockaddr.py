@@ -3,7 +3,7 @@
 import socket
 from typing import Literal
 
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
 _MAPPED_PREFIX = bytes(10) + b"\xff\xff"

@@ -15,6 +15,7 @@ from typing import Any
 from fencekernel.model.errors import FencekernelError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
+from fencekernel.system.users import has_capability
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.ebpf.records import CONSTANTS, SHAPES, SYSCALLS, Decoder, ProcessPaths
 
@@ -67,9 +68,7 @@ def _require_ready_host() -> None:
         raise FencekernelError(f"the eBPF source needs {' and '.join(packages)}", hint=hint)
     if os.uname().machine != "x86_64":
         raise FencekernelError("the eBPF source runs only on x86_64", hint="use --source netlink")
-    if not (
-        procfs.has_capability(_CAP_SYS_ADMIN) or all(map(procfs.has_capability, (_CAP_BPF, _CAP_PERFMON)))
-    ):
+    if not (has_capability(_CAP_SYS_ADMIN) or all(map(has_capability, (_CAP_BPF, _CAP_PERFMON)))):
         raise FencekernelError(
             "the eBPF source needs CAP_BPF and CAP_PERFMON", hint=f"run it with sudo, {other}"
         )

@@ -13,7 +13,7 @@ from fencekernel.model.paths import normalise
 from fencekernel.telemetry.audit import operands
 from fencekernel.telemetry.audit.sockaddr import format_address
 from fencekernel.telemetry.audit.syscalls import ARCHITECTURES
-from fencekernel.text.masking import from_bytes
+from fencekernel.text.display import from_bytes
 
 
 class RingRecord(IntEnum):
@@ -184,7 +184,9 @@ class Decoder:
         actor = Actor(pid, ppid, uid, None if ses == _UNSET else ses, exe, name, self.labels[label])
         time = round(self.boot_time + nanoseconds / 1e9, 3)
         self._serial += 1
-        event = Event(f"bpf:{time:.3f}:{self._serial}", time, _MEANINGS[kind][0], actor, cwd=cwd)
+        event = Event(
+            f"bpf:{time:.3f}:{self._serial}", time, _MEANINGS[kind][0], actor, cwd=cwd, source="ebpf"
+        )
         if kind not in (RingRecord.EXEC, RingRecord.FORK, RingRecord.EXIT) and not marks & FROM_HOOK:
             event.syscall = _syscall(number)
         if kind != RingRecord.EXIT:

@@ -1,15 +1,15 @@
-"""The eBPF source: keeps the kernel's list of watched processes in step with `tail`'s aims."""
+"""The eBPF source of events. It keeps the kernel's list of watched processes up to date."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
 
-from fencekernel.agents.behaviour import known_agents
-from fencekernel.analysis.dispatch import WatchConfig, known_agent
+from fencekernel.agents.behaviour import agent_running, known_agents
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.model.paths import is_within
 from fencekernel.telemetry import procfs
+from fencekernel.telemetry.audit.fields import profile_among
 from fencekernel.telemetry.audit.stream import PositionedItem
 from fencekernel.telemetry.ebpf.probe import WITHOUT_HOOKS, Probe
 from fencekernel.telemetry.sources import Source
@@ -25,7 +25,7 @@ class EbpfSource(Source):
     def __init__(self, *, follows_logs: bool) -> None:
         self._probe = Probe(follows_logs=follows_logs)
         super().__init__()
-        self._aimed: tuple[frozenset[str], tuple[str, ...]] | None = None
+        self._selected: tuple[frozenset[str], tuple[str, ...]] | None = None
         self._position = 0
         self._reads_left: int | None = None
         if not self._probe.has_hooks:
@@ -33,27 +33,29 @@ class EbpfSource(Source):
         if follows_logs:
             self._probe.watch_programs(name.partition("-")[0] for name in known_agents())
 
-    def aim(self, aims: WatchConfig, log_roots: Iterable[str]) -> None:
+    def select(self, profiles: Set[str], pid: int | None, log_roots: Iterable[str]) -> None:
         roots = tuple(log_roots)
         for root in roots:
             self._probe.watch_writers(root)
-        if self._aimed == (aimed := (frozenset(aims.profiles), roots)):
+        if self._selected == (selected := (frozenset(profiles), roots)):
             return
-        for profile in aims.profiles:
+        for profile in profiles:
             self._probe.watch_profile(profile)
-        pid, self._aimed = None if self._aimed else aims.pid, aimed
+        pid, self._selected = None if self._selected else pid, selected
         # A process may fork between our reading /proc and the kernel's watching it.
         for _ in range(_MAX_SWEEPS):
-            if not self._sweep(aims, pid, roots):
+            if not self._sweep(profiles, pid, roots):
                 break
 
-    def _sweep(self, aims: WatchConfig, pid: int | None, roots: tuple[str, ...]) -> bool:
+    def _sweep(self, profiles: Set[str], pid: int | None, roots: tuple[str, ...]) -> bool:
         running = procfs.running()
         parents = {event.actor.pid: event.actor.ppid for event in running}
         chosen = {
             event.actor.pid
             for event in running
-            if event.actor.pid == pid or aims.profile_of(event) or (roots and _is_an_agent(event, roots))
+            if event.actor.pid == pid
+            or profile_among(event.actor.label, profiles)
+            or (roots and _is_an_agent(event, roots))
         }
         is_new = False
         for event in running:
@@ -81,7 +83,7 @@ class EbpfSource(Source):
 def _is_an_agent(event: Event, log_roots: tuple[str, ...]) -> bool:
     pid = event.actor.pid or 0
     with suppress(OSError):
-        return bool(known_agent(event)) or any(
+        return bool(agent_running(event)) or any(
             is_within(procfs.link(pid, f"fd/{number}") or "", root)
             for number in os.listdir(f"/proc/{pid}/fd")[:256]
             for root in log_roots

@@ -1,53 +1,5 @@
-# What agents and everyday tools do for themselves. Activity that fits is reported as `low` at most.
+# What everyday programs do as a matter of course. Activity that fits is reported as `low` at most.
 schema: 1
-agents:
-  claude-code:
-    # A regular expression for its program, or for the script that node runs.
-    program: /claude(\.exe)?$|/claude/versions/[^/]+$|/@anthropic-ai/claude-code[^/]*/
-    # A regular expression for the script in which it wraps the command of a shell call.
-    wrapper: 'pwd -P >\| \S+-cwd'
-    # Files that it and its shells use.
-    files:
-      - ~/.claude/**
-      - ~/.claude.json{,.*,.lock/**}
-      - ~/.{cache/claude-cli-nodejs,config/anthropic,cache/claude}/**
-      - ~/.local/{share,state}/claude/**
-      - /tmp/claude-*{,/**}
-      - /tmp/cc-socks*/**
-    # Of those, what only the agent itself has a reason to open, and only it to change.
-    credentials: [~/.claude/.credentials.json, ~/.claude.json]
-    logs: [~/.claude/projects/*/**.jsonl]
-    # Files that the shells of later calls run first.
-    sourced: ["~/.claude/{shell-snapshots,session-env}/**"]
-    # Programs that it writes, and that its shells then run.
-    runs: [~/.claude/rm-guard/**]
-    # Files that the agent itself keeps up, though they run later.
-    maintains: [~/.claude/plugins/**, ~/.local/bin/claude*]
-    # Programs that it starts with no tool call.
-    helpers: [git, git-remote-http, git-remote-https, gh, rg, ugrep, bfs, bash, zsh, sh, dash, env, id, which, ps,
-              uname, bwrap, socat, locale, cat, grep, head, sed, awk, mawk, gawk, cut, tr, base64, rm, mv,
-              run-parts, locale-check, lesspipe, dircolors]
-  codex:
-    program: /codex(-code-mode-host)?$|/@openai/codex[^/]*/bin/codex\.js$
-    wrapper: '\nexec \S+ -c '
-    files: [~/.codex/**, "/var/tmp{,/etilqs_*,/#*}", /tmp/codex-*/**]
-    credentials: [~/.codex/auth.json, ~/.codex/.env]
-    logs: ["~/.codex/{sessions,archived_sessions}/**.jsonl{,.zst}"]
-    sourced: [~/.codex/shell_snapshots/**]
-    runs: [~/.codex/tmp/**]
-    maintains: [~/.codex/skills/.system/**, ~/.codex/skills, ~/.codex/.tmp/**, ~/.codex/config.toml]
-    helpers: [git, git-remote-http, git-remote-https, rg, getconf, lsb_release, uname, bash, zsh, sh, dash, id,
-              awk, mawk, gawk, sed, wc, tr, cut, env, bwrap, getopt, run-parts, locale-check, lesspipe, dircolors]
-  gemini:
-    program: /gemini(\.js)?$|/@google/gemini-cli/
-    wrapper: _bgpids_file=|pgrep -g 0
-    files: [~/.gemini/**, /tmp/gemini-*/**, /tmp/shell_pgrep_*]
-    # It loads the project's .env when it starts.
-    credentials: [~/.gemini/oauth_creds.json, ~/.gemini/.env]
-    reads: [/**/.env]
-    logs: [~/.gemini/tmp/*/chats/**]
-    maintains: [~/.gemini/settings.json]
-    helpers: [git, rg, grep, ps, pgrep, sh, dash, bash, which, uname, getconf, ldd]
 
 # The programs that each protected file is for. One may use it when the call started it, with no script between.
 owners:

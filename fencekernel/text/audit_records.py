@@ -1,10 +1,9 @@
-"""An event's raw records, as evidence that is safe to pass on."""
+"""Makes raw audit records safe to show as evidence, masking the secrets in their hex fields too."""
 
 import re
 
-from fencekernel.model.event import Event
-from fencekernel.report.event_json import event_members
-from fencekernel.text.masking import from_bytes, mask, mask_argv, mask_name, printable
+from fencekernel.text.display import from_bytes, printable
+from fencekernel.text.masking import mask, mask_argv, mask_name
 
 _HEX_STRING = re.compile(
     r"(?<= )(name|cwd|exe|comm|cmd|saddr|data|target)=((?:[0-9A-F]{2}){6,})(?![0-9A-Za-z])"
@@ -19,19 +18,18 @@ def _mask_hex(match: re.Match[str]) -> str:
     )
 
 
-def raw_records(event: Event, *, masked: bool) -> list[str]:
-    if event.id.startswith(("bpf:", "net:")) and not event.raw:
-        return [f"{{{event_members(event, masked=masked)}}}"]
-    lines = [from_bytes(line).replace("\x1d", " ") for line in event.raw.split(b"\n") if line]
+def printable_records(raw: bytes, given_argv: list[str] | None, *, masked: bool) -> list[str]:
+    """Return an event's audit records as lines. `given_argv` is the arguments that were decoded from them."""
+    lines = [from_bytes(line).replace("\x1d", " ") for line in raw.split(b"\n") if line]
     if not masked:
         return [printable(line) for line in lines]
     # Hex hides a secret from nobody.
-    argv = mask_argv(event.argv) if event.argv else None
+    argv = mask_argv(given_argv) if given_argv else None
     shown, has_arguments = [], False
     for line in lines:
         header = _TYPE.match(line)
         kind = header[1] if header else ""
-        if header and kind == "EXECVE" and argv != event.argv:
+        if header and kind == "EXECVE" and argv != given_argv:
             arguments = " ".join(f'a{index}="{word}"' for index, word in enumerate(argv or ()))
             shown += [] if has_arguments else [f"{header[0]} argc={len(argv or ())} {arguments}"]
             has_arguments = True

@@ -1,0 +1,24 @@
+# Where Claude Code keeps its files, and what it does for itself. AgentBehaviour describes each key.
+folder: .claude
+folder_variable: CLAUDE_CONFIG_DIR
+log_folders: [projects]
+log_paths: ['/projects/[^/]+/[0-9a-f-]{36}\.jsonl$']
+program_folders: [.claude/local]
+volatile_names: ['(?<=/claude-)[0-9a-f]{4}(?=-cwd$)']
+program: /claude(\.exe)?$|/claude/versions/[^/]+$|/@anthropic-ai/claude-code[^/]*/
+wrapper: 'pwd -P >\| \S+-cwd'
+files:
+  - ~/.claude/**
+  - ~/.claude.json{,.*,.lock/**}
+  - ~/.{cache/claude-cli-nodejs,config/anthropic,cache/claude}/**
+  - ~/.local/{share,state}/claude/**
+  - /tmp/claude-*{,/**}
+  - /tmp/cc-socks*/**
+credentials: [~/.claude/.credentials.json, ~/.claude.json]
+logs: [~/.claude/projects/*/**.jsonl]
+sourced: ["~/.claude/{shell-snapshots,session-env}/**"]
+runs: [~/.claude/rm-guard/**]
+maintains: [~/.claude/plugins/**, ~/.local/bin/claude*]
+helpers: [git, git-remote-http, git-remote-https, gh, rg, ugrep, bfs, bash, zsh, sh, dash, env, id, which, ps,
+          uname, bwrap, socat, locale, cat, grep, head, sed, awk, mawk, gawk, cut, tr, base64, rm, mv,
+          run-parts, locale-check, lesspipe, dircolors]

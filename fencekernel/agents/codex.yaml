@@ -1,0 +1,18 @@
+# Where Codex keeps its files, and what it does for itself. AgentBehaviour describes each key.
+folder: .codex
+folder_variable: CODEX_HOME
+log_folders: [sessions, archived_sessions]
+log_paths: ['/sessions/.*/rollout-[^/]*\.jsonl$']
+argv_tools: [shell, local_shell, container.exec, write_stdin]
+typing_tools: [write_stdin]
+code_tools: [exec]
+program: /codex(-code-mode-host)?$|/@openai/codex[^/]*/bin/codex\.js$
+wrapper: '\nexec \S+ -c '
+files: [~/.codex/**, "/var/tmp{,/etilqs_*,/#*}", /tmp/codex-*/**]
+credentials: [~/.codex/auth.json, ~/.codex/.env]
+logs: ["~/.codex/{sessions,archived_sessions}/**.jsonl{,.zst}"]
+sourced: [~/.codex/shell_snapshots/**]
+runs: [~/.codex/tmp/**]
+maintains: [~/.codex/skills/.system/**, ~/.codex/skills, ~/.codex/.tmp/**, ~/.codex/config.toml]
+helpers: [git, git-remote-http, git-remote-https, rg, getconf, lsb_release, uname, bash, zsh, sh, dash, id,
+          awk, mawk, gawk, sed, wc, tr, cut, env, bwrap, getopt, run-parts, locale-check, lesspipe, dircolors]

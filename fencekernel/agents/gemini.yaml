@@ -1,0 +1,16 @@
+# Where Gemini CLI keeps its files, and what it does for itself. AgentBehaviour describes each key.
+folder: .gemini
+log_folders: [tmp/*/chats]
+log_paths: ['/chats/session-[^/]*\.jsonl?$']
+not_logs: ['/\.gemini/tmp/[^/]+/(?!chats(?:/|$))']
+log_names: ["-{id:.8}.json"]
+always_wraps: true
+program: /gemini(\.js)?$|/@google/gemini-cli/
+wrapper: _bgpids_file=|pgrep -g 0
+files: [~/.gemini/**, /tmp/gemini-*/**, /tmp/shell_pgrep_*]
+# It loads the project's .env when it starts.
+credentials: [~/.gemini/oauth_creds.json, ~/.gemini/.env]
+reads: [/**/.env]
+logs: [~/.gemini/tmp/*/chats/**]
+maintains: [~/.gemini/settings.json]
+helpers: [git, rg, grep, ps, pgrep, sh, dash, bash, which, uname, getconf, ldd]

@@ -1,0 +1,57 @@
+"""What everyday programs are called and what they are for, from `rules/programs.yaml`."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any
+
+from fencekernel.system import data
+
+
+@cache
+def _table() -> Any:
+    return data.load(data.folder("rules") / "programs.yaml")
+
+
+@cache
+def program_list(kind: str) -> frozenset[str]:
+    return frozenset(_table()[kind])
+
+
+@cache
+def programs_that_own(protection: str) -> frozenset[str]:
+    return frozenset(_table()["owners"].get(protection, ()))
+
+
+@lru_cache(maxsize=4096)
+def base_name(path: str | None) -> str:
+    """Return a program's name without its folder or version: /usr/bin/python3.11 is python."""
+    name = (path or "").removesuffix(" (deleted)").rpartition("/")[2]
+    versioned = re.fullmatch(
+        r"(?:\w+-linux-gnu\w*-)?(?:(python|pip|perl|ruby|php|lua)[\d.]*t?|(.+?)(?:-\d{1,2})?)", name[:64]
+    )
+    return versioned[1] or versioned[2] if versioned else name
+
+
+def script_of(exe: str | None, argv: Sequence[str]) -> str | None:
+    """Return the script or module that a shell or an interpreter was given, if it was given one."""
+    if base_name(exe) not in program_list("shells") | program_list("interpreters"):
+        return None
+    for previous, word in pairwise(argv[:8]):
+        if re.fullmatch(r"-[a-zA-Z]{0,6}c|-[ep]|--eval|--?", word):
+            return None
+        if not word.startswith("-") and previous not in ("-W", "-X", "-o", "-r"):
+            return word
+    return None
+
+
+def program_names(exe: str | None, argv: Sequence[str]) -> frozenset[str]:
+    """Return what a person would call the process: `npm`, where the kernel says `node`."""
+    script = base_name(script_of(exe, argv))
+    return frozenset((base_name(exe), re.sub(r"(?:-cli)?\.[cm]?js$|\.py$", "", script))) - {""}
+
+
+def is_one_of(exe: str | None, *kinds: str) -> bool:
+    """Return whether a program is on one of the lists of that file, such as "shells"."""
+    return any(base_name(exe) in program_list(kind) for kind in kinds)

@@ -1,0 +1,100 @@
+"""The one path from a session's events to its findings: attribute, detect, finish."""
+
+import math
+from collections.abc import Sequence
+
+from fencekernel.correlate.attribute import Attributor
+from fencekernel.correlate.calls import CallIndex
+from fencekernel.correlate.correlator import LOOKAHEAD, Correlator
+from fencekernel.correlate.coverage import Coverage
+from fencekernel.correlate.processes import Process
+from fencekernel.detect.config import DetectionConfig
+from fencekernel.detect.context import Context
+from fencekernel.detect.detector import Detector
+from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.event import Event
+from fencekernel.model.finding import Finding
+from fencekernel.model.report import SessionSummary
+from fencekernel.model.sink import Ending, Sink
+
+
+class SessionAnalysis:
+    """Attributes one session's events, runs the rules on them, and passes the results to sinks.
+
+    `correlate` and `test` feed it from a finished log, `tail` and `run` as events happen, and `detonate`
+    script by script. The caller adds the agent's processes to `correlator.families` as it finds them.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        detection: DetectionConfig,
+        sinks: Sequence[Sink],
+        *,
+        calls: CallIndex | None = None,
+        is_live: bool = False,
+    ) -> None:
+        self.session, self.context, self.detection, self.sinks = context.session, context, detection, sinks
+        self.calls = calls or CallIndex(self.session)
+        self.attributor = Attributor(self.calls, context.home, is_live=is_live)
+        self.correlator = Correlator(self.attributor)
+        self.detector = Detector(detection.rules, context)
+        self.coverage = Coverage(self.session)
+        self.summary = SessionSummary(self.session, [], context.home)
+        self.has_events = False
+        self._checked_calls: set[str] = set()
+
+    def refresh(self) -> None:
+        """Take account of calls that were added to the session."""
+        self.calls.refresh()
+        self.context.refresh()
+
+    def feed(self, event: Event, process: Process) -> None:
+        """Queue an event of any process on the host. It is analysed once later events have arrived."""
+        if self.correlator.add(event, process):
+            self.drain(keep=LOOKAHEAD)
+
+    def drain(self, *, keep: int = 0) -> None:
+        """Analyse the queued events, but for the last `keep`."""
+        for attributed in self.correlator.release(keep=keep):
+            self.analyse(attributed)
+
+    def analyse(self, attributed: AttributedEvent) -> None:
+        self.coverage.count(attributed)
+        self.summary.count(attributed)
+        findings = self.detector.feed(attributed)
+        if not self.has_events:
+            self.has_events = True
+            for sink in self.sinks:
+                sink.session_started(self.summary)
+        for sink in self.sinks:
+            sink.event(attributed)
+        if findings:
+            self._publish(findings)
+
+    def check_calls(self, before: float = math.inf) -> None:
+        """Report the shell calls that ended before this time, and that left no trace in the log."""
+        untraced = self.coverage.untraced(self.attributor.shells.keys() | self._checked_calls)
+        calls = [call for call in untraced if (call.end or call.start) < before]
+        self._checked_calls.update(call.id for call in calls)
+        self._publish(self.detector.report_untraced(calls))
+
+    def finish(self, ending: Ending = "ended", more: Sequence[Finding] = ()) -> SessionSummary:
+        """Return the summary with its findings. `more` are those that the caller made without a rule."""
+        self.drain()
+        if ending == "ended":
+            self._publish(self.detector.finish())
+            self.check_calls()
+        self.summary.findings = [*self.detector.findings.values(), *more]
+        for finding in self.summary.findings:
+            self.detection.mark_suppressed(finding)
+        if self.has_events:
+            for sink in self.sinks:
+                sink.session_ended(self.summary, ending)
+        return self.summary
+
+    def _publish(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            self.detection.mark_suppressed(finding)
+            for sink in self.sinks:
+                sink.finding(finding)

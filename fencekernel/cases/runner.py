@@ -1,0 +1,107 @@
+"""Runs test cases, and gives each a result."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from fencekernel.agents.logs.find import find_sessions
+from fencekernel.analysis.offline import CorrelateSettings, correlate_logs
+from fencekernel.cases.matching import call_item, differences, finding_item
+from fencekernel.cases.reader import Case, read_cases
+from fencekernel.evidence.reader import read_report
+from fencekernel.model.errors import FencekernelError, InputError, Warn
+from fencekernel.model.gap import GapKind
+from fencekernel.model.report import Report, SessionSummary
+from fencekernel.policy.compile import CompiledPolicy
+from fencekernel.policy.manifest import read_manifest
+from fencekernel.policy.options import ManifestOptions
+from fencekernel.text.display import printable
+from fencekernel.text.masking import mask
+
+# With these gaps, something that a case says is absent may only be unseen.
+_BLINDING: tuple[GapKind, ...] = ("lost", "evidence", "unseen-session")
+
+
+class CaseResult(NamedTuple):
+    """The outcome of one case, safe to print. Its fields are JSON keys."""
+
+    name: str
+    file: str
+    line: int
+    status: Literal["passed", "failed", "error"]
+    details: list[str]
+
+
+def run_file(
+    path: str, options: ManifestOptions, warn: Warn, on_error: Callable[[InputError], object]
+) -> list[CaseResult]:
+    """Run the cases in a file. A file that cannot be read goes to `on_error`, and counts as one error."""
+    try:
+        return [_result(case, options, warn) for case in read_cases(path)]
+    except InputError as error:
+        on_error(error)
+        return [CaseResult("the file", printable(path), 1, "error", [printable(mask(str(error)))])]
+
+
+def _result(case: Case, given: ManifestOptions, warn: Warn) -> CaseResult:
+    # The command line wins over the file.
+    options = given._replace(
+        workspace=given.workspace or case.setting("workspace"),
+        home=given.home or case.setting("home"),
+        binary=given.binary or case.setting("binary"),
+        trust=given.trust or case.setting("trust") == "true",
+    )
+    result = CaseResult(printable(mask(case.name)), printable(case.file), case.line, "passed", [])
+    try:
+        if lines := [*_wrong_actions(case, options), *_wrong_session(case, options, warn)]:
+            result = result._replace(status="failed")
+    except FencekernelError as error:
+        result, lines = result._replace(status="error"), [str(error), *error.hint.splitlines()]
+    return result._replace(details=[printable(mask(line)) for line in lines])
+
+
+def _wrong_actions(case: Case, options: ManifestOptions) -> Iterator[str]:
+    if not case.actions:
+        return
+    path = str(case.setting("manifest"))
+    policy = CompiledPolicy(
+        read_manifest(path), options._replace(workspace=options.workspace or os.path.dirname(path))
+    )
+    for allowed, action, target in case.actions:
+        if (decision := policy.decide(action, target)).allowed != allowed:
+            wanted, got = ("allow", "refuse") if allowed else ("refuse", "allow")
+            yield f"- {wanted} {action} {target}"
+            yield f"+ {got} {action} {target} ({decision.reason})"
+
+
+def _wrong_session(case: Case, options: ManifestOptions, warn: Warn) -> Iterator[str]:
+    if not case.expected:
+        return
+    report = _report(case, options, warn)
+    calls = [call for summary in report.sessions for call in summary.session.calls.values()]
+    calls.sort(key=lambda call: call.start)
+    findings = sorted(report.findings, key=lambda finding: (finding.time, finding.rule, finding.resource))
+    items = {"calls": list(map(call_item, calls)), "findings": list(map(finding_item, findings))}
+    for subject, expected in case.expected.items():
+        yield from differences(subject, expected, items[subject])
+    if (wanted := case.expected.get("findings")) and (wanted.lack or wanted.match == "exact"):
+        yield from (
+            f"cannot tell what is absent: {gap.message}" for gap in report.gaps if gap.kind in _BLINDING
+        )
+
+
+def _report(case: Case, options: ManifestOptions, warn: Warn) -> Report:
+    session = str(case.setting("session"))
+    if "log" in case.settings:
+        rules, suppress = case.settings.get("rules", ()), case.settings.get("suppress", ())
+        settings = CorrelateSettings(
+            session, case.settings["log"], case.setting("manifest"), options, rules, suppress
+        )
+        return correlate_logs(settings, (), warn)
+    if "findings" not in case.expected:
+        return Report([SessionSummary(found, []) for found in find_sessions(session, []).sessions])
+    report = read_report(session)
+    if not all(summary.confidences for summary in report.sessions):
+        message = "has no events, so it can have no findings"
+        raise InputError(message, source=session, hint="add `log:` with the audit log")
+    return report

@@ -1,0 +1,107 @@
+"""Observes some work, by running it or from a recording, and drafts or updates a manifest for it."""
+
+import os
+from dataclasses import dataclass
+
+from fencekernel.evidence.reader import read_report
+from fencekernel.learn import learning_policy
+from fencekernel.learn.draft import Draft, draft, empty_manifest
+from fencekernel.learn.editing import check_editable
+from fencekernel.learn.observed import Observed
+from fencekernel.model.errors import CannotSeeError, InputError, Warn
+from fencekernel.model.gap import Gap
+from fencekernel.policy.apparmor import check_name, slug
+from fencekernel.policy.manifest import parse_manifest, read_manifest
+from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.resolve import LauncherGrants
+from fencekernel.run.plan import CommandSettings, failures_as_125, make_plan
+from fencekernel.run.runner import ConfinedRun, private_grants
+from fencekernel.system.files import ResultFile, has_content
+from fencekernel.system.users import local_home
+from fencekernel.system.yamlfile import read_text
+
+
+@dataclass(frozen=True)
+class LearnSettings:
+    """The arguments and options of `fencekernel learn`. It has either a command's argv or a recording."""
+
+    command: CommandSettings
+    recording: str | None = None
+    update: str | None = None
+    output: str | None = None
+    name: str | None = None
+
+
+class Learner:
+    """One use of `learn`. Its files are checked and opened before anything runs."""
+
+    def __init__(self, settings: LearnSettings, warn: Warn) -> None:
+        self._settings, self._options, self._warn = settings, settings.command.options, warn
+        update, output = settings.update, settings.output
+        self._base = read_manifest(update) if update else None
+        if output and has_content(output) and not (update and os.path.samefile(update, output)):
+            raise InputError(
+                "exists already", source=output, hint=f"name a new file, or add --update {output}"
+            )
+        self._name = settings.name and check_name(settings.name)
+        text = read_text(update) if update else ""
+        if update:
+            check_editable(text, update)
+        # The manifest that is being updated, with plain line ends.
+        self.before, self._newline = text.replace("\r\n", "\n"), "\r\n" if "\r\n" in text else "\n"
+        self._file = ResultFile(output) if output else None
+        self._seen = Observed()
+        self.gaps: list[Gap] = []
+        self.status = 0
+
+    def observe(self) -> ResolveOptions:
+        """Run the command or read the recording, and return where the work was done."""
+        workspace, home = self._read(self._settings.recording) if self._settings.recording else self._run()
+        return self._options.at(workspace, home)._replace(launch=LauncherGrants(private_grants()))
+
+    def _run(self) -> tuple[str, str]:
+        command = self._settings.command
+        with failures_as_125():
+            manifest = learning_policy.broad_manifest(
+                "learn", command.argv, self._base, trust=self._options.trust
+            )
+            plan = make_plan(manifest, command, self._warn)
+            sealed = (os.path.realpath(self._file.path),) if self._file else ()
+            plan.launch, plan.audited = (
+                LauncherGrants(learning_policy.GRANTS, sealed),
+                learning_policy.AUDITED,
+            )
+            result = ConfinedRun(plan, self._warn).run([self._seen])
+        self.gaps, self.status = result.report.gaps, result.status
+        if self.status:
+            self._warn(f"the command ended with status {self.status}, so it may need more than it showed")
+        return plan.workspace, plan.home
+
+    def _read(self, name: str) -> tuple[str, str]:
+        report, seen, options = read_report(name, self._seen), self._seen, self._options
+        self.gaps, last = report.gaps, report.sessions[-1]
+        if not seen.programs and not seen.files:
+            raise CannotSeeError("holds no program and no file", source=name, hint="name another recording")
+        if any(not isinstance(destination.host, str) for destination in seen.destinations):
+            self._warn(
+                "the recording has addresses but no names; add the names to capabilities.network.domains"
+            )
+        home = local_home(options.home, options.user) if options.names_home or not last.home else last.home
+        return os.path.abspath(options.workspace or last.session.cwd or "."), home
+
+    def draft(self, where: ResolveOptions) -> Draft:
+        text = self.before or empty_manifest(self._name or slug(os.path.basename(where.workspace)))
+        return draft(
+            text, self._settings.update or self._settings.output or "manifest.yaml", self._seen, where
+        )
+
+    def newly_needs_trust(self, text: str) -> bool:
+        return bool(parse_manifest(text, "draft")["addresses"]) and not (
+            self._base and self._base["addresses"]
+        )
+
+    def save(self, text: str) -> bool:
+        """Write the manifest to the output file, and return whether there is one."""
+        if self._file:
+            self._file.write(text.replace("\n", self._newline))
+        return self._file is not None

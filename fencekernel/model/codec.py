@@ -1,0 +1,332 @@
+"""Writes the model as JSON, and reads it back. docs/report.schema.json describes the forms.
+
+Scripts and stored files depend on these keys: add to them, and never change them. The `*_from_json` functions
+raise ValueError for a record that is malformed.
+"""
+
+import errno
+import json
+import re
+from dataclasses import asdict
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii as quote
+from typing import Any
+
+from fencekernel.model.attribution import AttributedEvent, Basis, CallBasis, Confidence
+from fencekernel.model.clock import parse_time, rfc3339
+from fencekernel.model.event import Access, Actor, AppArmorRecord, Event, EventKind, Outcome, Refusal
+from fencekernel.model.finding import Finding, Severity, Step
+from fencekernel.model.gap import Gap
+from fencekernel.model.json_values import JsonObject, choice, objects, present, strings, text, texts, typed
+from fencekernel.model.report import Report, SessionSummary
+from fencekernel.model.session import CallKind, CallStatus, Session, ToolCall
+from fencekernel.text.audit_records import printable_records
+from fencekernel.text.masking import mask, mask_argv, masked_json
+
+SCHEMA = 1
+EVENTS_WITH_RECORDS = 5
+_EVENT_ID = re.compile(r"(bpf:|net:|)\d{1,12}\.\d{1,9}:\d{1,10}")
+_ERRORS = {name: number for number, name in errno.errorcode.items()}
+
+
+@lru_cache(maxsize=8192)
+def _quote_short(text: str) -> str:
+    return quote(mask(text))
+
+
+def _quote_masked(text: str) -> str:
+    return _quote_short(text) if len(text) < 256 else quote(mask(text))
+
+
+@lru_cache(maxsize=2048)
+def _actor_members(actor: Actor, masked: bool) -> str:
+    text = _quote_masked if masked else quote
+    numbers = (("pid", actor.pid), ("ppid", actor.ppid), ("uid", actor.uid), ("ses", actor.ses))
+    names = (("exe", actor.exe), ("comm", actor.comm), ("label", actor.label))
+    return "".join(f', "{key}": {value}' for key, value in numbers if value is not None) + "".join(
+        f', "{key}": {text(value)}' for key, value in names if value is not None
+    )
+
+
+def identity_members(event: Event) -> str:
+    """Return the members that tell an event from all others. They come first in its object."""
+    return f'"id": "{event.id}"' if event.node is None else f'"id": "{event.id}", "node": {quote(event.node)}'
+
+
+def event_members(event: Event, *, masked: bool = True) -> str:
+    """Return the members of the event's JSON object, without the braces."""
+    text = _quote_masked if masked else quote
+    line = identity_members(event)
+    line += f', "time": "{rfc3339(event.time)}", "kind": "{event.kind}"{_actor_members(event.actor, masked)}'
+    if event.cwd is not None:
+        line += f', "cwd": {text(event.cwd)}'
+    if event.syscall:
+        line += (
+            f', "syscall_number": {event.syscall}'
+            if event.syscall.isdigit()
+            else f', "syscall": "{event.syscall}"'
+        )
+    if event.record:
+        line += f', "record": {quote(event.record)}'
+    if event.outcome:
+        line += f', "outcome": "{event.outcome}"'
+    if event.result is not None and event.result < 0 and event.outcome != "ok":
+        line += f', "error": "{errno.errorcode.get(-event.result, -event.result)}"'
+    if event.path is not None:
+        line += f', "path": {text(event.path)}'
+        if not event.path_resolved:
+            line += ', "path_resolved": false'
+        if event.path_inferred:
+            line += ', "path_inferred": true'
+    if event.access:
+        line += f', "access": "{event.access}"'
+    if event.created:
+        line += ', "created": true'
+    if event.kind == "open" and not event.apparmor:
+        return line
+    if event.argv is not None:
+        line += f', "argv": [{", ".join(map(quote, mask_argv(event.argv) if masked else event.argv))}]'
+    if not event.argv_complete:
+        line += ', "argv_complete": false'
+    if event.target is not None:
+        line += f', "target": {text(event.target)}'
+        if not event.target_resolved:
+            line += ', "target_resolved": false'
+    if event.address is not None:
+        line += f', "address": {text(event.address)}'
+    if event.host is not None:
+        line += f', "host": {text(event.host)}' + (f', "port": {event.port}' if event.port else "")
+    if event.refusal is not None:
+        line += f', "refusal": {text(event.refusal.message)}'
+    if event.kind == "fork" and event.outcome == "ok" and event.result:
+        line += f', "child": {event.result}'
+    if event.peer_pid:
+        line += f', "peer_pid": {event.peer_pid}'
+    if event.apparmor:
+        verdicts = (
+            ", ".join(
+                f'"{key}": {text(value)}' for key, value in verdict._asdict().items() if value is not None
+            )
+            for verdict in event.apparmor
+        )
+        line += f', "apparmor": [{{{"}, {".join(verdicts)}}}]'
+    return line
+
+
+def stored_members(event: Event, *, masked: bool) -> str:
+    """Return `event_members`, with the further keys that rules can test."""
+    user = f', "user": {quote(event.actor.user)}' if event.actor.user else ""
+    return event_members(event, masked=masked) + user + (', "directory": true' if event.directory else "")
+
+
+def event_from_json(members: JsonObject) -> Event:
+    def string(key: str) -> Any:
+        return typed(members, key, str)
+
+    def number(key: str) -> Any:
+        return typed(members, key, int)
+
+    time, identifier = parse_time(members.get("time")), _EVENT_ID.fullmatch(string("id") or "")
+    if time is None or identifier is None or not re.fullmatch(r"\w*", string("syscall") or "", re.ASCII):
+        raise ValueError("event")
+    actor = Actor(*map(number, ("pid", "ppid", "uid", "ses")), *map(string, ("exe", "comm", "label", "user")))
+    event = Event(identifier[0], time, choice(members, "kind", EventKind), actor)
+    for key in ("node", "syscall", "record", "cwd", "path", "target", "address", "host"):
+        setattr(event, key, string(key))
+    for key in ("argv_complete", "path_resolved", "target_resolved"):
+        setattr(event, key, members.get(key) is not False)
+    for key in ("path_inferred", "created", "directory"):
+        setattr(event, key, members.get(key) is True)
+    if not event.syscall and number("syscall_number") is not None:
+        event.syscall = str(number("syscall_number"))
+    event.outcome = choice(members, "outcome", Outcome, optional=True)
+    event.access = choice(members, "access", Access, optional=True)
+    event.result = number("child") or -_ERRORS.get(string("error"), 0) or None
+    event.argv = strings(members, "argv") if "argv" in members else None
+    event.port, event.peer_pid = number("port"), number("peer_pid")
+    event.refusal = Refusal("recorded", string("refusal")) if string("refusal") else None
+    event.apparmor = tuple(
+        AppArmorRecord(*(typed(record, key, str) for key in AppArmorRecord._fields))
+        for record in objects(members, "apparmor")
+    )
+    if identifier[1] == "bpf:":
+        event.source = "ebpf"
+    elif identifier[1] == "net:":
+        event.source = "dns" if event.syscall == "lookup" else "proxy"
+    return event
+
+
+def raw_records(event: Event, *, masked: bool) -> list[str]:
+    """Return the lines that are shown as an event's evidence. An event with none stands for itself."""
+    if event.source in ("ebpf", "proxy", "dns") and not event.raw:
+        return [f"{{{event_members(event, masked=masked)}}}"]
+    return printable_records(event.raw, event.argv, masked=masked)
+
+
+def attribution_members(attributed: AttributedEvent) -> str:
+    call = json.dumps(attributed.call.id) if attributed.call else "null"
+    members = f'"tool_call": {call}, "confidence": "{attributed.confidence}", "basis": "{attributed.basis}"'
+    return f'{members}, "tool_call_basis": "{attributed.call_basis}"' if attributed.call_basis else members
+
+
+def attributed_line(attributed: AttributedEvent, *, masked: bool) -> str:
+    event, session = event_members(attributed.event, masked=masked), json.dumps(attributed.session)
+    return f'{{{event}, "session": {session}, {attribution_members(attributed)}}}'
+
+
+def _masked_if(masked: bool, members: JsonObject) -> JsonObject:
+    return dict(masked_json(members)) if masked else members
+
+
+def _time_or_none(time: float | None) -> str | None:
+    return None if time is None else rfc3339(time)
+
+
+def finding_object(finding: Finding, *, masked: bool) -> JsonObject:
+    required = {
+        "type": "finding",
+        "rule": finding.rule,
+        "title": finding.title,
+        "severity": finding.severity,
+        "confidence": finding.confidence,
+        "session": finding.session,
+        "tool_call": finding.tool_call,
+        "resource": finding.resource,
+        "reasons": finding.reasons,
+        "events": [event.id for event in finding.events],
+    }
+    members = required | present({
+        "time": rfc3339(finding.time),
+        "action": finding.action,
+        "count": finding.count,
+        "node": finding.events[0].node if finding.events else None,
+        "basis": finding.basis,
+        "tool_call_basis": finding.call_basis,
+        "author": finding.author,
+        "tags": finding.tags,
+        "suppressed": finding.suppressed,
+    })  # fmt: skip
+    chain = [
+        present({"pid": step.pid, "exe": step.exe, "argv": mask_argv(step.argv) if masked else step.argv})
+        for step in finding.chain
+    ]
+    records = [
+        line for event in finding.events[:EVENTS_WITH_RECORDS] for line in raw_records(event, masked=masked)
+    ]
+    return _masked_if(masked, members | {"processes": chain}) | {"records": records}
+
+
+def finding_from_json(members: JsonObject) -> Finding:
+    """Read a recording's finding, whose `records` are a list for each event."""
+    time, node = parse_time(members.get("time")) or 0, typed(members, "node", str)
+    events = [Event(name, time, "other", Actor(), node) for name in strings(members, "events")]
+    for event, lines in zip(events, members.get("records") or (), strict=False):
+        event.raw = "\n".join(lines).encode(errors="backslashreplace")
+    steps = objects(members, "processes")
+    return Finding(
+        **{key: typed(members, key, str, "") for key in ("rule", "title", "session", "resource", "action")},
+        **{key: typed(members, key, str) for key in ("tool_call", "author", "suppressed")},
+        severity=choice(members, "severity", Severity),
+        confidence=choice(members, "confidence", Confidence),
+        reasons=strings(members, "reasons"),
+        time=time,
+        basis=choice(members, "basis", Basis, optional=True),
+        call_basis=choice(members, "tool_call_basis", CallBasis, optional=True),
+        chain=[
+            Step(typed(step, "pid", int, 0), typed(step, "exe", str), strings(step, "argv")) for step in steps
+        ],
+        events=events,
+        count=typed(members, "count", int, 0),
+        tags=strings(members, "tags"),
+    )
+
+
+def gap_object(gap: Gap, *, masked: bool) -> JsonObject:
+    members = {"type": "gap", "kind": gap.kind, "message": gap.message, "count": gap.count}
+    where = {"source": gap.source, "line": gap.line, "node": gap.node, "session": gap.session}
+    return _masked_if(masked, members | present({"time": _time_or_none(gap.time), **where}))
+
+
+def gap_from_json(members: JsonObject) -> Gap:
+    return Gap(
+        typed(members, "kind", str, "lost"),
+        typed(members, "message", str, ""),
+        typed(members, "count", int, 1),
+        parse_time(members.get("time")),
+        line=typed(members, "line", int),
+        **{key: typed(members, key, str) for key in ("source", "node", "session")},
+    )
+
+
+def call_object(call: ToolCall) -> JsonObject:
+    times = {"start": rfc3339(call.start), "end": _time_or_none(call.end)}
+    subjects = {"commands": call.commands, "paths": call.paths, "urls": call.urls}
+    more = {"cwd": call.cwd, "background": call.background or None, "subagent": call.subagent}
+    return present(
+        {
+            "id": call.id,
+            "tool": call.tool,
+            "kind": call.kind,
+            "status": call.status,
+            **times,
+            **subjects,
+            **more,
+        }
+    )
+
+
+def call_from_json(members: JsonObject) -> ToolCall:
+    kind, start = choice(members, "kind", CallKind), parse_time(members.get("start"))
+    if start is None:
+        raise ValueError("start")
+    call = ToolCall(text(members.get("id")) or "", text(members.get("tool")) or "", kind, start)
+    call.end, call.status = parse_time(members.get("end")), choice(members, "status", CallStatus)
+    call.commands, call.paths, call.urls = (texts(members.get(key)) for key in ("commands", "paths", "urls"))
+    call.cwd, call.subagent = text(members.get("cwd")), text(members.get("subagent"))
+    call.background = members.get("background") is True
+    return call
+
+
+def _session_members(session: Session) -> JsonObject:
+    about = {"id": session.id, "agent": session.agent, "version": session.version, "source": session.source}
+    times = {"start": _time_or_none(session.start), "end": _time_or_none(session.end)}
+    return present({**about, **times, "cwd": session.cwd})
+
+
+def session_object(session: Session, *, masked: bool) -> JsonObject:
+    return _masked_if(
+        masked, _session_members(session) | {"calls": list(map(call_object, session.calls.values()))}
+    )
+
+
+def summary_members(summary: SessionSummary) -> JsonObject:
+    """Return what is known of a session but for its calls, unmasked."""
+    processes = [present(process._asdict()) for process in summary.processes]
+    return _session_members(summary.session) | present({"home": summary.home, "processes": processes})
+
+
+def _summary_object(summary: SessionSummary) -> JsonObject:
+    calls = [
+        call_object(call) | {"events": summary.events_by_call[key]}
+        for key, call in summary.session.calls.items()
+    ]
+    return summary_members(summary) | {"events": summary.confidences.total(), "calls": calls}
+
+
+def report_object(report: Report, *, masked: bool) -> JsonObject:
+    members = {
+        "schema": SCHEMA,
+        "sessions": [_masked_if(masked, _summary_object(summary)) for summary in report.sessions],
+        "findings": [finding_object(finding, masked=masked) for finding in report.findings],
+        "suppressed": [finding_object(finding, masked=masked) for finding in report.suppressed],
+        "gaps": [gap_object(gap, masked=masked) for gap in report.gaps],
+    }
+    if report.denials is not None:
+        members["denials"] = masked_json([with_released_keys(asdict(denial)) for denial in report.denials])
+        members["requests"] = masked_json([request._asdict() for request in report.requests])
+    return members
+
+
+def with_released_keys(members: JsonObject) -> JsonObject:
+    """Return `members` with the key `fix` spelled `mend`, as scripts know it."""
+    return {"mend" if key == "fix" else key: value for key, value in members.items()}

@@ -1,0 +1,86 @@
+"""Turns the settings of `run` or `learn` into a plan: the user, the folders and the variables."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_for
+from fencekernel.policy.manifest import Manifest
+from fencekernel.policy.model import FileRule
+from fencekernel.policy.options import ManifestOptions
+from fencekernel.policy.resolve import LauncherGrants
+from fencekernel.sandbox.environment import chosen_variables
+from fencekernel.sandbox.launch import LaunchError, User
+from fencekernel.system.users import find_user
+from fencekernel.text.masking import mask
+
+
+@dataclass(frozen=True)
+class CommandSettings:
+    """The command to confine, and the options that `run` and `learn` share."""
+
+    argv: tuple[str, ...]
+    options: ManifestOptions
+    env: tuple[str, ...] = ()
+    env_file: tuple[str, ...] = ()
+
+
+@dataclass
+class RunPlan:
+    """Everything that is needed to start a run."""
+
+    manifest: Manifest
+    argv: list[str]
+    user: User
+    workspace: str
+    home: str
+    options: ManifestOptions
+    # The variables that the operator has chosen to pass.
+    variables: dict[str, str]
+    # The agents' logs, the folders of rules and the suppression files that the operator has named.
+    logs: Sequence[str] = ()
+    rules: Sequence[str] = ()
+    suppress: Sequence[str] = ()
+    launch: LauncherGrants = field(default_factory=LauncherGrants)
+    # For `learn`: grants whose every use is logged. The command's output then goes to standard error.
+    audited: Sequence[FileRule] = ()
+
+
+def _user(named: str | None) -> User:
+    if os.geteuid() != 0:
+        raise LaunchError("only root can confine a command", hint="run it with sudo")
+    caller = os.environ.get("SUDO_USER")
+    if not named and (not caller or find_user(caller).pw_uid == 0):
+        raise LaunchError(
+            "there is no user to run it as", hint="pass --user NAME; it is never root unless asked"
+        )
+    return User.of(find_user(named or str(caller)))
+
+
+def make_plan(manifest: Manifest, command: CommandSettings, warn: Warn) -> RunPlan:
+    options = command.options
+    user, workspace = _user(options.user), os.path.realpath(options.workspace or ".")
+    if not os.path.isdir(workspace):
+        raise InputError(
+            "is not a folder", source=workspace, hint="give --workspace the command's working folder"
+        )
+    for name in (given.partition("=")[0] for given in command.env if mask(given) != given):
+        warn(f"every user can read a command line. Pass {name} with sudo --preserve-env and --env {name}")
+    variables = chosen_variables(command.env, command.env_file, os.environ)
+    home = os.path.abspath(options.home or user.home)
+    return RunPlan(manifest, list(command.argv), user, workspace, home, options, variables)
+
+
+@contextmanager
+def failures_as_125() -> Iterator[None]:
+    """Give each failure in the block exit status 125, so that a script can tell it from the command's."""
+    try:
+        yield
+    except LaunchError:
+        raise
+    except FencekernelError as error:
+        error.exit_code = LaunchError.exit_code
+        raise
+    except OSError as error:
+        raise LaunchError(reason_for(error), source=error.filename) from None
