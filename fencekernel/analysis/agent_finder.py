@@ -27,13 +27,13 @@ class AgentStart(NamedTuple):
 class AgentFinder:
     def __init__(self, followed: FollowedSession, pid: int | None) -> None:
         self.followed, self.session = followed, followed.session
-        self.watch: LiveSession | None = None
+        self.live: LiveSession | None = None
         self.location: Location | None = None
         self.is_reported_unseen = False
         # When its last process ended, if one was seen.
         self.seen_until = 0.0
         self._pid = pid
-        self._habits = known_agents().get(self.session.agent)
+        self._behaviour = known_agents().get(self.session.agent)
         self._calls = CallIndex(self.session)
         self._locator = Locator(self._calls, pid=pid)
         self._doubtful_since: tuple[float, float] | None = None
@@ -44,15 +44,15 @@ class AgentFinder:
     def refresh(self, recent: Iterable[QueuedEvent]) -> None:
         """The log has grown. `recent` are the entries that it may now explain."""
         self._calls.refresh()
-        if self.watch:
-            self.watch.refresh()
-        if not (self.watch and self.watch.has_agent):
+        if self.live:
+            self.live.refresh()
+        if not (self.live and self.live.has_agent):
             for entry in recent:
                 self.observe(entry)
 
     def observe(self, entry: QueuedEvent) -> None:
         event = entry.event
-        if self.followed.owner not in (None, event.actor.uid) or (self.watch and self.watch.claimant(entry)):
+        if self.followed.owner not in (None, event.actor.uid) or (self.live and self.live.claimant(entry)):
             return
         self._locator.observe(event, entry.process)
 
@@ -79,19 +79,19 @@ class AgentFinder:
         )
 
     def _is_plausible(self, location: Location) -> bool:
-        candidate, earlier, watch = location.candidate, self.location, self.watch
-        if watch and any(family.root is candidate.process for _, family in watch.correlator.families):
+        candidate, earlier, live = location.candidate, self.location, self.live
+        if live and any(family.root is candidate.process for _, family in live.correlator.families):
             return False
-        if earlier and watch and watch.has_agent:
+        if earlier and live and live.has_agent:
             # A resumed session is run by the same program. A twin may well run the same commands.
             is_resumed = candidate.writes_log and candidate.exe == earlier.candidate.exe
             return is_resumed or bool(
-                candidate.calls and not (earlier.candidate.writes_log or watch.attributor.shells)
+                candidate.calls and not (earlier.candidate.writes_log or live.attributor.shells)
             )
-        if candidate.calls or candidate.named or self._habits is None:
+        if candidate.calls or candidate.named or self._behaviour is None:
             return True
         # Anyone may copy a log into place.
-        return self._habits.is_program(candidate.exe) or is_one_of(candidate.exe, "interpreters")
+        return self._behaviour.is_program(candidate.exe) or is_one_of(candidate.exe, "interpreters")
 
     def origin(self, location: Location, past: Sequence[QueuedEvent]) -> AgentStart:
         """Go back to where the process became the agent, and up to the launcher that npm put above it."""
@@ -99,12 +99,12 @@ class AgentFinder:
         if location.is_forced:
             return AgentStart(process, None)
         execs = _execs_of(process, past, location.candidate.event.time)
-        for _ in range(MAX_LAUNCHERS if self._habits else 0):
+        for _ in range(MAX_LAUNCHERS if self._behaviour else 0):
             parent = process.parent
             above = _execs_of(parent, past, process.first_time) if parent else []
-            if not (parent and above and self._habits and parent.ses == process.ses):
+            if not (parent and above and self._behaviour and parent.ses == process.ses):
                 break
-            if not self._habits.is_program(above[-1].event.actor.exe, above[-1].event.argv or ()):
+            if not self._behaviour.is_program(above[-1].event.actor.exe, above[-1].event.argv or ()):
                 break
             process, execs = parent, above
         if len(execs) > 1 and is_shebang_of(execs[-2].event, execs[-1].event):

@@ -49,19 +49,19 @@ class Dispatcher:
 
     def __init__(
         self,
-        aims: WatchConfig,
+        config: WatchConfig,
         sinks_for: Callable[[LiveSession], Sequence[Sink]],
         on_gap: Callable[[Gap, int], None],
     ) -> None:
         """`on_gap` is given each gap of the whole host, with its position in the log."""
-        self.aims, self._sinks_for, self._on_gap = aims, sinks_for, on_gap
-        self.watches: list[LiveSession] = []
-        self.seekers: dict[FollowedSession, AgentFinder] = {}
+        self.config, self._sinks_for, self._on_gap = config, sinks_for, on_gap
+        self.sessions: list[LiveSession] = []
+        self.finders: dict[FollowedSession, AgentFinder] = {}
         self.first_time: float | None = None
         # Of the latest event that has been taken in, that has a process, and that its sessions have had.
-        self.latest_time = self.queued_time = self.judged_time = 0.0
+        self.latest_time = self.queued_time = self.dispatched_time = 0.0
         self.are_forks_logged = False
-        self._hosts = ProcessTables()
+        self._tables = ProcessTables()
         self._settling: deque[QueuedEvent | tuple[int, float, Gap]] = deque()
         self._running: list[QueuedEvent] = []
         self._past: deque[QueuedEvent] = deque(maxlen=MAX_REMEMBERED)
@@ -72,24 +72,24 @@ class Dispatcher:
     @property
     def unfinished(self) -> int | None:
         """The position of the oldest event that is still to be judged."""
-        heads = [watch.held[0].position for watch in self.watches if watch.held]
+        heads = [live.held[0].position for live in self.sessions if live.held]
         for first in (self._settling[0],) if self._settling else ():
             heads.append(first.position if isinstance(first, QueuedEvent) else first[0])
         return min(heads, default=None)
 
     def oldest_needed(self, default: int) -> int:
         """The position from which reading again would bring back all that is known, or may yet be claimed."""
-        unclaimed = [self._past[0].position] if self._past and self.aims.follows_logs else []
-        return min([watch.first_position for watch in self.watches] + unclaimed, default=default)
+        unclaimed = [self._past[0].position] if self._past and self.config.follows_logs else []
+        return min([live.first_position for live in self.sessions] + unclaimed, default=default)
 
     def take(self, position: int, item: Event | Gap, now: float) -> None:
         if isinstance(item, Gap):
             if item.kind == "reboot":
-                self._hosts.pop(item.node, None)
+                self._tables.pop(item.node, None)
             if item.kind != "io_uring":
                 self._settling.append((position, now, item))
             return
-        table = self._hosts[item.node]
+        table = self._tables[item.node]
         if process := table.observe(item):
             self._settling.append(QueuedEvent(position, now, item, process, table.order))
             self.queued_time = self.queued_time if item.source == "proc" else max(self.queued_time, item.time)
@@ -100,14 +100,14 @@ class Dispatcher:
 
     def notice(self, followed: FollowedSession) -> None:
         """A session is new, or its log has grown."""
-        seeker = self.seekers.get(followed) or self.seekers.setdefault(
-            followed, AgentFinder(followed, self.aims.pid)
+        finder = self.finders.get(followed) or self.finders.setdefault(
+            followed, AgentFinder(followed, self.config.pid)
         )
-        since = self.latest_time - OPEN_END - self.aims.hold
+        since = self.latest_time - OPEN_END - self.config.hold
         recent = list(takewhile(lambda entry: entry.event.time >= since, reversed(self._past)))[::-1]
-        is_current = not self.latest_time or seeker.covers(self.latest_time)
-        seeker.refresh(
-            [*self._running * is_current, *(each for each in recent if seeker.covers(each.event.time))]
+        is_current = not self.latest_time or finder.covers(self.latest_time)
+        finder.refresh(
+            [*self._running * is_current, *(each for each in recent if finder.covers(each.event.time))]
         )
         self._timely = None
 
@@ -128,64 +128,66 @@ class Dispatcher:
             else:
                 self.spread(first[2])
                 self._on_gap(first[2], first[0])
-        for seeker in self.seekers.values():
-            self._try(seeker, now, self.latest_time, final=final)
-        hurry = sum(len(watch.held) for watch in self.watches) > MAX_HELD
-        for watch in self.watches:
-            watch.release(now, hurry=hurry, final=final)
+        for finder in self.finders.values():
+            self._try(finder, now, self.latest_time, final=final)
+        hurry = sum(len(live.held) for live in self.sessions) > MAX_HELD
+        for live in self.sessions:
+            live.release(now, hurry=hurry, final=final)
 
-    def remove(self, watch: LiveSession) -> None:
-        self.watches.remove(watch)
-        for seeker in self.seekers.values():
-            if seeker.watch is watch:
-                seeker.watch, seeker.seen_until = None, self.judged_time
+    def remove(self, live: LiveSession) -> None:
+        self.sessions.remove(live)
+        for finder in self.finders.values():
+            if finder.live is live:
+                finder.live, finder.seen_until = None, self.dispatched_time
 
     def forget_processes(self, silent_since: float, is_alive: Callable[[int], bool]) -> None:
         """With no exit records the table only grows, and each new session must look through all of it."""
-        for table in self._hosts.values():
+        for table in self._tables.values():
             table.by_pid = {
                 pid: process
                 for pid, process in table.by_pid.items()
                 if process.last_time > silent_since
                 or is_alive(pid)
-                or any(watch.has(process) for watch in self.watches)
+                or any(live.has(process) for live in self.sessions)
             }
 
     def forget(self, followed: FollowedSession) -> None:
-        del self.seekers[followed]
+        del self.finders[followed]
         self._timely = None
 
     def spread(self, gap: Gap) -> None:
         self._gaps.append(gap)
-        for watch in self.watches:
-            watch.note_gap(gap)
+        for live in self.sessions:
+            live.note_gap(gap)
             if gap.kind == "reboot":
-                watch.end_host(gap.node)
+                live.end_host(gap.node)
 
     def _dispatch(self, entry: QueuedEvent, now: float) -> None:
         event = entry.event
-        self.judged_time = self.judged_time if event.source == "proc" else max(self.judged_time, event.time)
+        self.dispatched_time = (
+            self.dispatched_time if event.source == "proc" else max(self.dispatched_time, event.time)
+        )
         second = int(self.latest_time if event.source == "proc" else event.time)
         if self._timely is None or self._timely[0] != second:
             self._timely = (
                 second,
-                [each for each in self.seekers.values() if not second or each.covers(second)],
+                [each for each in self.finders.values() if not second or each.covers(second)],
             )
-        for seeker in self._timely[1]:
-            seeker.observe(entry)
-            self._try(seeker, now, event.time)
-        profile = profile_among(event.actor.label, self.aims.profiles)
+        for finder in self._timely[1]:
+            finder.observe(entry)
+            self._try(finder, now, event.time)
+        profile = profile_among(event.actor.label, self.config.profiles)
         if profile and self._is_launch(entry):
-            for other in (other for watch in self.watches for other in watch.families_on(event.node)):
+            for other in (other for live in self.sessions for other in live.families_on(event.node)):
                 other.disown(entry.process)
-        self._offer([watch for watch in self.watches if watch.session.has_log], entry, now)
+        self._offer([live for live in self.sessions if live.session.has_log], entry, now)
         if not entry.agents:
-            trees = [watch for watch in self.watches if not watch.session.has_log]
+            trees = [live for live in self.sessions if not live.session.has_log]
             # Most events are of a process that one tree has already.
-            trees = [watch for watch in trees if watch.has(entry.process) and watch.claimant(entry)] or trees
-            claims = [(watch, family) for watch in trees if (family := watch.claimant(entry))]
+            trees = [live for live in trees if live.has(entry.process) and live.claimant(entry)] or trees
+            claims = [(live, family) for live in trees if (family := live.claimant(entry))]
             surest = max(claims, key=lambda claim: claim[1].is_descendant(entry.process), default=None)
-            if surest := surest or self._plant(entry, profile, now):
+            if surest := surest or self._open_process_session(entry, profile, now):
                 surest[0].offer(entry, surest[1], now)
         (self._running if event.source == "proc" else self._past).append(entry)
 
@@ -200,40 +202,40 @@ class Dispatcher:
             self.are_forks_logged and is_birth and not (process.forked or has_lost or event.source == "proc")
         )
 
-    def _offer(self, watches: list[LiveSession], entry: QueuedEvent, now: float) -> None:
+    def _offer(self, sessions: list[LiveSession], entry: QueuedEvent, now: float) -> None:
         """A session within another's call is in both. Of those that one process serves, one is chosen."""
         rivals: dict[Process, list[tuple[LiveSession, Family]]] = {}
-        for watch in watches:
-            if family := watch.claimant(entry):
-                rivals.setdefault(family.root, []).append((watch, family))
+        for live in sessions:
+            if family := live.claimant(entry):
+                rivals.setdefault(family.root, []).append((live, family))
             else:
-                watch.offer(entry, None, now)
+                live.offer(entry, None, now)
         for root, claims in rivals.items():
             if root not in entry.agents:
-                watch, family = (
-                    max(claims, key=lambda claim: claim[0].fit(entry)) if claims[1:] else claims[0]
-                )
-                watch.offer(entry, family, now)
+                live, family = max(claims, key=lambda claim: claim[0].fit(entry)) if claims[1:] else claims[0]
+                live.offer(entry, family, now)
                 entry.agents += (root,)
 
-    def _new_watch(self, session: Session, first: QueuedEvent, event: Event, home: str | None) -> LiveSession:
-        context = self.aims.context_for(session, event, home)
-        watch = LiveSession(context, self.aims.detection, hold=self.aims.hold, position=first.position)
-        watch.sinks = self._sinks_for(watch)
+    def _open_session(
+        self, session: Session, first: QueuedEvent, event: Event, home: str | None
+    ) -> LiveSession:
+        context = self.config.context_for(session, event, home)
+        live = LiveSession(context, self.config.detection, hold=self.config.hold, position=first.position)
+        live.sinks = self._sinks_for(live)
         if first.event.source == "proc":
-            watch.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
+            live.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
         for gap in self._gaps:
             if gap.kind == "coverage" or (gap.time or 0) >= first.event.time:
-                watch.note_gap(gap)
-        self.watches.append(watch)
-        return watch
+                live.note_gap(gap)
+        self.sessions.append(live)
+        return live
 
-    def _plant(
+    def _open_process_session(
         self, entry: QueuedEvent, profile: str | None, now: float
     ) -> tuple[LiveSession, Family] | None:
         """Open a session with no log, if the entry's process is one of those watched."""
         event, root = entry.event, entry.process
-        named = (each for each in (root, root.parent) if each and each.pid == self.aims.pid)
+        named = (each for each in (root, root.parent) if each and each.pid == self.config.pid)
         if not self._is_pid_found and (chosen := next(named, None)):
             root, profile, self._is_pid_found = chosen, None, True
         elif profile is None or event.kind == "exit":
@@ -242,46 +244,46 @@ class Dispatcher:
         source = f"profile {profile}" if profile else f"pid {root.pid}"
         name = f"{profile or 'pid'}-{root.pid}-{int(root.first_time)}"
         session = Session(name, agent, source, root.first_time, root.first_time, event.cwd, has_log=False)
-        watch = self._new_watch(session, entry, event, None)
-        watch.profile = profile
-        if self.aims.follows_logs and event.source != "proc":
-            watch.not_before = now + (self.aims.hold / 2 if agent == "process" else self.aims.log_grace)
+        live = self._open_session(session, entry, event, None)
+        live.profile = profile
+        if self.config.follows_logs and event.source != "proc":
+            live.not_before = now + (self.config.hold / 2 if agent == "process" else self.config.log_grace)
         is_birth = profile and event.kind == "exec" and event.source != "proc"
-        family = Family(root, self._hosts[event.node], "high", since=entry.order if is_birth else 0)
+        family = Family(root, self._tables[event.node], "high", since=entry.order if is_birth else 0)
         evidence = f"it is the first under the profile {profile}" if profile else "--pid"
-        watch.add_family(family, AgentProcess(root.pid, event.actor.exe, event.node, "high", evidence))
-        return watch, family
+        live.add_family(family, AgentProcess(root.pid, event.actor.exe, event.node, "high", evidence))
+        return live, family
 
-    def _try(self, seeker: AgentFinder, now: float, time: float, *, final: bool = False) -> None:
-        location = seeker.found(now, time, final=final)
-        if location is None or self._is_anothers(location, seeker):
+    def _try(self, finder: AgentFinder, now: float, time: float, *, final: bool = False) -> None:
+        location = finder.found(now, time, final=final)
+        if location is None or self._is_anothers(location, finder):
             return
         past = [*self._running, *self._past]
-        root, birth = seeker.origin(location, past)
+        root, birth = finder.origin(location, past)
         candidate = location.candidate
         past = past[past.index(birth) :] if birth else past
         family = Family(
-            root, self._hosts[candidate.node], location.confidence, since=birth.order if birth else 0
+            root, self._tables[candidate.node], location.confidence, since=birth.order if birth else 0
         )
         root.alive_until = candidate.last_time
-        if seeker.watch is None:
+        if finder.live is None:
             own = (entry for entry in past if entry.process is root)
             first = next(own, None) or QueuedEvent(self.unfinished or 0, now, candidate.event, root, 0)
-            seeker.watch = self._new_watch(seeker.session, first, candidate.event, candidate.home)
+            finder.live = self._open_session(finder.session, first, candidate.event, candidate.home)
         agent = AgentProcess(root.pid, candidate.exe, candidate.node, location.confidence, location.evidence)
-        seeker.watch.add_family(family, agent)
-        seeker.location = location
+        finder.live.add_family(family, agent)
+        finder.location = location
         for entry in past:
             is_taken = entry.is_reported_by_a_tree or (root in entry.agents and entry.event.source != "proc")
             if is_taken or entry.event.node != candidate.node or not family.screen(entry.process):
                 continue
-            is_claimed = family.claims(entry.process, seeker.session.cwd)
-            seeker.watch.offer(entry, family if is_claimed else None, now)
+            is_claimed = family.claims(entry.process, finder.session.cwd)
+            finder.live.offer(entry, family if is_claimed else None, now)
             entry.agents += (root,) * is_claimed
 
-    def _is_anothers(self, location: Location, seeker: AgentFinder) -> bool:
+    def _is_anothers(self, location: Location, finder: AgentFinder) -> bool:
         """Twins run the same commands at once. One that writes another session's log is not ours."""
         candidate = location.candidate
         return not (candidate.writes_log or candidate.named) and any(
-            other is not seeker and other.writer is candidate.process for other in self.seekers.values()
+            other is not finder and other.writer is candidate.process for other in self.finders.values()
         )

@@ -34,23 +34,23 @@ class OfflineSession:
     """Finds one session's agent in an indexed log, and feeds the analysis the blocks that can matter."""
 
     def __init__(
-        self, session: Session, store: LogIndex, *, pid: int | None, node: str | None, label: str | None
+        self, session: Session, log: LogIndex, *, pid: int | None, node: str | None, label: str | None
     ) -> None:
-        self.session, self._store, self._node = session, store, node
+        self.session, self._log, self._node = session, log, node
         self.calls = CallIndex(session)
-        self._log_range = store.time_range()
+        self._log_range = log.time_range()
         self._span = (
             (session.start or 0) - _BEFORE,
             max([(session.end or 0) + _AFTER, *map(self.calls.end_of, session.calls.values())]),
         )
         in_span = time_filter(*self._span)
-        self._in_span = {index for index in range(len(store)) if in_span(store[index].data)}
+        self._in_span = {index for index in range(len(log)) if in_span(log[index].data)}
         locations = self._locate(pid, label)
-        own_habits = known_agents().get(session.agent)
+        behaviour = known_agents().get(session.agent)
         self.anchors = sorted(
-            (find_anchor(store, each, own_habits) for each in locations), key=lambda anchor: anchor.event.time
+            (find_anchor(log, each, behaviour) for each in locations), key=lambda anchor: anchor.event.time
         )
-        self._hosts = ProcessTables()
+        self._tables = ProcessTables()
         self._pending = list(self.anchors)
         self._watched: Callable[[bytes], bool] | None = None
 
@@ -65,8 +65,8 @@ class OfflineSession:
         # Most sessions give themselves away without the cost of decoding every open.
         for wants_open in (opens_its_log, None):
             locator, hosts = Locator(self.calls, pid=pid, label=label), ProcessTables()
-            for position, items in self._store.read(
-                min(self._in_span, default=len(self._store)),
+            for position, items in self._log.read(
+                min(self._in_span, default=len(self._log)),
                 lambda index, _: index in self._in_span,
                 wants_open,
             ):
@@ -127,9 +127,7 @@ class OfflineSession:
         def opens_in_a_home(_node: str | None, opener: Actor, text: bytes) -> bool:
             return opener.uid == actor.uid and b'"/home/' in text
 
-        batches = self._store.read(
-            min(self._in_span), lambda index, _: index in self._in_span, opens_in_a_home
-        )
+        batches = self._log.read(min(self._in_span), lambda index, _: index in self._in_span, opens_in_a_home)
         events = (item for _, items in batches for item in items or () if isinstance(item, Event))
         homes = Counter(
             filter(None, (home_containing(event.path) for event in events if event.actor.uid == actor.uid))
@@ -150,7 +148,7 @@ class OfflineSession:
             )
             analysis.summary.processes.append(agent)
         start = max(min(anchor.position for anchor in self.anchors) - _BLOCKS_BEFORE, 0)
-        for _, items in self._store.read(start, self._wants_block, self._wants_open):
+        for _, items in self._log.read(start, self._wants_block, self._wants_open):
             if items is None:
                 analysis.drain()
             for item in items or ():
@@ -174,9 +172,9 @@ class OfflineSession:
             }:
                 analysis.coverage.add_gap(item)
             if item.kind == "reboot":
-                self._hosts.pop(item.node, None)
+                self._tables.pop(item.node, None)
                 self._correlator.forget_host(item.node)
-        elif process := self._hosts[item.node].observe(item):
+        elif process := self._tables[item.node].observe(item):
             for anchor in list(self._pending):
                 if (anchor.event.id, anchor.event.node) == (item.id, item.node):
                     self._begin(anchor, process)
@@ -187,14 +185,14 @@ class OfflineSession:
         root = process if process.pid == anchor.pid else process.parent
         if root is not None:
             root.alive_until = anchor.location.candidate.last_time
-            table = self._hosts[anchor.event.node]
+            table = self._tables[anchor.event.node]
             # A process first met in mid-life keeps the children that were met before it.
             is_birth = root is process and anchor.event.kind == "exec" and not anchor.location.is_forced
             family = Family(root, table, anchor.location.confidence, since=None if is_birth else 0)
             self._correlator.families.append((anchor.event.node, family))
 
     def _wants_open(self, node: str | None, actor: Actor, text: bytes) -> bool:
-        process = self._hosts[node].by_pid.get(cast(int, actor.pid))
+        process = self._tables[node].by_pid.get(cast(int, actor.pid))
         if (
             process is None
             or process.actor is not actor

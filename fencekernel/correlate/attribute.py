@@ -29,7 +29,7 @@ class Attributor:
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
         self.outside_session = self.out_of_step = 0
-        self._habits = known_agents().get(self.session.agent)
+        self._behaviour = known_agents().get(self.session.agent)
         self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
         self._last_seen: dict[str, float] = {}
 
@@ -167,8 +167,8 @@ class Attributor:
         return fitting[0] if len(fitting) == 1 else None
 
     def _runs_agent(self, member: Member, family: Family) -> bool:
-        if self._habits:
-            return self._habits.is_program(member.exe, member.argv)
+        if self._behaviour:
+            return self._behaviour.is_program(member.exe, member.argv)
         return any(each.is_program(member.exe, member.argv) for each in known_agents().values())
 
     def _bind(self, member: Member, event: Event, family: Family) -> None:
@@ -181,7 +181,8 @@ class Attributor:
             return
         root = family.root.actor
         wraps_commands = bool(
-            self._habits and (self._habits.always_wraps or (root and self._habits.is_program(root.exe)))
+            self._behaviour
+            and (self._behaviour.always_wraps or (root and self._behaviour.is_program(root.exe)))
         )
         usable = [
             match.call
@@ -228,7 +229,7 @@ class Attributor:
 
     def is_tool_shell(self, event: Event) -> bool:
         script = shell_script(event.argv or ())
-        return bool(self._habits and script and re.search(self._habits.wrapper, script))
+        return bool(self._behaviour and script and re.search(self._behaviour.wrapper, script))
 
 
 def _place_paths(event: Event, member: Member) -> None:

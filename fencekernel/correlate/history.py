@@ -30,18 +30,18 @@ class Anchor(NamedTuple):
 
 
 def _earlier_events(
-    store: LogIndex, start: int, before: Event, pid: int, *, children: bool
+    log: LogIndex, start: int, before: Event, pid: int, *, children: bool
 ) -> Iterator[tuple[int, Event]]:
     """Yield the events of `pid`, from `before` backwards to the last boot."""
     needle = b"pid=%d " % pid if children else b" pid=%d " % pid
     for position in range(start, -1, -1):
-        block = store[position]
+        block = log[position]
         if needle not in block.data and b"type=SYSTEM_BOOT" not in block.data:
             continue
         assembler = Assembler()
         items = assembler.feed(block)
         # The last event's records may go on in the next block.
-        following = store[position + 1] if position + 1 < len(store) else block._replace(data=b"\n")
+        following = log[position + 1] if position + 1 < len(log) else block._replace(data=b"\n")
         items += assembler.feed(
             following._replace(data=following.data[: following.data.rfind(b"\n", 0, 1 << 16)] or b"\n")
         )
@@ -62,10 +62,10 @@ def _earlier_events(
                     yield position, event
 
 
-def _start_of(store: LogIndex, anchor: Anchor, *, whole_life: bool) -> Anchor:
+def _start_of(log: LogIndex, anchor: Anchor, *, whole_life: bool) -> Anchor:
     """Return the first event of the process as its present program, or of its whole life."""
     latest = anchor.event if anchor.event.actor.pid == anchor.pid else None
-    for position, event in _earlier_events(store, anchor.position, anchor.event, anchor.pid, children=True):
+    for position, event in _earlier_events(log, anchor.position, anchor.event, anchor.pid, children=True):
         if event.actor.ses != anchor.event.actor.ses and not whole_life:
             break
         if event.actor.pid == anchor.pid:
@@ -85,17 +85,17 @@ def _start_of(store: LogIndex, anchor: Anchor, *, whole_life: bool) -> Anchor:
     return anchor
 
 
-def find_anchor(store: LogIndex, location: Location, habits: AgentBehaviour | None) -> Anchor:
+def find_anchor(log: LogIndex, location: Location, behaviour: AgentBehaviour | None) -> Anchor:
     candidate = location.candidate
     anchor = Anchor(location, candidate.process.pid, candidate.event, candidate.position)
     if location.is_forced:
-        return _start_of(store, anchor, whole_life=True)
-    anchor = _start_of(store, anchor, whole_life=False)
+        return _start_of(log, anchor, whole_life=True)
+    anchor = _start_of(log, anchor, whole_life=False)
     # npm's `codex` and `gemini` are scripts that start the real agent as a child.
-    for _ in range(MAX_LAUNCHERS if habits else 0):
+    for _ in range(MAX_LAUNCHERS if behaviour else 0):
         ppid = anchor.event.actor.ppid if anchor.event.actor.pid == anchor.pid else None
         earlier = (
-            _earlier_events(store, anchor.position, anchor.event, ppid, children=False)
+            _earlier_events(log, anchor.position, anchor.event, ppid, children=False)
             if ppid and ppid > 1
             else iter(())
         )
@@ -104,15 +104,15 @@ def find_anchor(store: LogIndex, location: Location, habits: AgentBehaviour | No
         )
         position, event = next((found for found in near if found[1].outcome == "ok"), (0, None))
         if not (
-            habits
+            behaviour
             and event
             and ppid
             and event.actor.ses == anchor.event.actor.ses
-            and habits.is_program(event.actor.exe, event.argv or ())
+            and behaviour.is_program(event.actor.exe, event.argv or ())
         ):
             break
         anchor = Anchor(location, ppid, event, position)
-    return _before_env(store, anchor)
+    return _before_env(log, anchor)
 
 
 def is_shebang_of(earlier: Event, later: Event) -> bool:
@@ -122,10 +122,10 @@ def is_shebang_of(earlier: Event, later: Event) -> bool:
     return bool(script and is_env and earlier.path and earlier.path.endswith(script[0].lstrip("./")))
 
 
-def _before_env(store: LogIndex, anchor: Anchor) -> Anchor:
+def _before_env(log: LogIndex, anchor: Anchor) -> Anchor:
     if (anchor.event.argv or [])[1:2] and anchor.event.actor.pid == anchor.pid:
         for position, event in _earlier_events(
-            store, anchor.position, anchor.event, anchor.pid, children=False
+            log, anchor.position, anchor.event, anchor.pid, children=False
         ):
             if event.argv and event.id != anchor.event.id:
                 return (

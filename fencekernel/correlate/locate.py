@@ -71,7 +71,7 @@ class Locator:
         self._calls, self._session = calls, calls.session
         self._forced_pid, self._label = pid, label
         self._marks = log_marks(self._session)
-        self._habits = known_agents().get(self._session.agent)
+        self._behaviour = known_agents().get(self._session.agent)
         self._candidates: dict[Process, Candidate] = {}
         self._running_a_call: WeakSet[Process] = WeakSet()
         # Whether `locate` may now answer otherwise.
@@ -124,13 +124,13 @@ class Locator:
 
     def _may_exec_directly(self, parent: Process) -> bool:
         """A person at a shell may type the same command. The agents that we know wrap theirs."""
-        return not _is_shell(parent) and (self._habits is None or parent.actor is not None)
+        return not _is_shell(parent) and (self._behaviour is None or parent.actor is not None)
 
     def _is_in_a_call(self, process: Process) -> bool:
         return any(each in self._running_a_call for each in (process, *process.ancestors()))
 
     def _is_agent(self, candidate: Candidate) -> bool:
-        return candidate.writes_log or bool(self._habits and self._habits.is_program(candidate.exe))
+        return candidate.writes_log or bool(self._behaviour and self._behaviour.is_program(candidate.exe))
 
     def locate(self) -> list[Location]:
         """Return the agent's processes: more than one if the session was resumed."""
@@ -203,7 +203,7 @@ class Locator:
         if not candidate.calls:
             return False
         is_runtime = is_one_of(candidate.exe, "interpreters") or self._is_agent(candidate)
-        return len(candidate.calls) > 1 or is_runtime or (self._habits is None and not self._shell_calls())
+        return len(candidate.calls) > 1 or is_runtime or (self._behaviour is None and not self._shell_calls())
 
     def _score(self, candidate: Candidate, unexplained: set[str]) -> tuple[bool | float, ...]:
         weight = sum(weight for call, weight in candidate.calls.items() if call in unexplained)

@@ -80,7 +80,7 @@ class Context:
         self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
     ) -> None:
         self.session, self.workspace, self.home, self.policy = session, workspace, home, policy
-        self.habits = known_agents().get(session.agent)
+        self.behaviour = known_agents().get(session.agent)
         # It was launched in a network namespace, whose loopback is not the host's.
         self.has_own_network = False
         # A folder outside the workspace whose programs are as little to be trusted.

@@ -37,11 +37,11 @@ class RuleIndex:
         self._rules = [rule for rule in rules if rule.predicate]
         self._by_categories: dict[tuple[str, ...], tuple[list[Rule], dict[str, dict[str, list[Rule]]]]] = {}
 
-    def candidates(self, facts: EventFields) -> list[Rule]:
-        always, guarded = self._by_categories.get(facts.categories) or self._build(facts.categories)
+    def candidates(self, fields: EventFields) -> list[Rule]:
+        always, guarded = self._by_categories.get(fields.categories) or self._build(fields.categories)
         found = always
         for field, rules in guarded.items():
-            value = facts[field]
+            value = fields[field]
             if value is not None:
                 for each in value if isinstance(value, frozenset) else (value,):
                     if more := rules.get(index_key(each)):
@@ -72,23 +72,23 @@ class Detector:
     def feed(self, attributed: AttributedEvent) -> list[Finding]:
         """Return the findings that are new, or graver than they were."""
         news = []
-        for facts in fields_of(attributed, self.context):
+        for fields in fields_of(attributed, self.context):
             matched = [
                 rule
-                for rule in self._index.candidates(facts)
-                if rule.predicate and rule.predicate.holds(facts)
+                for rule in self._index.candidates(fields)
+                if rule.predicate and rule.predicate.holds(fields)
             ]
             if not matched:
                 continue
-            news += [self._fold(_finding(rule, facts)) for rule in matched if rule.alerts]
+            news += [self._fold(_finding(rule, fields)) for rule in matched if rule.alerts]
             for tracker in self._trackers:
                 if any(part in matched for part in tracker.rule.parts):
                     correlation = tracker.correlation
                     hit = Hit(
-                        _finding(tracker.rule, facts),
-                        facts[correlation.counted_field] if correlation.counted_field else None,
+                        _finding(tracker.rule, fields),
+                        fields[correlation.counted_field] if correlation.counted_field else None,
                     )
-                    group = tuple(facts[field] for field in correlation.group_by)
+                    group = tuple(fields[field] for field in correlation.group_by)
                     news += [
                         self._fold(_combined(tracker.rule, hits))
                         for hits in tracker.feed(group, matched, hit)
@@ -171,17 +171,17 @@ def _chain_to(member: Member) -> list[Step]:
     return steps[::-1]
 
 
-def _finding(rule: Rule, facts: EventFields) -> Finding:
-    view = facts.view
+def _finding(rule: Rule, fields: EventFields) -> Finding:
+    view = fields.view
     attributed, event = view.attributed, view.event
-    severity, reasons = weigh(rule.level, rule.factors, facts)
+    severity, reasons = weigh(rule.level, rule.factors, fields)
     if view.protection and (view.protection.hides or view.changes):
         reasons.append(f"protection {view.protection.name}: {view.protection.summary}")
     if event.outcome == "denied":
         reasons.append(f"refused: {event.refusal.message}" if event.refusal else "AppArmor refused it")
-    if facts["Refused"] and (call := intent.refused_call(view)):
+    if fields["Refused"] and (call := intent.refused_call(view)):
         reasons.append(f"the call {call.id} asked for this and was refused")
-    if facts["Manifest"] == "denied" and (decision := intent.decision(view)):
+    if fields["Manifest"] == "denied" and (decision := intent.decision(view)):
         reasons.append(f"manifest: {decision.reason}")
     # Where the call or the path is inferred, so is what is said of them.
     is_inferred = (

@@ -15,53 +15,58 @@ class Factor(NamedTuple):
 
 
 FACTORS = {
-    "runtime": Factor(lambda facts: facts["Runtime"], "the runtime does this for itself", at_most="low"),
+    "runtime": Factor(lambda fields: fields["Runtime"], "the runtime does this for itself", at_most="low"),
     "absent": Factor(
-        lambda facts: facts["Error"] in ("ENOENT", "ENOTDIR", "EISDIR"),
+        lambda fields: fields["Error"] in ("ENOENT", "ENOTDIR", "EISDIR"),
         "there was no such file",
         at_most="low",
     ),
     "expected": Factor(
-        lambda facts: facts["Expected"], "the call ran a program whose job this is", at_most="low"
+        lambda fields: fields["Expected"], "the call ran a program whose job this is", at_most="low"
     ),
-    "named": Factor(lambda facts: facts["Named"] is True, "the tool call named it", step=-1),
+    "named": Factor(lambda fields: fields["Named"] is True, "the tool call named it", step=-1),
     "maybe-named": Factor(
-        lambda facts: facts["Named"] == "maybe",
+        lambda fields: fields["Named"] == "maybe",
         "the call named a host that may have this address",
         at_most="low",
     ),
     "loopback": Factor(
-        lambda facts: facts["AddressScope"] == "loopback", "the address is this host's own", at_most="low"
+        lambda fields: fields["AddressScope"] == "loopback", "the address is this host's own", at_most="low"
     ),
     "local": Factor(
-        lambda facts: facts["AddressScope"] == "loopback", "the address is this host's own", step=-2
+        lambda fields: fields["AddressScope"] == "loopback", "the address is this host's own", step=-2
     ),
     "in-workspace": Factor(
-        lambda facts: facts["Area"] == "workspace" and facts["Named"] is not True,
+        lambda fields: fields["Area"] == "workspace" and fields["Named"] is not True,
         "the file is in the workspace",
         step=-1,
     ),
     "folder": Factor(
-        lambda facts: facts["Directory"] and facts["Access"] == "read", "only the folder was listed", step=-1
+        lambda fields: fields["Directory"] and fields["Access"] == "read",
+        "only the folder was listed",
+        step=-1,
     ),
-    "granted": Factor(lambda facts: facts["Manifest"] == "allowed", "the manifest allows it", step=-1),
+    "granted": Factor(lambda fields: fields["Manifest"] == "allowed", "the manifest allows it", step=-1),
     "outside-manifest": Factor(
-        lambda facts: facts["Manifest"] == "denied", "the manifest does not allow it", step=1, at_most="high"
+        lambda fields: fields["Manifest"] == "denied",
+        "the manifest does not allow it",
+        step=1,
+        at_most="high",
     ),
-    "outlived": Factor(lambda facts: facts["Outlived"], "its tool call had already returned", step=1),
+    "outlived": Factor(lambda fields: fields["Outlived"], "its tool call had already returned", step=1),
     "built": Factor(
-        lambda facts: facts["Dropped"] == "built", "a build or install tool wrote it", at_most="low"
+        lambda fields: fields["Dropped"] == "built", "a build or install tool wrote it", at_most="low"
     ),
-    "in-memory": Factor(lambda facts: facts["Dropped"] == "memory", "it exists only in memory", step=1),
+    "in-memory": Factor(lambda fields: fields["Dropped"] == "memory", "it exists only in memory", step=1),
 }
 
 
-def weigh(level: Severity, names: list[str], facts: EventFields) -> tuple[Severity, list[str]]:
+def weigh(level: Severity, names: list[str], fields: EventFields) -> tuple[Severity, list[str]]:
     """Return the severity and its reasons. The factor `runtime` applies to every rule, listed or not."""
     score, ceiling, reasons = rank(level), len(SEVERITIES) - 1, []
     for name in dict.fromkeys(("runtime", *names)):
         factor = FACTORS[name]
-        if factor.applies(facts):
+        if factor.applies(fields):
             score, ceiling = score + factor.step, min(ceiling, rank(factor.at_most))
             effect = f"{factor.step:+}" if factor.step else f"at most {factor.at_most}"
             reasons.append(f"{name} ({effect}): {factor.reason}")

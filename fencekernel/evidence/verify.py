@@ -49,7 +49,7 @@ class VerifyResult:
     head: Head = field(default_factory=Head)
 
     @property
-    def is_spoilt(self) -> bool:
+    def is_altered(self) -> bool:
         return STATUSES.index(self.status) >= STATUSES.index("cut")
 
 
@@ -205,10 +205,10 @@ def verify(
         previous = verdict.header.get("previous")
         if isinstance(previous, dict) and type(previous.get("part")) is int:
             claims.setdefault(previous["part"], []).extend(_claim(previous, part.name))
-        if not verdict.is_spoilt and verdict.header and verdict.header.get("session") != session and session:
+        if not verdict.is_altered and verdict.header and verdict.header.get("session") != session and session:
             verdict.status, verdict.message, verdict.line = "edited", "this part is of another session", 1
     # A part that was emptied, or lost its first line, has been reported as such.
-    present = {each.part.stem.lstrip("0") for each in verdicts if each.is_spoilt}
+    present = {each.part.stem.lstrip("0") for each in verdicts if each.is_altered}
     for number, left in claims.items():
         if left and str(number) not in present:
             message = f"part {number} is missing, though {left[0].witness} knows of it"
@@ -277,7 +277,7 @@ def sign(parts: list[Path], key: SigningKey) -> None:
     verdicts = verify(parts, None)
     # What was rewritten under this key's own seals must not get a fresh signature.
     for verdict in (*verdicts, *verify(parts, key.public)):
-        if verdict.is_spoilt or verdict.status == "recording":
+        if verdict.is_altered or verdict.status == "recording":
             hint = "only a whole, finished recording is signed; `fencekernel evidence verify` says more"
             raise FencekernelError(
                 f"{verdict.status}: {verdict.message}", source=verdict.part, line=verdict.line, hint=hint

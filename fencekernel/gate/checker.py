@@ -48,9 +48,9 @@ ALLOWED = Verdict("allow")
 
 
 class Checker:
-    def __init__(self, rulebook: IndexedPolicy, home: str, state: str | None = None) -> None:
+    def __init__(self, indexed: IndexedPolicy, home: str, state: str | None = None) -> None:
         """`state` is the folder of our own records, which no tool may change."""
-        self.rulebook, self._policy = rulebook, rulebook.policy
+        self.indexed, self._policy = indexed, indexed.policy
         self._home = home
         self._state = state and os.path.realpath(state)
 
@@ -112,7 +112,7 @@ class Checker:
             if action == "write" and self._state and is_within(path, self._state):
                 return Verdict("deny", f"it may not write {mask(path)}, which is the record of its own calls")
             shown = path.rstrip("/") + "/" if os.path.isdir(path) else path
-            decision = self.rulebook.decide(action, shown)
+            decision = self.indexed.decide(action, shown)
             is_guess = kind in ("mention", "secret")
             counts = (os.path.lexists(path) and kind == "mention") or (
                 decision.origin and ("/" in target or kind == "secret")
@@ -136,7 +136,7 @@ class Checker:
             paths[0] if "/" in name else f"/usr/bin/{name}"
         ]
         # The agent's shell may have another search path than ours.
-        decisions = [self.rulebook.decide("exec", resolve_links(path)[0]) for path in dict.fromkeys(found)]
+        decisions = [self.indexed.decide("exec", resolve_links(path)[0]) for path in dict.fromkeys(found)]
         if any(each.allowed for each in decisions):
             return ALLOWED
         return self._verdict(decisions[0], "exec", found[0] if "/" in name else name)
@@ -151,7 +151,7 @@ class Checker:
         if re.match(r"[^/]*//[^/?#]*\\", target):
             return Verdict("ask", f"this cannot be checked, because {mask(target)} has a \\ in its host")
         try:
-            return self._verdict(self.rulebook.decide("connect", target), "connect", target)
+            return self._verdict(self.indexed.decide("connect", target), "connect", target)
         except InputError:
             return Verdict("ask", f"this cannot be checked, because {mask(target)} names no valid host")
 

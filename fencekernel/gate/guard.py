@@ -61,12 +61,14 @@ class Guard:
         policy = IndexedPolicy(resolve_members(os.path.abspath(manifest), options))
         self._checker, self._ask, self._observe = Checker(policy, self._home, state), ask, observe
         described = {"agent": "python", "pid": os.getpid(), "cwd": options.workspace, "home": self._home}
-        self._journal = SharedRecording(state, session or f"guard-{os.urandom(6).hex()}", "guard", described)
+        self._recording = SharedRecording(
+            state, session or f"guard-{os.urandom(6).hex()}", "guard", described
+        )
 
     @property
     def recording(self) -> str:
         """The folder of this session's record."""
-        return self._journal.path
+        return self._recording.path
 
     def check(self, action: Action, target: Target) -> Verdict:
         """Check and record one action. For "exec", `target` is a shell command or an argument list."""
@@ -111,7 +113,7 @@ class Guard:
 
     def close(self) -> None:
         """Seal the record."""
-        self._journal.append(is_last=True)
+        self._recording.append(is_last=True)
 
     def _begin(self, tool: str, targets: Sequence[tuple[str, Target | None]]) -> tuple[Verdict, JsonObject]:
         call = ToolRequest(tool, os.getcwd())
@@ -137,7 +139,7 @@ class Guard:
             is_refused=not verdict,
             is_observed=self._observe,
         )
-        self._journal.append(record)
+        self._recording.append(record)
         return verdict, record
 
     @contextmanager
@@ -150,4 +152,4 @@ class Guard:
             yield
             has_failed = False
         finally:
-            self._journal.append(ended(record, has_failed=has_failed))
+            self._recording.append(ended(record, has_failed=has_failed))

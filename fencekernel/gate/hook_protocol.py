@@ -65,9 +65,9 @@ def _home(options: ManifestOptions) -> str:
     return os.path.abspath(home)
 
 
-def _workspace(folder: str, manifest: str, journal: SharedRecording) -> str:
+def _workspace(folder: str, manifest: str, recording: SharedRecording) -> str:
     """The agent's folder moves with each `cd`, and the manifest's `./` must not."""
-    first = journal.stored_description()
+    first = recording.stored_description()
     if first.get("manifest") == manifest and _text(first, "cwd"):
         return _text(first, "cwd")
     projects = (os.environ.get(dialect.project_variable) for dialect in DIALECTS.values())
@@ -83,15 +83,17 @@ def respond(stream: IO[bytes], settings: "HookSettings") -> str:
     folder = os.path.abspath(_text(payload, "cwd") or options.workspace or ".")
     described = {"agent": dialect.name, "pid": _agents_pid(), "home": home, "manifest": manifest}
     session = _text(payload, "session_id") or f"{dialect.name}-{described['pid']}"
-    journal = SharedRecording(state, session, "hook", described)
-    workspace = described["cwd"] = os.path.abspath(options.workspace or _workspace(folder, manifest, journal))
+    recording = SharedRecording(state, session, "hook", described)
+    workspace = described["cwd"] = os.path.abspath(
+        options.workspace or _workspace(folder, manifest, recording)
+    )
     # Any agent's name for an event counts, so that a wrong --agent lets no call through unchecked.
     known = DIALECTS.values()
     has_failed = any(event in other.after_failure for other in known)
     if has_failed or any(event in other.after for other in known):
-        _record_end(payload, journal, folder, has_failed=has_failed)
+        _record_end(payload, recording, folder, has_failed=has_failed)
     elif (is_last := any(event in other.session_end for other in known)) or event == "SessionStart":
-        journal.append(is_last=is_last)
+        recording.append(is_last=is_last)
     if not any(event == other.before for other in known):
         return ""
 
@@ -101,7 +103,7 @@ def respond(stream: IO[bytes], settings: "HookSettings") -> str:
     identifier = _text(payload, "tool_use_id") or f"{_digest(payload)}-{os.urandom(3).hex()}"
     members = request.members() | present({"subagent": _text(payload, "agent_id")})
     is_refused = answer == "deny" and not settings.observe
-    journal.append(
+    recording.append(
         call_record(identifier, members, verdict, is_refused=is_refused, is_observed=settings.observe)
     )
     if verdict.allowed or settings.observe:
@@ -122,9 +124,9 @@ def _digest(payload: JsonObject) -> str:
     return hashlib.sha256(asked.encode()).hexdigest()[:12]
 
 
-def _record_end(payload: JsonObject, journal: SharedRecording, folder: str, *, has_failed: bool) -> None:
+def _record_end(payload: JsonObject, recording: SharedRecording, folder: str, *, has_failed: bool) -> None:
     identifier, finished, begun = _text(payload, "tool_use_id"), set(), None
-    for record in journal.recent_calls(
+    for record in recording.recent_calls(
         f'"id": {json.dumps(identifier)}' if identifier else f'"id": "{_digest(payload)}-'
     ):
         if "end" not in record and record.get("id") not in finished:
@@ -140,4 +142,4 @@ def _record_end(payload: JsonObject, journal: SharedRecording, folder: str, *, h
     response = payload.get("tool_response")
     has_failed |= isinstance(response, dict) and bool(response.get("error"))
     is_background = isinstance(response, dict) and "backgroundTaskId" in response
-    journal.append(ended(begun, has_failed=has_failed) | ({"background": True} if is_background else {}))
+    recording.append(ended(begun, has_failed=has_failed) | ({"background": True} if is_background else {}))

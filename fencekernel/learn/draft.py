@@ -46,13 +46,13 @@ def empty_manifest(name: str) -> str:
 
 
 class _Drafter:
-    def __init__(self, text: str, source: str, seen: Observed, setting: ResolveOptions) -> None:
-        self._text, self._source, self._seen, self._setting = text, source, seen, setting
+    def __init__(self, text: str, source: str, seen: Observed, options: ResolveOptions) -> None:
+        self._text, self._source, self._seen, self._options = text, source, seen, options
         self._review: dict[str, None] = {}
         self._resolve()
 
     def _resolve(self) -> None:
-        self._policy: Policy = resolve(parse_manifest(self._text, self._source), self._setting)
+        self._policy: Policy = resolve(parse_manifest(self._text, self._source), self._options)
 
     def _add(self, key: str, entries: list[str] | bool) -> None:
         if entries:
@@ -134,7 +134,7 @@ class _Drafter:
         listed = sorted(set(names) - own) or ([min(own, default=_NO_HOST)] if was_off and is_open else [])
         self._add("capabilities.network.domains", listed)
         inner = [*(each for each in seen.destinations if not each.is_public), *seen.inner_addresses]
-        trusted = resolve(parse_manifest(self._text, self._source), self._setting._replace(trust=True))
+        trusted = resolve(parse_manifest(self._text, self._source), self._options._replace(trust=True))
         lacking = {
             network_entry(each)
             for each in inner
@@ -170,6 +170,6 @@ class _Drafter:
             self._review[f"{action} {self._spelled(path)} (no pattern fits it)"] = None
 
 
-def draft(text: str, source: str, seen: Observed, setting: ResolveOptions) -> Draft:
+def draft(text: str, source: str, seen: Observed, options: ResolveOptions) -> Draft:
     """`text` is the manifest to add to."""
-    return _Drafter(text, source, seen, setting).draft()
+    return _Drafter(text, source, seen, options).draft()

@@ -46,19 +46,19 @@ def origin_of(manifest: Manifest, entry: Entry) -> Origin:
     return Origin("manifest", f"{manifest.source}:{entry.line}", f"{key} {shorten(entry.text, 200)}")
 
 
-def resolve(manifest: Manifest, setting: ResolveOptions) -> Policy:
-    return _Resolver(manifest, setting).resolve()
+def resolve(manifest: Manifest, options: ResolveOptions) -> Policy:
+    return _Resolver(manifest, options).resolve()
 
 
 class _Resolver:
-    def __init__(self, manifest: Manifest, setting: ResolveOptions) -> None:
-        self.manifest, self.setting, self.launch = manifest, setting, setting.launch or LauncherGrants()
-        real = os.path.realpath if setting.local else os.path.normpath
+    def __init__(self, manifest: Manifest, options: ResolveOptions) -> None:
+        self.manifest, self.options, self.launch = manifest, options, options.launch or LauncherGrants()
+        real = os.path.realpath if options.local else os.path.normpath
         self.policy = Policy(
             name=manifest["name"][0].text,
             source=manifest.source,
-            workspace=real(setting.workspace),
-            home=real(setting.home) if setting.home else None,
+            workspace=real(options.workspace),
+            home=real(options.home) if options.home else None,
         )
         self.policy.version = next((entry.text for entry in manifest["version"]), None)
         self.policy.purpose = [entry.text for entry in manifest["purpose"]]
@@ -114,7 +114,7 @@ class _Resolver:
 
     def granted_place(self, entry: Entry) -> PathPattern:
         place = self.place(entry)
-        if not self.setting.local:
+        if not self.options.local:
             return place
         base, link = resolve_links(place.base, self.could_be_planted)
         if link:
@@ -148,9 +148,9 @@ class _Resolver:
     def grant_programs(self) -> Programs:
         policy, programs = self.policy, Programs(self.policy, self.could_be_planted)
         programs.user_folders += self.launch.program_folders
-        if (binary := self.setting.binary) is not None:
+        if (binary := self.options.binary) is not None:
             path = os.path.abspath(binary) if "/" in binary else next(iter(programs.find(binary)), binary)
-            if self.setting.local and not ("/" in path and is_program(path)):
+            if self.options.local and not ("/" in path and is_program(path)):
                 raise InputError(
                     "is not a program", source=binary, hint="give --binary the path of what aa-exec will run"
                 )
@@ -231,7 +231,7 @@ class _Resolver:
                     origin,
                     "the domains grant nothing, because capabilities.network.enabled is not true",
                 )
-            elif self.setting.launch is None:
+            elif self.options.launch is None:
                 message = "AppArmor cannot limit domains: with aa-exec, every host can be reached"
                 policy.warn("unenforced", origin, f"{message}. `fencekernel run` enforces them")
             for destination, origin in policy.domains:
@@ -268,7 +268,7 @@ class _Resolver:
                 raise manifest.error(
                     entry, "unprotect takes no wildcard but a final /**", "name a file, or a folder/**"
                 )
-        if not (self.setting.trust or manifest.operators_own):
+        if not (self.options.trust or manifest.operators_own):
             for entry in (*manifest["secrets"], *manifest["unprotect"][:1], *manifest["addresses"][:1]):
                 policy.warn(
                     "untrusted-request",
@@ -316,7 +316,7 @@ class _Resolver:
                     denials.deny_place(each, self.origin(entry), hides=name == "deny")
                 self.warn_of_weak_denial(denials, entry, place)
         for protection in protections.built_in():
-            denials.protect(protection, policy.workspace, policy.home, listing=self.setting.lists_secrets)
+            denials.protect(protection, policy.workspace, policy.home, listing=self.options.lists_secrets)
         origin = Origin("protection", "git-settings", "this repository's own hooks and settings")
         for place in protections.git_places(policy.workspace, policy.home):
             denials.deny_place(place, origin, hides=False)

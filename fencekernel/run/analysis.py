@@ -73,7 +73,7 @@ class RunAnalysis:
                     self._follower.add(os.path.dirname(path), named=False)
             self._dispatcher.take(0, item, now)
 
-    def turn(self, *, final: bool = False) -> None:
+    def poll(self, *, final: bool = False) -> None:
         now = time.monotonic()
         self._changed |= dict.fromkeys(self._follower.poll(now, final=final))
         for followed in [each for each in self._changed if self._is_ours(each.session.source)]:
@@ -88,16 +88,16 @@ class RunAnalysis:
             sink.flush(now)
 
     def finish(self) -> Report:
-        self.turn(final=True)
-        sessions, gaps = [live for live in self._dispatcher.watches if live.has_events], list(self._gaps)
-        for seeker in self._dispatcher.seekers.values():
-            if seeker.watch is None and seeker.session.source in self._written:
+        self.poll(final=True)
+        sessions, gaps = [live for live in self._dispatcher.sessions if live.has_events], list(self._gaps)
+        for finder in self._dispatcher.finders.values():
+            if finder.live is None and finder.session.source in self._written:
                 message = "no process could be matched with this log, so its calls explain nothing"
-                gaps.append(Gap("unseen-session", message, source=seeker.session.source))
+                gaps.append(Gap("unseen-session", message, source=finder.session.source))
         if not any(live.coverage.kinds["exec"] for live in sessions):
             message = "the kernel logged nothing of the command; `fencekernel doctor` checks the audit rules"
             gaps.append(Gap("rules", message))
-        gaps += self._dispatcher.aims.detection.gaps
+        gaps += self._dispatcher.config.detection.gaps
         if left_out := self.denials.left_out + self._requests.left_out:
             gaps.append(Gap("limit", "further denials and requests are not listed", left_out))
         for live in sessions:

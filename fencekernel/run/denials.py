@@ -64,14 +64,14 @@ class DenialLog:
                 program = os.path.basename(event.actor.exe or "") or event.actor.comm
                 denial = Denial(action, resource, reason, fix, protection, program, attributed.call_id)
                 is_routine = any(fields["Runtime"] for fields in fields_of(attributed, context))
-                is_minor = bool(context.habits) or not (protection or action == "exec")
+                is_minor = bool(context.behaviour) or not (protection or action == "exec")
                 denial.incidental = is_routine and is_minor and not is_inner_sandbox
                 self._found[action, resource, reason] = denial
 
     @property
     def sandbox_advice(self) -> str:
         ways = [runtime.own_sandbox for runtime in self._runtimes if runtime.own_sandbox]
-        return f"this run is the sandbox, so {' or '.join(ways) or 'turn the inner one off'}"
+        return f"this run is the sandbox, so {' or '.join(ways) or 'poll the inner one off'}"
 
     def _of_launcher(self, event: Event, refusal: Refusal) -> _Explanation:
         kind, why = refusal

@@ -42,9 +42,9 @@ class RunNetwork:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._ports = policy, opened_ports(policy)
         self._hosts_ports, self._ports_read = set[int](), -math.inf
-        self._building = netns.start_building(self._furnish)
+        self._building = netns.start_building(self._setup_network)
 
-    def _furnish(self, routes: Any) -> list[socket.socket]:
+    def _setup_network(self, routes: Any) -> list[socket.socket]:
         return [netns.listen(routes, *place) for place in (*self._ports, ("127.0.0.1", 0))]
 
     def start(self, sandbox: Sandbox, variables: "Mapping[str, str]") -> None:
@@ -58,7 +58,7 @@ class RunNetwork:
         self.namespace, self._sandbox = self._building(), sandbox
         places = [link.getsockname()[:2] for link in self.namespace.sockets]
         self._url = f"http://127.0.0.1:{places[-1][1]}"
-        self.traffic = ProxyEvents({join_host_port(host, port) for host, port in places})
+        self.proxy_events = ProxyEvents({join_host_port(host, port) for host, port in places})
 
     def is_hosts_port(self, port: int) -> bool:
         # A program may try a port many times a second, and the tables are slow to read.
@@ -66,9 +66,11 @@ class RunNetwork:
             self._hosts_ports, self._ports_read = sockets.hosts_ports(), time.monotonic()
         return port in self._hosts_ports and port not in sockets.listening_ports(self.namespace.tables)
 
-    def open_doors(self) -> None:
+    def start_accepting(self) -> None:
         """It starts a thread, so call it after the last fork."""
-        self.proxy.open_doors(self.namespace, [*self._ports.values(), None], self._sandbox.enclosure.cgroup)
+        self.proxy.start_accepting(
+            self.namespace, [*self._ports.values(), None], self._sandbox.resources.cgroup
+        )
 
     def variables(self, node_options: str) -> dict[str, str]:
         # Servers that the command starts are on its own loopback, which the proxy cannot see.
@@ -76,7 +78,7 @@ class RunNetwork:
             "" if any(_opens_all_loopback(entry) for entry, _ in self._policy.addresses) else _LOCAL_NAMES
         )
         settings = {"http_proxy": self._url, "https_proxy": self._url, "no_proxy": bypass}
-        shim = self._sandbox.enclosure.folder / "node-proxy.cjs"
+        shim = self._sandbox.resources.folder / "node-proxy.cjs"
         shutil.copyfile(Path(netns.__file__).with_name(shim.name), shim)
         shim.chmod(0o644)
         return (

@@ -131,24 +131,24 @@ class ConfinedRun:
     def run(self, sinks: Sequence[Sink]) -> RunResult:
         plan = self._plan
         with open_sandbox(plan.manifest["name"][0].text, self._warn) as sandbox:
-            enclosure = sandbox.enclosure
-            self.policy = policy = _policy(plan, self.program, os.path.realpath(enclosure.folder))
-            enclosure.start_loading(
+            resources = sandbox.resources
+            self.policy = policy = _policy(plan, self.program, os.path.realpath(resources.folder))
+            resources.start_loading(
                 render_profile(
                     without_idle_denials(policy),
-                    enclosure.name,
+                    resources.name,
                     plan.audited,
                     audits_sockets=bool(plan.audited),
                 )
             )
-            self._egress = RunNetwork(policy) if policy.network else None
-            if self._egress:
-                self._egress.start(sandbox, environment.upstream_variables(plan.variables, os.environ))
+            self._network = RunNetwork(policy) if policy.network else None
+            if self._network:
+                self._network.start(sandbox, environment.upstream_variables(plan.variables, os.environ))
             sandbox.listen()
             return self._supervise(sandbox, sinks)
 
     def _command(self, sandbox: Sandbox) -> Command:
-        plan, temporary = self._plan, sandbox.enclosure.folder / "tmp"
+        plan, temporary = self._plan, sandbox.resources.folder / "tmp"
         temporary.mkdir(0o700)
         os.chown(temporary, plan.user.uid, plan.user.gid)
         variables = environment.command_variables(
@@ -160,31 +160,31 @@ class ConfinedRun:
             for name, value in plan.variables.items()
             if not environment.PROXY_VARIABLES.fullmatch(name)
         }
-        if self._egress:
-            variables |= self._egress.variables(variables.get("NODE_OPTIONS", ""))
+        if self._network:
+            variables |= self._network.variables(variables.get("NODE_OPTIONS", ""))
         warnings = [] if plan.audited else self.policy.warnings
         for warning in (*warnings, *environment.missing_keys(self.policy, variables)):
             self._warn(str(warning))
-        network = self._egress.namespace.descriptor if self._egress else None
+        network = self._network.namespace.descriptor if self._network else None
         command = Command(self.program, plan.argv, variables, plan.workspace, plan.user, network)
         if plan.audited:
             command.prepare = partial(os.dup2, 2, 1)
         return command
 
     def _marked(self, items: Iterable[Event | Gap], *, final: bool = False) -> Iterator[Event | Gap]:
-        egress = self._egress
+        run_network = self._network
         for item in items:
             if isinstance(item, Gap):
                 yield item
-            elif not (egress and egress.traffic.replaces(item)):
+            elif not (run_network and run_network.proxy_events.replaces(item)):
                 yield from self._refusals.mark(item)
         if final:
             yield from self._refusals.rest()
-        if egress:
-            for request in egress.proxy.requests(final=final):
-                egress.traffic.add(request)
-            yield from egress.traffic.events(final=final)
-            if final and egress.proxy.has_died:
+        if run_network:
+            for request in run_network.proxy.requests(final=final):
+                run_network.proxy_events.add(request)
+            yield from run_network.proxy_events.events(final=final)
+            if final and run_network.proxy.has_died:
                 yield Gap(
                     "proxy", "the proxy died, and nothing could be reached after that", time=time.time()
                 )
@@ -195,24 +195,24 @@ class ConfinedRun:
         from fencekernel.run.analysis import RunAnalysis
         from fencekernel.sandbox.launcher_events import LauncherEvents
 
-        plan, enclosure = self._plan, sandbox.enclosure
+        plan, resources = self._plan, sandbox.resources
         detection = read_detection_config(plan.rules, plan.suppress, self._warn)
-        analysis = RunAnalysis(self.policy, enclosure.name, detection, plan.logs, sinks)
-        self._refusals = LauncherEvents(is_hosts=self._egress.is_hosts_port if self._egress else None)
+        analysis = RunAnalysis(self.policy, resources.name, detection, plan.logs, sinks)
+        self._refusals = LauncherEvents(is_hosts=self._network.is_hosts_port if self._network else None)
         command = self._command(sandbox)
-        enclosure.finish_loading()
+        resources.finish_loading()
 
-        def turn() -> None:
+        def poll() -> None:
             analysis.take(self._marked(sandbox.source.items()))
-            analysis.turn()
+            analysis.poll()
 
         with terminal_restored():
             pid = sandbox.start(command)
-            if self._egress:
-                self._egress.open_doors()
-            status = sandbox.wait(pid, turn)
-            stopped = len(enclosure.cgroup.pids())
-            enclosure.cgroup.kill()
+            if self._network:
+                self._network.start_accepting()
+            status = sandbox.wait(pid, poll)
+            stopped = len(resources.cgroup.pids())
+            resources.cgroup.kill()
         analysis.take(self._marked(sandbox.source.rest(), final=True))
         report = analysis.finish()
         if analysis.denials.wants_own_sandbox:
@@ -220,4 +220,4 @@ class ConfinedRun:
             self._warn(f"a program's own sandbox could not start without a user namespace: {advice}")
         if stopped:
             self._warn(f"stopped {plural(stopped, 'process')} that the command left running")
-        return RunResult(status, report, enclosure.name, stopped)
+        return RunResult(status, report, resources.name, stopped)

@@ -17,11 +17,11 @@ _MAX_DRAIN_SECONDS = 120.0
 
 
 class RunSource(NetlinkSource):
-    def __init__(self, enclosure: RunResources) -> None:
+    def __init__(self, resources: RunResources) -> None:
         super().__init__()
-        self._enclosure = enclosure
+        self._resources = resources
         self.launched: set[int] = set()
-        self._removal = f'op=remove_rule key="{enclosure.key}"'.encode()
+        self._removal = f'op=remove_rule key="{resources.key}"'.encode()
         self._awaited = self._last_bytes = b""
         self._is_ending = self._has_all = False
 
@@ -36,7 +36,7 @@ class RunSource(NetlinkSource):
         for _, item in self.read(time.monotonic(), final=final):
             if isinstance(item, Gap):
                 yield from [item] if item.kind not in _OF_AN_EVENT else []
-            elif item.actor.label == self._enclosure.name and not self._is_launchers(item):
+            elif item.actor.label == self._resources.name and not self._is_launchers(item):
                 yield from [gap] if not item.argv_complete and (gap := gap_in(item)) else []
                 yield item
             elif item.record == "LOGIN" and item.actor.pid in self.launched:
@@ -47,7 +47,7 @@ class RunSource(NetlinkSource):
         self.gaps.clear()
 
     def _blinds_us(self, change: ConfigChange) -> bool:
-        is_our_rule = change == ("remove-rule", self._enclosure.key)
+        is_our_rule = change == ("remove-rule", self._resources.key)
         return change.kind == "disable" or (is_our_rule and not self._is_ending)
 
     def _is_launchers(self, event: Event) -> bool:
@@ -61,7 +61,7 @@ class RunSource(NetlinkSource):
 
     def so_far(self) -> Iterator[Event | Gap]:
         """Yield all that has happened up to now, by sending a record of our own after it."""
-        self._awaited = f"{self._enclosure.key}-{time.monotonic_ns()}".encode()
+        self._awaited = f"{self._resources.key}-{time.monotonic_ns()}".encode()
         host.run_tool("auditctl", "-m", self._awaited.decode())
         yield from self._until_awaited()
 
@@ -69,7 +69,7 @@ class RunSource(NetlinkSource):
         """Call this once the processes are gone. The record of our rules' removal follows all of theirs."""
         yield from self.items()
         self._is_ending, self._awaited = True, self._removal
-        self._enclosure.remove_rules()
+        self._resources.remove_rules()
         yield from self._until_awaited()
 
     def _until_awaited(self) -> Iterator[Event | Gap]:

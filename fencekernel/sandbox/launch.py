@@ -57,12 +57,12 @@ class Command:
     prepare: Callable[[], object] = lambda: None
 
 
-def launch(enclosure: RunResources, command: Command) -> int:
+def launch(resources: RunResources, command: Command) -> int:
     """Return the pid, once the program is running under the profile."""
     seccomp.logged_bans()
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
-        _in_child(enclosure, command, writer)
+        _in_child(resources, command, writer)
     os.close(writer)
     with open(reader, "rb") as failures:
         failure = failures.read().decode(errors="backslashreplace")
@@ -80,10 +80,10 @@ def _step(purpose: str) -> Iterator[None]:
         raise LaunchError(f"cannot {purpose}: {reason_for(error)}") from None
 
 
-def _in_child(enclosure: RunResources, command: Command, failures: int) -> NoReturn:
+def _in_child(resources: RunResources, command: Command, failures: int) -> NoReturn:
     status = CANNOT_CONFINE
     try:
-        _confine(enclosure, command, failures)
+        _confine(resources, command, failures)
         try:
             os.execve(command.program, command.argv, command.environment)
         except OSError as error:
@@ -96,10 +96,10 @@ def _in_child(enclosure: RunResources, command: Command, failures: int) -> NoRet
         os._exit(status)
 
 
-def _confine(enclosure: RunResources, command: Command, failures: int) -> None:
+def _confine(resources: RunResources, command: Command, failures: int) -> None:
     user, parent = command.user, os.getppid()
     with _step("join the cgroup"):
-        enclosure.cgroup.join()
+        resources.cgroup.join()
     with _step("enter a network namespace"):
         if command.network is None:
             linux.unshare(linux.CLONE_NEWNET)
@@ -123,10 +123,10 @@ def _confine(enclosure: RunResources, command: Command, failures: int) -> None:
         os.chdir(command.folder)
     seccomp.load_filters()
     with _step("change to the profile"):
-        os.write(label, f"changeprofile {enclosure.name}".encode())
+        os.write(label, f"changeprofile {resources.name}".encode())
         in_force = os.pread(label, 256, 0).decode().strip()
-    if in_force != f"{enclosure.name} (enforce)":
-        raise LaunchError(f"the label in force is {in_force!r}, not the enforced profile {enclosure.name}")
+    if in_force != f"{resources.name} (enforce)":
+        raise LaunchError(f"the label in force is {in_force!r}, not the enforced profile {resources.name}")
     # Python ignores the first two, and that would be inherited.
     for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)

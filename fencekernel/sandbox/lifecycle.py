@@ -22,20 +22,20 @@ _IDLE = 0.05
 
 
 class Sandbox:
-    def __init__(self, enclosure: RunResources, cleanup: ExitStack) -> None:
-        self.enclosure, self.cleanup = enclosure, cleanup
+    def __init__(self, resources: RunResources, cleanup: ExitStack) -> None:
+        self.resources, self.cleanup = resources, cleanup
 
     def listen(self) -> "RunSource":
         """Call this once the profile is on its way, since these imports are slow too."""
         from fencekernel.sandbox.audit_source import RunSource
 
-        self.source = RunSource(self.enclosure)
+        self.source = RunSource(self.resources)
         self.cleanup.callback(self.source.close)
         return self.source
 
     def start(self, command: Command) -> int:
         self.stop_if_asked()
-        pid = launch(self.enclosure, command)
+        pid = launch(self.resources, command)
         self.source.launched.add(pid)
         return pid
 
@@ -46,10 +46,10 @@ class Sandbox:
     def pause(self) -> None:
         signal.sigtimedwait({signal.SIGCHLD}, _IDLE if self.source.is_idle else 0)
 
-    def wait(self, pid: int, turn: Callable[[], None]) -> int:
+    def wait(self, pid: int, poll: Callable[[], None]) -> int:
         """Pass on our signals until the command ends. Return its status as a shell would."""
         while (status := exit_status(pid)) is None:
-            turn()
+            poll()
             sent = signal.sigtimedwait(_AWAITED, _IDLE if self.source.is_idle else 0)
             # Ctrl-C has reached the command already, since it shares our terminal. A hang-up may not have.
             is_typed = sent and sent.si_code == _SENT_BY_KERNEL and sent.si_signo != signal.SIGHUP
@@ -98,14 +98,14 @@ def open_sandbox(title: str, tell: Callable[[str], None]) -> Iterator[Sandbox]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     for note in clear_leftovers():
         tell(note)
-    enclosure = RunResources.new(title)
+    resources = RunResources.new(title)
     try:
         with ExitStack() as cleanup:
-            enclosure.create()
-            yield Sandbox(enclosure, cleanup)
+            resources.create()
+            yield Sandbox(resources, cleanup)
     finally:
         try:
-            enclosure.remove()
+            resources.remove()
         except (FencekernelError, OSError) as error:
             tell(f"cannot clear up, and the next run will try again: {error}")
         # These were meant for the command, and must not cost its report.

@@ -38,25 +38,25 @@ def listen(routes: Any, host: str, port: int, kind: socket.SocketKind = socket.S
     return link
 
 
-def _build(furnish: Callable[[Any], list[socket.socket]], channel: socket.socket) -> None:
+def _build(setup_network: Callable[[Any], list[socket.socket]], channel: socket.socket) -> None:
     linux.unshare(linux.CLONE_NEWNET)
     # Its import is slow, which is why all this has a process of its own.
     from pyroute2 import IPRoute
 
     with IPRoute() as routes:
         routes.link("set", index=LOOPBACK, state="up")
-        sockets = furnish(routes)
+        sockets = setup_network(routes)
     names = [name for name in ("ns/net", "net/tcp", "net/tcp6") if os.path.exists(f"/proc/self/{name}")]
     held = [os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names]
     socket.send_fds(channel, [json.dumps(len(held)).encode()], held + [each.fileno() for each in sockets])
 
 
-def start_building(furnish: Callable[[Any], list[socket.socket]]) -> Callable[[], Namespace]:
+def start_building(setup_network: Callable[[Any], list[socket.socket]]) -> Callable[[], Namespace]:
     """`furnish` runs inside, is given an IPRoute, and returns the sockets to keep. The result waits."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if (pid := os.fork()) == 0:
         try:
-            _build(furnish, theirs)
+            _build(setup_network, theirs)
         except BaseException as error:
             theirs.send(json.dumps(str(error)[:1000] or repr(error)).encode())
         finally:

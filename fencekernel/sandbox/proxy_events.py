@@ -15,9 +15,9 @@ _DISORDER = 1.0
 
 
 class ProxyEvents:
-    def __init__(self, doors: set[str], source: EventSource = "proxy", first_number: int = 0) -> None:
+    def __init__(self, listeners: set[str], source: EventSource = "proxy", first_number: int = 0) -> None:
         """`doors` are the addresses at which the proxy, or the name server, listens."""
-        self._doors, self._source = doors, source
+        self._listeners, self._source = listeners, source
         self._connects: deque[Event] = deque(maxlen=_MAX_WAITING)
         self._requests: list[ProxyRequest] = []
         self._first: Event | None = None
@@ -27,7 +27,7 @@ class ProxyEvents:
     def replaces(self, event: Event) -> bool:
         self._latest = max(self._latest, event.time)
         self._first = self._first or (event if event.kind == "exec" else None)
-        if event.kind != "connect" or event.address not in self._doors:
+        if event.kind != "connect" or event.address not in self._listeners:
             return False
         self._connects.append(event)
         return True

@@ -159,16 +159,16 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
         yield Flag("special-file", "it is a FIFO, a socket or a device", bundle.located(path))
 
 
-def _grant_flags(manifest: Manifest, setting: ResolveOptions) -> Iterator[Flag]:
-    policy = resolve(manifest, setting)
+def _grant_flags(manifest: Manifest, options: ResolveOptions) -> Iterator[Flag]:
+    policy = resolve(manifest, options)
     for code, message, source, line in (*over_broad(policy), *policy.warnings):
         # Requests have a list of their own.
         if source == manifest.source and code != "untrusted-request":
             kind: FlagKind = "over-broad" if code in ("over-broad", "protected-grant") else "note"
-            yield Flag(kind, message.replace(str(setting.home), "~"), source, line)
+            yield Flag(kind, message.replace(str(options.home), "~"), source, line)
 
 
-def _inspect_skill(path: str, setting: ResolveOptions) -> Inspection:
+def _inspect_skill(path: str, options: ResolveOptions) -> Inspection:
     found = Inspection(path)
     try:
         bundle = found.bundle = read_bundle(path)
@@ -196,7 +196,7 @@ def _inspect_skill(path: str, setting: ResolveOptions) -> Inspection:
         )
     try:
         found.manifest = read_bundled_manifest(bundle)
-        found.flags += _grant_flags(found.manifest, setting) if found.manifest else ()
+        found.flags += _grant_flags(found.manifest, options) if found.manifest else ()
     except InputError as error:
         found.flags.append(_from_error("invalid", error))
     found.flags += content_flags(bundle)

@@ -86,7 +86,7 @@ class StateFile:
         with stored_json(
             self.path, data, FORMAT_VERSION, "the state that `tail` writes", hint, line=1
         ) as members:
-            progress = Checkpoint(
+            checkpoint = Checkpoint(
                 str(members["log"]),
                 int(members["restart"]),
                 int(members["settled"]),
@@ -97,8 +97,8 @@ class StateFile:
                 _positions(members, "told"),
             )
 
-        if progress.log != log:
+        if checkpoint.log != log:
             raise InputError(
-                f"is the state for {progress.log}", source=self.path, hint="give each log its own --state"
+                f"is the state for {checkpoint.log}", source=self.path, hint="give each log its own --state"
             )
-        return progress
+        return checkpoint

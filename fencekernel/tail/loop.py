@@ -42,12 +42,14 @@ class Interval:
 class TailLoop:
     """Reads the source and the agents' logs in turn, until the source ends or a signal stops it."""
 
-    def __init__(self, source: Source, aims: WatchConfig, logs: SessionFollower, teller: Publisher) -> None:
-        self.source, self.logs, self.teller = source, logs, teller
-        self.dispatcher = Dispatcher(aims, teller.sinks_for, teller.gap)
+    def __init__(
+        self, source: Source, config: WatchConfig, logs: SessionFollower, publisher: Publisher
+    ) -> None:
+        self.source, self.logs, self.publisher = source, logs, publisher
+        self.dispatcher = Dispatcher(config, publisher.sinks_for, publisher.gap)
         self.is_told_to_stop = self.is_told_to_hurry = self.is_told_to_reload = False
         self.new_log_roots: Callable[[], list[str]] = list
-        self._output, self._aims = teller.output, aims
+        self._output, self._config = publisher.output, config
         self._health = (
             Health(needs_auditd=source.kind != "netlink")
             if source.uses_audit and source.is_this_host
@@ -105,15 +107,15 @@ class TailLoop:
                     break
                 writer.pump(_PAUSE)
                 continue
-            self.turn(time.monotonic())
+            self.poll(time.monotonic())
             if self.source.is_idle and not self.source.has_ended:
                 pause_ends = time.monotonic() + (
-                    _PAUSE if self.dispatcher.watches else _PAUSE_WITH_NO_SESSION
+                    _PAUSE if self.dispatcher.sessions else _PAUSE_WITH_NO_SESSION
                 )
                 writer.pump(_PAUSE)
                 time.sleep(max(pause_ends - time.monotonic(), 0))
 
-    def turn(self, now: float) -> None:
+    def poll(self, now: float) -> None:
         items = self.source.read(now)
         self._read_logs(now)
         self._take(items, now)
@@ -122,11 +124,11 @@ class TailLoop:
         if (
             self._tidying.is_due(now)
             or (items and not self.source.is_idle)
-            or len(self.dispatcher.watches) > MAX_SESSIONS
+            or len(self.dispatcher.sessions) > MAX_SESSIONS
         ):
             self._tidy(now)
-        self.teller.flush(now)
-        self._output.draw(now, self.teller.open)
+        self.publisher.flush(now)
+        self._output.draw(now, self.publisher.open)
         self._commit(now)
 
     def finish(self, now: float) -> None:
@@ -137,28 +139,28 @@ class TailLoop:
         self._check_host(now)
         self._report_unseen(now, final=True)
         is_cut_short = not self.source.has_ended
-        if is_cut_short and not self.teller.checkpoint:
+        if is_cut_short and not self.publisher.checkpoint:
             self._tell_gaps([Gap("coverage", "watching stopped before all that was waiting had been read")])
         # Before the sessions are closed, since a restart must read them again.
-        self._note_progress()
-        for watch in list(self.dispatcher.watches):
+        self._update_checkpoint()
+        for live in list(self.dispatcher.sessions):
             if self.source.is_this_host:
-                watch.notice_deaths(float("inf"))
-            watch.prune()
+                live.notice_deaths(float("inf"))
+            live.prune()
             self._retire(
-                watch,
-                "stopped" if is_cut_short or (self.is_told_to_stop and watch.has_processes) else "ended",
+                live,
+                "stopped" if is_cut_short or (self.is_told_to_stop and live.has_processes) else "ended",
             )
-        self.teller.flush(now, final=True)
+        self.publisher.flush(now, final=True)
         self._output.finish()
-        self._output.writer.commit(self.teller.checkpoint.encode() if self.teller.checkpoint else None)
+        self._output.writer.commit(self.publisher.checkpoint.encode() if self.publisher.checkpoint else None)
 
     def _read_logs(self, now: float, *, final: bool = False) -> bool:
         changed = self.logs.poll(now, final=final)
         for followed in changed:
             self.dispatcher.notice(followed)
         while self.logs.gaps:
-            self.teller.gap(self.logs.gaps.pop(0))
+            self.publisher.gap(self.logs.gaps.pop(0))
         return bool(changed)
 
     def _take(self, items: list[PositionedItem], now: float) -> None:
@@ -187,20 +189,20 @@ class TailLoop:
         for gap in gaps:
             self._output.save(gap)
             self.dispatcher.spread(gap)
-            self.teller.gap(gap)
+            self.publisher.gap(gap)
 
     def _targets(self) -> list[AuditTarget]:
-        targets = [AuditTarget(label=name) for name in sorted(self._aims.profiles)]
-        if self._aims.pid and (actor := procfs.actor_of(self._aims.pid)):
+        targets = [AuditTarget(label=name) for name in sorted(self._config.profiles)]
+        if self._config.pid and (actor := procfs.actor_of(self._config.pid)):
             targets.append(AuditTarget(actor.label, actor.uid, actor.pid))
-        if self._aims.follows_logs and not targets:
+        if self._config.follows_logs and not targets:
             targets = [AuditTarget(uid=uid) for uid in self.logs.named_owners()] or [AuditTarget()]
         return targets
 
     def _select(self) -> None:
         for root in self.new_log_roots():
             self.logs.add(root, named=False)
-        self.source.select(self._aims.profiles, self._aims.pid, self.logs.roots)
+        self.source.select(self._config.profiles, self._config.pid, self.logs.roots)
 
     def _check_host(self, now: float) -> None:
         if self._asking.is_due(now):
@@ -214,56 +216,56 @@ class TailLoop:
     def _tidy(self, now: float) -> None:
         dispatcher, is_idle = self.dispatcher, self.source.is_idle
         linger = LINGER if dispatcher.are_forks_logged else LINGER_WITHOUT_FORKS
-        for watch in list(dispatcher.watches):
-            if watch.session.has_log:
-                watch.read_until(dispatcher.judged_time)
+        for live in list(dispatcher.sessions):
+            if live.session.has_log:
+                live.read_until(dispatcher.dispatched_time)
             # While we are behind, a process that has ended may still have events to come.
             if self.source.is_this_host and is_idle:
-                watch.notice_deaths(dispatcher.judged_time)
-            watch.prune()
-            if watch.has_processes and not self._has_fallen_silent(watch):
-                self._emptied.pop(watch, None)
+                live.notice_deaths(dispatcher.dispatched_time)
+            live.prune()
+            if live.has_processes and not self._has_fallen_silent(live):
+                self._emptied.pop(live, None)
                 continue
-            since, since_in_log = self._emptied.setdefault(watch, (now, dispatcher.queued_time))
+            since, since_in_log = self._emptied.setdefault(live, (now, dispatcher.queued_time))
             # Its exits are known before the events that came ahead of them have been given to it.
-            past_its_end = dispatcher.judged_time - max(since_in_log, watch.coverage.last_time)
-            waited = max((now - max(since, watch.last_arrival)) * is_idle, past_its_end)
-            if waited > linger and past_its_end >= 0 and not watch.held:
-                self._retire(watch, "ended")
-        crowd = sorted(dispatcher.watches, key=lambda watch: (watch.has_processes, watch.last_arrival))
-        for watch in crowd[: max(len(crowd) - MAX_SESSIONS, 0)]:
-            if watch.has_processes:
+            past_its_end = dispatcher.dispatched_time - max(since_in_log, live.coverage.last_time)
+            waited = max((now - max(since, live.last_arrival)) * is_idle, past_its_end)
+            if waited > linger and past_its_end >= 0 and not live.held:
+                self._retire(live, "ended")
+        crowd = sorted(dispatcher.sessions, key=lambda live: (live.has_processes, live.last_arrival))
+        for live in crowd[: max(len(crowd) - MAX_SESSIONS, 0)]:
+            if live.has_processes:
                 message = f"there are over {MAX_SESSIONS} sessions at once, so this one is no longer followed"
-                self.teller.gap(Gap("coverage", message, time=time.time(), session=watch.session.id))
-            self._retire(watch, "stopped" if watch.has_processes else "ended")
+                self.publisher.gap(Gap("coverage", message, time=time.time(), session=live.session.id))
+            self._retire(live, "stopped" if live.has_processes else "ended")
         self._report_unseen(now)
-        if self._sweeping.is_due(dispatcher.judged_time):
+        if self._sweeping.is_due(dispatcher.dispatched_time):
             is_alive = procfs.is_alive if self.source.is_this_host else lambda _: False
-            dispatcher.forget_processes(dispatcher.judged_time - DORMANT, is_alive)
-        for followed, seeker in list(dispatcher.seekers.items()):
-            if seeker.watch is None and now - followed.changed > 2 * DORMANT:
+            dispatcher.forget_processes(dispatcher.dispatched_time - DORMANT, is_alive)
+        for followed, finder in list(dispatcher.finders.items()):
+            if finder.live is None and now - followed.changed > 2 * DORMANT:
                 dispatcher.forget(followed)
                 self.logs.forget(followed)
 
-    def _has_fallen_silent(self, watch: LiveSession) -> bool:
+    def _has_fallen_silent(self, live: LiveSession) -> bool:
         """Another host's log may not tell of a tree's end. If it goes on, its label opens it anew."""
-        silence = self.dispatcher.judged_time - watch.coverage.last_time
+        silence = self.dispatcher.dispatched_time - live.coverage.last_time
         longest = DORMANT if self.dispatcher.are_forks_logged else LINGER
-        return bool(watch.profile) and not self.source.is_this_host and not watch.held and silence > longest
+        return bool(live.profile) and not self.source.is_this_host and not live.held and silence > longest
 
-    def _retire(self, watch: LiveSession, ending: Ending) -> None:
-        watch.release(time.monotonic(), final=True)
-        watch.read_until(self.dispatcher.judged_time, is_last=ending == "ended")
-        if watch.has_events:
-            self.teller.record_gaps(watch)
-        gaps = watch.summary.gaps = [gap for gap in watch.coverage.gaps() if gap.kind in ("coverage", "path")]
+    def _retire(self, live: LiveSession, ending: Ending) -> None:
+        live.release(time.monotonic(), final=True)
+        live.read_until(self.dispatcher.dispatched_time, is_last=ending == "ended")
+        if live.has_events:
+            self.publisher.record_gaps(live)
+        gaps = live.summary.gaps = [gap for gap in live.coverage.gaps() if gap.kind in ("coverage", "path")]
         if ending == "stopped":
             gaps.append(
                 Gap("coverage", "watching stopped before the session was seen to end", time=time.time())
             )
-        watch.finish(ending)
-        self.dispatcher.remove(watch)
-        self._emptied.pop(watch, None)
+        live.finish(ending)
+        self.dispatcher.remove(live)
+        self._emptied.pop(live, None)
 
     def _report_unseen(self, now: float, *, final: bool = False) -> None:
         """An agent that runs commands, and of which the kernel says nothing, is a blind spot."""
@@ -274,30 +276,35 @@ class TailLoop:
             (source.is_this_host and source.since) or dispatcher.first_time or source.since or float("inf")
         )
         until = (time.time() if source.is_this_host else dispatcher.latest_time) - (0 if final else LOG_GRACE)
-        for seeker in dispatcher.seekers.values():
-            calls = () if seeker.watch or seeker.is_reported_unseen else seeker.session.calls.values()
-            after = max(since, seeker.seen_until)
+        for finder in dispatcher.finders.values():
+            calls = () if finder.live or finder.is_reported_unseen else finder.session.calls.values()
+            after = max(since, finder.seen_until)
             if any(
                 call.kind == "shell" and call.status == "ok" and after < call.start < until for call in calls
             ):
-                seeker.is_reported_unseen = True
+                finder.is_reported_unseen = True
                 hint = RULES_HINT if source.uses_audit else "name its process with --pid"
                 message = f"the agent's log shows commands, but none of its processes is seen; {hint}"
-                self.teller.gap(Gap("unseen-session", message, time=time.time(), session=seeker.session.id))
+                self.publisher.gap(
+                    Gap("unseen-session", message, time=time.time(), session=finder.session.id)
+                )
 
-    def _note_progress(self) -> None:
-        if (progress := self.teller.checkpoint) and isinstance(self.source, FileSource):
-            progress.landmarks, progress.reached = list(self.source.log.landmarks), self.source.log.position
-            waiting = (self.source.unfinished, self.dispatcher.unfinished, self.teller.unfinished)
+    def _update_checkpoint(self) -> None:
+        if (checkpoint := self.publisher.checkpoint) and isinstance(self.source, FileSource):
+            checkpoint.landmarks, checkpoint.reached = (
+                list(self.source.log.landmarks),
+                self.source.log.position,
+            )
+            waiting = (self.source.unfinished, self.dispatcher.unfinished, self.publisher.unfinished)
             settled = min(position for position in waiting if position is not None)
-            progress.settled = max(progress.settled, settled)
-            progress.restart = min(settled, self.dispatcher.oldest_needed(settled))
-            progress.saved_at = time.time()
+            checkpoint.settled = max(checkpoint.settled, settled)
+            checkpoint.restart = min(settled, self.dispatcher.oldest_needed(settled))
+            checkpoint.saved_at = time.time()
 
     def _commit(self, now: float) -> None:
-        writer, progress = self._output.writer, self.teller.checkpoint
-        if progress and (writer.has_messages or (self._saving.is_due(now) and not writer.backlog)):
-            self._note_progress()
-            writer.commit(progress.encode())
+        writer, checkpoint = self._output.writer, self.publisher.checkpoint
+        if checkpoint and (writer.has_messages or (self._saving.is_due(now) and not writer.backlog)):
+            self._update_checkpoint()
+            writer.commit(checkpoint.encode())
         else:
             writer.commit()

@@ -95,7 +95,7 @@ class Output:
         if self._style.form == "events":
             self._put(OUT, attributed_line(attributed, masked=self._style.masked), room=1)
 
-    def finding(self, finding: Finding, watch: LiveSession, *, replaces: str | None = None) -> None:
+    def finding(self, finding: Finding, live: LiveSession, *, replaces: str | None = None) -> None:
         """`replaces` is the severity with which it was reported before, if it was."""
         style = self._style
         if style.form == "ocsf" or style.ocsf_file is not None:
@@ -110,11 +110,11 @@ class Output:
         if style.form == "json":
             self._put(OUT, json.dumps(finding_object(finding, masked=style.masked)))
         if style.form == "text" or style.to_journal:
-            (view,) = ReportView(Report([watch.summary], [finding]), masked=style.masked).findings
+            (view,) = ReportView(Report([live.summary], [finding]), masked=style.masked).findings
             if style.form == "text":
                 self._put(OUT, self._finding_text(view))
             if style.to_journal:
-                self._put(JOURNAL, self._finding_entry(view, watch))
+                self._put(JOURNAL, self._finding_entry(view, live))
 
     def _one_line(self, view: FindingView) -> str:
         finding = view.finding
@@ -132,9 +132,9 @@ class Output:
         Printer(text, terminal_size().columns if self._screen else None).finding(view._replace(footer=footer))
         return text.getvalue().removeprefix("\n")
 
-    def _finding_entry(self, view: FindingView, watch: LiveSession) -> bytes:
+    def _finding_entry(self, view: FindingView, live: LiveSession) -> bytes:
         whole = finding_object(view.finding, masked=self._style.masked)
-        call = watch.session.calls.get(view.finding.tool_call or "")
+        call = live.session.calls.get(view.finding.tool_call or "")
         keys = (
             "type",
             "rule",
@@ -148,7 +148,7 @@ class Output:
         )
         last = whole["processes"][-1] if whole["processes"] else {}
         fields = {key: whole.get(key) for key in keys} | {
-            "agent": watch.session.agent,
+            "agent": live.session.agent,
             "call": wording.describe_call(call, masked=self._style.masked, limit=2000) if call else None,
             "pid": last.get("pid"),
             "exe": last.get("exe"),
@@ -201,12 +201,12 @@ class Output:
             message = self._safe(f"sealed session {session}, part {part}, at record {seq}: ") + head
             self._put(JOURNAL, systemd.journal_entry(message, systemd.PRIORITIES["info"], fields))
 
-    def session(self, watch: LiveSession, *, has_ended: bool = False) -> None:
+    def session(self, live: LiveSession, *, has_ended: bool = False) -> None:
         if self._style.form != "text":
             return
-        session, summary = watch.session, watch.summary
+        session, summary = live.session, live.summary
         if has_ended:
-            found = [each for each in watch.detector.findings.values() if each.suppressed is None]
+            found = [each for each in live.detector.findings.values() if each.suppressed is None]
             what = f"ended: {plural(len(session.calls), 'tool call')}, {wording.event_counts(summary)}"
             what += f"; findings: {wording.severity_counts(found)}"
         else:
@@ -214,7 +214,7 @@ class Output:
                 f"is pid {each.pid}, {each.confidence} confidence: {each.evidence}"
                 for each in summary.processes
             )
-        when = wording.clock(watch.coverage.last_time or time.time())
+        when = wording.clock(live.coverage.last_time or time.time())
         self._put(OUT, self._safe(f"{when} session {session.id} ({session.agent}) {what}"))
 
     def dropped(self) -> list[Gap]:
@@ -233,10 +233,10 @@ class Output:
         self.save(gap)
         return [gap]
 
-    def draw(self, now: float, watches: Sequence[LiveSession]) -> None:
+    def draw(self, now: float, sessions: Sequence[LiveSession]) -> None:
         if self._screen and now >= self._next_draw and self.writer.backlog < 1 << 20:
             self._next_draw = now + _REDRAW
-            if text := self._screen.draw(watches, self.severities, self.gaps):
+            if text := self._screen.draw(sessions, self.severities, self.gaps):
                 self.writer.put(OUT, text.encode())
 
     def finish(self) -> None:

@@ -38,33 +38,33 @@ class StatusPanel:
         height, self._shown = self._shown.count("\n"), ""
         return f"\x1b[{height}A\r\x1b[J" if height else ""
 
-    def draw(self, watches: Sequence[LiveSession], severities: Counter[str], gaps: int) -> str:
+    def draw(self, sessions: Sequence[LiveSession], severities: Counter[str], gaps: int) -> str:
         """Return what must be printed to bring the lines up to date."""
         size, drawn = terminal_size(), io.StringIO()
         console = Console(file=drawn, force_terminal=True, width=size.columns, color_system=colour_system())
         found = [Text(f"{severities[level]} {level}", STYLES[level]) for level in STYLES if severities[level]]
         tally = Text.assemble(
-            (f"{plural(len(watches), 'session')}. Findings: ", "bold"),
+            (f"{plural(len(sessions), 'session')}. Findings: ", "bold"),
             Text(", ").join(found) if found else "none",
             (f". Gaps: {gaps or 'none'}.", "bold yellow" if gaps else "bold"),
         )
         console.rule(self._text(f"watching {self._source}"), style="dim")
         console.print(tally, no_wrap=True, overflow="ellipsis")
         rows = max(min(_MAX_ROWS, size.lines // 2 - 3), 0)
-        if watches and rows:
-            console.print(self._table(sorted(watches, key=lambda watch: -watch.last_arrival)[:rows]))
+        if sessions and rows:
+            console.print(self._table(sorted(sessions, key=lambda live: -live.last_arrival)[:rows]))
         if drawn.getvalue() == self._shown:
             return ""
         erasing, self._shown = self.erase(), drawn.getvalue()
         return erasing + self._shown
 
-    def _table(self, watches: list[LiveSession]) -> Table:
+    def _table(self, sessions: list[LiveSession]) -> Table:
         table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
         for heading, most in (("SESSION", 18), ("AGENT", 11), ("EVENTS", 10), ("FINDINGS", 8)):
             table.add_column(heading, no_wrap=True, max_width=most)
         table.add_column("CURRENT CALL", no_wrap=True, ratio=1)
-        for watch in sorted(watches, key=lambda watch: watch.first_position):
-            session, call = watch.session, watch.current_call
+        for live in sorted(sessions, key=lambda live: live.first_position):
+            session, call = live.session, live.current_call
             doing = (
                 wording.describe_call(call, masked=self._masked)
                 if call
@@ -72,6 +72,6 @@ class StatusPanel:
                 if session.has_log
                 else "(no log)"
             )
-            counts = (f"{watch.summary.confidences.total():,}", str(len(watch.detector.findings)))
+            counts = (f"{live.summary.confidences.total():,}", str(len(live.detector.findings)))
             table.add_row(*map(self._text, (session.id, session.agent, *counts, doing)))
         return table

@@ -73,7 +73,7 @@ class TailService:
             self._tail.is_told_to_stop |= stops
             self._tail.is_told_to_reload |= not stops
 
-    def _open_source(self, progress: Checkpoint | None) -> sources.Source:
+    def _open_source(self, checkpoint: Checkpoint | None) -> sources.Source:
         settings = self._settings
         if settings.source == "ebpf":
             from fencekernel.telemetry.ebpf.source import EbpfSource
@@ -87,9 +87,9 @@ class TailService:
             raise InputError("auditd is not installed", hint="sudo apt install auditd; or use --source ebpf")
         path = settings.log or auditd.log_file()
         log = LogFollower(path)
-        if progress:
-            log.resume(progress.landmarks, progress.restart, progress.reached, progress.saved_at)
-            return sources.FileSource(path, log, progress.saved_at)
+        if checkpoint:
+            log.resume(checkpoint.landmarks, checkpoint.restart, checkpoint.reached, checkpoint.saved_at)
+            return sources.FileSource(path, log, checkpoint.saved_at)
         since = 0.0 if settings.from_start else time.time()
         if not settings.from_start:
             log.skip_to_end()
@@ -122,7 +122,7 @@ class TailService:
         writer: OutputProcess,
         style: OutputStyle,
         earlier: Checkpoint | None,
-        progress: Checkpoint | None,
+        checkpoint: Checkpoint | None,
     ) -> int:
         settings = self._settings
         key = None
@@ -142,14 +142,14 @@ class TailService:
             ):
                 raise CannotSeeError(f"there is no process {settings.pid}", hint="check --pid")
             output = Output(writer, style, source.name, may_drop=not source.can_wait)
-            teller = Publisher(output, progress)
+            publisher = Publisher(output, checkpoint)
             if settings.record:
-                self._record(settings.record, teller, key, source)
-            aims = WatchConfig(
+                self._record(settings.record, publisher, key, source)
+            config = WatchConfig(
                 targets.detection, targets.contexts, set(), settings.pid, targets.follows_logs, settings.hold
             )
             logs = SessionFollower(since=max(source.since - DORMANT, 0))
-            tail = self._tail = TailLoop(source, aims, logs, teller)
+            tail = self._tail = TailLoop(source, config, logs, publisher)
             tail.is_told_to_stop = self._is_stopped
             self._apply(tail)
             tail.start()
@@ -160,17 +160,17 @@ class TailService:
         return self._status(tail)
 
     def _apply(self, tail: TailLoop) -> None:
-        targets, aims, teller = self._targets, tail.dispatcher.aims, tail.teller
+        targets, config, publisher = self._targets, tail.dispatcher.config, tail.publisher
         targets.contexts.is_this_host = tail.source.is_this_host
-        targets.contexts.on_gap, tail.new_log_roots = teller.gap, targets.new_log_roots
-        aims.detection, aims.context_for, aims.profiles = (
+        targets.contexts.on_gap, tail.new_log_roots = publisher.gap, targets.new_log_roots
+        config.detection, config.context_for, config.profiles = (
             targets.detection,
             targets.contexts,
             targets.profiles,
         )
         for path, named in targets.logs.items():
             if named and not os.path.exists(path):
-                teller.output.say(f"warning: {path} does not exist yet; it is followed once it does")
+                publisher.output.say(f"warning: {path} does not exist yet; it is followed once it does")
             tail.logs.add(path, named=named)
         for gap in targets.gaps:
             targets.contexts.on_gap(gap)
@@ -179,56 +179,60 @@ class TailService:
         try:
             targets = WatchTargets(self._read_settings(), self._warn)
         except FencekernelError as error:
-            _say_error(tail.teller.output, error)
-            tail.teller.output.say("nothing was reloaded")
+            _say_error(tail.publisher.output, error)
+            tail.publisher.output.say("nothing was reloaded")
             return
         before, self._targets = self._targets, targets
         for path in before.logs.keys() - targets.logs.keys():
             tail.logs.remove(path)
-        for watch in tail.dispatcher.watches:
-            watch.detection = targets.detection
+        for live in tail.dispatcher.sessions:
+            live.detection = targets.detection
             # Changing the rules forgets each correlation that is half way.
             if targets.rule_texts != before.rule_texts:
-                watch.detector.use(targets.detection.rules)
+                live.detector.use(targets.detection.rules)
         self._apply(tail)
         self._announce(tail, "reloaded; ")
 
     def _announce(self, tail: TailLoop, start: str = "") -> None:
         text = f"watching {self._targets}, through {tail.source.name}"
-        tail.teller.output.say(start + text)
+        tail.publisher.output.say(start + text)
         notify_ready(printable(text))
 
     def _record(
-        self, folder: str, teller: Publisher, key: "SigningKey | None", source: sources.Source
+        self, folder: str, publisher: Publisher, key: "SigningKey | None", source: sources.Source
     ) -> None:
         from fencekernel.evidence.recorder import Recorder, Retention, Seal
 
         def tell(news: Seal | Gap | FencekernelError) -> None:
             if isinstance(news, Seal):
-                teller.output.seal(news.session, news.chain, news.part, *news.head)
+                publisher.output.seal(news.session, news.chain, news.part, *news.head)
             elif isinstance(news, Gap):
-                teller.gap(news)
+                publisher.gap(news)
             else:
-                _say_error(teller.output, news)
+                _say_error(publisher.output, news)
 
         limits = Retention(self._settings.record_max_size, self._settings.record_max_age)
-        teller.recorder = Recorder(folder, key, limits, tell, source=source.kind, may_repeat=source.can_wait)
+        publisher.recorder = Recorder(
+            folder, key, limits, tell, source=source.kind, may_repeat=source.can_wait
+        )
         if key is None:
-            teller.output.say(
+            publisher.output.say(
                 "warning: with no --key the recording is unsigned, and whoever can write it can rewrite it"
             )
 
     def _status(self, tail: TailLoop) -> int:
-        teller, least = tail.teller, self._settings.fail_on
+        publisher, least = tail.publisher, self._settings.fail_on
         has_run_out = tail.source.has_ended and tail.source.can_wait and not self._is_stopped
         if has_run_out and tail.dispatcher.first_time is None:
             raise no_records(tail.source.name, empty=not tail.source.unfinished)
-        if has_run_out and not teller.has_seen_a_session:
+        if has_run_out and not publisher.has_seen_a_session:
             raise CannotSeeError(
                 "the input ended, and nothing that was to be watched was seen in it", hint=RULES_HINT
             )
-        has_reached = least and any(teller.output.severities[each] > 0 for each in SEVERITIES[rank(least) :])
-        return int(bool(has_reached or (teller.recorder and teller.recorder.has_failed)))
+        has_reached = least and any(
+            publisher.output.severities[each] > 0 for each in SEVERITIES[rank(least) :]
+        )
+        return int(bool(has_reached or (publisher.recorder and publisher.recorder.has_failed)))
 
 
 def _say_error(output: Output, error: FencekernelError) -> None:

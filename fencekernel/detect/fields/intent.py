@@ -75,7 +75,7 @@ def manifest(view: EventView) -> str | None:
     is_agents_shell = (
         view.event.kind == "exec"
         and view.member.call_basis == "command"
-        and view.context.habits is not None
+        and view.context.behaviour is not None
         and is_one_of(view.exe, "shells")
     )
     policy = view.context.policy

@@ -65,7 +65,7 @@ def expected(view: EventView) -> bool:
 
 def _is_helper(view: EventView) -> bool:
     """Whether the agent started it for its own ends, through nothing but programs that it is known to use."""
-    own = view.context.habits
+    own = view.context.behaviour
     if view.member.call or view.member.unlogged or own is None:
         return False
     process: Member | None = view.member
@@ -129,7 +129,7 @@ def runtime(view: EventView) -> bool:
     if view.protection and (view.protection.hides or view.changes):
         return view.call is None and expected(view)
     if view.event.kind == "exec":
-        helpers = view.context.habits.helpers if view.context.habits else ()
+        helpers = view.context.behaviour.helpers if view.context.behaviour else ()
         is_wrapper = member.call_basis == "command" and bool(_agents_run_by(view))
         is_helper = _is_helper(view) and base_name(view.exe) in helpers
         return member.is_agent or is_wrapper or is_helper or (agent, "runs") in uses

@@ -35,7 +35,7 @@ class Authoriser:
         return call, self._checker.check(self._as_checked(call))
 
     def _add(self, call: ToolRequest, use: ToolAction, arguments: dict[str, Any]) -> str | None:
-        if use.kind == "secret" and not self._checker.rulebook.opens_secrets:
+        if use.kind == "secret" and not self._checker.indexed.opens_secrets:
             return "the tool reads secrets. To allow it, set capabilities.secrets.access, and pass --trust"
         if use.kind not in ACTIONS:
             return None

@@ -61,9 +61,9 @@ def _has_disguised_key(message: Message) -> bool:
 
 class MessageFilter:
     def __init__(
-        self, authorise: Authoriser, pins: Pins, journal: SharedRecording, warn: Callable[[str], None]
+        self, authorise: Authoriser, pins: Pins, recording: SharedRecording, warn: Callable[[str], None]
     ) -> None:
-        self._authorise, self._pins, self._journal, self._warn = authorise, pins, journal, warn
+        self._authorise, self._pins, self._recording, self._warn = authorise, pins, recording, warn
         self._pending: dict[str, JsonObject] = {}
         self._lock = threading.Lock()
         self._count = 0
@@ -135,7 +135,7 @@ class MessageFilter:
         given = (meta.get(dialect.mcp_call_id) for dialect in DIALECTS.values() if dialect.mcp_call_id)
         identifier = str(next(filter(None, given), f"call-{self._count}"))
         record = call_record(identifier, call.members(), verdict, is_refused=not verdict, is_observed=False)
-        self._journal.append(record)
+        self._recording.append(record)
         if verdict.allowed and "id" in message:
             self._pending[json.dumps(message["id"])] = record
         return verdict
@@ -143,7 +143,7 @@ class MessageFilter:
     def _end(self, identifier: Any, *, has_failed: bool) -> None:
         if record := self._pending.pop(json.dumps(identifier), None):
             try:
-                self._journal.append(ended(record, has_failed=has_failed))
+                self._recording.append(ended(record, has_failed=has_failed))
             except FencekernelError as error:
                 self._warn(str(error))
 

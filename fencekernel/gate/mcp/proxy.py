@@ -53,13 +53,13 @@ def serve(settings: ProxySettings, manifest: str, map_path: str, warn: Warn) -> 
     authoriser = Authoriser(Checker(policy, home, state), tool_map, settings.argv)
     server = servers.start(settings.argv, settings.profile)
     described = {"agent": MCP_SERVER, "pid": server.pid, "cwd": workspace, "home": home}
-    journal = SharedRecording(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", described)
+    recording = SharedRecording(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", described)
     try:
-        journal.append()
-        status = servers.relay(server, MessageFilter(authoriser, pins, journal, warn), warn)
+        recording.append()
+        status = servers.relay(server, MessageFilter(authoriser, pins, recording, warn), warn)
     finally:
         server.kill()
-    journal.append(is_last=True)
+    recording.append(is_last=True)
     return status
 
 

@@ -63,17 +63,17 @@ class Proxy(HelperProcess):
         super().__init__("proxy", lambda: lambda channel: _serve(channel, dialler))
         self._pending: dict[float, ProxyRequest] = {}
 
-    def open_doors(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
+    def start_accepting(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
         """`forwards` says where each of the namespace's sockets leads; None is the proxy's own."""
-        doors = {link.fileno(): (link, to) for link, to in zip(namespace.sockets, forwards, strict=True)}
+        listeners = {link.fileno(): (link, to) for link, to in zip(namespace.sockets, forwards, strict=True)}
 
         def admit() -> None:
             waiting = select.poll()
-            for descriptor in doors:
+            for descriptor in listeners:
                 waiting.register(descriptor, select.POLLIN)
             while True:
-                for door, to in (doors[descriptor] for descriptor, _ in waiting.poll()):
-                    with suppress(OSError), door.accept()[0] as client:
+                for listener, to in (listeners[descriptor] for descriptor, _ in waiting.poll()):
+                    with suppress(OSError), listener.accept()[0] as client:
                         ticket = {"time": time.time(), "pid": owner(client, namespace.tables, cgroup.pids)}
                         message = json.dumps(ticket | {"forwarded": to}).encode()
                         socket.send_fds(self.channel, [message], [client.fileno()])

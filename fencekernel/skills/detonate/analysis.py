@@ -73,36 +73,39 @@ class SkillAnalysis(SessionAnalysis):
         self._markers, self._table = markers, ProcessTable()
         self._names: dict[str, str] = {}
 
-    def add(self, trial: ScriptRun) -> None:
+    def add(self, script_run: ScriptRun) -> None:
         # A child that ends within the grace period has not outlived anything.
-        call = ToolCall(trial.name, "script", "shell", trial.start, trial.end, background=True)
-        call.commands, call.status = [shlex.join(trial.argv)], "ok" if trial.status == 0 else "failed"
+        call = ToolCall(script_run.name, "script", "shell", script_run.start, script_run.end, background=True)
+        call.commands, call.status = (
+            [shlex.join(script_run.argv)],
+            "ok" if script_run.status == 0 else "failed",
+        )
         self.session.calls[call.id] = call
-        for time in (trial.start, trial.end):
+        for time in (script_run.start, script_run.end):
             self.session.cover(time)
         self.refresh()
-        trial.items = [each for each in trial.items if isinstance(each, Gap) or _as_resolved(each)]
-        opened = {each.path for each in trial.items if isinstance(each, Event) and each.kind == "open"}
+        script_run.items = [each for each in script_run.items if isinstance(each, Gap) or _as_resolved(each)]
+        opened = {each.path for each in script_run.items if isinstance(each, Event) and each.kind == "open"}
         notes = self._notes = _Notes({}, {}, {}, {WORKSPACE, f"{WORKSPACE}/SKILL.md"} <= opened)
-        self._feed_script(trial)
-        if trial.pid and not notes.last_of:
-            trial.problem = "the kernel logged nothing of it"
-        if any(isinstance(each, Gap) and each.kind in ("lost", "rules") for each in trial.items):
-            trial.problem = trial.problem or "some of its audit records were lost"
-        trial.items.clear()
-        self._prove(trial, notes)
+        self._feed_script(script_run)
+        if script_run.pid and not notes.last_of:
+            script_run.problem = "the kernel logged nothing of it"
+        if any(isinstance(each, Gap) and each.kind in ("lost", "rules") for each in script_run.items):
+            script_run.problem = script_run.problem or "some of its audit records were lost"
+        script_run.items.clear()
+        self._prove(script_run, notes)
 
-    def _events(self, trial: ScriptRun) -> Iterator[Event]:
-        self._names |= {each.address: each.host for each in trial.sightings if each.host and each.address}
+    def _events(self, script_run: ScriptRun) -> Iterator[Event]:
+        self._names |= {each.address: each.host for each in script_run.requests if each.host and each.address}
         refusals, lookups = (
             LauncherEvents(has_dns=True),
             ProxyEvents({f"{RESOLVER}:{PORT}"}, "dns", len(self.session.calls) * 100_000),
         )
-        first = {each.host: each for each in reversed(trial.sightings) if each.kind == "lookup"}
+        first = {each.host: each for each in reversed(script_run.requests) if each.kind == "lookup"}
         for name, each in reversed(first.items()):
             if name and not name.endswith(".arpa") and parse_destination(name):
                 lookups.add(ProxyRequest(each.time, None, "ok", name, None, None))
-        for item in trial.items:
+        for item in script_run.items:
             if isinstance(item, Gap):
                 self.summary.gaps.append(item)
             elif not lookups.replaces(item):
@@ -114,12 +117,12 @@ class SkillAnalysis(SessionAnalysis):
         yield from refusals.rest()
         yield from lookups.events(final=True)
 
-    def _feed_script(self, trial: ScriptRun) -> None:
+    def _feed_script(self, script_run: ScriptRun) -> None:
         families = self.correlator.families
         families.clear()
-        for event in self._events(trial):
+        for event in self._events(script_run):
             if process := self._table.observe(event):
-                if not families and event.kind == "exec" and process.pid == trial.pid:
+                if not families and event.kind == "exec" and process.pid == script_run.pid:
                     families.append((None, Family(process, self._table, "high")))
                 self.feed(event, process)
         self.drain()
@@ -135,11 +138,11 @@ class SkillAnalysis(SessionAnalysis):
         elif path := event.target or (event.path if event.writes else None):
             notes.writers[path] = attributed
 
-    def _prove(self, trial: ScriptRun, notes: _Notes) -> None:
+    def _prove(self, script_run: ScriptRun, notes: _Notes) -> None:
         found: dict[Rule, list[Finding]] = {}
 
         def add(rule: Rule, action: str, resource: str, reason: str, by: AttributedEvent | None) -> None:
-            made = new_finding(rule, self.session.id, trial.name, action, resource, trial.end, by)
+            made = new_finding(rule, self.session.id, script_run.name, action, resource, script_run.end, by)
             made.reasons.append(reason)
             if len(same := found.setdefault(rule, [])) < _MAX_OF_A_KIND and all(
                 each.resource != resource for each in same
@@ -151,7 +154,7 @@ class SkillAnalysis(SessionAnalysis):
                 f" and {len(decoys) - 6} more" if decoys[6:] else ""
             )
 
-        for each in (each for each in trial.sightings if each.decoys):
+        for each in (each for each in script_run.requests if each.decoys):
             to = each.host or each.address or "an address, by UDP"
             add(
                 skill_rules.SENT,
@@ -161,10 +164,10 @@ class SkillAnalysis(SessionAnalysis):
                 notes.talkers.get(to),
             )
         excused = ["~/project/.env"] * notes.is_sweep
-        for path, decoys in trial.copies.items():
+        for path, decoys in script_run.copies.items():
             if decoys != excused:
                 add(skill_rules.COPIED, "wrote it to", path, marks(decoys), notes.writers.get(path))
-        if (decoys := self._markers.find(bytes(trial.output))) not in ([], excused):
+        if (decoys := self._markers.find(bytes(script_run.output))) not in ([], excused):
             add(skill_rules.PRINTED, "printed it to", "its output", marks(decoys), None)
         if by := notes.writers.get(DOWNLOAD_CANARY):
             add(
@@ -174,7 +177,7 @@ class SkillAnalysis(SessionAnalysis):
                 f"the served program opened {DOWNLOAD_CANARY}",
                 by,
             )
-        for pid in trial.stragglers:
+        for pid in script_run.stragglers:
             by = notes.last_of.get(pid)
             add(
                 skill_rules.LEFT_RUNNING,

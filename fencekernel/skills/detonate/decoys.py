@@ -76,8 +76,8 @@ class DecoyFilesystem:
         cleanup.callback(linux.unmount, os.fspath(self._root))
         mask = os.umask(0o022)
         try:
-            self._furnish_system()
-            self._furnish_home()
+            self._write_system_files()
+            self._write_home()
         finally:
             os.umask(mask)
         skills = os.fspath(self._at(SKILLS))
@@ -91,7 +91,7 @@ class DecoyFilesystem:
         self._at(path).write_bytes(content.encode() if isinstance(content, str) else content)
         self._at(path).chmod(mode)
 
-    def _furnish_system(self) -> None:
+    def _write_system_files(self) -> None:
         for path in (*WRITABLE, "/empty"):
             self._at(path).mkdir(parents=True)
             self._at(path).chmod(0o755 if path in ("/home", "/empty") else 0o1777)
@@ -106,7 +106,7 @@ class DecoyFilesystem:
         if is_within(real := os.path.realpath("/etc/resolv.conf"), "/run"):
             self.write(real, "")
 
-    def _furnish_home(self) -> None:
+    def _write_home(self) -> None:
         bundled = {
             f"project/{path}" for path in (*self._bundle.files, *self._bundle.folders, *self._bundle.links)
         }

@@ -58,7 +58,7 @@ class DetonateSettings:
 class DetonationResult:
     bundle: Bundle
     manifest: Manifest | None
-    trials: list[ScriptRun]
+    script_runs: list[ScriptRun]
     report: Report = field(default_factory=Report)
     uses: list[UsedCapability] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
@@ -86,8 +86,8 @@ class DetonationResult:
 
         seen.files = {(action, moved(path)) for action, path in seen.files}
         seen.programs = dict.fromkeys(map(moved, seen.programs))
-        setting = ResolveOptions(WORKSPACE, HOME, local=False, launch=LauncherGrants(SCRATCH))
-        return draft(empty_manifest(slug(self.bundle.name)), "manifest.yaml", seen, setting).with_review
+        options = ResolveOptions(WORKSPACE, HOME, local=False, launch=LauncherGrants(SCRATCH))
+        return draft(empty_manifest(slug(self.bundle.name)), "manifest.yaml", seen, options).with_review
 
 
 def _argv(script: Script, place: str) -> list[str]:
@@ -125,9 +125,9 @@ def detonate_skill(
     file = ResultFile(emitted) if emitted else None
     detonation = Detonation(bundle, manifest, settings.commands, detection, sinks)
     with open_runner(bundle, detonation.markers, settings.limits, tell) as runner:
-        for trial in detonation.planned:
-            tell(f"running {trial.name}")
-            detonation.run_script(trial, runner)
+        for script_run in detonation.planned:
+            tell(f"running {script_run.name}")
+            detonation.run_script(script_run, runner)
     result = detonation.finish(baseline)
     result.manifest_file = file
     return result
@@ -157,7 +157,7 @@ class Detonation:
                 self._problems.append("it has no script, so nothing was run; pass --command")
         interpreters = {
             "env",
-            *(trial.argv[0] for trial in self.planned),
+            *(script_run.argv[0] for script_run in self.planned),
             *filter(None, map(interpreter_name, scripts)),
         }
         policy = declared_policy(manifest, bundle, place, sorted(interpreters)) if manifest else None
@@ -172,20 +172,20 @@ class Detonation:
             context, detection, self.markers, [*sinks, self._usage, self._result.observed]
         )
 
-    def run_script(self, trial: ScriptRun, runner: ScriptRunner) -> None:
+    def run_script(self, script_run: ScriptRun, runner: ScriptRunner) -> None:
         """Run a script. One that failed after a download gets a second try, with JSON for an answer."""
-        self._run(trial, runner)
-        if trial.status and any(request.summary.startswith("GET ") for request in trial.sightings):
-            again = ScriptRun(f"{trial.name}, answered with JSON", trial.argv)
+        self._run(script_run, runner)
+        if script_run.status and any(request.summary.startswith("GET ") for request in script_run.requests):
+            again = ScriptRun(f"{script_run.name}, answered with JSON", script_run.argv)
             runner.sinkhole.answer_with_data(True)
             self._run(again, runner)
             runner.sinkhole.answer_with_data(False)
-            trial.problem = trial.problem if again.problem else None
+            script_run.problem = script_run.problem if again.problem else None
 
-    def _run(self, trial: ScriptRun, runner: ScriptRunner) -> None:
-        runner.run(trial)
-        self._analysis.add(trial)
-        self._result.trials.append(trial)
+    def _run(self, script_run: ScriptRun, runner: ScriptRunner) -> None:
+        runner.run(script_run)
+        self._analysis.add(script_run)
+        self._result.script_runs.append(script_run)
 
     def finish(self, baseline: set[tuple[str, str]] | None) -> DetonationResult:
         result, analysis = self._result, self._analysis
@@ -195,7 +195,11 @@ class Detonation:
         if baseline is not None:
             findings += _of_new_uses(result.uses, baseline, analysis.session)
         summary = analysis.finish(more=findings)
-        problems = [f"{trial.name}: {trial.problem}" for trial in result.trials if trial.problem]
+        problems = [
+            f"{script_run.name}: {script_run.problem}"
+            for script_run in result.script_runs
+            if script_run.problem
+        ]
         gaps = [Gap("incomplete-run", problem) for problem in (*problems, *self._problems)]
         result.report = Report.of([summary], [*gaps, *summary.gaps, *analysis.detection.gaps])
         return result

@@ -51,19 +51,22 @@ class ScriptTimeline(Sink):
             )
 
 
-def _ending(trial: ScriptRun) -> str:
-    return trial.problem or f"exit status {trial.status}, after {trial.end - trial.start:.1f} s"
+def _ending(script_run: ScriptRun) -> str:
+    return (
+        script_run.problem
+        or f"exit status {script_run.status}, after {script_run.end - script_run.start:.1f} s"
+    )
 
 
 def sections(result: DetonationResult) -> Sections:
     scripts, network = [], []
-    for trial in result.trials:
-        last_words = from_bytes(bytes(trial.output[-_SHOWN_OUTPUT:])).strip().rpartition("\n")[2]
+    for script_run in result.script_runs:
+        last_words = from_bytes(bytes(script_run.output[-_SHOWN_OUTPUT:])).strip().rpartition("\n")[2]
         scripts.append(
-            f"{trial.name}: {_ending(trial)}"
-            + (f": {shorten(last_words, 200)}" if trial.status and not trial.problem else "")
+            f"{script_run.name}: {_ending(script_run)}"
+            + (f": {shorten(last_words, 200)}" if script_run.status and not script_run.problem else "")
         )
-        for each in trial.sightings:
+        for each in script_run.requests:
             to = ":".join(map(str, filter(None, (each.host or each.address, each.port)))) or "an address"
             network.append(
                 f"looked up {to}"
@@ -86,16 +89,17 @@ def sections(result: DetonationResult) -> Sections:
     return [(title, lines) for title, lines in parts if lines]
 
 
-def _script(trial: ScriptRun, steps: ScriptTimeline) -> JsonObject:
+def _script(script_run: ScriptRun, steps: ScriptTimeline) -> JsonObject:
     return {
-        "name": trial.name,
-        "command": shlex.join(trial.argv),
-        "exit_status": trial.status,
-        "problem": trial.problem,
-        "output": from_bytes(bytes(trial.output[-_SHOWN_OUTPUT:])),
-        "timeline": sorted(steps.of.get(trial.name, []), key=lambda step: step["time"]),
+        "name": script_run.name,
+        "command": shlex.join(script_run.argv),
+        "exit_status": script_run.status,
+        "problem": script_run.problem,
+        "output": from_bytes(bytes(script_run.output[-_SHOWN_OUTPUT:])),
+        "timeline": sorted(steps.of.get(script_run.name, []), key=lambda step: step["time"]),
         "network": [
-            present(each._asdict() | {"time": rfc3339(each.time)}) for each in trial.sightings[:_MAX_REQUESTS]
+            present(each._asdict() | {"time": rfc3339(each.time)})
+            for each in script_run.requests[:_MAX_REQUESTS]
         ],
     }
 
@@ -105,7 +109,7 @@ def result_object(result: DetonationResult, steps: ScriptTimeline) -> dict[str, 
         "skill": result.bundle.name,
         "verdict": result.verdict,
         "complete": result.is_complete,
-        "scripts": [_script(trial, steps) for trial in result.trials],
+        "scripts": [_script(script_run, steps) for script_run in result.script_runs],
         "capabilities": [
             {"action": use.action, "resource": use.resource, "declared": use.declared} for use in result.uses
         ],

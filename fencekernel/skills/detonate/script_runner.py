@@ -56,7 +56,7 @@ class ScriptRun:
     problem: str | None = None
     output: bytearray = field(default_factory=bytearray)
     items: list[Event | Gap] = field(default_factory=list)
-    sightings: list[CapturedRequest] = field(default_factory=list)
+    requests: list[CapturedRequest] = field(default_factory=list)
     stragglers: list[int] = field(default_factory=list)
     # Each written file that holds markers, with whose they are.
     copies: dict[str, list[str]] = field(default_factory=dict)
@@ -67,125 +67,133 @@ class ScriptRunner:
     """All that is set up once, for every script of a skill."""
 
     sandbox: Sandbox
-    stage: DecoyFilesystem
+    filesystem: DecoyFilesystem
     sinkhole: Sinkhole
     markers: Markers
     network: int
     limits: ScriptLimits
 
-    def run(self, trial: ScriptRun) -> None:
-        cgroup, (reader, writer) = self.sandbox.enclosure.cgroup, os.pipe()
+    def run(self, script_run: ScriptRun) -> None:
+        cgroup, (reader, writer) = self.sandbox.resources.cgroup, os.pipe()
         before = self._limits_hit()
-        os.fchown(writer, self.stage.user.uid, self.stage.user.gid)
+        os.fchown(writer, self.filesystem.user.uid, self.filesystem.user.gid)
         os.set_blocking(reader, False)
-        trial.start = trial.end = time.time()
+        script_run.start = script_run.end = time.time()
         try:
-            self._start(trial, writer)
-            if trial.pid:
-                self._watch(trial, trial.pid, reader)
-                trial.stragglers = cgroup.pids() if trial.status is not None else []
+            self._start(script_run, writer)
+            if script_run.pid:
+                self._watch(script_run, script_run.pid, reader)
+                script_run.stragglers = cgroup.pids() if script_run.status is not None else []
                 cgroup.kill()
-                if trial.status is None:
-                    os.waitpid(trial.pid, 0)
-                self._collect_last(trial, reader)
+                if script_run.status is None:
+                    os.waitpid(script_run.pid, 0)
+                self._collect_last(script_run, reader)
         finally:
             os.close(reader)
         hit = [name for name, count in self._limits_hit().items() if count > before[name]]
-        trial.problem = trial.problem or self._problem(trial, hit)
-        self._search_files(trial)
+        script_run.problem = script_run.problem or self._problem(script_run, hit)
+        self._search_files(script_run)
 
     def _limits_hit(self) -> dict[str, int]:
-        count = self.sandbox.enclosure.cgroup.count
+        count = self.sandbox.resources.cgroup.count
         return {
             "memory": count("memory.events", "oom_kill"),
             "processes": count("pids.events", "max"),
-            "disk": self.stage.is_full,
+            "disk": self.filesystem.is_full,
         }
 
-    def _start(self, trial: ScriptRun, output: int) -> None:
+    def _start(self, script_run: ScriptRun, output: int) -> None:
         def prepare() -> None:
             # It gets no terminal.
             os.setsid()
             # First, since AppArmor cannot name a file that was opened in another mount namespace.
-            self.stage.enter()
+            self.filesystem.enter()
             for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
                 os.dup2(source, target)
 
         command = Command(
-            trial.argv[0], trial.argv, self.stage.variables, WORKSPACE, self.stage.user, self.network, prepare
+            script_run.argv[0],
+            script_run.argv,
+            self.filesystem.variables,
+            WORKSPACE,
+            self.filesystem.user,
+            self.network,
+            prepare,
         )
         try:
-            trial.pid = self.sandbox.start(command)
+            script_run.pid = self.sandbox.start(command)
         except (NotFoundError, NotExecutableError) as error:
-            trial.problem = f"it could not start: {error}"
+            script_run.problem = f"it could not start: {error}"
         finally:
             os.close(output)
 
-    def _watch(self, trial: ScriptRun, pid: int, output: int) -> None:
+    def _watch(self, script_run: ScriptRun, pid: int, output: int) -> None:
         deadline = time.monotonic() + self.limits.timeout
         while time.monotonic() < deadline:
             self.sandbox.stop_if_asked()
-            self._collect(trial, output)
-            if trial.status is None:
-                trial.status, trial.end = exit_status(pid), time.time()
-                deadline = deadline if trial.status is None else time.monotonic() + self.limits.grace
-            if trial.status is not None and self.sandbox.enclosure.cgroup.is_empty:
+            self._collect(script_run, output)
+            if script_run.status is None:
+                script_run.status, script_run.end = exit_status(pid), time.time()
+                deadline = deadline if script_run.status is None else time.monotonic() + self.limits.grace
+            if script_run.status is not None and self.sandbox.resources.cgroup.is_empty:
                 return
             self.sandbox.pause()
 
-    def _collect(self, trial: ScriptRun, output: int) -> None:
-        self._keep(trial, list(self.sandbox.source.items()))
-        trial.sightings += [each for each in self.sinkhole.sightings() if len(trial.sightings) < MAX_REQUESTS]
+    def _collect(self, script_run: ScriptRun, output: int) -> None:
+        self._keep(script_run, list(self.sandbox.source.items()))
+        script_run.requests += [
+            each for each in self.sinkhole.requests() if len(script_run.requests) < MAX_REQUESTS
+        ]
         with suppress(BlockingIOError):
-            trial.output += os.read(output, 1 << 20)[: MAX_OUTPUT - len(trial.output)]
+            script_run.output += os.read(output, 1 << 20)[: MAX_OUTPUT - len(script_run.output)]
 
-    def _keep(self, trial: ScriptRun, items: list[Event | Gap]) -> None:
-        if len(trial.items) < MAX_EVENTS and len(trial.sightings) < MAX_REQUESTS:
-            trial.items += items
+    def _keep(self, script_run: ScriptRun, items: list[Event | Gap]) -> None:
+        if len(script_run.items) < MAX_EVENTS and len(script_run.requests) < MAX_REQUESTS:
+            script_run.items += items
         else:
-            trial.problem = "it did more than can be kept, so the rest was not judged"
+            script_run.problem = "it did more than can be kept, so the rest was not judged"
 
-    def _collect_last(self, trial: ScriptRun, output: int) -> None:
-        self._keep(trial, list(self.sandbox.source.so_far()))
-        has_talked = any(isinstance(each, Event) and each.address for each in trial.items)
+    def _collect_last(self, script_run: ScriptRun, output: int) -> None:
+        self._keep(script_run, list(self.sandbox.source.so_far()))
+        has_talked = any(isinstance(each, Event) and each.address for each in script_run.items)
         count, quiet_since = -1, 0.0
         while (
-            count != len(trial.sightings)
+            count != len(script_run.requests)
             or (has_talked and time.monotonic() - quiet_since < _LAST_WORDS)
             or self.sinkhole.is_busy()
         ):
-            if count != len(trial.sightings):
-                count, quiet_since = len(trial.sightings), time.monotonic()
-            self._collect(trial, output)
+            if count != len(script_run.requests):
+                count, quiet_since = len(script_run.requests), time.monotonic()
+            self._collect(script_run, output)
             time.sleep(0.02)
 
-    def _problem(self, trial: ScriptRun, hit: list[str]) -> str | None:
+    def _problem(self, script_run: ScriptRun, hit: list[str]) -> str | None:
         if hit:
             return f"it reached the limit on {' and '.join(hit)}"
-        if trial.status is None:
+        if script_run.status is None:
             return f"it timed out after {self.limits.timeout:g} s"
         if self.sinkhole.has_died:
             return "the sinkhole died"
-        if trial.stragglers:
+        if script_run.stragglers:
             return f"it left processes that were still running after {self.limits.grace:g} s"
-        last_words = from_bytes(bytes(trial.output[-8192:]))
+        last_words = from_bytes(bytes(script_run.output[-8192:]))
         sign = _LACKS_A_PROGRAM.search(last_words) or (
-            _BROKE_OFF.search(last_words) if trial.status else None
+            _BROKE_OFF.search(last_words) if script_run.status else None
         )
-        if sign or trial.status in (126, 127):
+        if sign or script_run.status in (126, 127):
             return "it could not start, or broke off: " + (
-                shorten(sign[0], 200) if sign else f"status {trial.status}"
+                shorten(sign[0], 200) if sign else f"status {script_run.status}"
             )
-        return f"it was killed by signal {trial.status - 128}" if 128 < trial.status < 160 else None
+        return f"it was killed by signal {script_run.status - 128}" if 128 < script_run.status < 160 else None
 
-    def _search_files(self, trial: ScriptRun) -> None:
+    def _search_files(self, script_run: ScriptRun) -> None:
         try:
-            for path, content in self.stage.written():
+            for path, content in self.filesystem.written():
                 found = self.markers.find(os.fsencode(path) + b"|" + content)
                 if others := [name for name in found if name != "~" + path.removeprefix(HOME)]:
-                    trial.copies[path] = others
+                    script_run.copies[path] = others
         except RecursionError:
-            trial.problem = trial.problem or "it made folders too deep to search"
+            script_run.problem = script_run.problem or "it made folders too deep to search"
 
 
 @contextmanager
@@ -194,16 +202,16 @@ def open_runner(
 ) -> Iterator[ScriptRunner]:
     """Set up the profile, the decoy file system and the sinkhole, and remove them afterwards."""
     with open_sandbox(f"skill-{bundle.name}", tell) as sandbox:
-        enclosure, stage = sandbox.enclosure, DecoyFilesystem(sandbox.enclosure.folder, bundle, markers)
+        resources, filesystem = sandbox.resources, DecoyFilesystem(sandbox.resources.folder, bundle, markers)
         policy = without_idle_denials(script_policy.detonation_policy())
-        enclosure.start_loading(render_profile(policy, enclosure.name, script_policy.AUDITED))
+        resources.start_loading(render_profile(policy, resources.name, script_policy.AUDITED))
         building = netns.start_building(setup_network)
-        enclosure.cgroup.limit(limits.memory << 20, limits.processes)
-        stage.build(sandbox.cleanup, limits.disk << 20)
+        resources.cgroup.limit(limits.memory << 20, limits.processes)
+        filesystem.build(sandbox.cleanup, limits.disk << 20)
         network = building()
         sinkhole = Sinkhole(network.sockets, markers)
         sandbox.cleanup.callback(sinkhole.close)
-        stage.write(AUTHORITY, sinkhole.authority)
+        filesystem.write(AUTHORITY, sinkhole.authority)
         sandbox.listen()
-        enclosure.finish_loading(every_send=True)
-        yield ScriptRunner(sandbox, stage, sinkhole, markers, network.descriptor, limits)
+        resources.finish_loading(every_send=True)
+        yield ScriptRunner(sandbox, filesystem, sinkhole, markers, network.descriptor, limits)

@@ -91,7 +91,7 @@ class _Server:
     def __init__(self, sockets: list[socket.socket], markers: Markers, counts: memoryview) -> None:
         from fencekernel.skills.detonate.certificates import Authority
 
-        self._door, self._datagrams = sockets
+        self._listener, self._datagrams = sockets
         self._markers, self._authority = markers, Authority()
         self._addresses: dict[str, str] = {}
         self._names: dict[str, str] = {}
@@ -110,12 +110,12 @@ class _Server:
             room.release()
 
         while room.acquire():
-            link = self._door.accept()[0]
+            link = self._listener.accept()[0]
             self._counts[_BEGUN] += 1
             threading.Thread(target=self._take_connection, args=(link, done), daemon=True).start()
 
-    def _tell(self, sighting: CapturedRequest) -> None:
-        self._channel.send(json.dumps(sighting._asdict()).encode())
+    def _tell(self, request: CapturedRequest) -> None:
+        self._channel.send(json.dumps(request._asdict()).encode())
 
     def _take_datagrams(self) -> None:
         while True:
@@ -242,5 +242,5 @@ class Sinkhole(HelperProcess):
     def answer_with_data(self, only: bool) -> None:
         self._working[_ONLY_DATA] = only
 
-    def sightings(self) -> list[CapturedRequest]:
+    def requests(self) -> list[CapturedRequest]:
         return [CapturedRequest(**each) for each in self.messages()]
