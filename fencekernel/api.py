@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.policy.options import ManifestOptions
@@ -20,6 +21,13 @@ Paths = StrPath | Iterable[StrPath]
 
 def _paths(given: Paths) -> list[str]:
     return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(path) for path in given]
+
+
+def _logs(given: Paths) -> list[str]:
+    # A glob that matched nothing must not read as a log in which nothing happened.
+    if not (paths := _paths(given)):
+        raise InputError("no log was given", hint="pass at least one audit log, or a folder of them")
+    return paths
 
 
 def _path(given: StrPath | None) -> str | None:
@@ -56,7 +64,7 @@ def read_events(logs: Paths) -> Iterator[Event | Gap]:
     from fencekernel.telemetry.audit.files import find_logs
     from fencekernel.telemetry.audit.reader import decode_batch, read_batches
 
-    batches = read_batches(find_logs(_paths(logs)))
+    batches = read_batches(find_logs(_logs(logs)))
     return (item for batch in batches for item in decode_batch(batch))
 
 
@@ -90,7 +98,7 @@ def correlate_session(
 
     options = ManifestOptions(_path(workspace), _path(home), user, _path(binary), trust)
     settings = CorrelateSettings(
-        os.fspath(session), _paths(logs), _path(manifest), options, _paths(rules), _paths(suppress), pid, node
+        os.fspath(session), _logs(logs), _path(manifest), options, _paths(rules), _paths(suppress), pid, node
     )
     sinks = [EventCallback(on_event)] if on_event else []
     return correlate_logs(settings, sinks, on_warning or warnings.warn, on_progress)

@@ -1,5 +1,7 @@
 import ast
+import re
 import tomllib
+from collections import Counter
 
 from support.cli import CHECKOUT
 
@@ -43,3 +45,25 @@ def test_every_part_is_packaged():
     assert {
         ".".join(path.parent.relative_to(CHECKOUT).parts) for path in PACKAGE.rglob("__init__.py")
     } <= set(listed)
+
+
+def test_every_module_and_public_class_says_what_it_is():
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__main__.py"}:
+        tree = ast.parse(path.read_text())
+        classes = [node for node in tree.body if isinstance(node, ast.ClassDef) and node.name[0] != "_"]
+        assert [
+            getattr(node, "name", "") for node in (tree, *classes) if not ast.get_docstring(node)
+        ] == [], path
+
+
+def test_a_class_name_has_one_meaning():
+    trees = [ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")]
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (CHECKOUT / "docs/architecture.md").read_text()
+    paths = [path for path in re.findall(r"`([\w-]+/[\w./-]*)`", page) if "NAME" not in path]
+    assert len(paths) > 20
+    assert [path for path in paths if not ((PACKAGE / path).exists() or (CHECKOUT / path).exists())] == []
