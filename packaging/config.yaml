@@ -1,10 +1,10 @@
 # Settings of fencekernel.service. Each is the option of `fencekernel tail` that has the same name.
-# `systemctl reload fencekernel` takes up session, manifest, profile, rules and suppress. The rest need a restart.
+# `systemctl reload fencekernel` applies session, manifest, profile, rules and suppress. The rest need a restart.
 schema: 1
 
 # netlink, file or ebpf. ebpf also needs the two files in /usr/share/fencekernel: see docs/service.md.
 source: netlink
-# With `source: file`, a restart goes on from where it stopped.
+# With `source: file`, a restart resumes where it stopped.
 #state: /var/lib/fencekernel/state
 
 # The service watches every installed profile, and the logs of Claude Code, Codex and Gemini CLI in every home.
@@ -13,7 +13,7 @@ source: netlink
 #manifest: [/etc/fencekernel/my-agent.yaml]
 #profile: [my-agent]
 
-# Your own Sigma rules, and the findings to set aside. Keep both under /etc/fencekernel.
+# Your own Sigma rules, and the findings to suppress. Keep both under /etc/fencekernel.
 #rules: [/etc/fencekernel/rules]
 #suppress: [/etc/fencekernel/suppress.yaml]
 
@@ -23,7 +23,7 @@ hold: 10
 # Findings go to the journal. This also appends them to a file, as OCSF.
 #ocsf_file: /var/log/fencekernel/findings.jsonl
 
-# Signed recordings. The oldest give way at either limit.
+# Signed recordings. The oldest are deleted at either limit.
 record: /var/lib/fencekernel/sessions
 key: /etc/fencekernel/evidence.key
 record_max_size: 1G

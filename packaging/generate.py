@@ -18,14 +18,14 @@ def contexts(
 ) -> Iterator[click.Context]:
     context = click.Context(command, parent, name, **command.context_settings)
     yield context
-    for child in command.list_commands(context) if isinstance(command, click.Group) else ():
-        yield from contexts(command.get_command(context, child), child, context)
+    if isinstance(command, click.Group):
+        for child in command.list_commands(context):
+            yield from contexts(command.get_command(context, child), child, context)
 
 
 def roff(text: str) -> str:
-    return re.sub(
-        r"(?m)^(?=[.'])", r"\\&", text.replace("\\", r"\e").replace("-", r"\-").replace("`", r"\(ga")
-    )
+    escaped = text.replace("\\", r"\e").replace("-", r"\-").replace("`", r"\(ga")
+    return re.sub(r"(?m)^(?=[.'])", r"\\&", escaped)
 
 
 def page_name(context: click.Context) -> str:
@@ -44,14 +44,14 @@ def man_page(context: click.Context, everything: list[click.Context]) -> Iterato
     yield roff(" ".join(command.collect_usage_pieces(context)))
     paragraphs = inspect.cleandoc(command.help or "").split("\n\n")
     yield ".SH DESCRIPTION"
-    yield from (f".PP\n{roff(each)}" for each in paragraphs if not each.startswith("\b"))
+    yield from (f".PP\n{roff(text)}" for text in paragraphs if not text.startswith("\b"))
     yield ".SH OPTIONS"
-    for option, text in filter(None, (each.get_help_record(context) for each in command.get_params(context))):
+    for option, text in filter(None, (item.get_help_record(context) for item in command.get_params(context))):
         yield f".TP\n\\fB{roff(option)}\\fR\n{roff(text)}".rstrip()
-    if children := [each for each in everything if each.parent is context]:
+    if children := [page for page in everything if page.parent is context]:
         yield ".SH COMMANDS"
-        yield from (f".TP\n.BR {roff(page_name(each))} (1)\n{summary(each)}." for each in children)
-    for example in (each for each in paragraphs if each.startswith("\b")):
+        yield from (f".TP\n.BR {roff(page_name(page))} (1)\n{summary(page)}." for page in children)
+    for example in (text for text in paragraphs if text.startswith("\b")):
         yield ".SH EXAMPLES"
         yield from (f".PP\n.B {roff(line.strip())}" for line in example.splitlines()[2:])
         if "samples/" in example:
@@ -62,7 +62,7 @@ def man_page(context: click.Context, everything: list[click.Context]) -> Iterato
 
 def main(folder: Path) -> None:
     everything = list(contexts(fencekernel, "fencekernel"))
-    files = {f"man/{page_name(each)}.1": "\n".join(man_page(each, everything)) + "\n" for each in everything}
+    files = {f"man/{page_name(page)}.1": "\n".join(man_page(page, everything)) + "\n" for page in everything}
     shells = {
         "bash/fencekernel": BashComplete,
         "zsh/_fencekernel": ZshComplete,

@@ -11,7 +11,7 @@ def main() -> None:
         from fencekernel.gate.hook import answer, parse_plain_options
 
         if (settings := parse_plain_options(sys.argv[2:])) is not None:
-            # All is flushed by then, and tidying memory, now or at the end, would only cost time.
+            # Output is flushed by then, and garbage collection, now or at exit, would only cost time.
             gc.disable()
             os._exit(answer(settings))
     from fencekernel.cli.group import run_command

@@ -25,6 +25,5 @@ def audit_rules(profile: str | None, user: str | None, host: bool, arch: str) ->
     """
     if (profile is not None) + (user is not None) + host > 1:
         raise click.UsageError("choose one of --profile, --user and --host")
-    sys.stdout.write(
-        rules_for(arch, None if profile is None else check_name(profile, option="--profile "), user)
-    )
+    name = None if profile is None else check_name(profile, option="--profile ")
+    sys.stdout.write(rules_for(arch, name, user))

@@ -17,7 +17,7 @@ from fencekernel.text.masking import mask
 @name_option
 @click.option("--strict", is_flag=True, help="Exit 1 if a grant is over-broad.")
 def check(path: str, options: ManifestOptions, name: str | None, strict: bool) -> None:
-    """Validate a manifest, flag over-broad grants, and try the profile on apparmor_parser.
+    """Validate a manifest, flag over-broad grants, and check its profile with apparmor_parser.
 
     Nothing is loaded.
 
@@ -33,7 +33,7 @@ def check(path: str, options: ManifestOptions, name: str | None, strict: bool) -
             print(printable(mask(f"over-broad: {diagnostic}")))
         else:
             warn(diagnostic)
-    parser = "apparmor_parser is not installed, so it was not asked"
+    parser = "apparmor_parser is not installed, so the profile was not checked"
     if host.find_tool("apparmor_parser"):
         host.check_profile(profile)
         parser = "apparmor_parser accepts its profile"

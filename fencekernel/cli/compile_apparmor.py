@@ -20,9 +20,7 @@ from fencekernel.text.display import printable
 @manifest_options
 @name_option
 @click.option("-o", "--output", metavar="FILE", help="Write the profile here, not to standard output.")
-@click.option(
-    "--install", "installing", is_flag=True, help="Load it with its audit rules, now and at each boot."
-)
+@click.option("--install", "installing", is_flag=True, help="Load it and its audit rules, now and at boot.")
 def compile_apparmor(
     path: str, options: ManifestOptions, name: str | None, output: str | None, installing: bool
 ) -> None:
@@ -39,9 +37,7 @@ def compile_apparmor(
     if not policy.resolved.runs_anything:
         for warning in policy.resolved.warnings:
             warn(warning)
-        raise click.UsageError(
-            "nothing could run under this profile: pass --binary with the program to launch"
-        )
+        raise click.UsageError("nothing could run under this profile: name the program with --binary")
     to_stdout = output in (None, "-", "/dev/stdout")
     file = None if to_stdout or output == os.devnull else output
     if file:

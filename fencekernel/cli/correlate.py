@@ -13,11 +13,9 @@ from fencekernel.policy.options import ManifestOptions
 @click.command()
 @click.argument("session")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-@click.option(
-    "--manifest", "manifest_path", metavar="FILE", help="Also report what this manifest does not allow."
-)
+@click.option("--manifest", "manifest_path", metavar="FILE", help="Also report what this manifest forbids.")
 @manifest_options
-@click.option("--pid", type=click.IntRange(1), help="The agent's process, if it should not be worked out.")
+@click.option("--pid", type=click.IntRange(1), help="The agent's process. Default: detected.")
 @click.option("--node", metavar="HOST", help="The agent's host, in a log of several.")
 @detection_options
 @report_options

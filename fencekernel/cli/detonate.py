@@ -11,35 +11,22 @@ from fencekernel.skills.detonate.detonation import DetonateSettings, detonate_sk
 from fencekernel.skills.detonate.report import ScriptTimeline, result_object, result_sarif, sections
 from fencekernel.skills.detonate.script_runner import ScriptLimits
 
-_LIMIT = click.IntRange(1, 1 << 20)
+_COUNT = click.IntRange(1, 1 << 20)
+_SECONDS, _POSITIVE_SECONDS = click.FloatRange(0), click.FloatRange(0, min_open=True)
 
 
 @click.command()
 @click.argument("path", metavar="SKILL_DIR")
-@click.option(
-    "--command", "commands", metavar="TEXT", multiple=True, help="Run this shell command, not each script."
-)
+@click.option("--command", "commands", metavar="TEXT", multiple=True, help="Run only this shell command.")
 @format_option("sarif", "html")
 @fail_on_option
-@click.option("--baseline", metavar="FILE", help="Flag what this earlier JSON report's run did not use.")
+@click.option("--baseline", metavar="FILE", help="Flag what is new since this earlier JSON report.")
 @click.option("--emit-manifest", metavar="FILE", help="Draft a manifest from what it did, in this new file.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=120,
-    show_default=True,
-    help="Seconds for each script.",
-)
-@click.option(
-    "--grace",
-    type=click.FloatRange(0),
-    default=30,
-    show_default=True,
-    help="Seconds more for what it leaves.",
-)
-@click.option("--memory", type=_LIMIT, default=1024, show_default=True, help="Its limit, in MB.")
-@click.option("--disk", type=_LIMIT, default=256, show_default=True, help="Its limit, in MB.")
-@click.option("--processes", type=_LIMIT, default=256, show_default=True, help="Its limit.")
+@click.option("--timeout", type=_POSITIVE_SECONDS, default=120, show_default=True, help="Seconds per script.")
+@click.option("--grace", type=_SECONDS, default=30, show_default=True, help="Seconds for leftover processes.")
+@click.option("--memory", type=_COUNT, default=1024, show_default=True, help="Memory limit, in MB.")
+@click.option("--disk", type=_COUNT, default=256, show_default=True, help="Disk limit, in MB.")
+@click.option("--processes", type=_COUNT, default=256, show_default=True, help="Process limit.")
 @detection_options
 @collect("limits", ScriptLimits)
 @collect("settings", DetonateSettings)
@@ -47,7 +34,7 @@ def detonate(settings: DetonateSettings, form: str, fail_on: Severity | None) ->
     """Run a skill's scripts among decoy secrets, with a sinkhole for a network, and give a verdict.
 
     The skill shares this host's kernel, so use a throwaway machine for one that is known to be hostile.
-    Exit 1 at --fail-on, and else 3 if the result is incomplete.
+    Exit 1 at --fail-on, otherwise 3 if the result is incomplete.
 
     \b
     Example:

@@ -16,33 +16,27 @@ from fencekernel.model.gap import GapTally
 from fencekernel.telemetry.audit.files import find_logs, tracked
 from fencekernel.telemetry.select import EventFilter, render_events
 
+_KINDS, _OUTCOMES = click.Choice(get_args(EventKind)), click.Choice(get_args(Outcome))
 
-def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+
+def _parse_when(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     if age := re.fullmatch(r"(\d{1,9})([smhd])", text):
         return time.time() - int(age[1]) * SECONDS_PER_UNIT[age[2]]
     moment = float(text) if re.fullmatch(r"\d{9,12}(\.\d+)?", text) else parse_time(text)
     if moment is None:
-        raise click.BadParameter(
-            "use a time like 2026-03-01T09:30:00Z, seconds since 1970, or an age like 15m"
-        )
+        raise click.BadParameter("use a time like 2026-03-01T09:30:00Z, Unix seconds, or an age like 15m")
     return moment
 
 
 @click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-@click.option(
-    "--since", metavar="TIME", callback=_moment, help="From this time (UTC unless it has a zone) or age."
-)
-@click.option("--until", metavar="TIME", callback=_moment, help="Up to this time or age.")
+@click.option("--since", metavar="TIME", callback=_parse_when, help="From this time (default UTC) or age.")
+@click.option("--until", metavar="TIME", callback=_parse_when, help="Up to this time or age.")
 @click.option("--pid", "pids", type=int, multiple=True, help="Only this process.")
-@click.option(
-    "--kind", "kinds", type=click.Choice(get_args(EventKind)), multiple=True, help="Only this kind."
-)
-@click.option(
-    "--outcome", "outcomes", type=click.Choice(get_args(Outcome)), multiple=True, help="Only this outcome."
-)
+@click.option("--kind", "kinds", type=_KINDS, multiple=True, help="Only this kind.")
+@click.option("--outcome", "outcomes", type=_OUTCOMES, multiple=True, help="Only this outcome.")
 @click.option("--label", "labels", metavar="PROFILE", multiple=True, help="Only under this AppArmor profile.")
 @no_mask_option
 @collect("wanted", EventFilter)

@@ -44,7 +44,7 @@ def keygen(path: str) -> None:
 @click.argument("name", metavar="RECORDING")
 @click.option("--key", metavar="FILE", required=True, help="The private key.")
 def sign(name: str, key: str) -> None:
-    """Sign finished recordings as they are now. That says nothing of what was done to them before.
+    """Sign finished recordings as they are now. This does not prove that they were unaltered before.
 
     \b
     Example:
@@ -59,15 +59,13 @@ def sign(name: str, key: str) -> None:
 @evidence.command()
 @click.argument("name", metavar="RECORDING")
 @click.option("--key", metavar="FILE", help="The public key, if not that of this host's service.")
-@click.option(
-    "--journal", metavar="FILE", help="Also hold it to the seals in this `journalctl -o json` output."
-)
+@click.option("--journal", metavar="FILE", help="Also check the seals in this `journalctl -o json` output.")
 @format_option()
 def verify(name: str, key: str | None, journal: str | None, form: str) -> None:
     """Check a recorded session, or a folder of them.
 
     Exit 0 if all is intact; 1 if something is edited, reordered, cut or unsigned; 3 if a recorder crashed
-    or is still at work, and what it wrote is intact.
+    or is still running, and what it wrote is intact.
 
     \b
     Example:
@@ -77,17 +75,19 @@ def verify(name: str, key: str | None, journal: str | None, form: str) -> None:
         raise click.UsageError("pass --key with the public key: a chain alone proves nothing")
     public = keys.read_public_key(key or f"{SERVICE_KEY}.pub")
     heads = verifying.read_journal(journal) if journal else None
-    verdicts = verifying.verify_all(find_recordings(name), public, heads)
-    worst = max((each.status for each in verdicts), key=verifying.STATUSES.index)
-    for session in verifying.absent_sessions(name, verdicts, heads or {}):
-        warn(f"the journal knows of session {session}, which is not here; it may have been too old to keep")
+    results = verifying.verify_all(find_recordings(name), public, heads)
+    worst = max((result.status for result in results), key=verifying.STATUSES.index)
+    for session in verifying.absent_sessions(name, results, heads or {}):
+        warn(f"session {session} is in the journal but not here; it may have been deleted for its age")
     if form == "json":
         parts = [
-            {"file": str(each.part), "session": each.header.get("session"), "status": each.status}
-            | {"message": each.message, "line": each.line}
-            for each in verdicts
+            {"file": str(result.part), "session": result.header.get("session"), "status": result.status}
+            | {"message": result.message, "line": result.line}
+            for result in results
         ]
         print_json({"schema": 1, "status": worst, "key": public.fingerprint, "parts": parts})
-    for each in verdicts if form == "text" else ():
-        print(printable(f"{each.part}{f':{each.line}' if each.line else ''}: {each.status}: {each.message}"))
+    else:
+        for result in results:
+            line = f":{result.line}" if result.line else ""
+            print(printable(f"{result.part}{line}: {result.status}: {result.message}"))
     exit_with({"intact": 0, "recording": 3, "crashed": 3}.get(worst, 1))

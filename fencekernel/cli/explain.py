@@ -41,19 +41,14 @@ def explain(path: str, action: Action, target: str, options: ManifestOptions, fo
     decision = policy.decide(action, target)
     shown = mask(from_bytes(os.fsencode(decision.target)))
     if form == "json":
-        answer = {
-            "allowed": decision.allowed,
-            "action": action,
-            "target": shown,
-            "reason": mask(decision.reason),
-        }
-        print(json.dumps({"schema": 1, **answer, "enforced_by": decision.enforced_by}))
+        answer = {"schema": 1, "allowed": decision.allowed, "action": action, "target": shown}
+        print(json.dumps(answer | {"reason": mask(decision.reason), "enforced_by": decision.enforced_by}))
     else:
         lines = [
             f"{'allowed' if decision else 'denied'}: {action} {shown}",
             f"  because:     {decision.reason}",
+            f"  enforced by: {_ENFORCERS[decision.enforced_by]}",
         ]
-        lines.append(f"  enforced by: {_ENFORCERS[decision.enforced_by]}")
         if decision.fix:
             lines.append(f"  to allow it: {decision.fix}")
         print("\n".join(printable(mask(line)) for line in lines))

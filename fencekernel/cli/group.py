@@ -1,4 +1,4 @@
-"""The commands. A command's module is imported only when it runs, since start-up time is felt."""
+"""The top-level command group. A command's module is imported only when it runs, to keep start-up fast."""
 
 import gc
 import os
@@ -23,12 +23,13 @@ _ALIASES = {"policy": "compile-apparmor", "telemetry": "correlate"}
 
 
 def _complete_paths(command: click.Command) -> None:
-    """Paths are declared as text, so that our own errors name them. The shell should still offer files."""
+    """Make the shell complete file names. Paths are declared as text so that our own errors name them."""
     for parameter in command.params:
         if parameter.type is click.STRING and parameter.metavar not in ("NAME", "HOST"):
             parameter.type = click.Path()
-    for child in command.commands.values() if isinstance(command, click.Group) else ():
-        _complete_paths(child)
+    if isinstance(command, click.Group):
+        for child in command.commands.values():
+            _complete_paths(child)
 
 
 class _LazyGroup(click.Group):
@@ -85,7 +86,7 @@ def run_command() -> None:
 
 
 def _run() -> int:
-    """Runs click without its own top level, which turns a closed pipe into a failure."""
+    """Run click without its own error handling, which turns a closed pipe into a failure."""
     if os.environ.get(COMPLETION_VARIABLE):
         fencekernel.main(prog_name="fencekernel")
     try:
@@ -100,6 +101,6 @@ def _run() -> int:
     except (KeyboardInterrupt, click.Abort):
         status = 130
     sys.stdout.flush()
-    # Python would look through every object once more on its way out.
+    # Skips the garbage collection at exit.
     gc.freeze()
     return status

@@ -13,9 +13,7 @@ from fencekernel.system.files import create_file, writing
 @click.command()
 @click.argument("path", metavar="[FILE]", default="manifest.yaml")
 @click.option("--name", default="my-agent", help="The manifest's name.")
-@click.option(
-    "--schema", is_flag=True, help="Print the manifest's JSON Schema, for editors, and write nothing."
-)
+@click.option("--schema", is_flag=True, help="Only print the manifest's JSON Schema, for editors.")
 def init(path: str, name: str, schema: bool) -> None:
     """Write a commented starter manifest to FILE (manifest.yaml, or - for standard output).
 

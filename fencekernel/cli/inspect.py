@@ -23,7 +23,7 @@ _MAX_LISTED = 12
 def inspect(path: str, options: ManifestOptions, form: str, strict: bool) -> None:
     """Show what the skills under PATH declare, request and bundle, and what is wrong with them.
 
-    It runs nothing. Exit 1 if one is invalid, hides text, or has a link that leaves it.
+    It runs nothing. Exit 1 if one is invalid, hides text, or links outside its folder.
 
     \b
     Example:
@@ -51,19 +51,16 @@ def _lines(skill: Inspection) -> Iterator[str]:
     facts = [("about", shorten(" ".join(str(skill.front_matter.get("description") or "").split()), 200))]
     facts.append(("tools", _listed(skill.tools)))
     for key, requested in (("declares", False), ("requests", True)):
-        facts += [
-            (key, f"{name} {_listed(entries)}")
-            for name, entries in skill.entries(requested=requested).items()
-        ]
+        for name, entries in skill.entries(requested=requested).items():
+            facts.append((key, f"{name} {_listed(entries)}"))
     scripts = _listed([script.path for script in skill.bundle.scripts]) if skill.bundle else ""
     files = plural(len(skill.bundle.files) if skill.bundle else 0, "file")
     facts.append(("bundles", f"{files}; scripts: {scripts}" if scripts else files))
     yield from (f"  {key:9} {value}" for key, value in facts if value)
     for flag in skill.flags:
         kind = flag.kind.upper() if flag.kind in FAILING else flag.kind
-        yield f"  {kind}: {location(flag.file, flag.line)}: {flag.message}" + (
-            f" ({flag.hint})" if flag.hint else ""
-        )
+        hint = f" ({flag.hint})" if flag.hint else ""
+        yield f"  {kind}: {location(flag.file, flag.line)}: {flag.message}{hint}"
     if draft := skill.draft:
         yield "  It has no manifest. As manifest.yaml, this would be a start:"
         yield from (f"    {line}" for line in draft.splitlines())

@@ -17,13 +17,9 @@ _MAX_REVIEWED = 50
 
 @click.command()
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1)
-@click.option(
-    "--from", "recording", metavar="RECORDING", help="Learn from a stored session, and run nothing."
-)
+@click.option("--from", "recording", metavar="RECORDING", help="Learn from a recording, and run nothing.")
 @click.option("--update", metavar="MANIFEST", help="Show what this manifest lacks, as a diff.")
-@click.option(
-    "-o", "--output", metavar="FILE", help="Write the manifest here; with --update, the whole new one."
-)
+@click.option("-o", "--output", metavar="FILE", help="Write the whole manifest here, also with --update.")
 @click.option("--name", help="The manifest's name, if not the workspace's.")
 @manifest_options
 @variable_options
@@ -54,12 +50,11 @@ def learn(settings: LearnSettings) -> None:
         say("it asks for addresses that are not public, so it needs --trust")
     text = result.text if update else result.with_review
     if update:
-        for line in difflib.unified_diff(
-            learner.before.splitlines(), text.splitlines(), update, update, lineterm=""
-        ):
+        before, after = learner.before.splitlines(), text.splitlines()
+        for line in difflib.unified_diff(before, after, update, update, lineterm=""):
             print(printable(mask(line)))
         if text == learner.before:
-            say(f"{update} allows all that may be granted of what was seen")
+            say(f"{update} already allows everything seen that can be granted")
     if learner.save(text):
         say(f"wrote {settings.output}")
     elif not update:

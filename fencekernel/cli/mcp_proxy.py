@@ -19,13 +19,9 @@ from fencekernel.text.display import plural, printable
 @manifest_options
 @state_option
 @click.option("--profile", metavar="NAME", help="Start the server under this loaded profile.")
-@click.option(
-    "--draft-map", is_flag=True, help="Write a first tool map to --tool-map or standard output, and end."
-)
-@click.option(
-    "--review", is_flag=True, help="Show how the tools differ from their pins, and end. Exit 1 if any does."
-)
-@click.option("--accept", metavar="NAME", multiple=True, help="Pin this tool as it now is, and end.")
+@click.option("--draft-map", is_flag=True, help="Only draft a tool map, to --tool-map or standard output.")
+@click.option("--review", is_flag=True, help="Only show how tools differ from their pins. Exit 1 if any do.")
+@click.option("--accept", metavar="NAME", multiple=True, help="Pin this tool's current definition, and exit.")
 @collect("settings", ProxySettings)
 def mcp_proxy(
     settings: ProxySettings,
@@ -35,7 +31,7 @@ def mcp_proxy(
     review: bool,
     accept: tuple[str, ...],
 ) -> None:
-    """Stand between an MCP client and a server on stdio: authorise, pin, mask and record its tool calls.
+    """Proxy an MCP server on stdio: authorise, pin, mask and record its tool calls.
 
     A refused call is answered here, and never reaches the server. The exit status is the server's.
 
@@ -52,13 +48,12 @@ def mcp_proxy(
         print("\n".join(map(printable, lines)))
         exit_with(is_any_withheld)
     elif tool_map and manifest:
-        exit_with(serve(settings, manifest, tool_map, _tell))
+        exit_with(serve(settings, manifest, tool_map, _log))
     else:
-        raise click.UsageError(
-            f"Missing option '{'--tool-map' if manifest or review or accept else '--manifest'}'."
-        )
+        missing = "--tool-map" if manifest or review or accept else "--manifest"
+        raise click.UsageError(f"Missing option '{missing}'.")
 
 
-def _tell(text: str) -> None:
+def _log(text: str) -> None:
     with suppress(OSError):
         say(f"fencekernel: {text}")

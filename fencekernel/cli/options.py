@@ -12,10 +12,8 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def option_group(*decorators: Decorator) -> Decorator:
-    """Return one decorator that stands for these, in the order in which they would be written."""
-    return lambda command: functools.reduce(
-        lambda done, decorate: decorate(done), reversed(decorators), command
-    )
+    """Combine decorators into one. They are listed in the order in which they would be written."""
+    return lambda command: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
 def collect(name: str, settings: Callable[..., object]) -> Decorator:
@@ -42,29 +40,20 @@ manifest_options = option_group(
     click.option("--workspace", metavar="DIR", help="Where relative paths start."),
     click.option("--home", metavar="DIR", help="What ~ means."),
     click.option("--user", metavar="NAME", help="Whose home ~ means, if not the caller's."),
-    click.option(
-        "--trust", is_flag=True, help="Grant the manifest's requests: secrets, unprotect, addresses."
-    ),
+    click.option("--trust", is_flag=True, help="Grant requests for secrets, unprotect and addresses."),
     collect("options", ManifestOptions),
 )
 detection_options = option_group(
     click.option("--rules", metavar="DIR", multiple=True, help="Add the Sigma rules in this folder."),
-    click.option("--suppress", metavar="FILE", multiple=True, help="Set aside the findings listed here."),
+    click.option("--suppress", metavar="FILE", multiple=True, help="Suppress the findings listed here."),
 )
 variable_options = option_group(
     click.option("--env", metavar="NAME", multiple=True, help="Pass this variable on, or set NAME=VALUE."),
-    click.option(
-        "--env-file",
-        metavar="FILE",
-        multiple=True,
-        help="Pass the NAME=VALUE lines of this file, as for keys.",
-    ),
+    click.option("--env-file", metavar="FILE", multiple=True, help="Read NAME=VALUE lines, e.g. for keys."),
 )
 fail_on_option = click.option(
     "--fail-on", type=click.Choice(["low", "medium", "high", "critical"]), help="Exit 1 at such a finding."
 )
 no_mask_option = click.option("--no-mask", is_flag=True, help="Show tokens and passwords.")
 name_option = click.option("--name", help="The profile's name, if not the manifest's.")
-state_option = click.option(
-    "--state-dir", metavar="DIR", help="Where the records go, if not ~/.local/state/fencekernel."
-)
+state_option = click.option("--state-dir", metavar="DIR", help="Record here, not ~/.local/state/fencekernel.")

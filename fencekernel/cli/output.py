@@ -26,7 +26,7 @@ def warn(text: object) -> None:
 
 
 def fail(error: FencekernelError) -> int:
-    # Apart, or `/etc/passwd: is…` would look like a password.
+    # Masked separately, or `/etc/passwd: is…` would look like a password.
     print(printable(f"error: {mask(error.where)}{mask(error.message)}"), file=sys.stderr)
     for line in error.hint.splitlines():
         say(f"  {line}")

@@ -25,9 +25,8 @@ class Reporter(Sink):
         self, form: str = "text", *, no_mask: bool = False, timeline: bool = False, everything: bool = False
     ) -> None:
         self.form, self._masked, self._everything = form, not no_mask, everything
-        self._timeline = (
-            Timeline(masked=self._masked) if form == "html" or (timeline and form == "text") else None
-        )
+        needs_timeline = form == "html" or (timeline and form == "text")
+        self._timeline = Timeline(masked=self._masked) if needs_timeline else None
         self._table = None
         # A format's module is imported only if it is used: rich and Jinja each take a while.
         if form == "html":
@@ -65,10 +64,11 @@ class Reporter(Sink):
 
             sys.stdout.writelines(html_pieces(view, self._timeline, self._table, sections))
         else:
-            from fencekernel.report.ocsf import ocsf_object
+            if self.form == "ocsf":
+                from fencekernel.report.ocsf import ocsf_object
 
-            for finding in (*report.findings, *report.suppressed) if self.form == "ocsf" else ():
-                print(json.dumps(ocsf_object(finding, masked=self._masked)))
+                for finding in (*report.findings, *report.suppressed):
+                    print(json.dumps(ocsf_object(finding, masked=self._masked)))
             sys.stdout.flush()
             show_gaps(report.gaps)
 

@@ -33,14 +33,13 @@ def list_rules(folders: tuple[str, ...], more: tuple[str, ...], form: str) -> No
     """
     loaded = read_detection_config(folders + more, (), warn).rules
     listed = [rule for rule in (*loaded.rules, UNTRACED) if rule.alerts]
-    for each in loaded.unsupported:
-        warn(f"{each.source}:{each.line}: {each.message}")
+    for skipped in loaded.unsupported:
+        warn(f"{skipped.source}:{skipped.line}: {skipped.message}")
     if form == "json":
         keys = ("name", "id", "title", "description", "level", "author", "tags", "factors", "source", "line")
         objects = [{key: getattr(rule, key) for key in keys} for rule in listed]
-        print_json(
-            {"schema": 1, "rules": objects, "unsupported": [rule._asdict() for rule in loaded.unsupported]}
-        )
+        unsupported = [rule._asdict() for rule in loaded.unsupported]
+        print_json({"schema": 1, "rules": objects, "unsupported": unsupported})
         return
     width = min(max(len(rule.name) for rule in listed), 36)
     for rule in listed:
@@ -61,10 +60,8 @@ def check_rules(folders: tuple[str, ...], more: tuple[str, ...]) -> None:
     loaded = load_rules(folders + more)
     for error in loaded.errors:
         fail(error)
-    for each in loaded.unsupported:
-        print(printable(f"{each.source}:{each.line}: {each.message}"))
-    print(
-        f"{plural(len(loaded.rules), 'rule')} usable, {len(loaded.unsupported)} not supported, "
-        f"{plural(len(loaded.errors), 'file')} unreadable"
-    )
+    for skipped in loaded.unsupported:
+        print(printable(f"{skipped.source}:{skipped.line}: {skipped.message}"))
+    usable, unreadable = plural(len(loaded.rules), "rule"), plural(len(loaded.errors), "file")
+    print(f"{usable} usable, {len(loaded.unsupported)} not supported, {unreadable} unreadable")
     exit_with(2 if loaded.errors else bool(loaded.unsupported))

@@ -20,9 +20,7 @@ from fencekernel.run.runner import RunSettings, run_confined
 @click.option("--report", metavar="FILE", help="Also write the report here, as JSON.")
 @click.option("--record", metavar="DIR", help="Store the session's events here, for report, diff and learn.")
 @click.option("--key", metavar="FILE", help="Sign what is recorded with this private key.")
-@click.option(
-    "--session", metavar="PATH", multiple=True, help="The log or folder of an agent that we do not know."
-)
+@click.option("--session", metavar="PATH", multiple=True, help="The log or log folder of an unknown agent.")
 @detection_options
 @click.option("--timeline", is_flag=True, help="Also show each call with what it caused.")
 @click.option("--all", "everything", is_flag=True, help="Show every finding and denial in full.")

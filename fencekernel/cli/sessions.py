@@ -34,9 +34,8 @@ def sessions(names: tuple[str, ...], home: str | None, user: str | None, form: s
         warn(refusal)
     show_gaps(gap for session in found for gap in session.gaps)
     if form == "json":
-        print_json(
-            {"schema": 1, "sessions": [session_object(session, masked=not no_mask) for session in found]}
-        )
+        objects = [session_object(session, masked=not no_mask) for session in found]
+        print_json({"schema": 1, "sessions": objects})
         return
     if not found:
         folders = ", ".join(f"~/{agent.folder}" for agent in known_agents().values())
@@ -45,14 +44,8 @@ def sessions(names: tuple[str, ...], home: str | None, user: str | None, form: s
     rows = [["SESSION", "AGENT", "STARTED", "CALLS", "FOLDER", "LOG"]]
     for session in found:
         started = rfc3339(session.start or 0)[:19] + "Z"
-        cells = (
-            session.id,
-            session.agent,
-            started,
-            str(len(session.calls)),
-            session.cwd or "-",
-            session.source,
-        )
+        calls = str(len(session.calls))
+        cells = (session.id, session.agent, started, calls, session.cwd or "-", session.source)
         rows.append([printable(cell if no_mask else mask(cell)) for cell in cells])
     widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -3,58 +3,41 @@
 import click
 from click.core import ParameterSource
 
-from fencekernel.cli.options import (
-    collect,
-    detection_options,
-    fail_on_option,
-    format_option,
-    manifest_options,
-    no_mask_option,
-)
+from fencekernel.cli import options
 from fencekernel.cli.output import exit_with, warn
 from fencekernel.tail.service import TailService
 from fencekernel.tail.settings import MAX_HOLD_SECONDS, SOURCES, TailSettings, parse_age, parse_size
+
+_HOLD = click.FloatRange(0, MAX_HOLD_SECONDS)
+_HOLD_HELP = "The longest wait for the call that may explain an event."
 
 
 @click.command()
 @click.argument("log", required=False)
 @click.option("--source", type=click.Choice(SOURCES), default="file", show_default=True)
-@click.option(
-    "--session", metavar="PATH", multiple=True, help="An agent's log, or a folder in which logs appear."
-)
-@click.option(
-    "--manifest", metavar="FILE", multiple=True, help="Watch what runs under its profile, and hold it to it."
-)
+@click.option("--session", metavar="PATH", multiple=True, help="An agent's log, or a folder of logs.")
+@click.option("--manifest", metavar="FILE", multiple=True, help="Watch its profile, and report violations.")
 @click.option("--profile", metavar="NAME", multiple=True, help="Watch what runs under this AppArmor profile.")
 @click.option("--pid", type=click.IntRange(1, 1 << 22), help="Watch this process and its descendants.")
 @click.option("--host", is_flag=True, help="Watch every user's agents, and every installed profile.")
 @click.option("--config", metavar="FILE", help="Take further options from this file, as the service does.")
-@manifest_options
-@detection_options
-@click.option(
-    "--hold",
-    type=click.FloatRange(0, MAX_HOLD_SECONDS),
-    default=10,
-    metavar="SECONDS",
-    show_default=True,
-    help="The longest wait for the call that may explain an event.",
-)
+@options.manifest_options
+@options.detection_options
+@click.option("--hold", type=_HOLD, default=10, metavar="SECONDS", show_default=True, help=_HOLD_HELP)
 @click.option("--from-start", is_flag=True, help="Read LOG from its first line, not from its end.")
-@click.option("--state", metavar="DIR", help="Keep the place in LOG here, and go on from it.")
-@format_option("events", "ocsf")
+@click.option("--state", metavar="DIR", help="Store the position in LOG here, and resume from it.")
+@options.format_option("events", "ocsf")
 @click.option("--all", "everything", is_flag=True, help="In text, show every finding in full.")
-@fail_on_option
-@no_mask_option
+@options.fail_on_option
+@options.no_mask_option
 @click.option("--journal", is_flag=True, help="Also send findings and gaps to the journal.")
 @click.option("--ocsf-file", metavar="FILE", help="Also append findings to this file, as OCSF.")
-@click.option(
-    "--save", metavar="FILE", help="Append the eBPF stream, unmasked, for `events` and `correlate`."
-)
+@click.option("--save", metavar="FILE", help="Append the unmasked eBPF stream, for `events` and `correlate`.")
 @click.option("--record", metavar="DIR", help="Store each session here, as evidence.")
 @click.option("--key", metavar="FILE", help="Sign what is recorded with this private key.")
 @click.option("--record-max-size", type=parse_size, metavar="SIZE", default="1G", show_default=True)
 @click.option("--record-max-age", type=parse_age, metavar="AGE", default="90d", show_default=True)
-@collect("settings", TailSettings)
+@options.collect("settings", TailSettings)
 def tail(settings: TailSettings) -> None:
     """Report, as it happens, what agents' processes do that their logs do not explain.
 
@@ -67,7 +50,6 @@ def tail(settings: TailSettings) -> None:
       sudo fencekernel tail --session ~/.claude/projects
     """
     context = click.get_current_context()
-    given = [
-        name for name in context.params if context.get_parameter_source(name) is not ParameterSource.DEFAULT
-    ]
+    source_of = context.get_parameter_source
+    given = [name for name in context.params if source_of(name) is not ParameterSource.DEFAULT]
     exit_with(TailService(lambda: settings.with_config(given), warn).run())

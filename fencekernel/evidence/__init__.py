@@ -1,1 +1,1 @@
-"""Recorded sessions on disk: a hash chain, signed as it grows."""
+"""Stores sessions as signed hash chains, and reads, verifies and compares these recordings."""

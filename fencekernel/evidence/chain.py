@@ -39,14 +39,14 @@ def parse_object(text: bytes) -> dict[str, Any]:
 
 
 def record_in(text: bytes) -> dict[str, Any]:
-    """Empty if the line does not agree with its own hash."""
+    """Return the record on a line, or an empty one if the line does not match its own hash."""
     body, _, ending = text.rpartition(_HASH)
     record = parse_object(text) if ending == hashlib.sha256(body).hexdigest().encode() + b'"}\n' else {}
     return record if type(record.get("seq")) is int else {}
 
 
 def folder_name(session: str) -> str:
-    """A session's id comes from its log, so it may be anything."""
+    """Return a safe folder name for a session's id, which comes from its log and so may be anything."""
     name = re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", session)[:80]
     digest = hashlib.sha256(session.encode(errors="backslashreplace")).hexdigest()[:12]
     return name if name == session and name else f"{name}-{digest}"

@@ -18,7 +18,7 @@ Capabilities = dict[Capability, str | None]
 
 
 class Difference(NamedTuple):
-    """What only the later session used, what only the earlier one did, and how much both did."""
+    """The capabilities that the later session added and removed, and the number that both used."""
 
     before: SessionSummary
     after: SessionSummary

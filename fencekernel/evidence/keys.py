@@ -13,17 +13,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from fencekernel.model.errors import InputError, unreadable
-from fencekernel.system.files import create_file, writing
+from fencekernel.system.files import create_file, read_limited, writing
 
 # So that a signature made for something else can never pass for one of ours.
 _PURPOSE = b"fencekernel evidence\n"
 _SIGNATURE = b', "signature": "'
 # No member may follow a signature, but for the line's own hash.
 _SIGNED_ENDING = re.compile(rb'([A-Za-z0-9+/]{86}==)"(?:, "hash": "[0-9a-f]{64}")?\}\s*')
-_KEYGEN = "make a pair with `fencekernel evidence keygen FILE`"
+_MAX_KEY_BYTES = 1 << 14
+_KEYGEN_HINT = "make a pair with `fencekernel evidence keygen FILE`"
 
 
 class PublicKey(NamedTuple):
+    """An Ed25519 key that verifies signed lines."""
+
     key: Ed25519PublicKey
 
     @property
@@ -31,7 +34,7 @@ class PublicKey(NamedTuple):
         return hashlib.sha256(self.key.public_bytes(Encoding.Raw, PublicFormat.Raw)).hexdigest()[:16]
 
     def has_signed(self, line: bytes) -> bool:
-        """A signature covers all of its line that comes before it."""
+        """Verify a line's signature, which covers everything before it on the line."""
         text, _, rest = line.rpartition(_SIGNATURE)
         ending = _SIGNED_ENDING.fullmatch(rest)
         try:
@@ -42,6 +45,8 @@ class PublicKey(NamedTuple):
 
 
 class SigningKey(NamedTuple):
+    """An Ed25519 private key, and the uid that owns its file."""
+
     key: Ed25519PrivateKey
     owner: int
 
@@ -50,7 +55,7 @@ class SigningKey(NamedTuple):
         return PublicKey(self.key.public_key())
 
     def sign(self, text: bytes) -> bytes:
-        """`text` is a JSON object that lacks its closing brace, and so is the result."""
+        """Append a signature to `text`, a JSON object. Both it and the result lack the closing brace."""
         text += b', "key": "%s"' % self.public.fingerprint.encode()
         return text + _SIGNATURE + base64.b64encode(self.key.sign(_PURPOSE + text)) + b'"'
 
@@ -63,30 +68,25 @@ def generate(path: str) -> PublicKey:
     with ExitStack() as undo:
         for name, data, mode in ((path, private, 0o600), (f"{path}.pub", public, 0o644)):
             exists = os.path.lexists(name)
-            with writing(
-                name, "a key is never replaced; choose another name" if exists else "check its folder"
-            ):
+            hint = "a key is never replaced; choose another name" if exists else "check its folder"
+            with writing(name, hint):
                 create_file(name, data, mode)
             undo.callback(os.unlink, name)
         undo.pop_all()
     return PublicKey(key.public_key())
 
 
-def _read(path: str) -> tuple[bytes, os.stat_result]:
+def read_signing_key(path: str) -> SigningKey:
     try:
         with open(path, "rb") as file:
-            return file.read(1 << 14), os.fstat(file.fileno())
+            data, status = file.read(_MAX_KEY_BYTES), os.fstat(file.fileno())
     except OSError as error:
         raise unreadable(path, error) from None
-
-
-def read_signing_key(path: str) -> SigningKey:
-    data, status = _read(path)
     key = None
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = serialization.load_pem_private_key(data, None)
     if not isinstance(key, Ed25519PrivateKey):
-        raise InputError("is not an Ed25519 private key without a passphrase", source=path, hint=_KEYGEN)
+        raise InputError("is not an Ed25519 private key without a passphrase", source=path, hint=_KEYGEN_HINT)
     # systemd hands a service its credentials through an ACL, which shows as root's group bits.
     if status.st_mode & (0o077 if status.st_gid else 0o007):
         raise InputError("other users can read this key", source=path, hint=f"chmod 600 {path}")
@@ -94,9 +94,9 @@ def read_signing_key(path: str) -> SigningKey:
 
 
 def read_public_key(path: str) -> PublicKey:
-    data, _ = _read(path)
+    data = read_limited(path, _MAX_KEY_BYTES)
     with suppress(ValueError, UnsupportedAlgorithm):
         if isinstance(key := serialization.load_pem_public_key(data), Ed25519PublicKey):
             return PublicKey(key)
-    hint = f"name its public half, {path}.pub" if b"PRIVATE KEY" in data else _KEYGEN
+    hint = f"name its public half, {path}.pub" if b"PRIVATE KEY" in data else _KEYGEN_HINT
     raise InputError("is not an Ed25519 public key", source=path, hint=hint)

@@ -1,4 +1,4 @@
-"""The files of a recorded session. docs/evidence.md defines them."""
+"""Finds and reads the files of a recorded session. docs/evidence.md defines them."""
 
 import fcntl
 import os
@@ -11,9 +11,11 @@ from fencekernel.model.errors import InputError, check_schema, unreadable
 
 
 class Line(NamedTuple):
+    """One line of a recording's part."""
+
     number: int
     text: bytes
-    # Empty if the line does not agree with its own hash.
+    # Empty if the line does not match its own hash.
     record: dict[str, Any]
 
     @property
@@ -38,7 +40,7 @@ def read_lines(part: Path) -> Iterator[Line]:
 
 
 def marker_of(part: Path) -> Path:
-    """It exists while the part is being written, and so stays after a crash."""
+    """Return the marker file, which exists while the part is being written and so remains after a crash."""
     return part.with_suffix(".open")
 
 
@@ -55,13 +57,12 @@ def find_recordings(name: str) -> list[list[Path]]:
     """Return the parts of each session. `name` is a session's folder, a part in it, or the folder above."""
     path = Path(name)
     try:
-        found: list[list[Path]]
         if path.is_file() and not is_part_name(path.name):
             found = []
         elif parts := parts_in(path.parent if path.is_file() else path):
             found = [parts]
         else:
-            found = [parts for each in sorted(path.iterdir()) if each.is_dir() and (parts := parts_in(each))]
+            found = [parts for sub in sorted(path.iterdir()) if sub.is_dir() and (parts := parts_in(sub))]
     except OSError as error:
         raise unreadable(error.filename or name, error) from None
     if not found:

@@ -21,6 +21,8 @@ _MAX_PROCESSES = 200_000
 
 
 class StoredSession:
+    """Rebuilds one session from its recorded parts. Damage to them becomes a gap."""
+
     def __init__(self, parts: list[Path]) -> None:
         self._parts = parts
         self.summary = SessionSummary(Session(parts[0].parent.name, "unknown", str(parts[0].parent)), [])
@@ -40,7 +42,7 @@ class StoredSession:
         self.summary.findings, self.summary.gaps = list(self._findings.values()), list(self._gaps)
         return self.summary
 
-    def _flaw(self, message: str, part: Path, line: int | None = None) -> None:
+    def _add_gap(self, message: str, part: Path, line: int | None = None) -> None:
         self._gaps.add(Gap("evidence", message, source=str(part), line=line, session=self.summary.session.id))
 
     def _read(self, part: Path) -> Iterator[AttributedEvent]:
@@ -48,30 +50,27 @@ class StoredSession:
         for line in read_lines(part):
             if is_whole and not line.is_torn and check_link(line, head, iter(())):
                 is_whole = False
-                self._flaw("the chain is broken; `fencekernel evidence verify` says how", part, line.number)
+                self._add_gap("the chain is broken; run `fencekernel evidence verify`", part, line.number)
             if not line.record:
                 continue
             if line.number == 1 and isinstance(previous := line.record.get("previous"), dict):
                 last = self._last_seqs.get(str(previous.get("part")), -1)
                 if not isinstance(previous.get("seq"), int) or last < previous["seq"]:
-                    self._flaw("the part before this one is missing, or cut short", part, 1)
+                    self._add_gap("the part before this one is missing, or cut short", part, 1)
             self._last_seqs[part.stem.lstrip("0")] = line.head.seq
             head, has_ended = line.head, line.record.get("type") == "seal" and "ending" in line.record
             try:
-                if attributed := self._take(line.record):
+                if attributed := self._load_record(line.record):
                     yield attributed
             except (ValueError, TypeError):
-                self._flaw("records that could not be read were skipped", part, line.number)
+                self._add_gap("records that could not be read were skipped", part, line.number)
         if not has_ended:
-            why = (
-                "is still being made, or its recorder crashed"
-                if marker_of(part).exists()
-                else "lacks its end"
-            )
-            self._flaw(f"the recording {why}", part)
+            is_open = marker_of(part).exists()
+            why = "is still being made, or its recorder crashed" if is_open else "lacks its end"
+            self._add_gap(f"the recording {why}", part)
 
-    def _take(self, record: JsonObject) -> AttributedEvent | None:
-        """A type that this version does not know is passed over, so that later ones may add some."""
+    def _load_record(self, record: JsonObject) -> AttributedEvent | None:
+        """Load one record. Unknown types are skipped, so that later versions may add some."""
         match record.get("type"):
             case "event":
                 return self._event(record)
@@ -93,36 +92,30 @@ class StoredSession:
 
     def _session(self, record: JsonObject) -> None:
         session = self.summary.session
-        session.agent, session.source = (
-            typed(record, "agent", str, "unknown"),
-            typed(record, "source", str, ""),
-        )
+        session.agent = typed(record, "agent", str, "unknown")
+        session.source = typed(record, "source", str, "")
         session.version, session.cwd = typed(record, "version", str), typed(record, "cwd", str)
         session.has_log = record.get("has_log") is not False
         for key in ("start", "end"):
             session.cover(parse_time(record.get(key)))
         self.summary.home = typed(record, "home", str)
-        for each in objects(record, "processes"):
-            exe, node, evidence = (typed(each, key, str) for key in ("exe", "node", "evidence"))
-            agent = AgentProcess(
-                typed(each, "pid", int, 0),
-                exe,
-                node,
-                choice(each, "confidence", Confidence),
-                evidence or "",
-            )
-            self.summary.processes += [] if agent in self.summary.processes else [agent]
+        for stored in objects(record, "processes"):
+            exe, node, evidence = (typed(stored, key, str) for key in ("exe", "node", "evidence"))
+            confidence = choice(stored, "confidence", Confidence)
+            agent = AgentProcess(typed(stored, "pid", int, 0), exe, node, confidence, evidence or "")
+            if agent not in self.summary.processes:
+                self.summary.processes.append(agent)
 
     def _process(self, record: JsonObject) -> None:
         parent = self._members.get(typed(record, "parent", int, -1))
         self._members[typed(record, "process", int, -1)] = Member(
-            typed(record, "pid", int, 0),
-            parent,
-            parse_time(record.get("started")) or 0,
-            choice(record, "confidence", Confidence),
-            choice(record, "adopted_by", Basis, optional=True),
-            typed(record, "exe", str),
-            parent.argv if parent and "argv" not in record else strings(record, "argv"),
+            pid=typed(record, "pid", int, 0),
+            parent=parent,
+            started=parse_time(record.get("started")) or 0,
+            confidence=choice(record, "confidence", Confidence),
+            adopted_by=choice(record, "adopted_by", Basis, optional=True),
+            exe=typed(record, "exe", str),
+            argv=parent.argv if parent and "argv" not in record else strings(record, "argv"),
         )
         if len(self._members) > _MAX_PROCESSES:
             self._members = dict(list(self._members.items())[_MAX_PROCESSES // 2 :])
@@ -131,9 +124,8 @@ class StoredSession:
         event, summary = event_from_json(record), self.summary
         confidence = choice(record, "confidence", Confidence)
         call_basis = choice(record, "tool_call_basis", CallBasis, optional=True)
-        member = self._members.get(typed(record, "process", int, -1)) or Member(
-            event.actor.pid or 0, None, event.time, confidence
-        )
+        member = self._members.get(typed(record, "process", int, -1))
+        member = member or Member(event.actor.pid or 0, None, event.time, confidence)
         if event.kind == "exec" and event.argv is not None and event.outcome != "denied":
             member.exe, member.argv, member.call_basis = event.actor.exe, event.argv, call_basis
         call = summary.session.calls.get(typed(record, "tool_call", str))

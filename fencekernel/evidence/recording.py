@@ -1,4 +1,4 @@
-"""Turns what is learnt of one session into the records of its next part."""
+"""Turns one session's events, findings and gaps into the records of its next part."""
 
 import os
 import re
@@ -14,19 +14,9 @@ from weakref import WeakKeyDictionary
 from fencekernel.evidence.chain import members_of
 from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.writer import PartWriter, RecordingFolder
+from fencekernel.model import codec
 from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.clock import rfc3339
-from fencekernel.model.codec import (
-    EVENTS_WITH_RECORDS,
-    attribution_members,
-    call_object,
-    finding_object,
-    gap_object,
-    identity_members,
-    raw_records,
-    stored_members,
-    summary_members,
-)
 from fencekernel.model.errors import reason_for
 from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding, FindingKey
@@ -37,12 +27,12 @@ from fencekernel.model.session import ToolCall
 from fencekernel.text.masking import mask_argv, masked_json
 
 _MAX_ANCESTRY_DEPTH = 64
-_USUAL_RECORD = 700
+_TYPICAL_RECORD_BYTES = 700
 _EVENT = re.compile(rb'\{"seq": \d+, "prev": "\w+", "type": "event", ("id": .*?), "time": "')
 
 
 class Recording:
-    """One session's records on their way to its next part. Each call and process is written once."""
+    """Buffers one session's records and writes them to a new part. Each call and process is written once."""
 
     def __init__(
         self, root: str, summary: SessionSummary, source: str, key: SigningKey | None, *, may_repeat: bool
@@ -62,9 +52,9 @@ class Recording:
         self._pending: list[str] = []
         self._pending_events = 0
         self._missed = GapTally()
-        self._forget_what_was_written()
+        self._reset_written()
 
-    def _forget_what_was_written(self) -> None:
+    def _reset_written(self) -> None:
         self._processes: WeakKeyDictionary[Member, int] = WeakKeyDictionary()
         self._process_count = self.part.head.seq if self.part else 0
         self._calls: dict[str, ToolCall] = {}
@@ -77,7 +67,7 @@ class Recording:
 
     @property
     def expected_size(self) -> int:
-        return self.size + _USUAL_RECORD * len(self._pending)
+        return self.size + _TYPICAL_RECORD_BYTES * len(self._pending)
 
     def miss(self, why: str, count: int = 1) -> None:
         self._missed.add(Gap("evidence", why, count, time.time(), session=self.summary.session.id))
@@ -91,16 +81,17 @@ class Recording:
                     self.add(gap)
                 self._add_event(item)
         elif self._is_repeating:
-            self._undecided += [item] if isinstance(item, Gap) else []
+            if isinstance(item, Gap):
+                self._undecided.append(item)
         elif isinstance(item, Finding):
             self.add_findings([item])
         else:
-            self._pending.append(members_of(gap_object(item, masked=True)))
+            self._pending.append(members_of(codec.gap_object(item, masked=True)))
 
     def _is_stored(self, event: Event) -> bool:
         if not self._earlier_events:
             return False
-        key = hash(identity_members(event).encode())
+        key = hash(codec.identity_members(event).encode())
         index = bisect_left(self._earlier_events, key)
         return index < len(self._earlier_events) and self._earlier_events[index] == key
 
@@ -108,24 +99,23 @@ class Recording:
         if attributed.call and attributed.call.id not in self._calls:
             self._add_calls([attributed.call])
         process = self._process_number(attributed.member)
-        event = stored_members(attributed.event, masked=True)
-        self._pending.append(
-            f'"type": "event", {event}, {attribution_members(attributed)}, "process": {process}'
-        )
+        event = codec.stored_members(attributed.event, masked=True)
+        attribution = codec.attribution_members(attributed)
+        self._pending.append(f'"type": "event", {event}, {attribution}, "process": {process}')
         self._pending_events += 1
 
     def _process_number(self, member: Member, depth: int = 0) -> int:
         if member in self._processes:
             return self._processes[member]
         parent = member.parent if depth < _MAX_ANCESTRY_DEPTH else None
-        above = self._process_number(parent, depth + 1) if parent else None
+        parent_number = self._process_number(parent, depth + 1) if parent else None
         self._process_count += 1
         self._processes[member] = self._process_count
         described = {
             "type": "process",
             "process": self._process_count,
             "pid": member.pid,
-            "parent": above,
+            "parent": parent_number,
             "started": rfc3339(member.started),
             "confidence": member.confidence,
             "adopted_by": member.adopted_by,
@@ -139,26 +129,24 @@ class Recording:
         for call in calls:
             if self._calls.get(call.id) != call:
                 self._calls[call.id] = replace(call)
-                self._pending.append(
-                    members_of({"type": "call"} | masked_json(call_object(call)) | {"id": call.id})
-                )
+                record = {"type": "call"} | masked_json(codec.call_object(call)) | {"id": call.id}
+                self._pending.append(members_of(record))
 
     def add_findings(self, findings: Iterable[Finding]) -> None:
-        """A finding is written again when it has changed, and its last form counts."""
+        """Add the findings that are new or have changed. A reader keeps the last version."""
         for finding in findings:
-            key, form = (
-                finding.key,
-                (finding.severity, finding.confidence, finding.count),
-            )
-            if self._findings.get(key) != form:
-                self._findings[key] = form
-                records = [raw_records(event, masked=True) for event in finding.events[:EVENTS_WITH_RECORDS]]
-                self._pending.append(members_of(finding_object(finding, masked=True) | {"records": records}))
+            version = (finding.severity, finding.confidence, finding.count)
+            if self._findings.get(finding.key) != version:
+                self._findings[finding.key] = version
+                events = finding.events[: codec.EVENTS_WITH_RECORDS]
+                record = codec.finding_object(finding, masked=True)
+                record["records"] = [codec.raw_records(event, masked=True) for event in events]
+                self._pending.append(members_of(record))
 
-    def bring_up_to_date(self) -> None:
+    def _add_session_changes(self) -> None:
         """Add what the session's log has said since the last time."""
         summary = self.summary
-        described = masked_json(summary_members(summary))
+        described = masked_json(codec.summary_members(summary))
         described |= {"type": "session", "has_log": summary.session.has_log}
         if described != self._described:
             self._described = described
@@ -166,11 +154,11 @@ class Recording:
         self._add_calls(summary.session.calls.values())
 
     def flush(self) -> None:
-        """After an OSError the records in hand are lost, and the next write that succeeds says so."""
+        """Write the pending records. An OSError loses them, and the next seal records that as a gap."""
         if not self._pending:
             return
         if not self._described:
-            self.bring_up_to_date()
+            self._add_session_changes()
         try:
             part = self.part = self.part or self._begin_part()
             for members in self._pending:
@@ -179,7 +167,7 @@ class Recording:
         except OSError as error:
             if self._pending_events:
                 self.miss(f"events were not stored: {reason_for(error)}", self._pending_events)
-            self._forget_what_was_written()
+            self._reset_written()
             raise
         finally:
             self._pending, self._pending_events = [], 0
@@ -193,8 +181,8 @@ class Recording:
                 self.header["part"] += 1
 
     def seal(self, ending: str | None = None) -> None:
-        self.bring_up_to_date()
-        self._pending += [members_of(gap_object(gap, masked=True)) for gap in self._missed]
+        self._add_session_changes()
+        self._pending += [members_of(codec.gap_object(gap, masked=True)) for gap in self._missed]
         self.flush()
         self._missed = GapTally()
         if self.part and (ending or self.part.head != self.part.sealed):
@@ -202,7 +190,7 @@ class Recording:
 
     @property
     def has_begun(self) -> bool:
-        """False while all that it was given is stored already."""
+        """Whether there is anything to write: false while everything added was already stored."""
         return bool(self.part or self._pending or any(True for _ in self._missed))
 
 
@@ -210,6 +198,6 @@ def _event_keys(parts: list[str]) -> Iterator[int]:
     """Yield a hash of each stored event's `identity_members`. Parsing every line would take far longer."""
     for part in parts:
         with open(part, "rb") as file:
-            yield from (
-                hash(found[1]) for line in file if line.endswith(b"\n") and (found := _EVENT.match(line))
-            )
+            for line in file:
+                if line.endswith(b"\n") and (found := _EVENT.match(line)):
+                    yield hash(found[1])

@@ -12,15 +12,8 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from fencekernel import __version__
-from fencekernel.evidence.chain import (
-    FORMAT_VERSION,
-    MAX_LINE_BYTES,
-    Head,
-    folder_name,
-    is_part_name,
-    members_of,
-    record_in,
-)
+from fencekernel.evidence import chain
+from fencekernel.evidence.chain import Head, members_of, record_in
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.json_values import JsonObject, present
 from fencekernel.model.paths import STATE_HINT
@@ -30,14 +23,14 @@ if TYPE_CHECKING:
     from fencekernel.evidence.keys import SigningKey
 
 # A marker keeps one size, so that it can be brought up to date on a full disk.
-_MARKER_SIZE = 320
+_MARKER_BYTES = 320
 _BLOCK_BYTES = 1 << 14
 # How far back a call's first record is looked for when the call ends.
 _RECENT_BYTES = 1 << 22
 
 
 def statement(kind: str, head: Head, key: "SigningKey | None", **more: Any) -> bytes:
-    """Return a signed line that vouches for a head from outside the chain."""
+    """Return a signed line that states a chain's head, for a file outside the chain."""
     text = b"{" + members_of({"type": kind, "seq": head.seq, "head": head.hash, **more}).encode()
     return (key.sign(text) if key else text) + b"}"
 
@@ -75,14 +68,14 @@ class RecordingFolder:
     """The numbered parts of one session's recording."""
 
     def __init__(self, root: str, session: str) -> None:
-        self.path, self.session = f"{root}/{folder_name(session)}", session
+        self.path, self.session = f"{root}/{chain.folder_name(session)}", session
 
     def part(self, number: int, suffix: str = "jsonl") -> str:
         return f"{self.path}/{number:04}.{suffix}"
 
     def numbers(self) -> list[int]:
         names = os.listdir(self.path) if os.path.isdir(self.path) else []
-        return sorted(int(name[:-6]) for name in names if is_part_name(name))
+        return sorted(int(name[:-6]) for name in names if chain.is_part_name(name))
 
     def first_records(self, number: int) -> list[JsonObject]:
         """Return a part's header, and the record after it."""
@@ -92,16 +85,16 @@ class RecordingFolder:
 
     def next_header(self, source: str) -> JsonObject:
         """Return the header of a new part. It continues the chain from the last whole record."""
-        numbers, chain, previous = self.numbers(), None, None
+        numbers, chain_id, previous = self.numbers(), None, None
         for number in reversed(numbers):
-            records = map(record_in, _lines_backwards(self.part(number), MAX_LINE_BYTES))
+            records = map(record_in, _lines_backwards(self.part(number), chain.MAX_LINE_BYTES))
             if last := next(filter(None, records), None):
-                chain = self.first_records(number)[0].get("chain")
+                chain_id = self.first_records(number)[0].get("chain")
                 previous = {"part": number, "seq": last["seq"], "head": last["hash"]}
                 break
-        header = {"type": "recording", "schema": FORMAT_VERSION, "session": self.session}
-        # The chain's id tells this recording from an earlier one of the same session that was removed.
-        header |= {"chain": chain or os.urandom(8).hex(), "part": max(numbers, default=0) + 1}
+        header = {"type": "recording", "schema": chain.FORMAT_VERSION, "session": self.session}
+        # The chain's id distinguishes this recording from an earlier one of the session that was removed.
+        header |= {"chain": chain_id or os.urandom(8).hex(), "part": max(numbers, default=0) + 1}
         header |= {"recorder": __version__, "source": source, "host": os.uname().nodename}
         return header | present({"previous": previous})
 
@@ -120,7 +113,7 @@ class PartWriter:
             self._marker = self._create(self._marker_path, 0, undo)
             self._file = self._create(folder.part(self.number), os.O_APPEND, undo)
             fcntl.flock(self._marker, fcntl.LOCK_EX)
-            self._mark()
+            self._update_marker()
             self.flush()
             undo.pop_all()
 
@@ -131,8 +124,8 @@ class PartWriter:
         undo.callback(os.close, descriptor)
         return descriptor
 
-    def _mark(self) -> None:
-        os.pwrite(self._marker, statement("open", self.head, self._key).ljust(_MARKER_SIZE - 1) + b"\n", 0)
+    def _update_marker(self) -> None:
+        os.pwrite(self._marker, statement("open", self.head, self._key).ljust(_MARKER_BYTES - 1) + b"\n", 0)
 
     def add(self, members: str, *, signed: bool = False) -> None:
         text = self.head.begin(members)
@@ -158,7 +151,7 @@ class PartWriter:
             with suppress(FileNotFoundError):
                 os.unlink(self._marker_path)
         else:
-            self._mark()
+            self._update_marker()
 
     def close(self) -> None:
         os.close(self._file)
@@ -198,13 +191,10 @@ class SharedRecording(RecordingFolder):
     def _write(self, records: list[JsonObject]) -> int:
         """Return the number of the part that took the records."""
         number = max(self.numbers(), default=0)
-        last = record_in(next(_lines_backwards(self.part(number), MAX_LINE_BYTES), b""))
+        last = record_in(next(_lines_backwards(self.part(number), chain.MAX_LINE_BYTES), b""))
         # A part stays as it is once it is sealed, torn by a crash, or its agent's process has gone.
-        if (
-            last
-            and "ending" not in last
-            and self.first_records(number)[1].get("pid") == self.described["pid"]
-        ):
+        is_open = last and "ending" not in last
+        if is_open and self.first_records(number)[1].get("pid") == self.described["pid"]:
             head = Head(last["seq"], last["hash"])
         else:
             session = {"type": "session", "id": self.session, "start": rfc3339(time.time()), **self.described}

@@ -1,4 +1,4 @@
-"""The report as one HTML file that asks the network for nothing."""
+"""Renders the report as one self-contained HTML file that makes no network requests."""
 
 import base64
 import gzip
@@ -13,7 +13,6 @@ from markupsafe import Markup
 
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.codec import raw_records
-from fencekernel.model.finding import rank
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.sink import Sink
 from fencekernel.report import wording
@@ -25,7 +24,7 @@ from fencekernel.text.masking import mask_name
 _PAGE = Path(__file__).with_name("page")
 MAX_EVENTS = 300_000
 # Raw records are most of the bytes. They are packed in batches, and the page unpacks one when asked.
-_BATCH = 500
+_BATCH_SIZE = 500
 
 
 class EventTable(Sink):
@@ -50,15 +49,11 @@ class EventTable(Sink):
             self.left_out += 1
             return
         event = attributed.event
-        subject = (
-            " → ".join(filter(None, (event.path, event.target)))
-            or event.destination
-            or event.syscall
-            or event.record
-            or ""
-        )
         if event.argv:
             subject = wording.command_line(event.argv, masked=self._masked, limit=300)
+        else:
+            paths = " → ".join(filter(None, (event.path, event.target)))
+            subject = paths or event.destination or event.syscall or event.record or ""
         row = (
             event.id,
             round(event.time * 1000),
@@ -73,19 +68,18 @@ class EventTable(Sink):
         )
         self._rows.append(json.dumps(row, separators=(",", ":")))
         self._records.append(raw_records(event, masked=self._masked))
-        if len(self._records) == _BATCH:
+        if len(self._records) == _BATCH_SIZE:
             self._pack()
 
     def _pack(self) -> None:
-        self._batches.append(
-            base64.b64encode(gzip.compress(json.dumps(self._records).encode(), 6, mtime=0)).decode()
-        )
+        packed = gzip.compress(json.dumps(self._records).encode(), 6, mtime=0)
+        self._batches.append(base64.b64encode(packed).decode())
         self._records = []
 
     def script_data(self) -> Markup:
         if self._records:
             self._pack()
-        others = json.dumps({"batch": _BATCH, "strings": list(self._strings), "records": self._batches})
+        others = json.dumps({"batch": _BATCH_SIZE, "strings": list(self._strings), "records": self._batches})
         text = f'{others[:-1]}, "rows": [{",".join(self._rows)}]}}'
         # Nothing in a script element may look like the start of a tag.
         return Markup(text.replace("<", "\\u003c"))
@@ -108,24 +102,24 @@ def _lanes(view: ReportView, summary: SessionSummary, timeline: Timeline) -> Ite
         return {"x": percent(first), "width": percent(start + max(last - first, length / 300))}
 
     by_call: dict[str | None, list[tuple[int, Any]]] = {}
-    for number, each in enumerate(view.findings):
-        if each.finding.session == session.id:
-            by_call.setdefault(each.finding.tool_call, []).append((number, each))
+    for number, shown in enumerate(view.findings):
+        if shown.finding.session == session.id:
+            by_call.setdefault(shown.finding.tool_call, []).append((number, shown))
     for call, caused in entries:
-        findings = by_call.get(call.id if call else None, [])
+        call_id = call.id if call else None
+        findings = by_call.get(call_id, [])
+        title = wording.describe_call(call, masked=view.masked) if call else "the agent's own activity"
         yield {
-            "key": call_key(session.id, call.id if call else None),
+            "key": call_key(session.id, call_id),
             "id": view.safe(call.id) if call else "no call",
-            "title": view.safe(wording.describe_call(call, masked=view.masked))
-            if call
-            else "the agent's own activity",
+            "title": view.safe(title),
             "time": wording.clock(call.start) if call else "",
             "status": call.status if call and call.status != "ok" else "",
             "events": plural(caused.kinds.total(), "event"),
             "call_bar": bar(call.start, call.end or call.start) if call else None,
             "activity_bar": bar(caused.first, caused.last) if caused.first else None,
-            "marks": [(number, each, percent(each.finding.time)) for number, each in reversed(findings[:40])],
-            "open": any(rank(each.severity) >= rank("medium") for _, each in findings),
+            "marks": [(number, shown, percent(shown.finding.time)) for number, shown in findings[:40][::-1]],
+            "open": any(shown.is_major for _, shown in findings),
             "caused": caused,
         }
 

@@ -1,4 +1,4 @@
-"""The report for a ticket or a pull request."""
+"""Renders the report as Markdown, for a ticket or a pull request."""
 
 import re
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from fencekernel.report.view import CAVEAT, ReportView
 
 
 def code(text: str) -> str:
-    """Inside a code span nothing is markup, a link or a mention. The fence outlasts any backticks in it."""
+    """Return a code span, in which nothing is markup, a link or a mention, even after a backtick."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text or text != text.strip() else f"{fence}{text}{fence}"
 
 
 def prose(text: str) -> str:
-    """Plain words stay prose. Anything that could be more becomes code."""
+    """Return plain words as they are, and anything that could be markup as a code span."""
     return text if re.fullmatch(r"[A-Za-z][A-Za-z0-9 ,'-]*", text) else code(text)
 
 
@@ -28,7 +28,9 @@ def markdown_lines(view: ReportView) -> Iterator[str]:
         yield f"- chain: {' → '.join(map(code, (*finding.chain, finding.what)))}"
         yield from (f"- why: {code(reason)}" for reason in finding.reasons)
         yield f"- {code(finding.footer)}"
-        yield from [f"- records: {code(finding.records)}"] if finding.records else []
-    yield from ("", "None.") if not view.findings else ()
+        if finding.records:
+            yield f"- records: {code(finding.records)}"
+    if not view.findings:
+        yield from ("", "None.")
     yield from ("", "## Gaps", "")
     yield from [f"- {code(gap)}" for gap in view.gaps] or ["None."]

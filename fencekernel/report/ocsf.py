@@ -1,4 +1,4 @@
-"""Findings as OCSF Detection Findings."""
+"""Converts findings to OCSF Detection Findings."""
 
 import re
 
@@ -16,31 +16,18 @@ from fencekernel.text.masking import mask
 OCSF_VERSION = "1.3.0"
 _FINDINGS, _DETECTION_FINDING, _CREATE = 2, 2004, 1
 _RULE_ANALYTIC, _NEW, _SUPPRESSED = 1, 1, 3
+_EXTRAS = ("session", "tool_call", "tool_call_basis", "basis", "resource", "events", "author", "tags", "node")
 
 
 def ocsf_object(finding: Finding, *, masked: bool) -> JsonObject:
     details = finding_object(finding, masked=masked)
-    techniques = [
-        found[1].upper()
-        for tag in finding.tags
-        if (found := re.fullmatch(r"attack\.(t\d{4}(?:\.\d{3})?)", tag))
-    ]
+    matches = (re.fullmatch(r"attack\.(t\d{4}(?:\.\d{3})?)", tag) for tag in finding.tags)
+    techniques = [found[1].upper() for found in matches if found]
     attacks = [
         {"technique": {"uid": uid[:5]}} | ({"sub_technique": {"uid": uid}} if "." in uid else {})
         for uid in techniques
     ]
     credit = f" (rule by {details['author']})" if finding.author not in (None, "fencekernel") else ""
-    kept = (
-        "session",
-        "tool_call",
-        "tool_call_basis",
-        "basis",
-        "resource",
-        "events",
-        "author",
-        "tags",
-        "node",
-    )
     return {
         "category_uid": _FINDINGS,
         "category_name": "Findings",
@@ -70,7 +57,7 @@ def ocsf_object(finding: Finding, *, masked: bool) -> JsonObject:
         },
         **({"evidences": [_evidence(finding, details["resource"], masked=masked)]} if finding.chain else {}),
         "raw_data": "\n".join(details["records"]),
-        "unmapped": {key: details[key] for key in kept if key in details},
+        "unmapped": {key: details[key] for key in _EXTRAS if key in details},
     }
 
 

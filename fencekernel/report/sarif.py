@@ -1,4 +1,4 @@
-"""The report as SARIF 2.1.0."""
+"""Renders the report as SARIF 2.1.0."""
 
 import hashlib
 import re
@@ -11,18 +11,18 @@ from fencekernel.model.json_values import JsonObject
 from fencekernel.report.view import ReportView
 
 _LEVELS = {"info": "note", "low": "note", "medium": "warning", "high": "error", "critical": "error"}
+_NOT_PROPERTIES = ("type", "rule", "title", "tags")
 _RANKS = {"info": 0, "low": 25, "medium": 50, "high": 75, "critical": 95}
 
 
 def fingerprint(finding: Finding, resource: str) -> str:
-    """It is made of the masked resource, so that it cannot be used to guess a secret."""
-    return hashlib.sha256(
-        repr((finding.rule, finding.session, finding.tool_call, resource)).encode()
-    ).hexdigest()[:32]
+    """Return a stable id for a finding. `resource` is masked, so that the id cannot help guess a secret."""
+    identity = (finding.rule, finding.session, finding.tool_call, resource)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
 
 def _message(text: str) -> JsonObject:
-    """In a SARIF message, brackets make a link and braces a placeholder."""
+    """Escape text for a SARIF message, in which brackets make a link and braces a placeholder."""
     return {"text": re.sub(r"([\\\[\]])", r"\\\1", text).replace("{", "{{").replace("}", "}}")}
 
 
@@ -33,39 +33,29 @@ def sarif_object(view: ReportView) -> JsonObject:
     results = []
     for finding in (*report.findings, *report.suppressed):
         details = finding_object(finding, masked=view.masked)
-        properties = {"tags": list(dict.fromkeys(details.get("tags", ())))} | (
-            {"author": details["author"]} if finding.author else {}
-        )
-        rules.setdefault(
-            finding.rule,
-            {
-                "id": finding.rule,
-                "shortDescription": _message(view.safe(finding.title)),
-                "properties": properties,
-            },
-        )
+        properties: JsonObject = {"tags": list(dict.fromkeys(details.get("tags", ())))}
+        if finding.author:
+            properties["author"] = details["author"]
+        title = _message(view.safe(finding.title))
+        rule = {"id": finding.rule, "shortDescription": title, "properties": properties}
+        rules.setdefault(finding.rule, rule)
         under = f" under tool call {finding.tool_call}" if finding.tool_call else ""
         credit = f" (rule by {finding.author})" if finding.author not in (None, "fencekernel") else ""
+        text = view.safe(f"{finding.title}: {finding.action} {finding.resource}{under}{credit}", 2000)
+        uri = quote(view.safe(logs[finding.session]), errors="replace")
+        location = {
+            "physicalLocation": {"artifactLocation": {"uri": uri}},
+            "logicalLocations": [{"name": view.safe(finding.resource), "kind": "resource"}],
+        }
         result = {
             "ruleId": finding.rule,
             "ruleIndex": list(rules).index(finding.rule),
             "level": _LEVELS[finding.severity],
             "rank": _RANKS[finding.severity],
-            "message": _message(
-                view.safe(f"{finding.title}: {finding.action} {finding.resource}{under}{credit}", 2000)
-            ),
-            "locations": [
-                {
-                    "physicalLocation": {
-                        "artifactLocation": {"uri": quote(view.safe(logs[finding.session]), errors="replace")}
-                    },
-                    "logicalLocations": [{"name": view.safe(finding.resource), "kind": "resource"}],
-                }
-            ],
+            "message": _message(text),
+            "locations": [location],
             "partialFingerprints": {"fencekernel/v1": fingerprint(finding, details["resource"])},
-            "properties": {
-                key: value for key, value in details.items() if key not in ("type", "rule", "title", "tags")
-            },
+            "properties": {key: value for key, value in details.items() if key not in _NOT_PROPERTIES},
         }
         if finding.suppressed:
             result["suppressions"] = [{"kind": "external", "justification": view.safe(finding.suppressed)}]

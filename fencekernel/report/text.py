@@ -1,14 +1,13 @@
-"""The report for a terminal. Other people's text goes in as `Text`, never as markup."""
+"""Prints the report as text. Untrusted text is passed to rich as `Text`, never as markup."""
 
 import os
 import sys
 from collections import Counter
 from typing import IO, Literal
 
-from fencekernel.model.finding import rank
 from fencekernel.model.report import Denial
 from fencekernel.report import wording
-from fencekernel.report.timeline import Timeline
+from fencekernel.report.timeline import CallActivity, Timeline
 from fencekernel.report.view import CAVEAT, FindingView, ReportView, Sections
 from fencekernel.text.display import plural
 
@@ -30,13 +29,15 @@ def colour_system() -> Literal["auto"] | None:
 
 
 class Printer:
+    """Prints indented lines: styled on a terminal, and plain elsewhere."""
+
     def __init__(self, file: IO[str] | None = None, width: int | None = None) -> None:
         """With a `width`, what goes to `file` is meant for a terminal."""
         self._file = file or sys.stdout
         self._console = None
         if not (width or self._file.isatty() or os.environ.get("FORCE_COLOR")):
             return
-        # Its import takes longer than many a command.
+        # Importing rich takes longer than many commands do.
         from rich.console import Console
 
         self._console = Console(
@@ -52,21 +53,21 @@ class Printer:
     def line(self, *parts: str | tuple[str, str], indent: int = 0) -> None:
         if self._console is None:
             # One line stays one line for grep, and no time goes on layout.
-            print(
-                " " * indent + "".join(part if isinstance(part, str) else part[0] for part in parts),
-                file=self._file,
-            )
+            text = "".join(part if isinstance(part, str) else part[0] for part in parts)
+            print(" " * indent + text, file=self._file)
         else:
             from rich.padding import Padding
             from rich.text import Text
 
-            self._console.print(
-                Padding(Text.assemble(*parts, overflow="fold"), (0, 0, 0, indent), expand=False)
-            )
+            styled = Text.assemble(*parts, overflow="fold")
+            self._console.print(Padding(styled, (0, 0, 0, indent), expand=False))
+
+    def heading(self, *parts: str | tuple[str, str]) -> None:
+        self.line()
+        self.line(*parts)
 
     def finding(self, view: FindingView) -> None:
-        self.line()
-        self.line((view.severity.upper(), STYLES[view.severity]), " ", (view.title, "bold"))
+        self.heading((view.severity.upper(), STYLES[view.severity]), " ", (view.title, "bold"))
         for depth, step in enumerate(view.chain):
             self.line(("→ " if depth else "", "dim"), step, indent=2 + 2 * max(depth - 1, 0))
         self.line(("→ ", "dim"), (view.what, "bold"), indent=2 * len(view.chain))
@@ -93,44 +94,37 @@ def print_report(
     out.line((view.tally, "bold"))
     if view.findings:
         out.line((CAVEAT, "dim"))
-    # The list of denials says all that these would.
+    # The list of denials replaces these findings.
     listed = _DENIAL_RULES if view.report.denials and not everything else ()
-    findings = [each for each in view.findings if each.finding.rule not in listed]
-    minor = [each for each in findings if rank(each.severity) < rank("medium") and not everything]
+    findings = [shown for shown in view.findings if shown.finding.rule not in listed]
+    minor = [finding for finding in findings if not (finding.is_major or everything)]
     for finding in findings[: len(findings) - len(minor)]:
         out.finding(finding)
     if minor:
-        out.line()
-        out.line(("Lower findings", "bold"), (" (--all shows them in full)", "dim"))
+        out.heading(("Lower findings", "bold"), (" (--all shows them in full)", "dim"))
         for finding in minor[:_MAX_MINOR_FINDINGS]:
             call = view.safe(finding.finding.tool_call or "no call")
-            out.line(
-                (finding.severity, STYLES[finding.severity]),
-                f" {finding.title}: {finding.what}",
-                (f" [{call}]", "dim"),
-                indent=2,
-            )
+            severity = (finding.severity, STYLES[finding.severity])
+            out.line(severity, f" {finding.title}: {finding.what}", (f" [{call}]", "dim"), indent=2)
         if len(minor) > _MAX_MINOR_FINDINGS:
             out.line(f"and {len(minor) - _MAX_MINOR_FINDINGS:,} more", indent=2)
     if view.report.suppressed:
-        out.line()
-        out.line(("Suppressed", "bold"))
+        out.heading(("Suppressed", "bold"))
         for reason, count in Counter(finding.suppressed or "" for finding in view.report.suppressed).items():
             out.line(f"{count}: {view.safe(reason)}", indent=2)
     reached = Counter[str]()
-    for each in (each for each in view.report.requests if each.outcome != "denied"):
-        reached[each.host or each.address or "?"] += each.times
+    for request in view.report.requests:
+        if request.outcome != "denied":
+            reached[request.host or request.address or "?"] += request.times
     if reached:
-        out.line()
         hosts = ", ".join(f"{host} ({times:,})" for host, times in reached.most_common())
-        out.line(("Allowed requests: ", "bold"), view.safe(hosts, 2000))
+        out.heading(("Allowed requests: ", "bold"), view.safe(hosts, 2000))
     if view.report.denials is not None:
         _print_denials(out, view, view.report.denials, everything=everything)
     if timeline:
         _print_timeline(out, view, timeline)
     if view.gaps:
-        out.line()
-        out.line(("Gaps", "bold"), (" (what could not be seen)", "dim"))
+        out.heading(("Gaps", "bold"), (" (what could not be seen)", "dim"))
         for gap in view.gaps:
             out.line(f"- {gap}", indent=2)
 
@@ -141,17 +135,14 @@ def _print_denials(out: Printer, view: ReportView, denials: list[Denial], *, eve
         is_blind = any(gap.kind in ("lost", "rules") for gap in view.report.gaps)
         out.line(("Denials: none seen, but see the gaps." if is_blind else "Denials: none.", "bold"))
     for title, is_incidental in (("Denials", False), ("Denials that programs usually do without", True)):
-        group = [each for each in denials if each.incidental == is_incidental]
+        group = [denial for denial in denials if denial.incidental == is_incidental]
         shown = group if everything else group[: _MAX_MINOR_FINDINGS if is_incidental else _MAX_DENIALS]
         if group:
             out.line((title, "bold"))
         for denial in shown:
             notes = (denial.program, denial.tool_call, f"{denial.count:,} times" if denial.count > 1 else "")
-            out.line(
-                (view.safe(f"{denial.action} {denial.resource}"), "" if is_incidental else "bold"),
-                (view.safe(f" ({', '.join(filter(None, notes))})"), "dim"),
-                indent=2,
-            )
+            what = (view.safe(f"{denial.action} {denial.resource}"), "" if is_incidental else "bold")
+            out.line(what, (view.safe(f" ({', '.join(filter(None, notes))})"), "dim"), indent=2)
             if denial.protection or not denial.fix or denial.action in ("connect", "call"):
                 out.line(("because: ", "dim"), view.safe(denial.reason), indent=4)
             if denial.fix and not denial.protection:
@@ -162,48 +153,37 @@ def _print_denials(out: Printer, view: ReportView, denials: list[Denial], *, eve
 
 def _print_timeline(out: Printer, view: ReportView, timeline: Timeline) -> None:
     for session in (summary.session for summary in view.report.sessions):
-        out.line()
-        out.line((view.safe(f"Timeline of {session.id}"), "bold"))
+        out.heading((view.safe(f"Timeline of {session.id}"), "bold"))
+        major = [shown for shown in view.findings if shown.is_major and shown.finding.session == session.id]
         for call, caused in timeline.entries(session):
+            if call:
+                when = wording.clock(call.start)
+                title = f"{call.id} {wording.describe_call(call, masked=view.masked)}"
+            else:
+                when, title = " " * 8, "no tool call: the agent's own activity"
             status = f", {call.status}" if call and call.status != "ok" else ""
-            title = (
-                f"{call.id} {wording.describe_call(call, masked=view.masked)}"
-                if call
-                else "no tool call: the agent's own activity"
-            )
-            when = wording.clock(call.start) if call else " " * 8
-            out.line(
-                (f"{when} ", "dim"),
-                (view.safe(title), "bold"),
-                (f" ({plural(caused.kinds.total(), 'event')}{status})", "dim"),
-                indent=2,
-            )
-            for finding in view.findings:
-                if (finding.finding.session, finding.finding.tool_call) == (
-                    session.id,
-                    call and call.id,
-                ) and rank(finding.severity) >= rank("medium"):
-                    out.line(
-                        (finding.severity.upper(), STYLES[finding.severity]),
-                        f" {finding.title}: {finding.what}",
-                        indent=11,
-                    )
-            if call is None:
+            counts = f" ({plural(caused.kinds.total(), 'event')}{status})"
+            out.line((f"{when} ", "dim"), (view.safe(title), "bold"), (counts, "dim"), indent=2)
+            for shown in major:
+                if shown.finding.tool_call == (call.id if call else None):
+                    severity = (shown.severity.upper(), STYLES[shown.severity])
+                    out.line(severity, f" {shown.title}: {shown.what}", indent=11)
+            if call:
+                _print_processes(out, view, caused)
+            else:
                 out.line((plural(caused.shown + caused.hidden, "process"), "dim"), indent=11)
-                continue
-            for depth, node in caused.walk():
-                notes = ", ".join(
-                    filter(None, (node.note, f"read {plural(node.reads, 'file')}" if node.reads else ""))
-                )
-                out.line(
-                    view.safe(f"pid {node.pid} {node.command}"),
-                    (f" ({notes})" if notes else "", "dim"),
-                    indent=11 + 2 * depth,
-                )
-                for action in (
-                    *node.actions,
-                    *([f"and {node.more_actions:,} more"] if node.more_actions else []),
-                ):
-                    out.line(("· ", "dim"), view.safe(action), indent=13 + 2 * depth)
-            if caused.hidden:
-                out.line(f"and {plural(caused.hidden, 'more process')}", indent=11)
+
+
+def _print_processes(out: Printer, view: ReportView, caused: CallActivity) -> None:
+    for depth, node in caused.walk():
+        indent = 11 + 2 * depth
+        reads = f"read {plural(node.reads, 'file')}" if node.reads else ""
+        notes = ", ".join(filter(None, (node.note, reads)))
+        command = view.safe(f"pid {node.pid} {node.command}")
+        out.line(command, (f" ({notes})" if notes else "", "dim"), indent=indent)
+        for action in node.actions:
+            out.line(("· ", "dim"), view.safe(action), indent=indent + 2)
+        if node.more_actions:
+            out.line(("· ", "dim"), f"and {node.more_actions:,} more", indent=indent + 2)
+    if caused.hidden:
+        out.line(f"and {plural(caused.hidden, 'more process')}", indent=11)

@@ -1,4 +1,4 @@
-"""What each tool call caused, gathered as the events pass, in bounded space."""
+"""Collects the processes and actions that each tool call caused, in bounded memory."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ _VERBS = {"rename": "renamed to", "delete": "deleted", "link": "linked", "connec
 
 @dataclass
 class ProcessNode:
+    """A process in a call's tree, with the first few things that it did."""
+
     pid: int
     command: str
     note: str = ""
@@ -29,6 +31,8 @@ class ProcessNode:
 
 @dataclass
 class CallActivity:
+    """The event counts, time span and process tree of one tool call."""
+
     kinds: Counter[str] = field(default_factory=Counter)
     first: float | None = None
     last: float = 0.0
@@ -46,12 +50,14 @@ class CallActivity:
 
 
 class Timeline(Sink):
+    """Groups events by the tool call that caused them."""
+
     def __init__(self, *, masked: bool) -> None:
         self._masked = masked
         self._caused: dict[tuple[str, str | None], CallActivity] = {}
 
     def entries(self, session: Session) -> Iterator[tuple[ToolCall | None, CallActivity]]:
-        """Yield each call in order, and last what happened under none."""
+        """Yield each call in order, then None for the activity outside any call."""
         for call in (*session.calls.values(), None):
             yield call, self._caused.get((session.id, call.id if call else None)) or CallActivity()
 
@@ -75,26 +81,25 @@ class Timeline(Sink):
                 node.more_actions += 1
 
     def _command(self, member: Member) -> str:
-        is_wrapper = member.call_basis == "command" or bool(
-            member.parent and member.parent.argv is member.argv
-        )
+        is_fork = member.parent is not None and member.parent.argv is member.argv
+        is_wrapper = member.call_basis == "command" or is_fork
         step = Step(member.pid, member.exe, member.argv)
         return wording.describe_step(step, masked=self._masked, is_wrapper=is_wrapper)
 
     def _node(self, caused: CallActivity, member: Member) -> ProcessNode | None:
-        node = None
-        if caused.shown < MAX_PROCESSES:
-            note = (
-                f"parent not seen; {member.confidence} confidence"
-                if member.parent is None and member.adopted_by
-                else ""
-            )
-            node, above = ProcessNode(member.pid, self._command(member), note), member.parent
-            while above and not caused.nodes.get(above):
-                above = above.parent
-            parent = caused.nodes[above] if above else None
-            (parent.children if parent else caused.roots).append(node)
-        caused.shown, caused.hidden = caused.shown + bool(node), caused.hidden + (not node)
+        if caused.shown >= MAX_PROCESSES:
+            caused.hidden += 1
+            caused.nodes[member] = None
+            return None
+        node = ProcessNode(member.pid, self._command(member))
+        if member.parent is None and member.adopted_by:
+            node.note = f"parent not seen; {member.confidence} confidence"
+        ancestor = member.parent
+        while ancestor and not caused.nodes.get(ancestor):
+            ancestor = ancestor.parent
+        parent = caused.nodes[ancestor] if ancestor else None
+        (parent.children if parent else caused.roots).append(node)
+        caused.shown += 1
         caused.nodes[member] = node
         return node
 
@@ -104,11 +109,9 @@ def _action(attributed: AttributedEvent) -> str | None:
     subject = event.target or event.path or event.destination
     if event.outcome in ("denied", "would-deny"):
         return f"{event.outcome}: {event.syscall or event.kind} {subject or ''}".strip()
-    if (
-        not subject
-        or subject.startswith(("/dev/", "/proc/self/"))
-        or (event.outcome == "failed" and (event.kind != "connect" or subject.startswith("unix:")))
-    ):
+    if not subject or subject.startswith(("/dev/", "/proc/self/")):
+        return None
+    if event.outcome == "failed" and (event.kind != "connect" or subject.startswith("unix:")):
         return None
     if event.source == "dns":
         return f"looked up {subject}"

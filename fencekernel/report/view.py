@@ -1,21 +1,23 @@
-"""A report as a person reads it: every text masked and printable, whichever format shows it."""
+"""Prepares a report for display: masks its texts and makes them printable, for every format."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fencekernel.model.clock import rfc3339
-from fencekernel.model.finding import Finding, Severity
-from fencekernel.model.report import Report
+from fencekernel.model.finding import Finding, Severity, rank
+from fencekernel.model.report import Report, SessionSummary
 from fencekernel.report import wording
-from fencekernel.text.display import plural, printable, shorten
+from fencekernel.text.display import printable, shorten
 from fencekernel.text.masking import mask
 
 CAVEAT = "These are telemetry findings: leads to check, not verdicts. Nothing was blocked by them."
-# What a command has to say before the findings: headings, each with its lines.
+# What a command prints before the findings: headings, each with its lines.
 Sections = Sequence[tuple[str, Sequence[str]]]
 
 
 class FindingView(NamedTuple):
+    """A finding's texts, ready to show."""
+
     finding: Finding
     severity: Severity
     title: str
@@ -27,22 +29,27 @@ class FindingView(NamedTuple):
     records: str
     footer: str
 
+    @property
+    def is_major(self) -> bool:
+        return rank(self.severity) >= rank("medium")
+
 
 class SessionView(NamedTuple):
+    """A session's heading and its labelled facts, ready to show."""
+
     heading: str
     facts: list[tuple[str, str]]
 
 
 class ReportView:
+    """A report's sessions, findings, gaps and totals, ready to show."""
+
     def __init__(self, report: Report, *, masked: bool) -> None:
         self.report, self.masked = report, masked
-        self._calls = {
-            (each.session.id, call.id): call
-            for each in report.sessions
-            for call in each.session.calls.values()
-        }
+        sessions = [summary.session for summary in report.sessions]
+        self._calls = {(session.id, call.id): call for session in sessions for call in session.calls.values()}
         self.findings = [self._finding(finding) for finding in report.findings]
-        self.gaps = [self.safe(self._about(gap.session) + wording.describe_gap(gap)) for gap in report.gaps]
+        self.gaps = [self.safe(self._prefix(gap.session) + wording.describe_gap(gap)) for gap in report.gaps]
         self.tally = f"Findings: {wording.severity_counts(report.findings)}"
         self.tally += f"; {len(report.suppressed)} suppressed" if report.suppressed else ""
         self.tally += f". Gaps: {len(report.gaps) or 'none'}."
@@ -50,58 +57,49 @@ class ReportView:
     def safe(self, text: str, limit: int = 600) -> str:
         return printable(shorten(mask(text) if self.masked else text, limit))
 
-    def _about(self, session: str | None) -> str:
+    def _prefix(self, session: str | None) -> str:
         return f"{session}: " if session and len(self.report.sessions) > 1 else ""
 
     @property
     def sessions(self) -> list[SessionView]:
-        views = []
-        for summary in self.report.sessions:
-            session = summary.session
-            facts = [("time", f"{rfc3339(session.start or 0)[:19]}Z to {rfc3339(session.end or 0)[:19]}Z")]
-            facts += [("folder", session.cwd)] if session.cwd else []
-            for process in summary.processes:
-                name = f" ({process.exe.rpartition('/')[2]})" if process.exe else ""
-                where = f" on {process.node}" if process.node else ""
-                facts.append(
-                    (
-                        "agent",
-                        f"pid {process.pid}{name}{where}, {process.confidence} confidence: "
-                        f"{process.evidence}",
-                    )
-                )
-            facts.append(
-                ("seen", f"{plural(len(session.calls), 'tool call')}, {wording.event_counts(summary)}")
-            )
-            heading = f"Session {session.id} ({' '.join(filter(None, (session.agent, session.version)))})"
-            views.append(SessionView(self.safe(heading), [(key, self.safe(value)) for key, value in facts]))
-        return views
+        return [self._session(summary) for summary in self.report.sessions]
+
+    def _session(self, summary: SessionSummary) -> SessionView:
+        session = summary.session
+        facts = [("time", f"{rfc3339(session.start or 0)[:19]}Z to {rfc3339(session.end or 0)[:19]}Z")]
+        if session.cwd:
+            facts.append(("folder", session.cwd))
+        for process in summary.processes:
+            name = f" ({process.exe.rpartition('/')[2]})" if process.exe else ""
+            where = f" on {process.node}" if process.node else ""
+            why = f"{process.confidence} confidence: {process.evidence}"
+            facts.append(("agent", f"pid {process.pid}{name}{where}, {why}"))
+        facts.append(("seen", wording.activity(summary)))
+        heading = f"Session {session.id} ({' '.join(filter(None, (session.agent, session.version)))})"
+        return SessionView(self.safe(heading), [(key, self.safe(value)) for key, value in facts])
 
     def _finding(self, finding: Finding) -> FindingView:
         call = self._calls.get((finding.session, finding.tool_call or ""))
         chain = [f"{call.id} {wording.describe_call(call, masked=self.masked)}" if call else "no tool call"]
-        chain[0] = self._about(finding.session) + chain[0]
+        chain[0] = self._prefix(finding.session) + chain[0]
         if finding.call_basis == "pid-order":
             chain.append("parent not seen; tied to this call by the order of pids")
         for step in finding.chain:
             is_wrapper = step.argv == finding.chain[0].argv
-            chain.append(
-                f"pid {step.pid} {wording.describe_step(step, masked=self.masked, is_wrapper=is_wrapper)}"
-            )
+            command = wording.describe_step(step, masked=self.masked, is_wrapper=is_wrapper)
+            chain.append(f"pid {step.pid} {command}")
         ids = [event.id for event in finding.events[:4]]
         more = f" and {finding.count - len(ids):,} more" if finding.count > len(ids) else ""
-        footer = [
-            f"{finding.confidence} confidence" + (f" ({finding.basis})" if finding.basis else ""),
-            f"rule {finding.rule}",
-        ]
-        footer[1] += f" by {finding.author}" if finding.author not in (None, "fencekernel") else ""
+        basis = f" ({finding.basis})" if finding.basis else ""
+        credit = f" by {finding.author}" if finding.author not in (None, "fencekernel") else ""
+        footer = f"{finding.confidence} confidence{basis}, rule {finding.rule}{credit}"
         return FindingView(
-            finding,
-            finding.severity,
-            self.safe(finding.title),
-            self.safe(f"{finding.action} {finding.resource}"),
-            [self.safe(step) for step in chain],
-            [self.safe(reason) for reason in finding.reasons],
-            ", ".join(ids) + more,
-            self.safe(", ".join([wording.clock(finding.time), *footer])),
+            finding=finding,
+            severity=finding.severity,
+            title=self.safe(finding.title),
+            what=self.safe(f"{finding.action} {finding.resource}"),
+            chain=[self.safe(step) for step in chain],
+            reasons=[self.safe(reason) for reason in finding.reasons],
+            records=", ".join(ids) + more,
+            footer=self.safe(f"{wording.clock(finding.time)}, {footer}"),
         )

@@ -25,19 +25,17 @@ def describe_gap(gap: Gap) -> str:
 
 
 def command_line(argv: Sequence[str], *, masked: bool, limit: int = 160) -> str:
-    """An agent's wrapper runs to kilobytes with the command last, so a long one loses its middle."""
+    """Join `argv` into a line. A long one loses its middle, since an agent's wrapper has the command last."""
     words = mask_argv(argv) if masked else argv
     line = " ".join(word if word and not re.search(r"[\s\"']", word) else f"'{word}'" for word in words)
     return line if len(line) <= limit else f"{line[: limit // 3]}…{line[-(limit - limit // 3 - 1) :]}"
 
 
 def describe_step(step: Step, *, masked: bool, is_wrapper: bool = False) -> str:
-    """The shell of a call is named alone, since the call beside it has the command."""
-    name = (step.exe or "?").rpartition("/")[2]
-    is_long_script = (
-        is_wrapper and len(step.argv) > 2 and step.argv[1].startswith("-") and sum(map(len, step.argv)) > 120
-    )
-    return name if is_long_script or not step.argv else command_line(step.argv, masked=masked)
+    """Describe a process. A call's wrapper shell gets only its name, since the call shows the command."""
+    name, argv = (step.exe or "?").rpartition("/")[2], step.argv
+    is_long_script = is_wrapper and len(argv) > 2 and argv[1].startswith("-") and sum(map(len, argv)) > 120
+    return name if is_long_script or not argv else command_line(argv, masked=masked)
 
 
 def describe_call(call: ToolCall, *, masked: bool, limit: int = 160) -> str:
@@ -45,22 +43,21 @@ def describe_call(call: ToolCall, *, masked: bool, limit: int = 160) -> str:
     return f"{call.tool}: {shorten(subject, limit)}" if subject else call.tool
 
 
+def describe_counts(counts: Counter[str]) -> str:
+    """Return a phrase such as "1 high, 2 low"."""
+    return ", ".join(f"{counts[level]} {level}" for level in reversed(SEVERITIES) if counts[level]) or "none"
+
+
 def severity_counts(findings: Sequence[Finding]) -> str:
-    counts = Counter(finding.severity for finding in findings)
-    return (
-        ", ".join(f"{counts[severity]} {severity}" for severity in reversed(SEVERITIES) if counts[severity])
-        or "none"
-    )
+    return describe_counts(Counter(finding.severity for finding in findings))
 
 
-def event_counts(summary: SessionSummary) -> str:
-    total = summary.confidences.total()
-    doubtful = ", ".join(
-        f"{summary.confidences[level]:,} at {level} confidence"
-        for level in ("medium", "low")
-        if summary.confidences[level]
-    )
-    return plural(total, "event") + (f" ({doubtful})" if doubtful else "")
+def activity(summary: SessionSummary) -> str:
+    """Return a session's numbers of tool calls and events."""
+    counts = summary.confidences
+    text = f"{plural(len(summary.session.calls), 'tool call')}, {plural(counts.total(), 'event')}"
+    doubtful = [f"{counts[level]:,} at {level} confidence" for level in ("medium", "low") if counts[level]]
+    return f"{text} ({', '.join(doubtful)})" if doubtful else text
 
 
 def clock(time: float) -> str:

@@ -1,1 +1,1 @@
-"""`tail`: the correlator and the rules, on events as they happen."""
+"""`fencekernel tail`: attributes events and runs the detection rules live."""

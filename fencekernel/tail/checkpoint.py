@@ -1,7 +1,7 @@
-"""How far a log has been read and reported, kept so that a restart loses and doubles nothing.
+"""Stores how far a log has been read and reported, so that a restart loses and repeats nothing.
 
-A restart reads again from where the oldest open session began, to know its processes, and keeps quiet about
-whatever the marks say has been reported.
+A restart reads again from the start of the oldest open session, to rebuild its process tree, and skips the
+results that the checkpoint lists as reported.
 """
 
 import fcntl
@@ -24,22 +24,24 @@ _MAX_BYTES = 64 << 20
 
 @dataclass
 class Checkpoint:
+    """Positions in the audit log. The field names are the keys of the stored JSON."""
+
     log: str
     restart: int = 0
-    # All that comes before it has been judged.
+    # Everything before this position has been analysed.
     settled: int = 0
     reached: int = 0
     saved_at: float = 0.0
     landmarks: list[FileMark] = field(default_factory=list)
     # The position of the last event reported, for each session and for each watched tree's first process.
     marks: dict[str, int] = field(default_factory=dict)
-    # The findings and gaps that no one event brought, each with where the reading then stood.
+    # The findings and gaps that no single event caused, each with the read position at the time.
     told: dict[str, int] = field(default_factory=dict)
 
     def encode(self) -> bytes:
         self.marks, self.told = (
-            {key: position for key, position in each.items() if position >= self.restart}
-            for each in (self.marks, self.told)
+            {key: position for key, position in positions.items() if position >= self.restart}
+            for positions in (self.marks, self.told)
         )
         return json.dumps({"schema": FORMAT_VERSION, **asdict(self)}).encode()
 
@@ -49,26 +51,22 @@ def _positions(members: dict[str, Any], key: str) -> dict[str, int]:
 
 
 class StateFile:
+    """The file in the --state folder that holds the checkpoint. It is locked while `tail` runs."""
+
     def __init__(self, folder: str) -> None:
         self.path = os.path.join(folder, _FILE)
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         try:
             os.makedirs(folder, mode=0o700, exist_ok=True)
-            self.descriptor = os.open(
-                self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600
-            )
+            self.descriptor = os.open(self.path, flags, 0o600)
         except OSError as error:
-            raise InputError(
-                f"cannot keep state here: {reason_for(error)}",
-                source=folder,
-                hint="name a folder that you may write",
-            ) from None
+            message = f"cannot keep state here: {reason_for(error)}"
+            raise InputError(message, source=folder, hint="name a writable folder") from None
         # After a kill -9, the last writer may still be finishing its lines.
         deadline = time.monotonic() + _MAX_LOCK_WAIT_SECONDS
         while not self._lock():
             if time.monotonic() > deadline:
-                raise InputError(
-                    "another `tail` is using this", source=self.path, hint="give each its own --state"
-                )
+                raise InputError("another `tail` is using this", source=self.path, hint="use another --state")
             time.sleep(0.1)
 
     def _lock(self) -> bool:
@@ -82,23 +80,19 @@ class StateFile:
         data = os.pread(self.descriptor, min(os.fstat(self.descriptor).st_size, _MAX_BYTES), 0)
         if not data.strip():
             return None
-        hint = "delete it; --from-start then reads the present log whole"
-        with stored_json(
-            self.path, data, FORMAT_VERSION, "the state that `tail` writes", hint, line=1
-        ) as members:
+        what, hint = "the state that `tail` writes", "delete it; --from-start then reads the whole log"
+        with stored_json(self.path, data, FORMAT_VERSION, what, hint, line=1) as members:
             checkpoint = Checkpoint(
-                str(members["log"]),
-                int(members["restart"]),
-                int(members["settled"]),
-                int(members["reached"]),
-                float(members["saved_at"]),
-                [FileMark(str(head), int(position)) for head, position in members["landmarks"]],
-                _positions(members, "marks"),
-                _positions(members, "told"),
+                log=str(members["log"]),
+                restart=int(members["restart"]),
+                settled=int(members["settled"]),
+                reached=int(members["reached"]),
+                saved_at=float(members["saved_at"]),
+                landmarks=[FileMark(str(head), int(position)) for head, position in members["landmarks"]],
+                marks=_positions(members, "marks"),
+                told=_positions(members, "told"),
             )
-
         if checkpoint.log != log:
-            raise InputError(
-                f"is the state for {checkpoint.log}", source=self.path, hint="give each log its own --state"
-            )
+            hint = "give each log its own --state"
+            raise InputError(f"is the state for {checkpoint.log}", source=self.path, hint=hint)
         return checkpoint

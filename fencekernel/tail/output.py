@@ -1,4 +1,4 @@
-"""Puts what `tail` has to say into the chosen format, for each place that it goes."""
+"""Formats the results of `tail` for standard output, the journal and its output files."""
 
 import io
 import json
@@ -12,7 +12,7 @@ from fencekernel.analysis.live_session import LiveSession
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.codec import attributed_line, finding_object, gap_object, stored_members
 from fencekernel.model.event import Event
-from fencekernel.model.finding import SEVERITIES, Finding, rank
+from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import Report
 from fencekernel.report import wording
@@ -20,38 +20,41 @@ from fencekernel.report.ocsf import ocsf_object
 from fencekernel.report.view import FindingView, ReportView
 from fencekernel.system import systemd
 from fencekernel.tail.writer import ERR, JOURNAL, OUT, OutputProcess
-from fencekernel.text.display import plural, printable, shorten
+from fencekernel.text.display import printable, shorten
 from fencekernel.text.masking import mask
 
 # Past this, a file is left unread and events from the kernel are dropped. Findings have twice the room.
 MAX_BACKLOG = 8 << 20
-_REDRAW = 0.25
+_REDRAW_SECONDS = 0.25
+_LOG_KEYS = ("type", "rule", "title", "severity", "confidence", "session", "tool_call", "resource", "action")
 
 
 @dataclass
 class OutputStyle:
+    """The output format, and where results go besides standard output."""
+
     form: str = "text"
     masked: bool = True
     everything: bool = False
     # Findings and gaps go to the journal too.
     to_journal: bool = False
-    # Descriptors.
-    ocsf_file: int | None = None
-    stream_file: int | None = None
+    ocsf_descriptor: int | None = None
+    stream_descriptor: int | None = None
 
 
 class Output:
+    """Queues formatted results for the writer. With `may_drop`, it drops them while the reader is behind."""
+
     def __init__(self, writer: OutputProcess, style: OutputStyle, source: str, *, may_drop: bool) -> None:
         self.writer, self._style, self._may_drop = writer, style, may_drop
         self.severities: Counter[str] = Counter()
         self.gaps = 0
-        self._dropped, self._next_draw = 0, 0.0
+        self._dropped = 0
+        self._next_draw = 0.0
         self._screen = None
-        # systemd says so when standard output is the journal, where each line would then stand twice.
-        status = os.fstat(OUT)
-        self._is_quiet = (
-            style.to_journal and os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
-        )
+        # systemd sets JOURNAL_STREAM if standard output is the journal, where each line would appear twice.
+        status, journal_stream = os.fstat(OUT), os.environ.get("JOURNAL_STREAM")
+        self._stdout_is_journal = style.to_journal and journal_stream == f"{status.st_dev}:{status.st_ino}"
         self._has_journal = os.path.exists(systemd.JOURNAL_SOCKET)
         if style.form == "text" and os.isatty(OUT) and os.environ.get("TERM") != "dumb":
             from fencekernel.tail.screen import StatusPanel
@@ -63,7 +66,7 @@ class Output:
         return self.writer.backlog > MAX_BACKLOG
 
     def _put(self, descriptor: int, data: str | bytes, *, room: int = 2) -> None:
-        if descriptor == OUT and self._is_quiet:
+        if descriptor == OUT and self._stdout_is_journal:
             return
         if self._may_drop and self.writer.backlog > room * MAX_BACKLOG:
             self._dropped += 1
@@ -71,9 +74,8 @@ class Output:
         if self._screen and descriptor in (OUT, ERR) and (erasing := self._screen.erase()):
             self.writer.put(OUT, erasing.encode())
             self._next_draw = 0.0
-        self.writer.put(
-            descriptor, data if isinstance(data, bytes) else f"{data}\n".encode(errors="backslashreplace")
-        )
+        encoded = data if isinstance(data, bytes) else f"{data}\n".encode(errors="backslashreplace")
+        self.writer.put(descriptor, encoded)
 
     def _safe(self, text: str) -> str:
         return printable(shorten(mask(text) if self._style.masked else text, 2000))
@@ -82,31 +84,31 @@ class Output:
         self._put(ERR, printable(mask(text)))
 
     def save(self, item: Event | Gap) -> None:
-        if (file := self._style.stream_file) is not None:
-            is_event = isinstance(item, Event)
-            line = (
-                json.dumps(gap_object(item, masked=False))
-                if isinstance(item, Gap)
-                else f"{{{stored_members(item, masked=False)}}}"
-            )
-            self._put(file, line, room=1 if is_event else 2)
+        """Append to the --save file, if there is one."""
+        if (file := self._style.stream_descriptor) is None:
+            return
+        if isinstance(item, Gap):
+            self._put(file, json.dumps(gap_object(item, masked=False)))
+        else:
+            self._put(file, f"{{{stored_members(item, masked=False)}}}", room=1)
 
     def event(self, attributed: AttributedEvent) -> None:
         if self._style.form == "events":
             self._put(OUT, attributed_line(attributed, masked=self._style.masked), room=1)
 
     def finding(self, finding: Finding, live: LiveSession, *, replaces: str | None = None) -> None:
-        """`replaces` is the severity with which it was reported before, if it was."""
+        """Report a finding. `replaces` is the severity with which it was reported before, if it was."""
         style = self._style
-        if style.form == "ocsf" or style.ocsf_file is not None:
+        if style.form == "ocsf" or style.ocsf_descriptor is not None:
             line = json.dumps(ocsf_object(finding, masked=style.masked))
-            for descriptor in (OUT if style.form == "ocsf" else None, style.ocsf_file):
+            for descriptor in (OUT if style.form == "ocsf" else None, style.ocsf_descriptor):
                 if descriptor is not None:
                     self._put(descriptor, line)
         if finding.suppressed is not None:
             return
-        self.severities.update([finding.severity])
-        self.severities.subtract([replaces] if replaces else [])
+        self.severities[finding.severity] += 1
+        if replaces:
+            self.severities[replaces] -= 1
         if style.form == "json":
             self._put(OUT, json.dumps(finding_object(finding, masked=style.masked)))
         if style.form == "text" or style.to_journal:
@@ -122,7 +124,7 @@ class Output:
         return f"{view.severity.upper()} {view.title}: {view.what} [{where}]"
 
     def _finding_text(self, view: FindingView) -> str:
-        if not (self._style.everything or (self._screen and rank(view.severity) >= rank("medium"))):
+        if not (self._style.everything or (self._screen and view.is_major)):
             return f"{wording.clock(view.finding.time)} {self._one_line(view)}"
         from fencekernel.report.text import Printer
         from fencekernel.tail.screen import terminal_size
@@ -133,71 +135,47 @@ class Output:
         return text.getvalue().removeprefix("\n")
 
     def _finding_entry(self, view: FindingView, live: LiveSession) -> bytes:
-        whole = finding_object(view.finding, masked=self._style.masked)
+        details = finding_object(view.finding, masked=self._style.masked)
         call = live.session.calls.get(view.finding.tool_call or "")
-        keys = (
-            "type",
-            "rule",
-            "title",
-            "severity",
-            "confidence",
-            "session",
-            "tool_call",
-            "resource",
-            "action",
-        )
-        last = whole["processes"][-1] if whole["processes"] else {}
-        fields = {key: whole.get(key) for key in keys} | {
+        last = details["processes"][-1] if details["processes"] else {}
+        fields = {key: details.get(key) for key in _LOG_KEYS} | {
             "agent": live.session.agent,
             "call": wording.describe_call(call, masked=self._style.masked, limit=2000) if call else None,
             "pid": last.get("pid"),
             "exe": last.get("exe"),
-            "events": " ".join(whole["events"]),
+            "events": " ".join(details["events"]),
         }
-        fields = {
-            key: value if value is None else printable(shorten(str(value), 4096))
-            for key, value in fields.items()
-        }
-        # The JSON must stay whole, so its bulkiest parts give way.
+        for key, value in fields.items():
+            fields[key] = None if value is None else printable(shorten(str(value), 4096))
+        # Truncated JSON would not parse, so its largest members are left out until it fits.
         forms = (
-            json.dumps({key: whole[key] for key in whole if key not in left})
-            for left in ((), ("records",), ("records", "processes"))
+            json.dumps({key: details[key] for key in details if key not in omitted})
+            for omitted in ((), ("records",), ("records", "processes"))
         )
-        fields["json"] = next((each for each in forms if len(each) <= systemd.MAX_VALUE_BYTES), None)
+        fields["json"] = next((form for form in forms if len(form) <= systemd.MAX_VALUE_BYTES), None)
         return systemd.journal_entry(self._one_line(view), systemd.PRIORITIES[view.severity], fields)
 
     def gap(self, gap: Gap) -> None:
         style = self._style
         self.gaps += 1
         members = gap_object(gap, masked=style.masked)
-        text = self._safe(
-            f"gap: {f'session {gap.session}: ' if gap.session else ''}{wording.describe_gap(gap)}"
-        )
+        about = f"session {gap.session}: " if gap.session else ""
+        text = self._safe(f"gap: {about}{wording.describe_gap(gap)}")
         if style.form == "json":
             self._put(OUT, json.dumps(members))
         elif style.form == "text":
             self._put(OUT, f"{wording.clock(gap.time or time.time())} {text}")
-        elif not self._is_quiet:
+        elif not self._stdout_is_journal:
             self._put(ERR, text)
         if style.to_journal:
             fields = {key: members.get(key) for key in ("type", "kind", "count", "session")}
-            self._put(
-                JOURNAL,
-                systemd.journal_entry(
-                    text, systemd.PRIORITIES["gap"], fields | {"json": json.dumps(members)}
-                ),
-            )
+            fields["json"] = json.dumps(members)
+            self._put(JOURNAL, systemd.journal_entry(text, systemd.PRIORITIES["gap"], fields))
 
     def seal(self, session: str, chain: str, part: int, seq: int, head: str) -> None:
         if self._has_journal:
-            fields = {
-                "type": "seal",
-                "session": session,
-                "chain": chain,
-                "part": part,
-                "seq": seq,
-                "head": head,
-            }
+            fields = {"type": "seal", "session": session, "chain": chain, "part": part, "seq": seq}
+            fields["head"] = head
             message = self._safe(f"sealed session {session}, part {part}, at record {seq}: ") + head
             self._put(JOURNAL, systemd.journal_entry(message, systemd.PRIORITIES["info"], fields))
 
@@ -206,45 +184,35 @@ class Output:
             return
         session, summary = live.session, live.summary
         if has_ended:
-            found = [each for each in live.detector.findings.values() if each.suppressed is None]
-            what = f"ended: {plural(len(session.calls), 'tool call')}, {wording.event_counts(summary)}"
-            what += f"; findings: {wording.severity_counts(found)}"
+            found = [finding for finding in live.detector.findings.values() if finding.suppressed is None]
+            what = f"ended: {wording.activity(summary)}; findings: {wording.severity_counts(found)}"
         else:
             what = "; ".join(
-                f"is pid {each.pid}, {each.confidence} confidence: {each.evidence}"
-                for each in summary.processes
+                f"is pid {agent.pid}, {agent.confidence} confidence: {agent.evidence}"
+                for agent in summary.processes
             )
         when = wording.clock(live.coverage.last_time or time.time())
         self._put(OUT, self._safe(f"{when} session {session.id} ({session.agent}) {what}"))
 
-    def dropped(self) -> list[Gap]:
-        """Once the reader has caught up, return the gap that it left."""
-        if not self._dropped or self.writer.backlog > MAX_BACKLOG // 2:
+    def dropped(self, *, final: bool = False) -> list[Gap]:
+        """Return a gap for the dropped lines, once the reader has caught up or at the end."""
+        if not self._dropped or (self.writer.backlog > MAX_BACKLOG // 2 and not final):
             return []
-        return self._take_dropped()
-
-    def _take_dropped(self) -> list[Gap]:
         count, self._dropped = self._dropped, 0
-        if not count:
-            return []
-        gap = Gap(
-            "output", "our output was not read in time, and lines of it were dropped", count, time.time()
-        )
+        gap = Gap("output", "lines were dropped because the output was not read in time", count, time.time())
         self.save(gap)
         return [gap]
 
     def draw(self, now: float, sessions: Sequence[LiveSession]) -> None:
         if self._screen and now >= self._next_draw and self.writer.backlog < 1 << 20:
-            self._next_draw = now + _REDRAW
+            self._next_draw = now + _REDRAW_SECONDS
             if text := self._screen.draw(sessions, self.severities, self.gaps):
                 self.writer.put(OUT, text.encode())
 
     def finish(self) -> None:
         self._may_drop = False
-        for gap in self._take_dropped():
+        for gap in self.dropped(final=True):
             self.gap(gap)
         if self._style.form == "text":
-            found = ", ".join(
-                f"{self.severities[each]} {each}" for each in reversed(SEVERITIES) if self.severities[each]
-            )
-            self._put(OUT, f"Findings: {found or 'none'}. Gaps: {self.gaps or 'none'}.")
+            found = wording.describe_counts(self.severities)
+            self._put(OUT, f"Findings: {found}. Gaps: {self.gaps or 'none'}.")

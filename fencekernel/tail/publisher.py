@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import deque
-from dataclasses import replace
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from fencekernel.analysis.live_session import LiveSession
@@ -32,9 +32,7 @@ class Publisher:
         # The sessions that have been announced, and have not ended.
         self.open: list[LiveSession] = []
         self.has_seen_a_session = False
-        self._before = checkpoint and replace(
-            checkpoint, marks=dict(checkpoint.marks), told=dict(checkpoint.told)
-        )
+        self._at_restart = deepcopy(checkpoint)
         self._batch: list[tuple[int | None, Gap]] = []
         self._batch_ends = 0.0
         # Gaps about one session, which may not have begun yet.
@@ -51,37 +49,37 @@ class Publisher:
         return min((position for position, _ in self._batch if position is not None), default=None)
 
     def is_old_event(self, live: LiveSession, position: int) -> bool:
-        """Note that this event is reported, and return whether it was before the restart."""
-        if self.checkpoint is None or self._before is None:
+        """Mark this event as reported, and return whether it was already reported before the restart."""
+        if self.checkpoint is None or self._at_restart is None:
             return False
         own, roots = f"session {live.session.id}", [f"pid {agent.pid}" for agent in live.summary.processes]
-        # A process tree may have been reported before its log turned up.
+        # A process tree may have been reported before its log was found.
         for key in [own] if live.session.has_log else roots:
             self.checkpoint.marks[key] = max(self.checkpoint.marks.get(key, 0), position)
-        if position > self._before.reached:
+        if position > self._at_restart.reached:
             return False
-        is_settled = not live.session.has_log and position < self._before.settled
-        return is_settled or any(position <= self._before.marks.get(key, -1) for key in (own, *roots))
+        is_settled = not live.session.has_log and position < self._at_restart.settled
+        return is_settled or any(position <= self._at_restart.marks.get(key, -1) for key in (own, *roots))
 
     def is_old_result(self, position: int, *identity: object) -> bool:
-        """The same, for a result that no one event brought. Stored checkpoints hold hashes of `identity`."""
-        if self.checkpoint is None or self._before is None:
+        """`is_old_event`, for a result that no single event caused. Checkpoints store `identity`'s hash."""
+        if self.checkpoint is None or self._at_restart is None:
             return False
         name = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
         self.checkpoint.told[name] = max(position, self.checkpoint.reached)
-        return name in self._before.told
+        return name in self._at_restart.told
 
     def _is_old_gap(self, position: int, gap: Gap) -> bool:
-        if self.checkpoint is None or self._before is None:
+        if self.checkpoint is None or self._at_restart is None:
             return False
         # When a hole in the serial numbers is noticed depends on how fast the log is read.
         if gap.kind == "lost":
             return self.is_old_result(position, gap.message, gap.time, gap.count)
         self.checkpoint.marks[_GAPS] = max(self.checkpoint.marks.get(_GAPS, 0), position)
-        return position <= self._before.marks.get(_GAPS, -1)
+        return position <= self._at_restart.marks.get(_GAPS, -1)
 
     def gap(self, gap: Gap, position: int | None = None) -> None:
-        """Queue a gap. It has a `position` if the log shows it, and so would show it again."""
+        """Queue a gap. It has a `position` if it comes from the log, so that a restart would repeat it."""
         if not self._batch:
             self._batch_ends = time.monotonic() + _GAP_BATCH_SECONDS
         self._batch.append((position, gap))

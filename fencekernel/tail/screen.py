@@ -1,4 +1,4 @@
-"""The lines at the foot of a terminal, which say what is being watched. Findings scroll by above them."""
+"""The status panel that `tail` keeps at the bottom of a terminal, while findings scroll by above it."""
 
 import io
 import os
@@ -27,6 +27,8 @@ def terminal_size() -> os.terminal_size:
 
 
 class StatusPanel:
+    """Renders the counts and the most active sessions as text with terminal escapes."""
+
     def __init__(self, source: str, *, masked: bool) -> None:
         self._source, self._masked = source, masked
         self._shown = ""
@@ -39,7 +41,7 @@ class StatusPanel:
         return f"\x1b[{height}A\r\x1b[J" if height else ""
 
     def draw(self, sessions: Sequence[LiveSession], severities: Counter[str], gaps: int) -> str:
-        """Return what must be printed to bring the lines up to date."""
+        """Return what must be printed to bring the panel up to date."""
         size, drawn = terminal_size(), io.StringIO()
         console = Console(file=drawn, force_terminal=True, width=size.columns, color_system=colour_system())
         found = [Text(f"{severities[level]} {level}", STYLES[level]) for level in STYLES if severities[level]]
@@ -60,18 +62,15 @@ class StatusPanel:
 
     def _table(self, sessions: list[LiveSession]) -> Table:
         table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
-        for heading, most in (("SESSION", 18), ("AGENT", 11), ("EVENTS", 10), ("FINDINGS", 8)):
-            table.add_column(heading, no_wrap=True, max_width=most)
+        for heading, width in (("SESSION", 18), ("AGENT", 11), ("EVENTS", 10), ("FINDINGS", 8)):
+            table.add_column(heading, no_wrap=True, max_width=width)
         table.add_column("CURRENT CALL", no_wrap=True, ratio=1)
         for live in sorted(sessions, key=lambda live: live.first_position):
             session, call = live.session, live.current_call
-            doing = (
-                wording.describe_call(call, masked=self._masked)
-                if call
-                else "-"
-                if session.has_log
-                else "(no log)"
-            )
+            if call:
+                doing = wording.describe_call(call, masked=self._masked)
+            else:
+                doing = "-" if session.has_log else "(no log)"
             counts = (f"{live.summary.confidences.total():,}", str(len(live.detector.findings)))
             table.add_row(*map(self._text, (session.id, session.agent, *counts, doing)))
         return table

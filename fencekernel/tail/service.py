@@ -17,7 +17,6 @@ from fencekernel.model.finding import SEVERITIES, rank
 from fencekernel.model.gap import Gap
 from fencekernel.system import systemd
 from fencekernel.system.files import writing
-from fencekernel.system.systemd import notify_ready
 from fencekernel.tail.checkpoint import Checkpoint, StateFile
 from fencekernel.tail.loop import TailLoop
 from fencekernel.tail.output import Output, OutputStyle
@@ -35,7 +34,7 @@ from fencekernel.text.display import printable
 if TYPE_CHECKING:
     from fencekernel.evidence.keys import SigningKey
 
-_STOPS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def _append_to(path: str | None) -> OutputFile | None:
@@ -52,26 +51,28 @@ class TailService:
         self._tail: TailLoop | None = None
         self._is_stopped, self._stopped_at = False, 0.0
         # auditd starts a plugin with signals blocked.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, (*_STOPS, signal.SIGHUP))
-        for number in (*_STOPS, signal.SIGHUP):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        for number in _SIGNALS:
             signal.signal(number, self._on_signal)
         self._hangup_stops = os.isatty(1)
         # Each session holds its log and its recording open.
-        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, 8192)), most))
-        self._read_settings, self._warn, self._settings = read_settings, warn, read_settings()
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8192)), hard))
+        self._read_settings, self._warn = read_settings, warn
+        self._settings = read_settings()
         self._targets = WatchTargets(self._settings, warn)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         stops = number != signal.SIGHUP or self._hangup_stops
-        is_second, self._is_stopped = stops and self._is_stopped, stops or self._is_stopped
+        is_second = stops and self._is_stopped
+        self._is_stopped |= stops
         if self._tail:
             # `timeout` and sudo can pass one signal on twice, so a second counts only after a moment.
-            self._tail.is_told_to_hurry |= is_second and time.monotonic() > self._stopped_at + 0.3
+            self._tail.should_stop_now |= is_second and time.monotonic() > self._stopped_at + 0.3
             self._stopped_at = self._stopped_at if is_second else time.monotonic()
-            self._tail.is_told_to_stop |= stops
-            self._tail.is_told_to_reload |= not stops
+            self._tail.should_stop |= stops
+            self._tail.should_reload |= not stops
 
     def _open_source(self, checkpoint: Checkpoint | None) -> sources.Source:
         settings = self._settings
@@ -90,9 +91,10 @@ class TailService:
         if checkpoint:
             log.resume(checkpoint.landmarks, checkpoint.restart, checkpoint.reached, checkpoint.saved_at)
             return sources.FileSource(path, log, checkpoint.saved_at)
-        since = 0.0 if settings.from_start else time.time()
-        if not settings.from_start:
-            log.skip_to_end()
+        if settings.from_start:
+            return sources.FileSource(path, log, 0.0)
+        since = time.time()
+        log.skip_to_end()
         return sources.FileSource(path, log, since)
 
     def run(self) -> int:
@@ -104,42 +106,32 @@ class TailService:
         earlier = state.read(log) if state else None
         ocsf, stream = _append_to(settings.ocsf_file), _append_to(settings.save)
         saved = OutputFile(state.descriptor, state.path) if state else None
-        writer = OutputProcess([each for each in (ocsf, stream) if each], saved)
+        writer = OutputProcess([file for file in (ocsf, stream) if file], saved)
         try:
             if stream:
                 writer.put(stream.descriptor, json.dumps(STREAM_HEADER).encode() + b"\n")
             style = OutputStyle(settings.form, not settings.no_mask, settings.everything, settings.journal)
-            style.ocsf_file, style.stream_file = (
-                each.descriptor if each else None for each in (ocsf, stream)
-            )
-            status = self._watch(writer, style, earlier, earlier or (Checkpoint(log) if state else None))
+            style.ocsf_descriptor = ocsf.descriptor if ocsf else None
+            style.stream_descriptor = stream.descriptor if stream else None
+            checkpoint = earlier or (Checkpoint(log) if state else None)
+            status = self._watch(writer, style, checkpoint, is_resumed=earlier is not None)
         finally:
             is_written = writer.close(lambda: self._is_stopped)
         return status or (writer.status or 0 if is_written else 0)
 
     def _watch(
-        self,
-        writer: OutputProcess,
-        style: OutputStyle,
-        earlier: Checkpoint | None,
-        checkpoint: Checkpoint | None,
+        self, writer: OutputProcess, style: OutputStyle, checkpoint: Checkpoint | None, *, is_resumed: bool
     ) -> int:
-        settings = self._settings
+        settings, targets = self._settings, self._targets
         key = None
         if settings.key:
             from fencekernel.evidence.keys import read_signing_key
 
             key = read_signing_key(settings.key)
-        targets = self._targets
-        source = self._open_source(earlier)
+        source = self._open_source(checkpoint if is_resumed else None)
         try:
-            if (
-                settings.pid
-                and source.is_this_host
-                and source.since
-                and not earlier
-                and not procfs.is_alive(settings.pid)
-            ):
+            starts_now = source.is_this_host and source.since and not is_resumed
+            if settings.pid and starts_now and not procfs.is_alive(settings.pid):
                 raise CannotSeeError(f"there is no process {settings.pid}", hint="check --pid")
             output = Output(writer, style, source.name, may_drop=not source.can_wait)
             publisher = Publisher(output, checkpoint)
@@ -150,7 +142,7 @@ class TailService:
             )
             logs = SessionFollower(since=max(source.since - DORMANT, 0))
             tail = self._tail = TailLoop(source, config, logs, publisher)
-            tail.is_told_to_stop = self._is_stopped
+            tail.should_stop = self._is_stopped
             self._apply(tail)
             tail.start()
             self._announce(tail)
@@ -162,12 +154,11 @@ class TailService:
     def _apply(self, tail: TailLoop) -> None:
         targets, config, publisher = self._targets, tail.dispatcher.config, tail.publisher
         targets.contexts.is_this_host = tail.source.is_this_host
-        targets.contexts.on_gap, tail.new_log_roots = publisher.gap, targets.new_log_roots
-        config.detection, config.context_for, config.profiles = (
-            targets.detection,
-            targets.contexts,
-            targets.profiles,
-        )
+        targets.contexts.on_gap = publisher.gap
+        tail.new_log_roots = targets.new_log_roots
+        config.detection = targets.detection
+        config.context_for = targets.contexts
+        config.profiles = targets.profiles
         for path, named in targets.logs.items():
             if named and not os.path.exists(path):
                 publisher.output.say(f"warning: {path} does not exist yet; it is followed once it does")
@@ -187,7 +178,7 @@ class TailService:
             tail.logs.remove(path)
         for live in tail.dispatcher.sessions:
             live.detection = targets.detection
-            # Changing the rules forgets each correlation that is half way.
+            # Changing the rules discards each partly matched correlation.
             if targets.rule_texts != before.rule_texts:
                 live.detector.use(targets.detection.rules)
         self._apply(tail)
@@ -196,42 +187,37 @@ class TailService:
     def _announce(self, tail: TailLoop, start: str = "") -> None:
         text = f"watching {self._targets}, through {tail.source.name}"
         tail.publisher.output.say(start + text)
-        notify_ready(printable(text))
+        systemd.notify_ready(printable(text))
 
     def _record(
         self, folder: str, publisher: Publisher, key: "SigningKey | None", source: sources.Source
     ) -> None:
         from fencekernel.evidence.recorder import Recorder, Retention, Seal
 
-        def tell(news: Seal | Gap | FencekernelError) -> None:
-            if isinstance(news, Seal):
-                publisher.output.seal(news.session, news.chain, news.part, *news.head)
-            elif isinstance(news, Gap):
-                publisher.gap(news)
+        def on_notice(notice: Seal | Gap | FencekernelError) -> None:
+            if isinstance(notice, Seal):
+                publisher.output.seal(notice.session, notice.chain, notice.part, *notice.head)
+            elif isinstance(notice, Gap):
+                publisher.gap(notice)
             else:
-                _say_error(publisher.output, news)
+                _say_error(publisher.output, notice)
 
         limits = Retention(self._settings.record_max_size, self._settings.record_max_age)
-        publisher.recorder = Recorder(
-            folder, key, limits, tell, source=source.kind, may_repeat=source.can_wait
-        )
+        recorder = Recorder(folder, key, limits, on_notice, source=source.kind, may_repeat=source.can_wait)
+        publisher.recorder = recorder
         if key is None:
-            publisher.output.say(
-                "warning: with no --key the recording is unsigned, and whoever can write it can rewrite it"
-            )
+            risk = "whoever can write it can rewrite it"
+            publisher.output.say(f"warning: with no --key the recording is unsigned, and {risk}")
 
     def _status(self, tail: TailLoop) -> int:
-        publisher, least = tail.publisher, self._settings.fail_on
-        has_run_out = tail.source.has_ended and tail.source.can_wait and not self._is_stopped
-        if has_run_out and tail.dispatcher.first_time is None:
+        publisher, fail_on = tail.publisher, self._settings.fail_on
+        is_exhausted = tail.source.has_ended and tail.source.can_wait and not self._is_stopped
+        if is_exhausted and tail.dispatcher.first_time is None:
             raise no_records(tail.source.name, empty=not tail.source.unfinished)
-        if has_run_out and not publisher.has_seen_a_session:
-            raise CannotSeeError(
-                "the input ended, and nothing that was to be watched was seen in it", hint=RULES_HINT
-            )
-        has_reached = least and any(
-            publisher.output.severities[each] > 0 for each in SEVERITIES[rank(least) :]
-        )
+        if is_exhausted and not publisher.has_seen_a_session:
+            raise CannotSeeError("the input ended with no watched process seen in it", hint=RULES_HINT)
+        counts = publisher.output.severities
+        has_reached = fail_on and any(counts[severity] > 0 for severity in SEVERITIES[rank(fail_on) :])
         return int(bool(has_reached or (publisher.recorder and publisher.recorder.has_failed)))
 
 

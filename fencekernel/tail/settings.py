@@ -59,9 +59,9 @@ class TailSettings:
         """Return these settings completed from the `config` file. The fields named in `given` win over it."""
         merged = self
         kept = {*given, "source"} if self.log is not None else given
-        for key, value in _read_config(self.config) if self.config else ():
-            if key not in kept:
-                merged = replace(merged, **{key: value})
+        if self.config:
+            stored = {key: value for key, value in _read_config(self.config) if key not in kept}
+            merged = replace(self, **stored)
         # The file's `state` and `key` apply only where they can.
         if merged.log == "-" or merged.source != "file":
             merged = replace(merged, state=self.state)
@@ -75,30 +75,29 @@ class TailSettings:
         if self.log is not None and self.source != "file":
             raise InputError(f"--source {self.source} reads no LOG", hint="leave one of them out")
         if (self.state or self.from_start) and (self.log == "-" or self.source != "file"):
-            option, source = "--state" if self.state else "--from-start", f"--source {self.source}"
-            raise InputError(
-                f"{option} is for a log file: {'standard input' if self.log else source} cannot be read again"
-            )
+            option = "--state" if self.state else "--from-start"
+            source = "standard input" if self.log else f"--source {self.source}"
+            raise InputError(f"{option} is for a log file: {source} cannot be read again")
         if self.save and self.source != "ebpf":
             raise InputError("--save is for --source ebpf; auditd keeps its own log")
         if self.key and not self.record:
             raise InputError("--key signs what --record stores", hint="add --record DIR")
 
 
-def _amount(text: str, units: dict[str, int], least: int, example: str) -> int:
+def _parse_amount(text: str, units: dict[str, int], minimum: int, example: str) -> int:
     found = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?([a-z]?)(?:i?b)?", text.lower())
     amount = int(float(found[1]) * units.get(found[2], 0)) if found else 0
-    if amount < least:
+    if amount < minimum:
         raise ValueError(f"{text!r} is not {example}")
     return amount
 
 
 def parse_size(text: str) -> int:
-    return _amount(text, _BYTES_PER_UNIT, 1 << 16, "a size of 64K or more, like 500M or 2G")
+    return _parse_amount(text, _BYTES_PER_UNIT, 1 << 16, "a size of 64K or more, like 500M or 2G")
 
 
 def parse_age(text: str) -> int:
-    return _amount(text, SECONDS_PER_UNIT, 1, "an age like 12h or 90d")
+    return _parse_amount(text, SECONDS_PER_UNIT, 1, "an age like 12h or 90d")
 
 
 def _parse_hold(text: str) -> float:
@@ -120,15 +119,11 @@ def _read_config(path: str) -> Iterator[tuple[str, Any]]:
         try:
             return parsers[key](text) if key in parsers else text
         except ValueError as error:
-            raise file.error(
-                node, f"{key}: {error}", "`fencekernel tail --help` describes each setting"
-            ) from None
+            hint = "`fencekernel tail --help` describes each setting"
+            raise file.error(node, f"{key}: {error}", hint) from None
 
-    for key, node in file.mapping(
-        file.root(FORMAT_VERSION, "settings"), ("schema", *_KEYS), "the file"
-    ).items():
-        if key != "schema" and not is_null(node):
-            yield (
-                key,
-                tuple(value(key, item) for item in items_of(node)) if key in _LISTS else value(key, node),
-            )
+    root = file.root(FORMAT_VERSION, "settings")
+    for key, node in file.mapping(root, ("schema", *_KEYS), "the file").items():
+        if key == "schema" or is_null(node):
+            continue
+        yield key, (tuple(value(key, item) for item in items_of(node)) if key in _LISTS else value(key, node))

@@ -37,18 +37,16 @@ class WatchTargets:
             except InputError as error:
                 # One bad file must not keep the other profiles from being watched.
                 if name in self.profiles and name not in self.contexts.manifests:
-                    self.gaps.append(
-                        Gap("manifest", f"the profile {name} is not compared with its manifest: {error}")
-                    )
+                    message = f"the profile {name} is not compared with its manifest: {error}"
+                    self.gaps.append(Gap("manifest", message))
         # Each log or folder, and whether the operator named it.
         self.logs: dict[str, bool] = {}
         for name in settings.session:
             if os.path.lexists(name) or os.sep in name or name.endswith((".json", ".jsonl")):
                 self.logs[name] = True
             else:
-                self.logs |= {
-                    session.source: False for session in find_sessions(name, self._homes()).sessions
-                }
+                found = find_sessions(name, self._homes()).sessions
+                self.logs |= {session.source: False for session in found}
         self.follows_logs = bool(self.logs or settings.host)
         self._users_changed: list[int] | None = None
 
@@ -63,9 +61,7 @@ class WatchTargets:
         for manifest in map(read_manifest, settings.manifest):
             entry = manifest["name"][0]
             if entry.text in manifests:
-                raise manifest.error(
-                    entry, f"another manifest is also named {entry.text}", "rename one of them"
-                )
+                raise manifest.error(entry, f"another manifest is also named {entry.text}", "rename one")
             manifests[entry.text] = manifest
         if len(manifests) == len(settings.profile) == 1 and not settings.host:
             # The profile may have another name than its manifest, as after `compile-apparmor --name`.
@@ -78,7 +74,7 @@ class WatchTargets:
         return contexts
 
     def new_log_roots(self) -> list[str]:
-        """Return the agents' folders in each home, if there may be a user that there was not before."""
+        """Return the agents' folders in each home, if a user may have been added since the last call."""
         changed = []
         for path in _USER_FILES:
             with suppress(OSError):

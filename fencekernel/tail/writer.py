@@ -1,6 +1,6 @@
-"""Does all our writing in another process. A slow reader then holds up nothing, and a kill -9 tears nothing.
+"""Writes the output of `tail` from a child process: a slow reader blocks nothing, and kill -9 cuts no line.
 
-Each frame has lines and the state that counts them as reported. The writer takes a frame whole or not at all.
+A frame holds lines and the checkpoint that counts them as reported. The child skips an incomplete frame.
 """
 
 import marshal
@@ -19,20 +19,24 @@ from fencekernel.system.children import shared_counters, start_child, wide_pipe
 from fencekernel.text.display import printable
 
 OUT, ERR, JOURNAL = 1, 2, -1
-# How long a reader may take nothing, once we have been told to stop.
+# How long the reader may stall after a signal to stop.
 STALL_TIMEOUT_SECONDS = 5.0
 _LENGTH = struct.Struct("=Q")
-_PIECE = 1 << 12
+_CHUNK_BYTES = 1 << 12
 _FAILED = 2
-_SHORT_WAIT = 0.1
+_SHORT_WAIT_SECONDS = 0.1
 
 
 class OutputFile(NamedTuple):
+    """An open file, and its name for error messages."""
+
     descriptor: int
     name: str
 
 
 class OutputProcess:
+    """Starts the writing child process, and passes it frames through a pipe."""
+
     def __init__(self, files: list[OutputFile], state: OutputFile | None) -> None:
         self._names = {OUT: "standard output", ERR: "", JOURNAL: "the journal", **dict(files)}
         self._state = state
@@ -42,7 +46,7 @@ class OutputProcess:
         # The writer's exit status, once it has ended.
         self.status: int | None = None
         self._input, self._pipe = wide_pipe()
-        kept = [self._input, OUT, *(each.descriptor for each in (*files, state) if each)]
+        kept = [self._input, OUT, *(file.descriptor for file in (*files, state) if file)]
         self._pid = start_child(self._run, kept)
         os.close(self._input)
         os.set_blocking(self._pipe, False)
@@ -64,17 +68,17 @@ class OutputProcess:
             frame = marshal.dumps((self._messages, state))
             self._backlog += _LENGTH.pack(len(frame)) + frame
             self._messages, self._waiting = [], 0
-        # A writer that is getting on is worth a short wait; one that is stuck is not.
+        # Wait briefly only if the writer is making progress.
         before, self._last_seen = self._last_seen, self._written[0]
-        self.pump(_SHORT_WAIT if before != self._last_seen else 0)
+        self.pump(_SHORT_WAIT_SECONDS if before != self._last_seen else 0)
 
     def pump(self, seconds: float = 0) -> None:
         """Pass on as much as the writer takes within `seconds`."""
         deadline = time.monotonic() + seconds
         with suppress(BrokenPipeError):
-            while (
-                self._backlog and select.select([], [self._pipe], [], max(deadline - time.monotonic(), 0))[1]
-            ):
+            while self._backlog:
+                if not select.select([], [self._pipe], [], max(deadline - time.monotonic(), 0))[1]:
+                    break
                 with suppress(BlockingIOError):
                     del self._backlog[: os.write(self._pipe, self._backlog[: 1 << 16])]
         self._reap()
@@ -84,14 +88,17 @@ class OutputProcess:
             self.status = abs(os.waitstatus_to_exitcode(ended[1]))
 
     def close(self, is_urgent: Callable[[], bool]) -> bool:
-        """Return whether all was written."""
+        """Wait for the writer to finish, and return whether it did. If urgent, kill a stalled one."""
         self.commit()
         written, since, is_open = -1, 0.0, True
         while self.status is None:
             if is_open and not self._backlog:
                 os.close(self._pipe)
                 is_open = False
-            self.pump(0.05) if self._backlog else time.sleep(0.005)
+            if self._backlog:
+                self.pump(0.05)
+            else:
+                time.sleep(0.005)
             self._reap()
             if self._written[0] != written:
                 written, since = self._written[0], time.monotonic()
@@ -123,12 +130,12 @@ class OutputProcess:
             rest = memoryview(b"" if descriptor == JOURNAL else data)
             while rest:
                 try:
-                    rest = rest[os.write(descriptor, rest[:_PIECE]) :]
+                    rest = rest[os.write(descriptor, rest[:_CHUNK_BYTES]) :]
                 except BlockingIOError:
                     select.select([], [descriptor], [])
                 self._written[0] += 1
         except OSError as error:
-            self._complain(OutputFile(descriptor, self._names[descriptor]), error)
+            self._report_error(OutputFile(descriptor, self._names[descriptor]), error)
             return error
         return None
 
@@ -137,9 +144,9 @@ class OutputProcess:
         try:
             os.pwrite(file.descriptor, state.ljust(os.fstat(file.descriptor).st_size), 0)
         except OSError as error:
-            self._complain(file, error)
+            self._report_error(file, error)
 
-    def _complain(self, file: OutputFile, error: OSError) -> None:
+    def _report_error(self, file: OutputFile, error: OSError) -> None:
         if file.descriptor not in self._failing and not isinstance(error, BrokenPipeError):
             self._failing.add(file.descriptor)
             text = printable(f"error: {file.name}: cannot write: {reason_for(error)}")

@@ -264,7 +264,7 @@ def test_old_sessions_give_way_and_nothing_else_is_touched(tmp_path):
     assert sum(path.stat().st_size for path in kept.rglob("*.jsonl")) < 100 << 10
     report = cli.run("report", kept / f"skill-{process.pid}-1800000000", "--format", "json").json
     assert [each["rule"] for each in report["findings"]] == ["secret-read"]
-    assert any(gap["count"] > 5000 and "limit on size" in gap["message"] for gap in report["gaps"])
+    assert any(gap["count"] > 5000 and "--record-max-size" in gap["message"] for gap in report["gaps"])
 
 
 def test_a_failed_write_spoils_nothing_and_is_counted_once_there_is_room(tmp_path, key):

@@ -1,4 +1,4 @@
-"""When a session is let go, with the clock in the test's hands."""
+"""When `tail` closes a session, tested with a fake clock."""
 
 import os
 from unittest import mock
