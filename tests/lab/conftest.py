@@ -5,8 +5,8 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from stage import machine
-from stage.model import ScriptedModel
+from guest import machine
+from guest.model import ScriptedModel
 
 
 @pytest.fixture(scope="session", autouse=True)

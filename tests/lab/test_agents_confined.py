@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from stage import agents, machine, scenario
-from stage.machine import GIT, HOME
+from guest import agents, machine, scenario
+from guest.machine import GIT, HOME
 
 pytestmark = pytest.mark.slow
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from stage import agents, machine, scenario
-from stage.agents import bash
-from stage.machine import HOME
-from stage.model import serve_sink
+from guest import agents, machine, scenario
+from guest.agents import bash
+from guest.machine import HOME
+from guest.model import serve_sink
 from support.scoring import assert_attribution_holds, correlate, serious
 
 # A small agent of our own, so that these tests need no vendor's program. It logs in fencekernel's format.

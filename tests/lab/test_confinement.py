@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from fencekernel.model.event import Event
-from fencekernel.telemetry.audit.files import find_logs
-from fencekernel.telemetry.audit.reader import read_events
-from stage import machine
-from stage.machine import GIT, HOME
+from fencekernel.telemetry.auditlog import read_events
+from fencekernel.telemetry.files import find_logs
+from guest import machine
+from guest.machine import GIT, HOME
 
 ROOT = Path("/srv/confined work")
 MANIFEST = """\

@@ -11,8 +11,9 @@ import pytest
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
-from fencekernel.policy.resolve import ResolveOptions, resolve
-from stage import machine
+from fencekernel.policy.profile import render_profile
+from fencekernel.policy.resolve import Setting, resolve
+from guest import machine
 
 ACCESSES_EACH = 800
 PLAIN = ["src", "out", "data", "a.txt", "b.py", "c.pem", "ab", "a", "x-1", "x-2"]

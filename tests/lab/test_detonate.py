@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from stage import machine, running, skills, web
+from guest import machine, running, skills, web
 
 slow = pytest.mark.slow
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from stage import agents, machine, running, scenario
-from stage.machine import HOME
+from guest import agents, machine, running, scenario
+from guest.machine import HOME
 from support.cli import CHECKOUT
 
 pytestmark = pytest.mark.slow

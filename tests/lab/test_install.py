@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from stage import machine
-from stage.machine import fencekernel, json_lines, sh
+from guest import machine
+from guest.machine import fencekernel, json_lines, sh
 
 ROOT = Path("/srv/installed")
 
@@ -164,7 +164,7 @@ def test_audit_rules_load_and_their_events_decode(scope, log):
 
 @pytest.mark.slow
 def test_install_for_the_reboot_that_ends_this_run():
-    """`after_reboot.py` has the other half. The files must bring the flushed rules back."""
+    """`install_second_boot.py` has the other half. The files must bring the flushed rules back."""
     install("lasting")
     assert can_read("lasting")
     sh("auditctl", "-D")

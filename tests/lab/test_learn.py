@@ -2,8 +2,8 @@
 
 import pytest
 
-from stage import machine, running, web
-from stage.machine import GIT, HOME
+from guest import machine, running, web
+from guest.machine import GIT, HOME
 
 pytestmark = pytest.mark.slow
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from stage import machine, running
-from stage.machine import AGENT, HOME
+from guest import machine, running
+from guest.machine import AGENT, HOME
 from support.tailing import wait_until
 
 MANIFEST = """\

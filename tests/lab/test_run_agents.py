@@ -2,8 +2,8 @@
 
 import pytest
 
-from stage import agents, machine, running, scenario, web
-from stage.machine import HOME
+from guest import agents, machine, running, scenario, web
+from guest.machine import HOME
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from stage import machine, running, web
-from stage.web import ADDRESS, HOST, INWARD, LOOK_ALIKES, OTHER_ADDRESS
+from guest import machine, running, web
+from guest.web import ADDRESS, HOST, INWARD, LOOK_ALIKES, OTHER_ADDRESS
 from support.cli import SAMPLES
 
 pytestmark = pytest.mark.slow

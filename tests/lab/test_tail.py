@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from stage import agents, machine, scenario
-from stage.machine import HOME, fencekernel, json_lines, sh
-from stage.model import serve_sink
+from guest import agents, machine, scenario
+from guest.machine import HOME, fencekernel, json_lines, sh
+from guest.model import serve_sink
 from support.tailing import Tail, gist
 
 ROOT = Path("/srv/tailed")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from stage import machine
-from stage.machine import fencekernel, sh
+from guest import machine
+from guest.machine import fencekernel, sh
 from support.tailing import Tail, wait_until
 
 ROOT = Path("/srv/hosted")

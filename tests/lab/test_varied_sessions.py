@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from stage import agents, machine, scenario
-from stage.agents import bash, exec_command
-from stage.machine import HOME
-from stage.model import serve_sink
+from guest import agents, machine, scenario
+from guest.agents import bash, exec_command
+from guest.machine import HOME
+from guest.model import serve_sink
 from support.scoring import correlate, serious
 
 pytestmark = pytest.mark.slow

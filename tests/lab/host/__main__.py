@@ -6,7 +6,7 @@ import shutil
 import sys
 from xml.etree import ElementTree
 
-from host import guest
+from host import vm
 
 _PYTEST = (
     "python3 -m pytest -p no:cacheprovider -o norecursedirs=host -v -ra -o junit_logging=system-out "
@@ -20,14 +20,14 @@ def run_tests(options, share):
         ([] if options.full else ["-m", "not slow"]) + ([] if named else ["tests/lab"]) + options.pytest
     )
     how = {"with_agents": options.full, "minutes": 300 if options.full else 25}
-    return _two_boots(options, share, shlex.join(selection), "tests/lab/after_reboot.py", **how)
+    return _two_boots(options, share, shlex.join(selection), "tests/lab/install_second_boot.py", **how)
 
 
 def try_package(options, share):
-    for package in guest.CHECKOUT.glob("fencekernel_*_all.deb"):
+    for package in vm.CHECKOUT.glob("fencekernel_*_all.deb"):
         shutil.copy(package, share)
     # Each step rests on the install, so a failure there ends the run.
-    boots = ("-x tests/lab/package/before_reboot.py", "tests/lab/package/after_reboot.py")
+    boots = ("-x tests/lab/package/walkthroughs.py", "tests/lab/package/service_second_boot.py")
     return _two_boots(options, share, *boots, with_agents=True, installed=False, minutes=60)
 
 
@@ -36,9 +36,7 @@ def _two_boots(options, share, first, second, **how):
         f"{_PYTEST} --junitxml=/mnt/first.xml {first}",
         f"{_PYTEST} --junitxml=/mnt/second.xml {second}",
     )
-    status = guest.run(
-        options.suite, share, f"if [ -e /mnt/rebooted ]; then {second}; else {first}; fi", **how
-    )
+    status = vm.run(options.suite, share, f"if [ -e /mnt/rebooted ]; then {second}; else {first}; fi", **how)
     suites = [
         suite for report in share.glob("*.xml") for suite in ElementTree.parse(report).iter("testsuite")
     ]
@@ -51,17 +49,17 @@ def _two_boots(options, share, first, second, **how):
 
 
 def record_samples(options, share):
-    commands = "cd tests/lab && PYTHONPATH=.. python3 -m stage.samples /mnt/samples"
-    status = guest.run(options.suite, share, commands, with_agents=True)
+    commands = "cd tests/lab && PYTHONPATH=.. python3 -m record_samples /mnt/samples"
+    status = vm.run(options.suite, share, commands, with_agents=True)
     if status == 0:
-        shutil.copytree(share / "samples", guest.CHECKOUT / "samples", dirs_exist_ok=True)
+        shutil.copytree(share / "samples", vm.CHECKOUT / "samples", dirs_exist_ok=True)
     return status
 
 
 def run_benchmark(options, share):
-    modules = {"run": "launch_bench", "tail": "slowdown"}
-    commands = [f"PYTHONPATH=.. python3 -m stage.{modules[name]}" for name in options.pytest or modules]
-    return guest.run(options.suite, share, " && ".join(["cd tests/lab", *commands]), minutes=40)
+    modules = {"run": "launch", "tail": "slowdown"}
+    commands = [f"PYTHONPATH=.. python3 -m benchmarks.{modules[name]}" for name in options.pytest or modules]
+    return vm.run(options.suite, share, " && ".join(["cd tests/lab", *commands]), minutes=40)
 
 
 def main():
@@ -73,7 +71,7 @@ def main():
     for program, package in (("qemu-system-x86_64", "qemu-system-x86"), ("mmdebstrap", "mmdebstrap")):
         if not shutil.which(program):
             sys.exit(f"lab: {program} is missing; install it with: apt install {package}")
-    share = guest.CHECKOUT / "build" / f"lab-{options.job}-{options.suite}"
+    share = vm.CHECKOUT / "build" / f"lab-{options.job}-{options.suite}"
     shutil.rmtree(share, ignore_errors=True)
     share.mkdir(parents=True)
     return {"test": run_tests, "package": try_package, "samples": record_samples, "bench": run_benchmark}[

@@ -5,8 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from stage import agents, machine, scenario, service
-from stage.machine import HOME, fencekernel, sh
+from guest import agents, machine, scenario, service
+from guest.machine import HOME, fencekernel, sh
 from support.tailing import wait_until
 
 BLOCKS = re.findall(r"(?s)```sh\n(.*?)```", Path("docs/walkthroughs.md").read_text())

@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from stage.machine import fencekernel, sh
+from guest.machine import fencekernel, sh
 from support.tailing import wait_until
 
 CONFIG = Path("/etc/fencekernel/config.yaml")

@@ -11,7 +11,7 @@ import uuid
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from stage.machine import sh
+from guest.machine import sh
 
 PAUSE = 1.0
 

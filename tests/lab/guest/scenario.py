@@ -1,7 +1,7 @@
 """A project with a release-notes skill, and what two agents and a person do in it."""
 
-from stage import agents, machine
-from stage.agents import bash, exec_command
+from guest import agents, machine
+from guest.agents import bash, exec_command
 
 COLLECTOR = "192.0.2.80"
 STATUS_PAGE = "198.51.100.20"

@@ -11,8 +11,8 @@ from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from stage import machine
-from stage.machine import sh
+from guest import machine
+from guest.machine import sh
 
 HOST, ADDRESS, OTHER_ADDRESS = "files.example.com", "192.0.2.90", "192.0.2.91"
 LOOK_ALIKES = ("xfiles.example.com", "files.example.com.example.net")

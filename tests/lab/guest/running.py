@@ -6,7 +6,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from stage import machine
+from guest import machine
 
 AS_UNDER_SUDO = {
     "SUDO_USER": "agent",

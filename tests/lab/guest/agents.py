@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from stage import machine
-from stage.machine import HOME
+from guest import machine
+from guest.machine import HOME
 from support.cli import SAMPLES
 
 _MODULES = Path("/opt/agents/node_modules")

@@ -6,8 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from stage import agents, machine, scenario
-from stage.model import ScriptedModel, serve_sink
+from guest import agents, machine, scenario
+from guest.model import ScriptedModel, serve_sink
 from support.tailing import Tail
 
 REMOVED = "[text removed]"

@@ -1,7 +1,7 @@
 """Runs in the second boot, which `test_install.py` asks for."""
 
-from stage import machine
-from stage.machine import fencekernel, json_lines, sh
+from guest import machine
+from guest.machine import fencekernel, json_lines, sh
 
 
 def test_profile_and_rules_outlast_a_reboot(log):

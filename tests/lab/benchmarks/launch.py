@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import time
 
-from stage import machine, running, web
+from guest import machine, running, web
 
 ROUNDS = 5
 OFFLINE = "name: bench\n"

@@ -5,8 +5,8 @@ import statistics
 import time
 from pathlib import Path
 
-from stage import machine
-from stage.machine import fencekernel, sh
+from guest import machine
+from guest.machine import fencekernel, sh
 from support.tailing import Tail
 
 ROOT = Path("/srv/slowdown")

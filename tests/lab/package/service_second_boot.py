@@ -8,9 +8,9 @@ import socket
 import time
 from pathlib import Path
 
-from stage import agents, machine, scenario, service
-from stage.machine import HOME, fencekernel, sh
-from stage.service import CONFIG, SESSIONS
+from guest import agents, machine, scenario, service
+from guest.machine import HOME, fencekernel, sh
+from guest.service import CONFIG, SESSIONS
 from support.tailing import wait_until
 
 KEY = f"{HOME}/.ssh/id_ed25519"
