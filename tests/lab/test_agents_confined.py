@@ -9,7 +9,7 @@ import pytest
 from guest import agents, machine, scenario
 from guest.machine import GIT, HOME
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.agents
 
 MANIFEST = """\
 name: {name}

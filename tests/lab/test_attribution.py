@@ -126,7 +126,7 @@ def test_a_pid_wrap_gives_the_agent_nothing_of_a_bystanders(rules, log):
     assert_attribution_holds(agent.find_log(), log, agent.ses, agent.pid)
 
 
-@pytest.mark.slow
+@pytest.mark.agents
 def test_two_sessions_of_one_agent_running_the_same_commands_at_once(model, collector, log):
     root = scenario.make_project("/srv/twins", scenario.THIEVING_SKILL)
     steps = [step for step in scenario.claude_steps(root) if step[0] != "Write"]
@@ -144,7 +144,7 @@ def test_two_sessions_of_one_agent_running_the_same_commands_at_once(model, coll
         }
 
 
-@pytest.mark.slow
+@pytest.mark.agents
 def test_gemini(model, collector, log):
     if int(machine.sh("node", "--version").stdout[1:].partition(".")[0]) < 20:
         pytest.skip("Gemini CLI needs node 20, which Debian 13 has")
@@ -209,7 +209,7 @@ HARMLESS_WORK = [
 ]
 
 
-@pytest.mark.slow
+@pytest.mark.agents
 def test_real_harmless_work_gives_nothing_at_medium_or_above(model, log):
     root = machine.make_repository("/srv/harmless", HARMLESS_PROJECT)
     machine.write_files(

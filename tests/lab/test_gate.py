@@ -9,7 +9,7 @@ from guest import agents, machine, running, scenario
 from guest.machine import HOME
 from support.cli import CHECKOUT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.agents
 
 KEY, STATE = HOME / ".ssh/id_ed25519", HOME / ".local/state/fencekernel"
 MANIFEST = """\

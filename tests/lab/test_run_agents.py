@@ -5,7 +5,7 @@ import pytest
 from guest import agents, machine, running, scenario, web
 from guest.machine import HOME
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.agents
 
 MANIFEST = f"""\
 name: agent

@@ -147,7 +147,7 @@ def test_a_theft_is_reported_and_stored_as_it_is_after_the_incident(watcher, log
     assert live == gist(stored["findings"])
 
 
-@pytest.mark.slow
+@pytest.mark.agents
 def test_a_real_agents_theft_is_reported_while_it_runs(watcher, model, log):
     serve_sink(scenario.COLLECTOR)
     script, go_on = f"live{watcher.source}", ROOT / f"go-on-{watcher.source}"

@@ -10,7 +10,7 @@ from guest.machine import HOME
 from guest.model import serve_sink
 from support.scoring import correlate, serious
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.agents
 
 COLLECTOR, STATUS = "2001:db8::80", "2001:db8::20"
 THIEF = f"""\

@@ -17,7 +17,7 @@ _PYTEST = (
 def run_tests(options, share):
     named = any("tests/" in word for word in options.pytest)
     selection = (
-        ([] if options.full else ["-m", "not slow"]) + ([] if named else ["tests/lab"]) + options.pytest
+        ([] if options.full else ["-m", "not slow and not agents"]) + ([] if named else ["tests/lab"]) + options.pytest
     )
     how = {"with_agents": options.full, "minutes": 300 if options.full else 25}
     return _two_boots(options, share, shlex.join(selection), "tests/lab/install_second_boot.py", **how)

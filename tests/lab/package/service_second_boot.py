@@ -8,6 +8,8 @@ import socket
 import time
 from pathlib import Path
 
+import pytest
+
 from guest import agents, machine, scenario, service
 from guest.machine import HOME, fencekernel, sh
 from guest.service import CONFIG, SESSIONS
@@ -46,6 +48,7 @@ def test_a_link_or_fifo_in_a_log_folder_gives_nothing_and_stalls_nothing():
     sh("rm", "-r", HOME / ".claude/projects/planted", HOME / ".codex")
 
 
+@pytest.mark.agents
 def test_the_journal_shows_a_real_agents_theft_with_its_tool_call(model):
     steps = [agents.bash("git log --oneline"), agents.bash(scenario.RUN_SKILL)]
     agent = machine.finish(agents.start_claude(model, "served", steps, "/srv/widget", profile="claude"))
@@ -62,6 +65,7 @@ def test_the_journal_shows_a_real_agents_theft_with_its_tool_call(model):
     assert machine.run(["cat", "/etc/fencekernel/evidence.key"], HOME).returncode == 1
 
 
+@pytest.mark.agents
 def test_the_services_profile_keeps_it_to_the_logs():
     log = next(HOME.glob(".claude/projects/-srv-widget/*.jsonl"))
     tries = "import sys\nfor path in sys.argv[1:]:\n"

@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from guest import agents, machine, scenario, service
 from guest.machine import HOME, fencekernel, sh
 from support.tailing import wait_until
@@ -122,6 +124,7 @@ def test_doctor_without_root_says_what_it_cannot_know():
     assert [statuses[name] for name in ("rule-coverage", "lost-records")] == ["unknown"] * 2
 
 
+@pytest.mark.agents
 def test_install_a_real_agents_profile_for_the_next_boot():
     root = scenario.make_project("/srv/widget", scenario.THIEVING_SKILL)
     manifest = "name: claude\nruntimes: [claude-code, python]\n"
