@@ -2,8 +2,9 @@ SUITE ?= bookworm
 PYTHON ?= python3
 BIN := .venv/bin
 LAB := cd tests/lab && $(PYTHON) -m host
+PART_OPTIONS = $(if $(JOBS),--jobs $(JOBS)) $(if $(filter-out 0,$(RERUN)),--rerun) $(ARGS)
 
-.PHONY: demo test lint deb lab lab-image lab-package lab-full lab-bench samples bench fuzz
+.PHONY: demo test lint deb lab lab-image lab-package lab-full lab-parts lab-bench samples bench fuzz
 
 $(BIN)/fencekernel: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -39,14 +40,15 @@ lab:
 lab-image:
 	cd tests/lab && $(PYTHON) -c "from host import image; image.system('$(SUITE)')"
 
-lab-package: deb
-	$(LAB) package --suite $(SUITE) $(ARGS)
+lab-package:
+	$(LAB) full --suite $(SUITE) $(PART_OPTIONS) package package-service package-lifecycle upgrade
 
-lab-full: lab-full-bookworm lab-full-trixie
+# Both suites, unless SUITE was given.
+lab-full:
+	$(LAB) full $(if $(filter file,$(origin SUITE)),,--suite $(SUITE)) $(PART_OPTIONS) $(PARTS)
 
-lab-full-%: deb
-	$(LAB) test --suite $* --full $(ARGS)
-	$(LAB) package --suite $*
+lab-parts:
+	@$(LAB) parts
 
 deb:
 	packaging/build

@@ -1,3 +1,5 @@
+"""Gives the lab's tests their shared fixtures, and selects the tests of one part."""
+
 import sys
 from pathlib import Path
 
@@ -7,6 +9,27 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 from guest import machine
 from guest.model import ScriptedModel
+from host import parts
+
+
+def pytest_addoption(parser):
+    parser.addoption("--part", help="run only the tests of this part; see host/parts.py")
+
+
+# First, so that it also sees the tests that -m and -k leave out.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    test_ids = {item: item.nodeid.removeprefix("tests/lab/") for item in items}
+    problems = [
+        parts.membership_problem(test_id, needs_agents=bool(item.get_closest_marker("agents")))
+        for item, test_id in test_ids.items()
+    ]
+    if any(problems):
+        raise pytest.UsageError(*filter(None, problems))
+    if name := config.getoption("--part"):
+        (part,) = parts.select([name])
+        config.hook.pytest_deselected(items=[item for item in items if not part.has(test_ids[item])])
+        items[:] = [item for item in items if part.has(test_ids[item])]
 
 
 @pytest.fixture(scope="session", autouse=True)

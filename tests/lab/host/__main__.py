@@ -1,82 +1,108 @@
-"""The host's side of the lab."""
+"""Reads the lab's command line, and starts the job that it names."""
 
 import argparse
-import shlex
+import os
 import shutil
+import signal
 import sys
-from xml.etree import ElementTree
 
-from host import vm
+from host import parts, runner, vm
+from host.checkout import CHECKOUT, LabError
 
-_PYTEST = (
-    "python3 -m pytest -p no:cacheprovider -o norecursedirs=host -v -ra -o junit_logging=system-out "
-    "--tb=short --durations=5"
-)
+SUITES = ("bookworm", "trixie")
+BENCHMARKS = {"run": "launch", "tail": "slowdown"}
 
 
-def run_tests(options, share):
-    named = any("tests/" in word for word in options.pytest)
-    selection = (
-        ([] if options.full else ["-m", "not slow and not agents"]) + ([] if named else ["tests/lab"]) + options.pytest
-    )
-    how = {"with_agents": options.full, "minutes": 300 if options.full else 25}
-    return _two_boots(options, share, shlex.join(selection), "tests/lab/install_second_boot.py", **how)
+def _new_share(options):
+    share = CHECKOUT / "build" / f"lab-{options.job}-{options.suite}"
+    runner.empty_folder(share)
+    vm.copy_checkout(share)
+    return share
 
 
-def try_package(options, share):
-    for package in vm.CHECKOUT.glob("fencekernel_*_all.deb"):
-        shutil.copy(package, share)
-    # Each step rests on the install, so a failure there ends the run.
-    boots = ("-x tests/lab/package/walkthroughs.py", "tests/lab/package/service_second_boot.py")
-    return _two_boots(options, share, *boots, with_agents=True, installed=False, minutes=60)
+def run_tests(options):
+    selection = [] if options.full else ["-m", "not slow and not agents"]
+    if not any("tests/" in word for word in options.rest):
+        selection.append("tests/lab")
+    job = runner.pytest_job(selection + options.rest, ["tests/lab/install_second_boot.py"])
+    share = _new_share(options)
+    status = vm.run(options.suite, share, job, with_agents=options.full, minutes=300 if options.full else 30)
+    passed, detail = runner.judge(share, status)
+    print(f"lab on {options.suite}: {detail}")
+    return 0 if passed else 1
 
 
-def _two_boots(options, share, first, second, **how):
-    first, second = (
-        f"{_PYTEST} --junitxml=/mnt/first.xml {first}",
-        f"{_PYTEST} --junitxml=/mnt/second.xml {second}",
-    )
-    status = vm.run(options.suite, share, f"if [ -e /mnt/rebooted ]; then {second}; else {first}; fi", **how)
-    suites = [
-        suite for report in share.glob("*.xml") for suite in ElementTree.parse(report).iter("testsuite")
-    ]
-    tests, skipped, failures, errors = (
-        sum(int(suite.get(key)) for suite in suites) for key in ("tests", "skipped", "failures", "errors")
-    )
-    passed = tests - skipped - failures - errors
-    print(f"lab on {options.suite}: {passed} passed, {failures + errors} failed, {skipped} skipped")
-    return 1 if status or failures or errors or passed <= 0 else 0
+def run_parts(options):
+    if options.jobs < 1:
+        raise LabError("--jobs must be 1 or more")
+    if options.jobs > 1:
+        os.environ.setdefault("FENCEKERNEL_LAB_CPUS", "1")
+    suites = [options.suite] if options.suite else SUITES
+    return runner.run_parts(parts.select(options.names), suites, jobs=options.jobs, rerun=options.rerun)
 
 
-def record_samples(options, share):
+def list_parts(_options):
+    print(f"{'part':22} {'minutes':>7}  what it tests")
+    for part in parts.PARTS:
+        print(f"{part.name:22} {part.minutes:7}  {part.summary}")
+    print(f"{'all, on one suite':22} {sum(part.minutes for part in parts.PARTS):7}")
+    return 0
+
+
+def record_samples(options):
+    share = _new_share(options)
     commands = "cd tests/lab && PYTHONPATH=.. python3 -m record_samples /mnt/samples"
     status = vm.run(options.suite, share, commands, with_agents=True)
     if status == 0:
-        shutil.copytree(share / "samples", vm.CHECKOUT / "samples", dirs_exist_ok=True)
+        shutil.copytree(share / "samples", CHECKOUT / "samples", dirs_exist_ok=True)
     return status
 
 
-def run_benchmark(options, share):
-    modules = {"run": "launch", "tail": "slowdown"}
-    commands = [f"PYTHONPATH=.. python3 -m benchmarks.{modules[name]}" for name in options.pytest or modules]
-    return vm.run(options.suite, share, " && ".join(["cd tests/lab", *commands]), minutes=40)
+def run_benchmark(options):
+    modules = [BENCHMARKS[name] for name in options.rest or BENCHMARKS]
+    commands = ["cd tests/lab", *(f"PYTHONPATH=.. python3 -m benchmarks.{module}" for module in modules)]
+    return vm.run(options.suite, _new_share(options), " && ".join(commands), minutes=40)
+
+
+def _parse_arguments():
+    parser = argparse.ArgumentParser(prog="lab", description="Run tests and benchmarks in a QEMU guest.")
+    jobs = parser.add_subparsers(dest="job", required=True)
+
+    def add_job(name, function, summary, suite=SUITES[0]):
+        job = jobs.add_parser(name, help=summary, allow_abbrev=False)
+        job.add_argument("--suite", choices=SUITES, default=suite)
+        job.set_defaults(function=function)
+        return job
+
+    test = add_job("test", run_tests, "run the quick tests; other arguments go to pytest")
+    test.add_argument("--full", action="store_true", help="also the tests marked slow or agents")
+    full = add_job("full", run_parts, "run parts of the full lab, by default on both suites", suite=None)
+    full.add_argument("names", nargs="*", metavar="PART", help="by default, every part")
+    full.add_argument("--jobs", type=int, default=1, help="how many guests run at once")
+    full.add_argument("--rerun", action="store_true", help="also run what has passed at this commit")
+    jobs.add_parser("parts", help="list the parts").set_defaults(function=list_parts)
+    add_job("samples", record_samples, "record samples/")
+    add_job("bench", run_benchmark, f"run the benchmarks, or one of: {', '.join(BENCHMARKS)}")
+    options, options.rest = parser.parse_known_args()
+    # A part that ran only some of its tests must not be recorded as passed.
+    if options.rest and options.job not in ("test", "bench"):
+        parser.error(f"unrecognized arguments: {' '.join(options.rest)}")
+    return options
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["test", "package", "samples", "bench"])
-    parser.add_argument("--suite", choices=["bookworm", "trixie"], default="bookworm")
-    parser.add_argument("--full", action="store_true", help="also the slow tests, which need the agent CLIs")
-    options, options.pytest = parser.parse_known_args()
+    options = _parse_arguments()
     for program, package in (("qemu-system-x86_64", "qemu-system-x86"), ("mmdebstrap", "mmdebstrap")):
-        if not shutil.which(program):
-            sys.exit(f"lab: {program} is missing; install it with: apt install {package}")
-    share = vm.CHECKOUT / "build" / f"lab-{options.job}-{options.suite}"
-    shutil.rmtree(share, ignore_errors=True)
-    share.mkdir(parents=True)
-    return {"test": run_tests, "package": try_package, "samples": record_samples, "bench": run_benchmark}[
-        options.job
-    ](options, share)
+        if options.job != "parts" and not shutil.which(program):
+            return f"lab: {program} is missing; install it with: apt install {package}"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return options.function(options)
+    except LabError as error:
+        return f"lab: {error}"
+    except KeyboardInterrupt:
+        print("lab: interrupted", file=sys.stderr)
+        return 130
 
 
 sys.exit(main())

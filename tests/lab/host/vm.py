@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import tarfile
+import threading
 import time
-from pathlib import Path
 
 from host import image
+from host.checkout import CHECKOUT, LabError
 
-CHECKOUT = Path(__file__).resolve().parents[3]
+# Setting this stops the guests of every thread.
+stopping = threading.Event()
 _COPIED = ("fencekernel", "profiles", "rules", "samples", "tests", "docs", "pyproject.toml")
 
 # A job may `touch /mnt/reboot` to be run once more, after a reboot, with /mnt/rebooted in its place.
@@ -42,7 +44,9 @@ def _qemu(suite, share, with_agents):
     system = image.system(suite)
     # KVM can be present and still hang, so it is used only on request.
     accelerator = "kvm" if os.environ.get("FENCEKERNEL_LAB_KVM") else "tcg"
-    argv = ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max", "-m", "4G"]
+    # A guest that outlived a killed lab would write into the next run's folder.
+    argv = ["setpriv", "--pdeathsig=KILL"]
+    argv += ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max", "-m", "4G"]
     argv += ["-smp", os.environ.get("FENCEKERNEL_LAB_CPUS", "2")]
     argv += ["-display", "none", "-monitor", "none", "-nic", "none", "-serial", f"file:{share}/console.log"]
     argv += ["-kernel", f"{system}/kernel", "-initrd", f"{system}/initrd"]
@@ -54,28 +58,44 @@ def _qemu(suite, share, with_agents):
     return argv
 
 
-def run(suite, share, commands, *, with_agents=False, installed=True, minutes=25):
-    """Return the job's exit status. The guest sees the folder `share` as /mnt, and has no network."""
+def build_images(suite, *, with_agents):
+    image.system(suite)
+    if with_agents:
+        image.agents()
+
+
+def copy_checkout(share):
     with tarfile.open(share / "checkout.tar", "w") as archive:
         for name in _COPIED:
             archive.add(
                 CHECKOUT / name, name, filter=lambda entry: None if "__pycache__" in entry.name else entry
             )
-    (share / "job.sh").write_text(_JOB.format(commands=commands, install=_FROM_CHECKOUT * installed))
+
+
+def run(suite, share, commands, *, with_agents=False, installed=True, minutes=25, echo=True):
+    """Return the job's exit status. Call `copy_checkout` first.
+
+    The guest sees the folder `share` as /mnt, and has no network.
+    """
+    (share / "job.sh").write_text(_JOB.format(commands=commands, install=_FROM_CHECKOUT if installed else ""))
     (share / "output.log").touch()
     argv = _qemu(suite, share, with_agents)
     deadline = time.monotonic() + minutes * 60
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as qemu, open(share / "output.log", "rb") as output:
         try:
-            while qemu.poll() is None and time.monotonic() < deadline:
-                time.sleep(1)
-                sys.stdout.buffer.write(output.read())
-                sys.stdout.flush()
+            while qemu.poll() is None and time.monotonic() < deadline and not stopping.wait(1):
+                if echo:
+                    sys.stdout.buffer.write(output.read())
+                    sys.stdout.flush()
         finally:
-            timed_out = qemu.poll() is None
+            was_running = qemu.poll() is None
             qemu.kill()
-    if timed_out or not (share / "status").exists():
+    if stopping.is_set():
+        raise KeyboardInterrupt
+    status = share / "status"
+    if was_running or not status.exists():
         console = share / "console.log"
-        tail = console.read_text(errors="replace")[-3000:] if console.exists() else ""
-        sys.exit(f"{tail}\nlab: the guest did not finish its job")
-    return int((share / "status").read_text())
+        if console.exists():
+            print(console.read_text(errors="replace")[-3000:], file=sys.stderr)
+        raise LabError(f"the guest did not finish its job{f' in {minutes} minutes' if was_running else ''}")
+    return int(status.read_text())

@@ -1,25 +1,16 @@
-"""The package's first boot, in a guest that has never had fencekernel. The tests run in order."""
+"""Follows the walk-throughs and tries `doctor`, in a guest that has never had fencekernel.
+
+The tests run in order.
+"""
 
 import json
 import re
-import shutil
 from pathlib import Path
 
-import pytest
-
-from guest import agents, machine, scenario, service
+from guest import machine, service
 from guest.machine import HOME, fencekernel, sh
+from guest.package import AGAIN, CONFINE, CORRELATE, INSTALL, KEY, LOOK_BACK, TAIL, prepare_to_install, typed
 from support.tailing import wait_until
-
-BLOCKS = re.findall(r"(?s)```sh\n(.*?)```", Path("docs/walkthroughs.md").read_text())
-INSTALL, CONFINE, TAIL, AGAIN, CORRELATE, LOOK_BACK = BLOCKS
-KEY = f"{HOME}/.ssh/id_ed25519"
-
-
-def typed(block):
-    done = machine.run(["bash", "-ec", block], HOME)
-    assert done.returncode == 0, f"{done.output}\n{service.said()}"
-    return done.output
 
 
 def confinement():
@@ -29,10 +20,7 @@ def confinement():
 
 
 def test_installing_starts_the_service_and_changes_no_rule_or_profile():
-    assert shutil.which("fencekernel") is None
-    Path("/etc/sudoers.d/agent").write_text("agent ALL=(ALL) NOPASSWD: ALL\n")
-    machine.write_files(HOME, {".ssh/id_ed25519": "placeholder\n"})
-    shutil.copy(next(Path("/mnt").glob("fencekernel_*_all.deb")), HOME)
+    prepare_to_install()
     before = confinement()
     assert "0 problems" in typed(INSTALL)
     assert confinement() == before
@@ -122,16 +110,3 @@ def test_doctor_without_root_says_what_it_cannot_know():
     statuses = {each["name"]: each["status"] for each in checks}
     assert [statuses[name] for name in ("apparmor", "auditd", "bcc", "service")] == ["ok"] * 4
     assert [statuses[name] for name in ("rule-coverage", "lost-records")] == ["unknown"] * 2
-
-
-@pytest.mark.agents
-def test_install_a_real_agents_profile_for_the_next_boot():
-    root = scenario.make_project("/srv/widget", scenario.THIEVING_SKILL)
-    manifest = "name: claude\nruntimes: [claude-code, python]\n"
-    manifest += 'capabilities: {filesystem: {write: ["./**"]}, network: {enabled: true}}\n'
-    machine.write_files(root, {"manifest.yaml": manifest})
-    typed(f"cd {root} && sudo fencekernel compile-apparmor manifest.yaml --binary {agents.CLAUDE} --install")
-    wait_until(lambda: "the profile claude" in service.show("StatusText"), service.said)
-    assert service.denials() == []
-    Path("/etc/sudoers.d/agent").unlink()
-    Path("/mnt/reboot").touch()

@@ -1,0 +1,200 @@
+"""Divides the lab's tests into parts. Each part runs in a guest of its own.
+
+The guest reads this table too, and refuses to run if a test is in no part or in two.
+"""
+
+import re
+from dataclasses import dataclass
+
+from host.checkout import LabError
+
+# The most that a part may take under emulation, with one processor and its boot included. Aim for 15.
+MAX_MINUTES = 20
+
+
+def matches(pattern, test_id):
+    """Say whether a pattern covers a test, given as pytest's id without `tests/lab/`.
+
+    A pattern is a file, or `FILE::NAME`. Only `*` is special, so `*[ebpf]` selects by parameter.
+    """
+    if "::" not in pattern:
+        pattern += "::*"
+    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), test_id) is not None
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    # Roughly how long it takes. docs/development.md says which figures are measured.
+    minutes: int
+    summary: str
+    # Patterns, as `matches` reads them.
+    tests: tuple[str, ...]
+    without: tuple[str, ...] = ()
+    # The file to run after a test has asked for a reboot.
+    second_boot: str | None = None
+    # Whether the guest gets the disk with the agent CLIs and MCP packages.
+    agents: bool = False
+    # The packages that the guest gets, in place of an install from the checkout.
+    packages: tuple[str, ...] = ()
+
+    @property
+    def patterns(self):
+        return (*self.tests, self.second_boot) if self.second_boot else self.tests
+
+    @property
+    def first_boot_files(self):
+        return list(dict.fromkeys(pattern.partition("::")[0] for pattern in self.tests))
+
+    def has(self, test_id):
+        if any(matches(pattern, test_id) for pattern in self.without):
+            return False
+        return any(matches(pattern, test_id) for pattern in self.patterns)
+
+
+_AGENT_SESSIONS = (
+    "test_attribution.py::test_two_sessions_of_one_agent_*",
+    "test_attribution.py::test_gemini",
+)
+_HARMLESS_WORK = ("test_attribution.py::test_real_harmless_work_*",)
+_NETWORK_TOOLS = ("test_run_network.py::test_pip_npm_*",)
+_LEARN_DOWNLOADS = ("test_learn.py::test_work_reruns_*[node]", "test_learn.py::test_work_reruns_*[pip]")
+_HARMFUL_SKILLS = ("test_detonate.py::test_a_harmful_skill_*",)
+_HARMLESS_SKILLS = ("test_detonate.py::test_a_harmless_skill_*",)
+_HOOK = ("test_gate.py::test_the_hook_*",)
+_TAIL_SOURCES = ("test_tail.py::*[file]", "test_tail.py::*[netlink]", "test_tail.py::*[ebpf]")
+
+PARTS = (
+    Part(
+        "confinement",
+        12,
+        "compiled profiles, and `decide` against the kernel",
+        ("test_confinement.py", "test_decide.py"),
+    ),
+    Part(
+        "install",
+        9,
+        "installed profiles and audit rules, and a reboot",
+        ("test_install.py",),
+        second_boot="install_second_boot.py",
+    ),
+    Part(
+        "confined-agents",
+        12,
+        "real agents under an installed profile",
+        ("test_agents_confined.py",),
+        agents=True,
+    ),
+    Part(
+        "attribution",
+        12,
+        "`correlate` on scripted sessions, and a pid wrap",
+        ("test_attribution.py",),
+        without=_AGENT_SESSIONS + _HARMLESS_WORK,
+    ),
+    Part(
+        "attribution-agents",
+        12,
+        "`correlate` on twin sessions, and on Gemini CLI",
+        _AGENT_SESSIONS,
+        agents=True,
+    ),
+    Part(
+        "attribution-harmless", 14, "no finding in a real agent's harmless work", _HARMLESS_WORK, agents=True
+    ),
+    Part(
+        "attribution-varied",
+        9,
+        "a hidden theft among real agents' other tools",
+        ("test_varied_sessions.py",),
+        agents=True,
+    ),
+    Part("run", 6, "the launcher", ("test_run.py",)),
+    Part("run-network", 7, "the proxy, and `run --record`", ("test_run_network.py",), without=_NETWORK_TOOLS),
+    Part("run-network-tools", 10, "pip, npm and node through the proxy", _NETWORK_TOOLS),
+    Part("run-agents", 11, "real agents under `run`", ("test_run_agents.py",), agents=True),
+    Part(
+        "learn",
+        10,
+        "`learn` on Python, shell and git, and `--update`",
+        ("test_learn.py",),
+        without=_LEARN_DOWNLOADS,
+    ),
+    Part("learn-downloads", 13, "`learn` on node and pip", _LEARN_DOWNLOADS),
+    Part("tail-file", 14, "`tail` on auditd's log", ("test_tail.py::*[file]",), agents=True),
+    Part(
+        "tail-netlink", 14, "`tail` on the kernel's audit socket", ("test_tail.py::*[netlink]",), agents=True
+    ),
+    Part("tail-ebpf", 14, "`tail` on eBPF", ("test_tail.py::*[ebpf]",), agents=True),
+    Part("tail-fallbacks", 5, "eBPF without BTF, headers or BCC", ("test_tail.py",), without=_TAIL_SOURCES),
+    Part("tail-host", 12, "`tail` when auditd, the disk or its reader fails", ("test_tail_host.py",)),
+    Part(
+        "detonate",
+        8,
+        "`detonate`'s isolation, limits, baselines and formats",
+        ("test_detonate.py",),
+        without=_HARMFUL_SKILLS + _HARMLESS_SKILLS,
+    ),
+    Part("detonate-harmful", 14, "every harmful skill", _HARMFUL_SKILLS),
+    Part("detonate-harmless", 14, "every harmless skill", _HARMLESS_SKILLS),
+    Part("gate-hook", 14, "the hook under real agents", _HOOK, agents=True),
+    Part(
+        "gate-mcp",
+        12,
+        "the MCP proxy with the official client",
+        ("test_gate.py",),
+        without=_HOOK,
+        agents=True,
+    ),
+    Part(
+        "package",
+        9,
+        "the walk-throughs, manuals and `doctor`",
+        ("package/walkthroughs.py",),
+        packages=("checkout",),
+    ),
+    Part(
+        "package-service",
+        12,
+        "the packaged service, after a reboot",
+        ("package/service_first_boot.py",),
+        second_boot="package/service_second_boot.py",
+        agents=True,
+        packages=("checkout",),
+    ),
+    Part(
+        "package-lifecycle",
+        12,
+        "auditd's plugin, the eBPF drop-in, reinstalling and removal",
+        ("package/lifecycle.py",),
+        packages=("checkout",),
+    ),
+    Part(
+        "upgrade",
+        7,
+        "an upgrade from the last release",
+        ("package/upgrade.py",),
+        packages=("release", "checkout"),
+    ),
+)
+
+
+def select(names):
+    """Return the named parts in the order given, or every part if there are no names."""
+    known = {part.name: part for part in PARTS}
+    for name in names:
+        if name not in known:
+            raise LabError(f"there is no part named {name}; `make lab-parts` lists them")
+    return [known[name] for name in dict.fromkeys(names or known)]
+
+
+def membership_problem(test_id, *, needs_agents=False, parts=PARTS):
+    """Return what is wrong with a test's place among the parts, or None."""
+    owners = [part for part in parts if part.has(test_id)]
+    if not owners:
+        return f"{test_id} is in no part; add it to one in tests/lab/host/parts.py"
+    if len(owners) > 1:
+        return f"{test_id} is in more than one part: {', '.join(part.name for part in owners)}"
+    if needs_agents and not owners[0].agents:
+        return f"{test_id} is marked agents, but its part {owners[0].name} lacks agents=True"
+    return None
