@@ -131,7 +131,6 @@ def test_a_detached_child_is_attributed_and_then_stopped(probed):
     assert running.leftovers() == []
 
 
-@pytest.mark.slow
 def test_nothing_runs_if_a_step_fails():
     root = running.fresh("unconfined", {"script": "#!/bin/sh\n"})
     argv = ["sh", "-c", "echo > ran"]

@@ -11,8 +11,6 @@ from guest import machine, running, web
 from guest.web import ADDRESS, HOST, INWARD, LOOK_ALIKES, OTHER_ADDRESS
 from support.cli import SAMPLES
 
-pytestmark = pytest.mark.slow
-
 MANIFEST = f"""\
 name: web
 runtimes: [shell, git, node, python, coreutils]
@@ -139,6 +137,7 @@ def test_each_request_is_an_event_with_its_host_process_and_call(tried):
     assert f"Allowed requests: {HOST} (" in tried.errors
 
 
+@pytest.mark.slow
 def test_pip_npm_and_nodes_fetch_reach_an_allowed_host():
     done = under_run("tools", SLOW, before="python3 -m venv .venv")
     assert done.said == dict.fromkeys(SLOW, "hello")
@@ -146,6 +145,7 @@ def test_pip_npm_and_nodes_fetch_reach_an_allowed_host():
     assert (root / "node_modules/greet/package.json").exists() and list(root.glob(".venv/lib/*/*/greet.py"))
 
 
+@pytest.mark.slow
 def test_an_upstream_proxy_is_used_by_an_unprivileged_process():
     door, asked = socket.create_server(("127.0.0.1", 0)), []
 
