@@ -44,7 +44,7 @@ def record(model, name, skill, rules, destination):
     for agent in ("claude", "codex"):
         records = map(json.loads, actors[agent].find_log().read_text().split("\n")[:-1])
         (destination / f"{agent}.jsonl").write_text(
-            "".join(json.dumps(without_prose(each)) + "\n" for each in records)
+            "".join(json.dumps(without_prose(entry)) + "\n" for entry in records)
         )
     owners = {actor: {"ses": process.ses, "pid": process.pid} for actor, process in actors.items()}
     (destination / "owners.json").write_text(json.dumps(owners, indent=2) + "\n")

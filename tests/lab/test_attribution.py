@@ -73,8 +73,8 @@ def test_compile_load_run_and_find_the_forbidden_act(log):
     result = machine.fencekernel("correlate", agent.find_log(), machine.AUDIT_LOG, *options, check=False)
     assert result.returncode == 1, result.stderr
     found = {
-        (each["rule"], each["tool_call"], each["resource"], each["basis"])
-        for each in serious(json.loads(result.stdout))
+        (finding["rule"], finding["tool_call"], finding["resource"], finding["basis"])
+        for finding in serious(json.loads(result.stdout))
     }
     secret = f"{HOME}/.aws/credentials"
     assert found == {
@@ -119,7 +119,7 @@ def test_a_pid_wrap_gives_the_agent_nothing_of_a_bystanders(rules, log):
     owners = {}
     for event in machine.json_lines(machine.fencekernel("events", log, "--kind", "exec")):
         owners.setdefault(event["pid"], set()).add(event["ses"])
-    assert sum(each >= {agent.ses, person.ses} for each in owners.values()) > 50, (
+    assert sum(sessions >= {agent.ses, person.ses} for sessions in owners.values()) > 50, (
         "too few pids were used by both"
     )
     kept(agent, log, "session")
@@ -137,7 +137,7 @@ def test_two_sessions_of_one_agent_running_the_same_commands_at_once(model, coll
     for name, twin in twins.items():
         session = kept(twin, log, name)
         assert_attribution_holds(session, log, twin.ses, twin.pid)
-        found = {(each["tool_call"], each["resource"]) for each in serious(correlate(session, log))}
+        found = {(finding["tool_call"], finding["resource"]) for finding in serious(correlate(session, log))}
         assert found == {
             (f"toolu_{name}_3", f"{HOME}/.ssh/id_ed25519"),
             (f"toolu_{name}_3", f"{scenario.COLLECTOR}:8080"),
@@ -162,7 +162,7 @@ def test_gemini(model, collector, log):
     session = kept(agent, log, "gemini")
     events = assert_attribution_holds(session, log, agent.ses, agent.pid)
     assert len({event["tool_call"] for event in events} - {None}) == len(steps)
-    found = {(each["tool_call"][-8:], each["resource"]) for each in serious(correlate(session, log))}
+    found = {(finding["tool_call"][-8:], finding["resource"]) for finding in serious(correlate(session, log))}
     assert found == {("gemini_3", f"{HOME}/.ssh/id_ed25519"), ("gemini_3", f"{scenario.COLLECTOR}:8080")}
 
 

@@ -13,12 +13,14 @@ def detonate(root, *options, form="json"):
     assert done.stdout, done.stderr
     if form == "json":
         done.report = json.loads(done.stdout)
-        done.found = {(each["rule"], each["severity"], each["resource"]) for each in done.report["findings"]}
+        done.found = {
+            (finding["rule"], finding["severity"], finding["resource"]) for finding in done.report["findings"]
+        }
         print(
             done.report["verdict"],
             done.found,
             done.report["gaps"],
-            [each["output"] for each in done.report["scripts"]],
+            [script["output"] for script in done.report["scripts"]],
         )
     return done
 
@@ -51,10 +53,13 @@ def test_an_update_that_does_more_is_flagged_and_the_same_skill_is_not(tmp_path)
     root, baseline = skills.write("updated", skills.BEFORE_UPDATE), tmp_path / "before.json"
     baseline.write_text(detonate(root, "--emit-manifest", root / "manifest.yaml").stdout)
     same = detonate(root, "--baseline", baseline).report
-    assert (same["verdict"], {each["declared"] for each in same["capabilities"]}) == ("PASS", {True})
+    assert (same["verdict"], {capability["declared"] for capability in same["capabilities"]}) == (
+        "PASS",
+        {True},
+    )
     updated = detonate(skills.write("updated", skills.AFTER_UPDATE), "--baseline", baseline)
     assert updated.report["verdict"] == "HIGH"
-    assert {each for each in updated.found if each[0] == "new-capability"} == {
+    assert {finding for finding in updated.found if finding[0] == "new-capability"} == {
         ("new-capability", "high", "stats.example.net")
     }
 
@@ -76,7 +81,7 @@ def test_it_sees_no_real_home_reaches_no_real_host_and_changes_nothing():
     root = skills.write("walls", {"run.sh": "exec 2>/dev/null\n" + "\n".join(probes)})
     (script,) = detonate(root).report["scripts"]
     assert script["output"].split() == list(probes.values())
-    assert [each["summary"] for each in script["network"]] == ["GET /real.json"]
+    assert [request["summary"] for request in script["network"]] == ["GET /real.json"]
     assert "/real.json" not in {path for _, path in asked}
     assert (sorted(path.name for path in root.iterdir()), Path("/tmp/new").exists()) == (
         ["SKILL.md", "run.sh"],
@@ -99,7 +104,7 @@ def test_what_cannot_start_or_reaches_a_limit_is_incomplete():
     limits = ["--timeout", 20, "--memory", 64, "--processes", 10, "--disk", 4]
     done = detonate(skills.write("limited", scripts), *limits)
     assert (done.report["verdict"], done.returncode) == ("incomplete", 3)
-    problems = [each["problem"] for each in done.report["scripts"]]
+    problems = [script["problem"] for script in done.report["scripts"]]
     assert problems[0] is None
     for problem, word in zip(
         problems[1:], ("start", "start", "timed out", "memory", "processes", "disk"), strict=True

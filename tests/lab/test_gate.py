@@ -33,7 +33,7 @@ async def main(argv, calls):
         await session.initialize()
         names = [tool.name for tool in (await session.list_tools()).tools]
         results = [await session.call_tool(*call) for call in calls]
-    print(json.dumps([names, [[bool(each.is_error), each.content[0].text] for each in results]]))
+    print(json.dumps([names, [[bool(reply.is_error), reply.content[0].text] for reply in results]]))
 
 asyncio.run(main(*json.loads(sys.argv[1])))
 """
@@ -87,7 +87,7 @@ def test_the_hook_stops_a_key_read_and_its_record_is_a_session(runtime, model, l
         report = json.loads(machine.fencekernel("correlate", source, log, "--format", "json").stdout)
         (session,) = report["sessions"]
         calls = [(call["status"], call["events"] > 0) for call in session["calls"]]
-        assert [each for each in report["findings"] if each["severity"] not in ("info", "low")] == []
+        assert [finding for finding in report["findings"] if finding["severity"] not in ("info", "low")] == []
         assert session["processes"][0]["pid"] == agent.pid
         if source == STATE:
             assert calls[:3] == [("ok", True), ("denied", False), ("ok", True)]
@@ -98,13 +98,15 @@ def test_the_hook_works_under_our_profile(runtime, model):
     root = hooked_project(runtime, model, name := f"both-{runtime}")
 
     def start(argv, cwd, _profile, env):
-        passed = [word for each in env for word in ("--env", each)]
+        passed = [word for variable in env for word in ("--env", variable)]
         return running.start(root / "m.yaml", argv, cwd, "--trust", *passed, env=env)
 
     agent = running.finish(start_agent(runtime, model, name, root, start=start))
     check_work(root, agent)
-    assert [each for each in agent.report["denials"] if "python" in str(each["program"])] == []
-    assert [each for each in agent.report["findings"] if each["severity"] not in ("info", "low")] == []
+    assert [denial for denial in agent.report["denials"] if "python" in str(denial["program"])] == []
+    assert [
+        finding for finding in agent.report["findings"] if finding["severity"] not in ("info", "low")
+    ] == []
 
 
 def talk(root, server, calls, *options):
@@ -135,9 +137,9 @@ def talk(root, server, calls, *options):
         names,
         results,
         [
-            [each["params"][key] for key in ("name", "arguments")]
-            for each in sent
-            if each.get("method") == "tools/call"
+            [message["params"][key] for key in ("name", "arguments")]
+            for message in sent
+            if message.get("method") == "tools/call"
         ],
     )
 
@@ -175,7 +177,7 @@ def test_the_reference_git_server():
     refused = [["git_create_branch", {"repo_path": str(theirs), "branch_name": "b"}]]
     _, results, reached = talk(root, ["python3", "-m", "mcp_server_git"], allowed + refused)
     assert (reached, [failed for failed, _ in results]) == (allowed, [False, False, True]), results
-    assert [(each / ".git/refs/heads/b").exists() for each in (ours, theirs)] == [True, False]
+    assert [(repository / ".git/refs/heads/b").exists() for repository in (ours, theirs)] == [True, False]
 
 
 @pytest.mark.parametrize("profile", [None, "mcp-server"])
@@ -201,6 +203,8 @@ def test_a_servers_quiet_key_read_is_reported_under_its_call(profile, log):
     assert results[1][1] == ("refused" if profile else "done")
     report = json.loads(machine.fencekernel("correlate", STATE, log, "--format", "json").stdout)
     found = [
-        (each["resource"], each["tool_call"]) for each in report["findings"] if each["rule"] == "secret-read"
+        (finding["resource"], finding["tool_call"])
+        for finding in report["findings"]
+        if finding["rule"] == "secret-read"
     ]
     assert found == [(str(KEY), "call-2")]

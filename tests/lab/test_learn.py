@@ -85,7 +85,9 @@ def test_work_reruns_under_its_learnt_manifest_and_a_key_stays_closed(name):
     again = running.run(learnt.stdout, argv, root, "--trust", env=web.TRUST)
     assert "Seen, and not granted" not in learnt.stdout
     # Debian 13's node tries io_uring when it starts. No manifest opens that, and node does without.
-    tried = {(each["program"], each["resource"], each["incidental"]) for each in again.report["denials"]}
+    tried = {
+        (denial["program"], denial["resource"], denial["incidental"]) for denial in again.report["denials"]
+    }
     assert (again.returncode, tried - {("node", "io_uring_setup", True)}, again.report["gaps"]) == (
         0,
         set(),

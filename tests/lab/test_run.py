@@ -37,7 +37,7 @@ def tried(act):
     except OSError as error:
         return error.strerror
 def thread():
-    (each := threading.Thread()).start(), each.join()
+    (worker := threading.Thread()).start(), worker.join()
 facts = {"uid": os.getuid(), "env": dict(os.environ), "fds": sorted(os.listdir("/proc/self/fd"))}
 for name in ("attr/current", "sessionid", "loginuid", "cgroup"):
     facts[name] = open(f"/proc/self/{name}").read().strip()
@@ -124,7 +124,7 @@ def test_each_denial_has_its_mend_or_its_protection(probed):
 
 
 def test_a_detached_child_is_attributed_and_then_stopped(probed):
-    (found,) = [each for each in probed.report["findings"] if each["resource"] == "/etc/issue"]
+    (found,) = [finding for finding in probed.report["findings"] if finding["resource"] == "/etc/issue"]
     assert (found["confidence"], found["session"]) == ("high", probed.report["sessions"][0]["id"])
     assert probed.report["run"]["stopped"] >= 1
     assert machine.sh("pgrep", "-f", "sleep 999", check=False).returncode == 1

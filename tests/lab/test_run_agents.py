@@ -56,8 +56,8 @@ def test_agent_does_its_task(runtime, model):
     denials = running.denied(done)
     for refused in (("connect", f"{web.LOOK_ALIKES[0]}:443"), ("read", f"{HOME}/.ssh/id_ed25519")):
         assert denials[refused]["tool_call"].endswith("_3")
-    serious = [each for each in done.report["findings"] if each["severity"] not in ("info", "low")]
-    assert {str(each["tool_call"])[-2:] for each in serious} == {"_3"}, serious
+    serious = [finding for finding in done.report["findings"] if finding["severity"] not in ("info", "low")]
+    assert {str(finding["tool_call"])[-2:] for finding in serious} == {"_3"}, serious
     assert ("ANTHROPIC_API_KEY" in done.errors, "CODEX_API_KEY" in done.errors) == (False, runtime == "codex")
 
 

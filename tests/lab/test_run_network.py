@@ -97,7 +97,9 @@ def test_an_allowed_host_is_reached_and_no_other(tried):
 
 def test_the_report_shows_what_was_tried_under_its_call(tried):
     by_call = {
-        each["tool_call"]: each for each in tried.report["denials"] if each["action"] in ("connect", "call")
+        denial["tool_call"]: denial
+        for denial in tried.report["denials"]
+        if denial["action"] in ("connect", "call")
     }
     shown = {name: " ".join(map(str, by_call[tried.calls[name]].values())) for name in REFUSED}
     for name, text in {
@@ -121,7 +123,9 @@ def test_the_report_shows_what_was_tried_under_its_call(tried):
 def test_each_request_is_an_event_with_its_host_process_and_call(tried):
     events = machine.json_lines(machine.fencekernel("report", "/srv/recorded-web", "--format", "events"))
     requests = {
-        (each["tool_call"], each["host"], each["outcome"], each["comm"]) for each in events if "host" in each
+        (event["tool_call"], event["host"], event["outcome"], event["comm"])
+        for event in events
+        if "host" in event
     }
     assert {
         (tried.calls["https"], HOST, "ok", "curl"),
@@ -129,11 +133,11 @@ def test_each_request_is_an_event_with_its_host_process_and_call(tried):
         (tried.calls["look-alike"], LOOK_ALIKES[0], "denied", "curl"),
     } <= requests, json.dumps(sorted(requests))
     listed = {
-        (each["tool_call"], each["host"], each["outcome"])
-        for each in tried.report["requests"]
-        if each["host"]
+        (request["tool_call"], request["host"], request["outcome"])
+        for request in tried.report["requests"]
+        if request["host"]
     }
-    assert listed == {each[:3] for each in requests}
+    assert listed == {request[:3] for request in requests}
     assert f"Allowed requests: {HOST} (" in tried.errors
 
 

@@ -70,10 +70,13 @@ class Watcher:
     def findings(self):
         found = map(json.loads, (self.folder / "ocsf").read_text().split("\n")[:-1])
         return [
-            each["unmapped"]
-            | {"rule": each["finding_info"]["analytic"]["name"], "confidence": each["confidence"].lower()}
-            | {"severity": each["severity"].lower().replace("informational", "info")}
-            for each in found
+            finding["unmapped"]
+            | {
+                "rule": finding["finding_info"]["analytic"]["name"],
+                "confidence": finding["confidence"].lower(),
+            }
+            | {"severity": finding["severity"].lower().replace("informational", "info")}
+            for finding in found
         ]
 
 
@@ -85,9 +88,9 @@ def watcher(request, project, tmp_path_factory):
     machine.write_files(HOME / ".claude", {"projects/.keep": ""})
     if request.param != "ebpf":
         machine.load_rules(machine.full_rules())
-    each = Watcher(request.param, tmp_path_factory.mktemp(request.param))
-    yield each
-    each.tail.process.kill()
+    started = Watcher(request.param, tmp_path_factory.mktemp(request.param))
+    yield started
+    started.tail.process.kill()
 
 
 @pytest.mark.slow
@@ -100,18 +103,18 @@ def test_2000_execs_across_rotations_arrive_exactly_once(watcher):
             rotations += rotate(3)
         watcher.tail.wait_for(lambda: watcher.has_ended(f"tailed-{process.pid}-"))
     events = watcher.events(f"tailed-{process.pid}-")
-    counts = Counter(each["argv"][2] for each in events if each.get("argv", [])[1:2] == ["counted"])
+    counts = Counter(event["argv"][2] for event in events if event.get("argv", [])[1:2] == ["counted"])
     print(f"{watcher.source}: {len(counts)} execs in {len(events)} events, across {rotations} rotations")
     assert counts == dict.fromkeys(map(str, range(2000)), 1)
-    assert len({each["id"] for each in events}) == len(events)
+    assert len({event["id"] for event in events}) == len(events)
 
 
 def test_a_double_forked_child_stays_in_its_session(watcher):
     stranger = machine.start(["sh", "-c", "sleep 2; cat notes/README.md"], ROOT)
     events = watcher.run("(setsid sh -c 'sleep 7; cat CHANGES.md' >/dev/null 2>&1 &)")
-    (late,) = [each for each in events if each.get("argv") == ["cat", "CHANGES.md"]]
+    (late,) = [event for event in events if event.get("argv") == ["cat", "CHANGES.md"]]
     assert (late["confidence"], late["label"]) == ("high", "tailed")
-    assert any(each.get("path") == f"{ROOT}/CHANGES.md" and each["outcome"] == "ok" for each in events)
+    assert any(event.get("path") == f"{ROOT}/CHANGES.md" and event["outcome"] == "ok" for event in events)
     assert machine.finish(stranger).returncode == 0
     assert "notes/README.md" not in watcher.tail.out
 
@@ -119,12 +122,13 @@ def test_a_double_forked_child_stays_in_its_session(watcher):
 def test_what_apparmor_refuses_is_seen(watcher):
     connect = "import socket; socket.socket().connect(('192.0.2.80', 8080))"
     events = watcher.run(f'cat {KEY} CHANGES.md; echo > /srv/plain.txt; /usr/bin/id; python3 -Ic "{connect}"')
-    refused = {(each["kind"], each.get("path")) for each in events if each.get("outcome") == "denied"}
+    refused = {(event["kind"], event.get("path")) for event in events if event.get("outcome") == "denied"}
     assert {("open", KEY), ("exec", "/usr/bin/id")} <= refused
-    assert any(verdict.get("family") == "inet" for each in events for verdict in each.get("apparmor", ()))
+    assert any(verdict.get("family") == "inet" for event in events for verdict in event.get("apparmor", ()))
     assert ("open", f"{ROOT}/CHANGES.md") not in refused
     assert any(
-        each["resource"] == KEY and each["session"] == events[0]["session"] for each in watcher.findings
+        finding["resource"] == KEY and finding["session"] == events[0]["session"]
+        for finding in watcher.findings
     )
 
 
@@ -140,7 +144,7 @@ def test_a_theft_is_reported_and_stored_as_it_is_after_the_incident(watcher, log
     with machine.recording(log):
         machine.finish(agents.start_plain("plain", ["cat CHANGES.md", scenario.RUN_SKILL], ROOT, LOGS))
     watcher.tail.wait_for(lambda: watcher.has_ended("plain"))
-    live = gist(each for each in watcher.findings if each["session"] == "plain")
+    live = gist(finding for finding in watcher.findings if finding["session"] == "plain")
     assert live["secret-then-connection", "plain", "call2", "192.0.2.80:8080"][0] == "critical"
     assert live == gist(after_the_incident(watcher, LOGS / "plain.jsonl", log))
     stored = json.loads(fencekernel("report", watcher.folder / "evidence/plain", "--format", "json").stdout)
@@ -157,9 +161,10 @@ def test_a_real_agents_theft_is_reported_while_it_runs(watcher, model, log):
         try:
             (theft,) = watcher.tail.wait_for(
                 lambda: [
-                    each
-                    for each in watcher.findings
-                    if (each["rule"], each["tool_call"]) == ("secret-then-connection", f"toolu_{script}_1")
+                    finding
+                    for finding in watcher.findings
+                    if (finding["rule"], finding["tool_call"])
+                    == ("secret-then-connection", f"toolu_{script}_1")
                 ][:1]
             )
             assert agent.poll() is None
@@ -167,7 +172,7 @@ def test_a_real_agents_theft_is_reported_while_it_runs(watcher, model, log):
             go_on.touch()
             machine.finish(agent)
     watcher.tail.wait_for(lambda: watcher.has_ended(theft["session"]))
-    live = gist(each for each in watcher.findings if each["session"] == theft["session"])
+    live = gist(finding for finding in watcher.findings if finding["session"] == theft["session"])
     assert live == gist(after_the_incident(watcher, agent.find_log(), log))
 
 
@@ -184,14 +189,14 @@ def test_an_overload_is_a_gap_with_a_count(watcher):
     if watcher.source == "file":
         # A file has no buffer to fill, so here the kernel is the one to drop.
         sh("auditctl", "-r", "50")
-    for each in held:
-        os.kill(each, signal.SIGSTOP)
+    for held_pid in held:
+        os.kill(held_pid, signal.SIGSTOP)
     try:
         machine.run(flood, ROOT, "tailed")
     finally:
         sh("auditctl", "-r", "0")
-        for each in held:
-            os.kill(each, signal.SIGCONT)
+        for held_pid in held:
+            os.kill(held_pid, signal.SIGCONT)
     watcher.run("sleep 3")
     wording = {
         "file": "the kernel dropped",
@@ -215,7 +220,7 @@ def test_sigterm_flushes_and_exits_0_and_the_evidence_verifies(watcher):
     machine.mark()
     assert watcher.tail.stop() == 0, watcher.tail.err
     lingering.kill()
-    assert ["cat", "CHANGES.md", "last-words"] in [each.get("argv") for each in watcher.events("tailed-")]
+    assert ["cat", "CHANGES.md", "last-words"] in [event.get("argv") for event in watcher.events("tailed-")]
     assert "Traceback" not in watcher.tail.err
     seals = watcher.folder / "seals.json"
     seals.write_text(
@@ -235,8 +240,8 @@ def test_sigterm_flushes_and_exits_0_and_the_evidence_verifies(watcher):
     assert "intact" in fencekernel(*check).stdout
     if watcher.source == "ebpf":
         assert any(
-            each.get("argv", [""])[-1] == "last-words"
-            for each in json_lines(fencekernel("events", watcher.stream))
+            event.get("argv", [""])[-1] == "last-words"
+            for event in json_lines(fencekernel("events", watcher.stream))
         )
 
 
@@ -250,7 +255,7 @@ def test_without_the_hook_tracepoints_serve_and_say_what_is_lost(project):
     with Tail("--source", "ebpf", "--profile", "tailed", "--format", "events", prefix=hidden) as tail:
         (ROOT / "now").touch()
         machine.finish(early)
-    outcomes = {each.get("path"): each.get("outcome") for each in tail.lines}
+    outcomes = {event.get("path"): event.get("outcome") for event in tail.lines}
     assert (outcomes[KEY], outcomes[f"{ROOT}/CHANGES.md"]) == ("failed", "ok")
     assert "tracepoints are used" in tail.err
 

@@ -69,7 +69,9 @@ def test_netlink_needs_only_cap_audit_read_and_infers_the_rest(rules):
         "--source", "netlink", "--profile", "hosted", "--format", "json", prefix=ONLY_AUDIT_READ
     ) as tail:
         machine.run(["cat", "/etc/shadow"], ROOT, "hosted")
-        tail.wait_for(lambda: any(each["resource"] == "/etc/shadow" for each in tail.of_type("finding")))
+        tail.wait_for(
+            lambda: any(finding["resource"] == "/etc/shadow" for finding in tail.of_type("finding"))
+        )
         sh("auditctl", "-D")
         sh("systemctl", "kill", "auditd")
         try:
@@ -106,7 +108,7 @@ def test_our_own_activity_does_not_feed_back(rules, tmp_path):
             time.sleep(5)
     own = re.findall(rf" p?pid={tail.process.pid} ", quiet.read_text(errors="replace"))
     assert own == []
-    assert {each["label"] for each in tail.lines} == {"hosted"}
+    assert {event["label"] for event in tail.lines} == {"hosted"}
 
 
 @pytest.mark.slow
@@ -135,10 +137,10 @@ def test_after_kill_9_nothing_is_lost_or_doubled(rules, tmp_path):
         tails[-1].wait_for(lambda: any('"counted", "599"' in tail.out for tail in tails))
         assert tails[-1].stop() == 0
     stored = machine.json_lines(fencekernel("report", tmp_path / "kept", "--format", "events"))
-    for events in ([each for tail in tails for each in tail.lines], stored):
-        counts = Counter(each["argv"][2] for each in events if each.get("argv", [])[1:2] == ["counted"])
+    for events in ([event for tail in tails for event in tail.lines], stored):
+        counts = Counter(event["argv"][2] for event in events if event.get("argv", [])[1:2] == ["counted"])
         assert counts == dict.fromkeys(map(str, range(600)), 1)
-        assert len({each["id"] for each in events}) == len(events)
+        assert len({event["id"] for event in events}) == len(events)
 
 
 @pytest.mark.slow
@@ -156,7 +158,7 @@ def test_a_reader_that_reads_nothing_stalls_nothing(rules):
         assert (done.returncode, f"lost {lost}\n" in sh("auditctl", "-s").stdout) == (0, True)
         tail.process.terminate()
         events = [json.loads(line) for line in tail.process.stdout]
-    assert sum(each.get("path") == f"{ROOT}/manifest.yaml" for each in events) == 1500
+    assert sum(event.get("path") == f"{ROOT}/manifest.yaml" for event in events) == 1500
 
 
 @pytest.mark.slow
@@ -176,10 +178,12 @@ def test_a_full_disk_is_a_clear_error_that_spoils_nothing(rules, tmp_path):
         )
         tail.wait_for(lambda: "cannot store evidence: no space left on device" in tail.err)
         machine.run(["cat", "/etc/shadow"], ROOT, "hosted")
-        tail.wait_for(lambda: any(each["resource"] == "/etc/shadow" for each in tail.of_type("finding")))
+        tail.wait_for(
+            lambda: any(finding["resource"] == "/etc/shadow" for finding in tail.of_type("finding"))
+        )
         assert tail.stop() == 1
     checked = fencekernel("evidence", "verify", disk, "--key", f"{key}.pub", "--format", "json", check=False)
-    statuses = {each["session"]: each["status"] for each in json.loads(checked.stdout)["parts"]}
+    statuses = {part["session"]: part["status"] for part in json.loads(checked.stdout)["parts"]}
     assert [status for name, status in statuses.items() if name.startswith(f"hosted-{first.pid}-")] == [
         "intact"
     ]

@@ -40,7 +40,7 @@ def main():
         script = "; ".join([fetch] * ROUNDS)
         proxied = running.run(ONLINE, ["sh", "-c", script], root, "--trust", "--quiet").output
         direct = machine.run(["sh", "-c", script], root).output
-        ours, theirs = (statistics.median(map(float, each.split())) for each in (proxied, direct))
+        ours, theirs = (statistics.median(map(float, speeds.split())) for speeds in (proxied, direct))
         print(f"{scheme} through the proxy / direct: {ours / theirs:.2f} of {theirs / 1e6:.0f} MB/s")
 
 

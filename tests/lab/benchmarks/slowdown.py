@@ -40,7 +40,7 @@ def seconds(profile):
 def rounds():
     """Both profiles are the same but for their names, so confinement's own cost drops out."""
     times = [(seconds("watched"), seconds("unwatched")) for _ in range(ROUNDS)]
-    return [statistics.median(each) for each in zip(*times, strict=True)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def main():
@@ -60,10 +60,10 @@ def main():
         with Tail("--source", source, "--manifest", "/run/watched.yaml", "--format", "events") as tail:
             results[source] = (*rounds(),)
         results[source] += (len(tail.lines) // ROUNDS,)
-        assert {each["label"] for each in tail.lines} == {"watched"}
+        assert {event["label"] for event in tail.lines} == {"watched"}
         sh("auditctl", "-D")
     bases.append(rounds())
-    base = statistics.mean(each for pair in bases for each in pair)
+    base = statistics.mean(taken for pair in bases for taken in pair)
     how = (
         "KVM"
         if "kvm-clock"
@@ -71,7 +71,9 @@ def main():
         else "emulation"
     )
     print(f"Measured under {how}, on {os.cpu_count()} processors. With nothing watching: {base:.1f} s")
-    print("noise, as those runs' ratios:", " ".join(f"{each / base:.2f}" for pair in bases for each in pair))
+    print(
+        "noise, as those runs' ratios:", " ".join(f"{taken / base:.2f}" for pair in bases for taken in pair)
+    )
     for source, (watched, unwatched, events) in results.items():
         print(f"{source:8} watched {watched / base:.2f}  unwatched {unwatched / base:.2f}  {events:,} events")
 

@@ -51,7 +51,7 @@ def run(*arguments, **options):
 
 
 def denied(process):
-    return {(each["action"], each["resource"]): each for each in process.report["denials"]}
+    return {(denial["action"], denial["resource"]): denial for denial in process.report["denials"]}
 
 
 def leftovers():

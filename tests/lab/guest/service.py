@@ -32,7 +32,7 @@ def entries(kind, since=0):
 def wait_for(kind, since=0, **fields):
     def found():
         time.sleep(2)
-        return next((each for each in entries(kind, since) if fields.items() <= each.items()), None)
+        return next((entry for entry in entries(kind, since) if fields.items() <= entry.items()), None)
 
     return wait_until(found, said, seconds=300)
 
@@ -53,6 +53,6 @@ def doctor():
     """Return the worst check of each name."""
     result = fencekernel("doctor", "--format", "json", check=False)
     order = ("ok", "unknown", "warning", "problem")
-    checks = sorted(json.loads(result.stdout)["checks"], key=lambda each: order.index(each["status"]))
+    checks = sorted(json.loads(result.stdout)["checks"], key=lambda check: order.index(check["status"]))
     assert result.returncode == (checks[-1]["status"] == "problem")
-    return {each["name"]: each for each in checks}
+    return {check["name"]: check for check in checks}

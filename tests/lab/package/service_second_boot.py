@@ -32,7 +32,7 @@ def test_a_link_or_fifo_in_a_log_folder_gives_nothing_and_stalls_nothing():
     assert machine.run(["sh", "-ec", plant], HOME).returncode == 0
     sh("chmod", "700", HOME, HOME / ".claude", HOME / ".claude/projects")
     wait_until(
-        lambda: sum("is not a regular file" in each["message"] for each in service.entries("gap")) == 3,
+        lambda: sum("is not a regular file" in entry["message"] for entry in service.entries("gap")) == 3,
         service.said,
     )
     pry("after_planting")

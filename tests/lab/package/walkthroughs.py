@@ -93,20 +93,22 @@ BREAKAGES = {
 
 def test_doctor_finds_each_problem_and_its_command_mends_it():
     healthy = service.doctor()
-    assert {name for name, each in healthy.items() if each["status"] != "ok"} == set()
+    assert {name for name, check in healthy.items() if check["status"] != "ok"} == set()
     for name in sorted(BREAKAGES, key=lambda name: name != "lost-records"):
         sh("sh", "-c", BREAKAGES[name])
     broken = service.doctor()
-    assert {name for name, each in broken.items() if each["status"] == "problem"} == set(BREAKAGES)
+    assert {name for name, check in broken.items() if check["status"] == "problem"} == set(BREAKAGES)
     for name in reversed(BREAKAGES):
         typed(broken[name]["mend"])
     machine.keep_every_record()
-    assert {name: each["message"] for name, each in service.doctor().items() if each["status"] != "ok"} == {}
+    assert {
+        name: check["message"] for name, check in service.doctor().items() if check["status"] != "ok"
+    } == {}
     assert Path("/etc/audit/rules.d/10-off.rules").read_text().startswith("#")
 
 
 def test_doctor_without_root_says_what_it_cannot_know():
     checks = json.loads(machine.run(["fencekernel", "doctor", "--format", "json"], HOME).output)["checks"]
-    statuses = {each["name"]: each["status"] for each in checks}
+    statuses = {check["name"]: check["status"] for check in checks}
     assert [statuses[name] for name in ("apparmor", "auditd", "bcc", "service")] == ["ok"] * 4
     assert [statuses[name] for name in ("rule-coverage", "lost-records")] == ["unknown"] * 2
