@@ -1,4 +1,4 @@
-"""Runs in the second boot, which `test_install.py` asks for."""
+"""Checks that an installed profile and its rules outlast the reboot that `test_install.py` asks for."""
 
 from guest import machine
 from guest.machine import fencekernel, json_lines, sh

@@ -164,7 +164,7 @@ def test_decide_and_the_kernel_agree(manifests):
             input=json.dumps(accesses),
         )
         for (act, path), allowed in zip(accesses, json.loads(probe.stdout), strict=True):
-            decision = decide(policy, ACTIONS[act], path + "/" * (act in ("list", "mkdir")))
+            decision = decide(policy, ACTIONS[act], f"{path}/" if act in ("list", "mkdir") else path)
             verdicts.append(allowed)
             if decision.allowed != allowed:
                 disagreements.append((seed, act, path, decision))

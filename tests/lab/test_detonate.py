@@ -1,3 +1,5 @@
+"""Tests `detonate` on harmful and harmless skills, and tests its isolation, limits and formats."""
+
 import json
 from pathlib import Path
 

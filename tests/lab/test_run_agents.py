@@ -30,9 +30,8 @@ COMMANDS = [
 def starter(runtime, model):
     def start(argv, cwd, _profile, env):
         manifest = MANIFEST.format(runtime=runtime, port=model.server_port)
-        return running.start(
-            manifest, argv, cwd, "--trust", *["--env", "LAB_KEY"] * ("LAB_KEY" in env), env=env
-        )
+        passed = ["--env", "LAB_KEY"] if "LAB_KEY" in env else []
+        return running.start(manifest, argv, cwd, "--trust", *passed, env=env)
 
     return start
 

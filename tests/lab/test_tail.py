@@ -49,7 +49,8 @@ class Watcher:
         # Without CAP_NET_ADMIN the socket's buffer is the host's limit, which an overload soon fills.
         sh("sysctl", "net.core.rmem_max=2097152")
         options += ["--save", self.stream] if source == "ebpf" else []
-        self.tail = Tail(*options, prefix=["setpriv", "--bounding-set=-net_admin"] * (source == "netlink"))
+        prefix = ["setpriv", "--bounding-set=-net_admin"] if source == "netlink" else []
+        self.tail = Tail(*options, prefix=prefix)
 
     def run(self, script):
         """Run it under the profile, and return the events of its session once they are all there."""

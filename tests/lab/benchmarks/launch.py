@@ -1,4 +1,4 @@
-"""`make lab-bench ARGS=run`: what `run` costs to start, and what its proxy costs, as ratios in one boot."""
+"""Measures what `run` costs to start and what its proxy costs, for `make lab-bench ARGS=run`."""
 
 import statistics
 import subprocess

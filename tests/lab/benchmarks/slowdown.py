@@ -1,4 +1,4 @@
-"""`make lab-bench`: how much each source slows a workload that it watches, and one that it does not."""
+"""Measures how much each source slows watched and unwatched work, for `make lab-bench ARGS=tail`."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""What the lab's tests and recordings do inside the guest."""
+"""Holds the helpers that the lab's tests, benchmarks and sample recorder use inside the guest."""
 
 from pathlib import Path
 

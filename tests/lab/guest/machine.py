@@ -1,4 +1,4 @@
-"""The guest's users, profiles and audit log."""
+"""Starts processes as the guest's user, loads profiles and audit rules, and saves the audit log."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The installed service, as an operator sees it."""
+"""Reads the installed service's state, journal entries and recordings."""
 
 import json
 import time
