@@ -62,6 +62,7 @@ _LEARN_DOWNLOADS = ("test_learn.py::test_work_reruns_*[node]", "test_learn.py::t
 _HARMFUL_SKILLS = ("test_detonate.py::test_a_harmful_skill_*",)
 _HARMLESS_SKILLS = ("test_detonate.py::test_a_harmless_skill_*",)
 _HOOK = ("test_gate.py::test_the_hook_*",)
+_ROTATIONS = ("test_tail.py::test_2000_execs_*",)
 _TAIL_SOURCES = ("test_tail.py::*[file]", "test_tail.py::*[netlink]", "test_tail.py::*[ebpf]")
 
 PARTS = (
@@ -121,11 +122,25 @@ PARTS = (
         without=_LEARN_DOWNLOADS,
     ),
     Part("learn-downloads", 13, "`learn` on node and pip", _LEARN_DOWNLOADS),
-    Part("tail-file", 14, "`tail` on auditd's log", ("test_tail.py::*[file]",), agents=True),
     Part(
-        "tail-netlink", 14, "`tail` on the kernel's audit socket", ("test_tail.py::*[netlink]",), agents=True
+        "tail-file", 14, "`tail` on auditd's log", ("test_tail.py::*[file]",), without=_ROTATIONS, agents=True
     ),
-    Part("tail-ebpf", 14, "`tail` on eBPF", ("test_tail.py::*[ebpf]",), agents=True),
+    Part(
+        "tail-netlink",
+        14,
+        "`tail` on the kernel's audit socket",
+        ("test_tail.py::*[netlink]",),
+        without=_ROTATIONS,
+        agents=True,
+    ),
+    Part("tail-ebpf", 14, "`tail` on eBPF", ("test_tail.py::*[ebpf]",), without=_ROTATIONS, agents=True),
+    Part(
+        "tail-rotations",
+        13,
+        "2,000 execs across rotations, on both audit sources",
+        ("test_tail.py::test_2000_execs_*[file]", "test_tail.py::test_2000_execs_*[netlink]"),
+    ),
+    Part("tail-rotations-ebpf", 9, "the same on eBPF", ("test_tail.py::test_2000_execs_*[ebpf]",)),
     Part("tail-fallbacks", 5, "eBPF without BTF, headers or BCC", ("test_tail.py",), without=_TAIL_SOURCES),
     Part("tail-host", 12, "`tail` when auditd, the disk or its reader fails", ("test_tail_host.py",)),
     Part(
