@@ -170,7 +170,7 @@ PARTS = (
     ),
     Part(
         "package-service",
-        12,
+        8,
         "the packaged service, after a reboot",
         ("package/service_first_boot.py",),
         second_boot="package/service_second_boot.py",
@@ -179,14 +179,14 @@ PARTS = (
     ),
     Part(
         "package-lifecycle",
-        12,
+        7,
         "auditd's plugin, the eBPF drop-in, reinstalling and removal",
         ("package/lifecycle.py",),
         packages=("checkout",),
     ),
     Part(
         "upgrade",
-        7,
+        5,
         "an upgrade from the last release",
         ("package/upgrade.py",),
         packages=("release", "checkout"),
