@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fencekernel.model.event import Event
-from fencekernel.telemetry.auditlog import read_events
-from fencekernel.telemetry.files import find_logs
+from fencekernel import Event, read_events
 from guest import machine
 from guest.machine import GIT, HOME
 
@@ -113,7 +111,7 @@ WORK = {
 
 
 def refusals(log):
-    events = [item for item in read_events(find_logs([str(log)])) if isinstance(item, Event)]
+    events = [item for item in read_events([log]) if isinstance(item, Event)]
     return [verdict for event in events for verdict in event.apparmor if verdict.outcome == "denied"]
 
 

@@ -11,8 +11,8 @@ import pytest
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
-from fencekernel.policy.profile import render_profile
-from fencekernel.policy.resolve import Setting, resolve
+from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.resolve import resolve
 from guest import machine
 
 ACCESSES_EACH = 800
