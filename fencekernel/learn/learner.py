@@ -12,8 +12,7 @@ from fencekernel.model.errors import CannotSeeError, InputError, Warn
 from fencekernel.model.gap import Gap
 from fencekernel.policy.apparmor import check_name, slug
 from fencekernel.policy.manifest import parse_manifest, read_manifest
-from fencekernel.policy.options import ResolveOptions
-from fencekernel.policy.resolve import LauncherGrants
+from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.run.plan import CommandSettings, failures_as_125, make_plan
 from fencekernel.run.runner import ConfinedRun, private_grants
 from fencekernel.system.files import ResultFile, has_content

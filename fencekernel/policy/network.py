@@ -4,11 +4,12 @@ import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import NamedTuple
 
-_LABEL = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)")
-_HOST_AND_PORT = re.compile(
+# These are compiled on first use: the hook imports this module on every call, and seldom needs them.
+_LABEL = r"(?!-)[a-z0-9_-]{1,63}(?<!-)"
+_HOST_AND_PORT = (
     r"\[([^\]%]*)(?:%[^\]]*)?\](/\d{1,3})?(?::(\d{1,5}))?|([^:]*)(?::(\d{1,5}))?|([0-9a-fA-F:./]+)"
 )
-_URL = re.compile(r"([a-z][a-z0-9+.-]{0,15})://(?:[^/?#\\]*@)?([^/?#\\]*)", re.IGNORECASE)
+_URL = r"(?i)([a-z][a-z0-9+.-]{0,15})://(?:[^/?#\\]*@)?([^/?#\\]*)"
 _SCHEME_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "git": 9418, "ftp": 21}
 WEB_PORTS = (80, 443)
 _LOOPBACK = (ip_network("127.0.0.1"), ip_network("::1"))
@@ -54,9 +55,9 @@ def _within(inner: object, outer: object) -> bool:
 def parse_destination(text: str) -> Destination | None:
     """Read `host`, `host:port`, `[v6]:port`, a network like `10.0.0.0/8`, or a URL."""
     default_port = None
-    if url := _URL.match(text):
+    if url := re.match(_URL, text):
         default_port, text = _SCHEME_PORTS.get(url[1].lower()), url[2]
-    parts = _HOST_AND_PORT.fullmatch(text)
+    parts = re.fullmatch(_HOST_AND_PORT, text)
     if parts is None:
         return None
     host = (parts[1] or parts[4] or parts[6] or "") + (parts[2] or "")
@@ -81,7 +82,8 @@ def _domain(host: str) -> str | None:
     labels = name.removeprefix("*.").split(".")
     # A resolver reads 2130706433 and 0x7f.1 as addresses.
     numeric = re.fullmatch(r"\d+|0x[0-9a-f]*", labels[-1])
-    return name if len(name) <= 253 and all(map(_LABEL.fullmatch, labels)) and not numeric else None
+    is_valid = len(name) <= 253 and all(map(re.compile(_LABEL).fullmatch, labels))
+    return name if is_valid and not numeric else None
 
 
 def join_host_port(host: str, port: int | None) -> str:

@@ -1,10 +1,10 @@
-"""What the operator says about a manifest: where it applies, and with what trust."""
+"""The options that say where a manifest applies, and whether its requests are trusted."""
 
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from fencekernel.policy.resolve import LauncherGrants
+    from fencekernel.policy.model import FileRule
 
 
 class ManifestOptions(NamedTuple):
@@ -28,6 +28,16 @@ class ManifestOptions(NamedTuple):
         return self.at(workspace or os.getcwd(), home or "/nonexistent")._replace(local=False)
 
 
+class LauncherGrants(NamedTuple):
+    """What our own launcher adds to a manifest."""
+
+    grants: tuple["FileRule", ...] = ()
+    # Our output files, which the command must not change.
+    sealed: tuple[str, ...] = ()
+    # The folders on the command's PATH that are not the system's.
+    program_folders: tuple[str, ...] = ()
+
+
 class ResolveOptions(NamedTuple):
     """All that resolving a manifest depends on, with the workspace and the home worked out."""
 
@@ -37,6 +47,6 @@ class ResolveOptions(NamedTuple):
     trust: bool = False
     # False for a log that may come from another host, where this host's links mean nothing.
     local: bool = True
-    launch: "LauncherGrants | None" = None
-    # False inside an agent, where a look into ~/.ssh for links would itself be a finding.
+    launch: LauncherGrants | None = None
+    # False inside an agent, where listing ~/.ssh to find links would itself raise a finding.
     lists_secrets: bool = True

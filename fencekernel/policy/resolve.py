@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import STATE_FOLDER, is_within
@@ -12,7 +11,7 @@ from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import EXECUTE, READ, WRITE, Diagnostic, Exemption, FileRule, Origin, Policy
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.policy.path_patterns import (
     PathPattern,
     PatternError,
@@ -28,17 +27,6 @@ from fencekernel.system.yamlfile import did_you_mean
 from fencekernel.text.display import shorten
 
 _LOOKS_LIKE_A_CHOICE = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
-
-
-@dataclass(frozen=True)
-class LauncherGrants:
-    """What our own launcher adds to a manifest."""
-
-    grants: tuple[FileRule, ...] = ()
-    # Files of ours that the command must not change.
-    sealed: tuple[str, ...] = ()
-    # The folders of its PATH that are not the system's.
-    program_folders: tuple[str, ...] = ()
 
 
 def origin_of(manifest: Manifest, entry: Entry) -> Origin:

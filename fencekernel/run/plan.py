@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_for
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import FileRule
-from fencekernel.policy.options import ManifestOptions
-from fencekernel.policy.resolve import LauncherGrants
+from fencekernel.policy.options import LauncherGrants, ManifestOptions
 from fencekernel.sandbox.environment import chosen_variables
 from fencekernel.sandbox.launch import LaunchError, User
 from fencekernel.system.users import find_user

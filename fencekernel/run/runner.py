@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,10 +18,10 @@ from fencekernel.model.sink import Sink
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.model import READ, WRITE, FileRule, Origin, Policy
-from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.policy.path_patterns import PathPattern
 from fencekernel.policy.prune import without_idle_denials
-from fencekernel.policy.resolve import LauncherGrants, resolve
+from fencekernel.policy.resolve import resolve
 from fencekernel.run.network import RunNetwork
 from fencekernel.run.plan import CommandSettings, RunPlan, failures_as_125, make_plan
 from fencekernel.sandbox import environment
@@ -105,8 +105,7 @@ def private_grants(folder: str | None = None) -> tuple[FileRule, ...]:
 
 
 def _policy(plan: RunPlan, program: str, folder: str) -> Policy:
-    launch = replace(
-        plan.launch,
+    launch = plan.launch._replace(
         grants=(*private_grants(folder), *plan.launch.grants),
         program_folders=tuple(environment.users_folders(plan.home, os.environ)),
     )

@@ -14,9 +14,9 @@ from fencekernel.model.json_values import JsonObject, present
 from fencekernel.policy.apparmor import slug
 from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import Manifest, parse_manifest
-from fencekernel.policy.options import ManifestOptions, ResolveOptions
+from fencekernel.policy.options import LauncherGrants, ManifestOptions, ResolveOptions
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS
-from fencekernel.policy.resolve import LauncherGrants, resolve
+from fencekernel.policy.resolve import resolve
 from fencekernel.policy.runtimes import nameable, runtime_for
 from fencekernel.skills.bundle import Bundle, Script, find_skills, read_bundle
 from fencekernel.skills.frontmatter import read_front_matter

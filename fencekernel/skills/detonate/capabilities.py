@@ -12,9 +12,9 @@ from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import EXECUTE, READ, WRITE, FileRule, Origin, Policy
 from fencekernel.policy.network import parse_destination
-from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.policy.path_patterns import PathPattern, resolve_links
-from fencekernel.policy.resolve import LauncherGrants, origin_of, resolve
+from fencekernel.policy.resolve import origin_of, resolve
 from fencekernel.policy.suggest import network_entry
 from fencekernel.skills.bundle import Bundle
 from fencekernel.skills.detonate.decoys import HOME, WORKSPACE

@@ -19,9 +19,8 @@ from fencekernel.model.session import Session
 from fencekernel.model.sink import Sink
 from fencekernel.policy.apparmor import slug
 from fencekernel.policy.manifest import Manifest
-from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, is_program
-from fencekernel.policy.resolve import LauncherGrants
 from fencekernel.skills.bundle import Bundle, Script, read_bundle
 from fencekernel.skills.detonate import skill_rules
 from fencekernel.skills.detonate.analysis import SkillAnalysis
