@@ -30,19 +30,14 @@ class RunAnalysis:
     """Follows the sessions of one run, and reports on them when it ends. It needs no root."""
 
     def __init__(
-        self,
-        policy: Policy,
-        label: str,
-        detection: DetectionConfig,
-        logs: Sequence[str],
-        sinks: Sequence[Sink],
+        self, policy: Policy, label: str, config: DetectionConfig, logs: Sequence[str], sinks: Sequence[Sink]
     ) -> None:
         """`logs` are the logs or folders that the operator has named."""
         self._policy, self._sinks = policy, sinks
         self.denials, self._requests = DenialLog(policy), RequestTally()
-        # Nothing is reported before the end, so an agent may take its time to begin its log.
-        config = WatchConfig(detection, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
-        self._dispatcher = Dispatcher(config, self._sinks_for, lambda gap, _position: self._gaps.add(gap))
+        # Nothing is reported before the end, so there is no deadline for an agent's log to appear.
+        watch = WatchConfig(config, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
+        self._dispatcher = Dispatcher(watch, self._sinks_for, lambda gap, _position: self._gaps.add(gap))
         self._log_path = re.compile("|".join(of_any_agent("log_paths")))
         self._follower = SessionFollower(since=time.time() - 1)
         self._named = [os.path.abspath(path) for path in logs]
@@ -76,7 +71,7 @@ class RunAnalysis:
     def poll(self, *, final: bool = False) -> None:
         now = time.monotonic()
         self._changed |= dict.fromkeys(self._follower.poll(now, final=final))
-        for followed in [each for each in self._changed if self._is_ours(each.session.source)]:
+        for followed in [log for log in self._changed if self._is_ours(log.session.source)]:
             del self._changed[followed]
             self._dispatcher.notice(followed)
         for gap in self._follower.gaps:

@@ -49,11 +49,10 @@ class DenialLog:
     def add(self, context: Context, attributed: AttributedEvent) -> None:
         event = attributed.event
         if event.refusal:
-            explanations = [self._of_launcher(event, event.refusal)]
+            explanations = [self._explain_launcher(event, event.refusal)]
         else:
-            explanations = [
-                self._of_profile(record) for record in event.apparmor if record.outcome == "denied"
-            ]
+            denied = (record for record in event.apparmor if record.outcome == "denied")
+            explanations = list(map(self._explain_profile, denied))
         for action, resource, reason, fix, protection, is_inner_sandbox in dict.fromkeys(explanations):
             self.wants_own_sandbox |= is_inner_sandbox
             if known := self._found.get((action, resource, reason)):
@@ -71,14 +70,13 @@ class DenialLog:
     @property
     def sandbox_advice(self) -> str:
         ways = [runtime.own_sandbox for runtime in self._runtimes if runtime.own_sandbox]
-        return f"this run is the sandbox, so {' or '.join(ways) or 'poll the inner one off'}"
+        return f"this run is the sandbox, so {' or '.join(ways) or 'turn the inner one off'}"
 
-    def _of_launcher(self, event: Event, refusal: Refusal) -> _Explanation:
+    def _explain_launcher(self, event: Event, refusal: Refusal) -> _Explanation:
         kind, why = refusal
         if kind == "user-namespace":
-            return _Explanation(
-                "call", f"{event.syscall}(CLONE_NEWUSER)", why, self.sandbox_advice, None, True
-            )
+            call = f"{event.syscall}(CLONE_NEWUSER)"
+            return _Explanation("call", call, why, self.sandbox_advice, is_inner_sandbox=True)
         if event.kind != "connect":
             return _Explanation("call", f"{event.syscall}{'(AF_UNIX)' if kind == 'unix-socket' else ''}", why)
         target, fix = str(event.destination), None
@@ -91,7 +89,7 @@ class DenialLog:
             fix = suggest_grant(self._policy, decide(self._policy, "connect", refused), "connect", refused)
         return _Explanation("connect", target, why, fix)
 
-    def _of_profile(self, record: AppArmorRecord) -> _Explanation:
+    def _explain_profile(self, record: AppArmorRecord) -> _Explanation:
         name, letters = record.name or "", set(record.denied or "")
         if record.family in ("inet", "inet6") and not self._policy.network:
             advice = f"{TURN_NETWORK_ON}, and list its hosts in capabilities.network.domains"
@@ -104,7 +102,7 @@ class DenialLog:
         sandbox_files = [r"/bwrap$", *filter(None, (runtime.own_sandbox_files for runtime in self._runtimes))]
         if any(re.search(pattern, name) for pattern in sandbox_files):
             why = f"it needs a user namespace, and {USER_NAMESPACES.message}"
-            return _Explanation(action, name, why, self.sandbox_advice, None, True)
+            return _Explanation(action, name, why, self.sandbox_advice, is_inner_sandbox=True)
         decision, shown = decide(self._policy, action, name), _PID.sub("*", name)
         if decision.allowed and "m" in letters:
             return _Explanation("load", shown, "only a runtime's own libraries load")
@@ -112,7 +110,6 @@ class DenialLog:
             return _Explanation(record.operation or action, shown, "the link would widen a grant")
         is_listing = action == "read" and name.endswith("/")
         fix = suggest_grant(self._policy, decision, action, f"{name}." if is_listing else name)
-        protection = (
-            decision.origin.name if decision.origin and decision.origin.kind == "protection" else None
-        )
+        origin = decision.origin
+        protection = origin.name if origin and origin.kind == "protection" else None
         return _Explanation(action, shown, decision.reason, fix and _PID.sub("*", fix), protection)

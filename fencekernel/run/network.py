@@ -4,23 +4,21 @@ import math
 import shutil
 import socket
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fencekernel.policy.model import Policy
-from fencekernel.policy.network import Destination, join_host_port
+from fencekernel.policy.network import join_host_port
 from fencekernel.sandbox import netns, sockets
 from fencekernel.sandbox.launch import LaunchError
 from fencekernel.sandbox.lifecycle import Sandbox
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 _LOCAL_NAMES = "localhost,127.0.0.1,::1"
 
 
 def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
-    """Return the trusted addresses that answer inside, for programs that know no proxy, and their ends."""
+    """Map each trusted address that listens inside, for programs that use no proxy, to its destination."""
     ports: dict[tuple[str, int], str] = {}
     for (host, port), _ in policy.addresses:
         if port and host == "localhost":
@@ -34,55 +32,49 @@ def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
     return ports
 
 
-def _opens_all_loopback(entry: Destination) -> bool:
-    return entry.port is None and (entry.is_loopback or entry.host == "localhost")
-
-
 class RunNetwork:
+    """A run's network namespace and proxy."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy, self._ports = policy, opened_ports(policy)
-        self._hosts_ports, self._ports_read = set[int](), -math.inf
-        self._building = netns.start_building(self._setup_network)
+        self._host_ports, self._ports_read_at = set[int](), -math.inf
+        self._wait_for_namespace = netns.start_building(self._setup_network)
 
     def _setup_network(self, routes: Any) -> list[socket.socket]:
-        return [netns.listen(routes, *place) for place in (*self._ports, ("127.0.0.1", 0))]
+        return [netns.listen(routes, *address) for address in (*self._ports, ("127.0.0.1", 0))]
 
-    def start(self, sandbox: Sandbox, variables: "Mapping[str, str]") -> None:
-        """`variables` may name an upstream proxy."""
+    def start(self, sandbox: Sandbox, variables: Mapping[str, str]) -> None:
+        """Start the proxy, and wait for the namespace. `variables` may name an upstream proxy."""
         from fencekernel.sandbox.proxy.dial import Dialler, Upstreams
         from fencekernel.sandbox.proxy.server import Proxy
         from fencekernel.sandbox.proxy_events import ProxyEvents
 
         self.proxy = Proxy(Dialler(self._policy, Upstreams.read(variables)))
         sandbox.cleanup.callback(self.proxy.close)
-        self.namespace, self._sandbox = self._building(), sandbox
-        places = [link.getsockname()[:2] for link in self.namespace.sockets]
-        self._url = f"http://127.0.0.1:{places[-1][1]}"
-        self.proxy_events = ProxyEvents({join_host_port(host, port) for host, port in places})
+        self.namespace, self._sandbox = self._wait_for_namespace(), sandbox
+        addresses = [link.getsockname()[:2] for link in self.namespace.sockets]
+        self._url = f"http://127.0.0.1:{addresses[-1][1]}"
+        self.proxy_events = ProxyEvents({join_host_port(host, port) for host, port in addresses})
 
-    def is_hosts_port(self, port: int) -> bool:
+    def is_host_port(self, port: int) -> bool:
         # A program may try a port many times a second, and the tables are slow to read.
-        if time.monotonic() - self._ports_read > 1:
-            self._hosts_ports, self._ports_read = sockets.hosts_ports(), time.monotonic()
-        return port in self._hosts_ports and port not in sockets.listening_ports(self.namespace.tables)
+        if time.monotonic() - self._ports_read_at > 1:
+            self._host_ports, self._ports_read_at = sockets.hosts_ports(), time.monotonic()
+        return port in self._host_ports and port not in sockets.listening_ports(self.namespace.tables)
 
     def start_accepting(self) -> None:
-        """It starts a thread, so call it after the last fork."""
-        self.proxy.start_accepting(
-            self.namespace, [*self._ports.values(), None], self._sandbox.resources.cgroup
-        )
+        """Start the thread that accepts connections. Call this after the last fork."""
+        forwards = [*self._ports.values(), None]
+        self.proxy.start_accepting(self.namespace, forwards, self._sandbox.resources.cgroup)
 
     def variables(self, node_options: str) -> dict[str, str]:
+        any_port = (entry for entry, _ in self._policy.addresses if entry.port is None)
+        opens_all_loopback = any(entry.is_loopback or entry.host == "localhost" for entry in any_port)
         # Servers that the command starts are on its own loopback, which the proxy cannot see.
-        bypass = (
-            "" if any(_opens_all_loopback(entry) for entry, _ in self._policy.addresses) else _LOCAL_NAMES
-        )
+        bypass = "" if opens_all_loopback else _LOCAL_NAMES
         settings = {"http_proxy": self._url, "https_proxy": self._url, "no_proxy": bypass}
         shim = self._sandbox.resources.folder / "node-proxy.cjs"
         shutil.copyfile(Path(netns.__file__).with_name(shim.name), shim)
         shim.chmod(0o644)
-        return (
-            settings
-            | {name.upper(): value for name, value in settings.items()}
-            | {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": f"--require={shim} {node_options}".strip()}
-        )
+        node = {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": f"--require={shim} {node_options}".strip()}
+        return settings | {name.upper(): value for name, value in settings.items()} | node

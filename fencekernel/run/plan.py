@@ -51,19 +51,18 @@ def _user(named: str | None) -> User:
         raise LaunchError("only root can confine a command", hint="run it with sudo")
     caller = os.environ.get("SUDO_USER")
     if not named and (not caller or find_user(caller).pw_uid == 0):
-        raise LaunchError(
-            "there is no user to run it as", hint="pass --user NAME; it is never root unless asked"
-        )
-    return User.of(find_user(named or str(caller)))
+        raise LaunchError("there is no user to run it as", hint="pass --user NAME; root is never the default")
+    entry = find_user(named or str(caller))
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return User(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
 
 
 def make_plan(manifest: Manifest, command: CommandSettings, warn: Warn) -> RunPlan:
     options = command.options
     user, workspace = _user(options.user), os.path.realpath(options.workspace or ".")
     if not os.path.isdir(workspace):
-        raise InputError(
-            "is not a folder", source=workspace, hint="give --workspace the command's working folder"
-        )
+        hint = "give --workspace the command's working folder"
+        raise InputError("is not a folder", source=workspace, hint=hint)
     for name in (given.partition("=")[0] for given in command.env if mask(given) != given):
         warn(f"every user can read a command line. Pass {name} with sudo --preserve-env and --env {name}")
     variables = chosen_variables(command.env, command.env_file, os.environ)
@@ -76,10 +75,9 @@ def failures_as_125() -> Iterator[None]:
     """Give each failure in the block exit status 125, so that a script can tell it from the command's."""
     try:
         yield
-    except LaunchError:
-        raise
     except FencekernelError as error:
-        error.exit_code = LaunchError.exit_code
+        if not isinstance(error, LaunchError):
+            error.exit_code = LaunchError.exit_code
         raise
     except OSError as error:
         raise LaunchError(reason_for(error), source=error.filename) from None

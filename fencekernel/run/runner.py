@@ -1,4 +1,4 @@
-"""One run of a command under a manifest, from loading its profile to its report."""
+"""Runs one command under a manifest, from loading its profile to its report."""
 
 import json
 import math
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RunSettings:
-    """The arguments and options of `fencekernel run`, but for those that only choose what is printed."""
+    """The arguments and options of `fencekernel run`, except those that only choose what is printed."""
 
     manifest: str
     command: CommandSettings
@@ -50,6 +50,8 @@ class RunSettings:
 
 
 class RunResult(NamedTuple):
+    """A finished run's exit status and report."""
+
     status: int
     report: Report
     profile: str
@@ -85,17 +87,17 @@ def run_confined(settings: RunSettings, sinks: Sequence[Sink], warn: Warn) -> Ru
     return result
 
 
-def _recorder(folder: str, key: str | None, tell: Callable[[object], None]) -> "Recorder":
+def _recorder(folder: str, key: str | None, on_problem: Callable[[object], None]) -> "Recorder":
     from fencekernel.evidence.keys import read_signing_key
     from fencekernel.evidence.recorder import Recorder, Retention
 
     # A run removes none of the recordings that it finds.
     unlimited = Retention(1 << 60, math.inf)
-    return Recorder(folder, read_signing_key(key) if key else None, unlimited, tell, source="run")
+    return Recorder(folder, read_signing_key(key) if key else None, unlimited, on_problem, source="run")
 
 
 def private_grants(folder: str | None = None) -> tuple[FileRule, ...]:
-    """With no `folder`, those of any run."""
+    """Return the grants for a run's private folder, or with no `folder` for that of any run."""
     origin = Origin("binary", "run", "its private folder")
     base, inside = (folder, "") if folder else ("/tmp", "fencekernel-*/")
     return (
@@ -109,18 +111,19 @@ def _policy(plan: RunPlan, program: str, folder: str) -> Policy:
         grants=(*private_grants(folder), *plan.launch.grants),
         program_folders=tuple(environment.users_folders(plan.home, os.environ)),
     )
-    setting = ResolveOptions(
-        plan.workspace, plan.home, plan.options.binary or program, plan.options.trust, launch=launch
-    )
-    policy = resolve(plan.manifest, setting)
+    binary = plan.options.binary or program
+    options = ResolveOptions(plan.workspace, plan.home, binary, plan.options.trust, launch=launch)
+    policy = resolve(plan.manifest, options)
     if policy.missing_folders:
         make_user_folders(policy.missing_folders, plan.home)
-        policy = resolve(plan.manifest, setting)
+        policy = resolve(plan.manifest, options)
     return policy
 
 
 class ConfinedRun:
-    def __init__(self, plan: RunPlan, warn: Callable[[str], None]) -> None:
+    """Carries out a plan: opens the sandbox, starts the command, and analyses its events."""
+
+    def __init__(self, plan: RunPlan, warn: Warn) -> None:
         self._plan, self._warn = plan, warn
         self._path = environment.search_path(plan.home, plan.workspace, os.environ)
         if "PATH" in plan.variables:
@@ -132,14 +135,9 @@ class ConfinedRun:
         with open_sandbox(plan.manifest["name"][0].text, self._warn) as sandbox:
             resources = sandbox.resources
             self.policy = policy = _policy(plan, self.program, os.path.realpath(resources.folder))
-            resources.start_loading(
-                render_profile(
-                    without_idle_denials(policy),
-                    resources.name,
-                    plan.audited,
-                    audits_sockets=bool(plan.audited),
-                )
-            )
+            pruned = without_idle_denials(policy)
+            profile = render_profile(pruned, resources.name, plan.audited, audits_sockets=bool(plan.audited))
+            resources.start_loading(profile)
             self._network = RunNetwork(policy) if policy.network else None
             if self._network:
                 self._network.start(sandbox, environment.upstream_variables(plan.variables, os.environ))
@@ -153,12 +151,10 @@ class ConfinedRun:
         variables = environment.command_variables(
             self.policy, plan.user, self._path, os.fspath(temporary), os.environ
         )
-        # A proxy that the operator names is ours to go through.
-        variables |= {
-            name: value
-            for name, value in plan.variables.items()
-            if not environment.PROXY_VARIABLES.fullmatch(name)
-        }
+        for name, value in plan.variables.items():
+            # A proxy that the operator names is our proxy's upstream, and the command must not use it.
+            if not environment.PROXY_VARIABLES.fullmatch(name):
+                variables[name] = value
         if self._network:
             variables |= self._network.variables(variables.get("NODE_OPTIONS", ""))
         warnings = [] if plan.audited else self.policy.warnings
@@ -170,23 +166,22 @@ class ConfinedRun:
             command.prepare = partial(os.dup2, 2, 1)
         return command
 
-    def _marked(self, items: Iterable[Event | Gap], *, final: bool = False) -> Iterator[Event | Gap]:
-        run_network = self._network
+    def _mark_events(self, items: Iterable[Event | Gap], *, final: bool = False) -> Iterator[Event | Gap]:
+        network = self._network
         for item in items:
             if isinstance(item, Gap):
                 yield item
-            elif not (run_network and run_network.proxy_events.replaces(item)):
+            elif not (network and network.proxy_events.replaces(item)):
                 yield from self._refusals.mark(item)
         if final:
             yield from self._refusals.rest()
-        if run_network:
-            for request in run_network.proxy.requests(final=final):
-                run_network.proxy_events.add(request)
-            yield from run_network.proxy_events.events(final=final)
-            if final and run_network.proxy.has_died:
-                yield Gap(
-                    "proxy", "the proxy died, and nothing could be reached after that", time=time.time()
-                )
+        if network:
+            for request in network.proxy.requests(final=final):
+                network.proxy_events.add(request)
+            yield from network.proxy_events.events(final=final)
+            if final and network.proxy.has_died:
+                message = "the proxy died, and nothing could be reached after that"
+                yield Gap("proxy", message, time=time.time())
 
     def _supervise(self, sandbox: Sandbox, sinks: Sequence[Sink]) -> RunResult:
         # These imports and the rules are slow, so they are read while the profile compiles.
@@ -197,12 +192,12 @@ class ConfinedRun:
         plan, resources = self._plan, sandbox.resources
         detection = read_detection_config(plan.rules, plan.suppress, self._warn)
         analysis = RunAnalysis(self.policy, resources.name, detection, plan.logs, sinks)
-        self._refusals = LauncherEvents(is_hosts=self._network.is_hosts_port if self._network else None)
+        self._refusals = LauncherEvents(on_host=self._network.is_host_port if self._network else None)
         command = self._command(sandbox)
         resources.finish_loading()
 
         def poll() -> None:
-            analysis.take(self._marked(sandbox.source.items()))
+            analysis.take(self._mark_events(sandbox.source.items()))
             analysis.poll()
 
         with terminal_restored():
@@ -212,7 +207,7 @@ class ConfinedRun:
             status = sandbox.wait(pid, poll)
             stopped = len(resources.cgroup.pids())
             resources.cgroup.kill()
-        analysis.take(self._marked(sandbox.source.rest(), final=True))
+        analysis.take(self._mark_events(sandbox.source.rest(), final=True))
         report = analysis.finish()
         if analysis.denials.wants_own_sandbox:
             advice = analysis.denials.sandbox_advice

@@ -1,1 +1,1 @@
-"""What changes the host."""
+"""Confines commands and installs profiles: the code that changes the host, as root."""

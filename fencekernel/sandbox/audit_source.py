@@ -1,4 +1,4 @@
-"""One run's events, out of all that the kernel multicasts."""
+"""Picks one run's events out of the kernel's audit multicast."""
 
 import time
 from collections.abc import Iterator
@@ -11,47 +11,50 @@ from fencekernel.telemetry.audit.gaps import gap_in
 from fencekernel.telemetry.sources import NetlinkSource
 
 # These gaps come with an event, which says whether they concern this run.
-_OF_AN_EVENT = ("incomplete", "io_uring", "rules", "auditd")
+_EVENT_GAP_KINDS = ("incomplete", "io_uring", "rules", "auditd")
 _MAX_SILENCE_SECONDS = 3.0
 _MAX_DRAIN_SECONDS = 120.0
 
 
 class RunSource(NetlinkSource):
+    """Yields the events that carry a run's label, and the gaps that affect the run."""
+
     def __init__(self, resources: RunResources) -> None:
         super().__init__()
         self._resources = resources
         self.launched: set[int] = set()
-        self._removal = f'op=remove_rule key="{resources.key}"'.encode()
-        self._awaited = self._last_bytes = b""
-        self._is_ending = self._has_all = False
+        self._marker = self._last_bytes = b""
+        self._is_ending = self._saw_marker = False
 
     def _next_bytes(self, now: float) -> bytes:
         data = super()._next_bytes(now)
-        if self._awaited and data:
-            self._has_all |= self._awaited in self._last_bytes + data
-            self._last_bytes = data[-len(self._awaited) :]
+        if self._marker and data:
+            self._saw_marker |= self._marker in self._last_bytes + data
+            self._last_bytes = data[-len(self._marker) :]
         return data
 
     def items(self, *, final: bool = False) -> Iterator[Event | Gap]:
         for _, item in self.read(time.monotonic(), final=final):
             if isinstance(item, Gap):
-                yield from [item] if item.kind not in _OF_AN_EVENT else []
-            elif item.actor.label == self._resources.name and not self._is_launchers(item):
-                yield from [gap] if not item.argv_complete and (gap := gap_in(item)) else []
+                if item.kind not in _EVENT_GAP_KINDS:
+                    yield item
+            elif item.actor.label == self._resources.name and not self._is_from_launcher(item):
+                if not item.argv_complete and (gap := gap_in(item)):
+                    yield gap
                 yield item
             elif item.record == "LOGIN" and item.actor.pid in self.launched:
                 yield item
-            elif item.config_change and self._blinds_us(item.config_change):
+            elif item.config_change and self._stops_auditing(item.config_change):
                 yield Gap("rules", "the run's audit rules were removed or turned off", time=item.time)
         yield from self.gaps
         self.gaps.clear()
 
-    def _blinds_us(self, change: ConfigChange) -> bool:
+    def _stops_auditing(self, change: ConfigChange) -> bool:
         is_our_rule = change == ("remove-rule", self._resources.key)
         return change.kind == "disable" or (is_our_rule and not self._is_ending)
 
-    def _is_launchers(self, event: Event) -> bool:
-        """The launcher is under the profile for a moment before it executes the command."""
+    def _is_from_launcher(self, event: Event) -> bool:
+        """Return whether this is the launcher's own event: it is under the profile just before its exec."""
         if event.actor.pid not in self.launched:
             return False
         if event.kind != "exec":
@@ -60,30 +63,30 @@ class RunSource(NetlinkSource):
         return False
 
     def so_far(self) -> Iterator[Event | Gap]:
-        """Yield all that has happened up to now, by sending a record of our own after it."""
-        self._awaited = f"{self._resources.key}-{time.monotonic_ns()}".encode()
-        host.run_tool("auditctl", "-m", self._awaited.decode())
-        yield from self._until_awaited()
+        """Yield every event up to now, by logging a marker record and reading until it arrives."""
+        self._marker = f"{self._resources.key}-{time.monotonic_ns()}".encode()
+        host.run_tool("auditctl", "-m", self._marker.decode())
+        yield from self._until_marker()
 
     def rest(self) -> Iterator[Event | Gap]:
-        """Call this once the processes are gone. The record of our rules' removal follows all of theirs."""
+        """Remove the audit rules, and yield all up to that record. Call it once the processes are gone."""
         yield from self.items()
-        self._is_ending, self._awaited = True, self._removal
+        self._is_ending = True
+        self._marker = f'op=remove_rule key="{self._resources.key}"'.encode()
         self._resources.remove_rules()
-        yield from self._until_awaited()
+        yield from self._until_marker()
 
-    def _until_awaited(self) -> Iterator[Event | Gap]:
-        self._has_all = False
-        began = heard = time.monotonic()
-        while not self._has_all and time.monotonic() < min(
-            heard + _MAX_SILENCE_SECONDS, began + _MAX_DRAIN_SECONDS
-        ):
+    def _until_marker(self) -> Iterator[Event | Gap]:
+        self._saw_marker = False
+        last_read = time.monotonic()
+        deadline = last_read + _MAX_DRAIN_SECONDS
+        while not self._saw_marker and time.monotonic() < min(last_read + _MAX_SILENCE_SECONDS, deadline):
             before = self._last_bytes
             yield from self.items()
             if self._last_bytes is before:
                 time.sleep(0.005)
             else:
-                heard = time.monotonic()
+                last_read = time.monotonic()
         yield from self.items(final=True)
-        if not self._has_all:
+        if not self._saw_marker:
             yield Gap("lost", "the end of the run's audit records was not seen, so the last may be missing")

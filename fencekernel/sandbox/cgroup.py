@@ -1,4 +1,4 @@
-"""A run's cgroup: it holds every process, however that detaches, and kills them all at once."""
+"""Creates, limits and kills a run's cgroup."""
 
 import time
 from contextlib import suppress
@@ -11,6 +11,8 @@ _KILL_TIMEOUT_SECONDS = 30.0
 
 
 class Cgroup:
+    """A v2 cgroup. It holds every process of a run, even one that daemonises, and kills them all at once."""
+
     def __init__(self, name: str) -> None:
         self.path = ROOT / name
 
@@ -56,6 +58,6 @@ class Cgroup:
         while not self.is_empty:
             if time.monotonic() > deadline:
                 hint = "they stay confined, and the next run tries again"
-                raise FencekernelError(f"processes will not die: {self.pids()}", source=self.path, hint=hint)
+                raise FencekernelError(f"cannot kill processes {self.pids()}", source=self.path, hint=hint)
             (self.path / "cgroup.kill").write_text("1")
             time.sleep(0.01)

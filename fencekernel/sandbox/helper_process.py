@@ -1,4 +1,4 @@
-"""A process that handles others' bytes for us as `nobody`, and tells us what it saw."""
+"""Runs code that parses untrusted bytes in a child process, as `nobody`."""
 
 import gc
 import json
@@ -20,15 +20,15 @@ Work = Callable[[socket.socket], None]
 
 
 def _in_child(channel: socket.socket, prepare: Callable[[], Work], kept: Collection[int]) -> None:
-    # An inherited object must not be collected, and close a number that is another descriptor's by then.
+    # Collecting an inherited object would close its descriptor, whose number may have been reused.
     gc.freeze()
     os.setsid()
     os.chdir("/")
     linux.close_all_but({channel.fileno(), *kept})
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     work = prepare()
     linux.become(_NOBODY, _NOBODY, [])
     linux.die_with_parent()
@@ -37,8 +37,10 @@ def _in_child(channel: socket.socket, prepare: Callable[[], Work], kept: Collect
 
 
 class HelperProcess:
+    """An unprivileged child process that reports to its parent in JSON messages."""
+
     def __init__(self, name: str, prepare: Callable[[], Work], kept: Collection[int] = ()) -> None:
-        """`prepare` runs as root, and must import all that is needed: our files may be closed to `nobody`."""
+        """`prepare` runs as root, and must import all that is needed: `nobody` may not read our files."""
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._pid = os.fork()
         if self._pid == 0:
@@ -50,14 +52,15 @@ class HelperProcess:
                 os._exit(1)
         theirs.close()
         self.has_died = False
-        if (said := self.channel.recv(MAX_MESSAGE_BYTES)) != _READY:
-            raise LaunchError(f"the {name} did not start: {said.decode() or 'its process died'}")
+        if (data := self.channel.recv(MAX_MESSAGE_BYTES)) != _READY:
+            raise LaunchError(f"the {name} did not start: {data.decode() or 'its process died'}")
 
     def messages(self) -> Iterator[dict[str, Any]]:
         with suppress(BlockingIOError):
             with suppress(ConnectionResetError):
-                while said := self.channel.recv(MAX_MESSAGE_BYTES, socket.MSG_DONTWAIT):
-                    yield from [message] if isinstance(message := json.loads(said), dict) else []
+                while data := self.channel.recv(MAX_MESSAGE_BYTES, socket.MSG_DONTWAIT):
+                    if isinstance(message := json.loads(data), dict):
+                        yield message
             self.has_died = True
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Asks and tells the host's AppArmor and audit tools."""
+"""Runs the host's AppArmor and audit tools."""
 
 import os
 import shutil
@@ -23,20 +23,19 @@ def find_tool(name: str) -> str | None:
 def require_tool(name: str) -> str:
     path = find_tool(name)
     if path is None:
-        raise FencekernelError(
-            f"{name} is not installed", hint=f"install it with: apt install {_PACKAGES[name]}"
-        )
+        hint = f"install it with: apt install {_PACKAGES[name]}"
+        raise FencekernelError(f"{name} is not installed", hint=hint)
     return path
 
 
 def start_tool(name: str, *arguments: str, text: str = "") -> Callable[[], str]:
-    """Return a function that waits for the tool, and gives its output."""
-    with open(os.memfd_create("input"), "w+", encoding="utf-8", errors="backslashreplace") as given:
-        given.write(text)
-        given.seek(0)
+    """Start a tool with `text` as its input. Return a function that waits for it and returns its output."""
+    with open(os.memfd_create("input"), "w+", encoding="utf-8", errors="backslashreplace") as stdin:
+        stdin.write(text)
+        stdin.seek(0)
         process = subprocess.Popen(
             [require_tool(name), *arguments],
-            stdin=given,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -49,8 +48,8 @@ def start_tool(name: str, *arguments: str, text: str = "") -> Callable[[], str]:
         output, errors = process.communicate()
         # Some versions of the parser report an error and still exit 0.
         if process.returncode or "parser error" in errors:
-            said = " ".join((errors or output).split())
-            raise FencekernelError(f"{name} failed: {said or f'exit status {process.returncode}'}")
+            detail = " ".join((errors or output).split())
+            raise FencekernelError(f"{name} failed: {detail or f'exit status {process.returncode}'}")
         return output
 
     return finish
@@ -81,9 +80,8 @@ def loaded_profiles() -> set[str]:
     try:
         return {line.rpartition(" (")[0] for line in LOADED_PROFILES.read_text(errors="replace").splitlines()}
     except OSError:
-        raise FencekernelError(
-            "AppArmor is not enabled on this kernel", hint="check with aa-enabled"
-        ) from None
+        hint = "check with aa-enabled"
+        raise FencekernelError("AppArmor is not enabled on this kernel", hint=hint) from None
 
 
 def processes_under(name: str) -> list[int]:

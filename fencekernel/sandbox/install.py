@@ -1,4 +1,4 @@
-"""Installs a profile with its audit rules, so that both outlast a reboot, and takes them away again."""
+"""Installs a profile with its audit rules, so that both survive a reboot, and uninstalls them."""
 
 import fcntl
 import os
@@ -32,7 +32,7 @@ After=apparmor.service
 
 
 def profile_file(name: str) -> Path:
-    # The suffix keeps a name like x.orig from being passed over as a backup.
+    # The suffix keeps a name like x.orig from being skipped as a backup.
     return PROFILES / f"fencekernel-{name}.profile"
 
 
@@ -58,22 +58,21 @@ def require_ready_host() -> None:
 
 @contextmanager
 def _transaction() -> Iterator[ExitStack]:
-    """Yield a stack of steps that undo the work so far. They run unless the work completes."""
+    """Take the lock, block interrupts, and yield a stack of undo steps, which run if the block fails."""
     require_ready_host()
     interrupts = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
     with ExitStack() as held:
         lock = os.open(PROFILES, os.O_RDONLY | os.O_DIRECTORY)
         held.callback(os.close, lock)
         fcntl.flock(lock, fcntl.LOCK_EX)
-        held.callback(
-            signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, interrupts)
-        )
+        old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, interrupts)
+        held.callback(signal.pthread_sigmask, signal.SIG_SETMASK, old_mask)
         with ExitStack() as undo:
             yield undo
             undo.pop_all()
 
 
-def _put(path: Path, text: str | None, mode: int = 0o644) -> None:
+def _write_or_remove(path: Path, text: str | None, mode: int) -> None:
     if text is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with writing(path):
@@ -90,8 +89,8 @@ def _put(path: Path, text: str | None, mode: int = 0o644) -> None:
 def _change(undo: ExitStack, path: Path, text: str | None, mode: int = 0o644) -> None:
     before = read_generated(path)
     if before != text:
-        _put(path, text, mode)
-        undo.callback(_put, path, before, mode)
+        _write_or_remove(path, text, mode)
+        undo.callback(_write_or_remove, path, before, mode)
 
 
 def _reload_systemd() -> None:
@@ -100,7 +99,7 @@ def _reload_systemd() -> None:
 
 
 def _reload_service() -> None:
-    """It fails where the service is absent or stopped, and then nothing needs telling."""
+    """Reload the service. A failure means that it is absent or stopped, and needs no reload."""
     with suppress(FencekernelError):
         host.run_tool("systemctl", "reload", host.SERVICE)
 
@@ -182,7 +181,7 @@ def uninstall(name: str, *, force: bool) -> None:
 
 
 def make_user_folders(folders: list[str], home: str) -> None:
-    """Create a runtime's folders as the home's owner, so that a planted link gains nothing."""
+    """Create a runtime's folders as the home's owner, so that a planted symlink gains no privilege."""
     with suppress(OSError):
         owner = os.stat(home)
         subprocess.run(

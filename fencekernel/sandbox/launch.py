@@ -1,8 +1,7 @@
-"""Starts a command inside an enclosure. Each step either holds, or nothing runs."""
+"""Starts a command inside a sandbox. If any step of confinement fails, the command does not run."""
 
 import errno
 import os
-import pwd
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,18 +18,26 @@ CANNOT_CONFINE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
 
 
 class LaunchError(FencekernelError):
+    """The command cannot be confined or started."""
+
     exit_code = CANNOT_CONFINE
 
 
 class NotExecutableError(LaunchError):
+    """The command's program exists, but cannot be executed."""
+
     exit_code = CANNOT_EXECUTE
 
 
 class NotFoundError(LaunchError):
+    """The command's program, or its interpreter, does not exist."""
+
     exit_code = NOT_FOUND
 
 
 class User(NamedTuple):
+    """The account that a command runs as."""
+
     name: str
     uid: int
     gid: int
@@ -38,27 +45,24 @@ class User(NamedTuple):
     home: str
     shell: str
 
-    @classmethod
-    def of(cls, entry: pwd.struct_passwd) -> "User":
-        groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
-        return cls(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
-
 
 @dataclass
 class Command:
+    """A program to launch, with its arguments, environment, working folder and user."""
+
     program: str
     argv: list[str]
     environment: dict[str, str]
     folder: str
     user: User
-    # A network namespace's descriptor. With none, it gets an empty one.
+    # A network namespace's descriptor. With None, the command gets an empty namespace.
     network: int | None = None
-    # More to do as root, in the new process.
+    # Runs in the child process, while it is still root.
     prepare: Callable[[], object] = lambda: None
 
 
 def launch(resources: RunResources, command: Command) -> int:
-    """Return the pid, once the program is running under the profile."""
+    """Fork, confine and exec the command. Return its pid once the program is running under the profile."""
     seccomp.logged_bans()
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
@@ -107,7 +111,7 @@ def _confine(resources: RunResources, command: Command, failures: int) -> None:
             linux.enter_network(command.network)
         # AppArmor does not govern System V's shared memory and queues.
         linux.unshare(linux.CLONE_NEWIPC)
-    with _step("prepare its surroundings"):
+    with _step("prepare the command's process"):
         command.prepare()
     with _step("start an audit session (is the login uid immutable?)"):
         Path("/proc/self/loginuid").write_text(str(user.uid))
@@ -118,7 +122,7 @@ def _confine(resources: RunResources, command: Command, failures: int) -> None:
         linux.become(user.uid, user.gid, user.groups)
         linux.die_with_parent()
     if os.getppid() != parent:
-        raise LaunchError("the launcher has gone")
+        raise LaunchError("the launcher exited before the command started")
     with _step(f"enter {command.folder} as {user.name}"):
         os.chdir(command.folder)
     seccomp.load_filters()

@@ -8,11 +8,9 @@ from fencekernel.model.event import Event, Refusal
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox import seccomp
 
-NO_DNS = Refusal("no-dns", "there is no DNS inside a run; the proxy looks names up")
-NO_ROUTE = Refusal("no-route", "there is no route out but the proxy, which this program did not use")
-NOT_OPENED = Refusal(
-    "closed-port", "the run has a loopback of its own, and this port of the host's is not opened"
-)
+_NO_DNS = Refusal("no-dns", "there is no DNS inside a run; the proxy looks names up")
+_NO_ROUTE = Refusal("no-route", "there is no route out but the proxy, which this program did not use")
+_NOT_OPENED = Refusal("closed-port", "the run has a loopback of its own, and this host port is not opened")
 _FOREIGN_ARCHITECTURE = Refusal("syscall", "only programs of the host's own architecture run")
 _NAME_SERVICE = re.compile(
     r"/etc/(?:nsswitch\.conf|passwd|group|hosts|host\.conf|resolv\.conf|services)|/run/systemd/userdb.*"
@@ -25,29 +23,32 @@ _SORTING_PORTS = (0, 65535)
 
 
 class LauncherEvents:
-    def __init__(self, *, has_dns: bool = False, is_hosts: Callable[[int], bool] | None = None) -> None:
-        """`is_hosts` says whether a loopback port answers on the host, and not in the run."""
-        self._has_dns, self._is_hosts = has_dns, is_hosts
-        self._sockets: dict[int | None, list[Event]] = {}
+    """Marks refused events. `on_host` says whether a port listens on the host but not in the run."""
+
+    def __init__(self, *, has_dns: bool = False, on_host: Callable[[int], bool] | None = None) -> None:
+        self._has_dns, self._on_host = has_dns, on_host
+        self._held: dict[int | None, list[Event]] = {}
 
     def mark(self, event: Event) -> Iterator[Event]:
-        """A refused Unix socket waits for its process's next act, which shows if it was only nscd's."""
+        """Mark and yield the event, or hold it if it is a refused Unix socket."""
         if event.record == "SECCOMP":
-            _mark_call(event)
+            _mark_syscall(event)
             if event.syscall == "socket":
-                held = self._sockets.setdefault(event.actor.pid, [])
+                # The process's next event shows whether this was only the C library trying nscd.
+                held = self._held.setdefault(event.actor.pid, [])
                 held.append(event)
-                yield from [held.pop(0)] if len(held) > _MAX_HELD else []
+                if len(held) > _MAX_HELD:
+                    yield held.pop(0)
                 return
         elif event.has_ip_address and (event.kind == "connect" or event.result == -errno.ENETUNREACH):
             self._mark_connection(event)
-        if self._sockets and event.kind != "other" and (held := self._sockets.pop(event.actor.pid, [])):
+        if self._held and event.kind != "other" and (held := self._held.pop(event.actor.pid, [])):
             is_lookup = event.kind == "open" and _NAME_SERVICE.fullmatch(event.path or "")
             yield from held[:-_NSCD_TRIES] if is_lookup and len(held) >= _NSCD_TRIES else held
         yield event
 
     def rest(self) -> list[Event]:
-        held, self._sockets = self._sockets, {}
+        held, self._held = self._held, {}
         return [event for events in held.values() for event in events]
 
     def _mark_connection(self, event: Event) -> None:
@@ -57,13 +58,13 @@ class LauncherEvents:
         has_no_route = event.result in (-errno.ENETUNREACH, -errno.EADDRNOTAVAIL) and not to.is_loopback
         if has_no_route or (to.port == 53 and to.is_loopback and not self._has_dns):
             event.kind, event.outcome = "connect", "denied"
-            event.refusal = NO_DNS if to.port == 53 else NO_ROUTE
-        elif to.is_loopback and event.outcome != "ok" and self._is_hosts and self._is_hosts(to.port or 0):
-            event.outcome, event.refusal = "denied", NOT_OPENED
+            event.refusal = _NO_DNS if to.port == 53 else _NO_ROUTE
+        elif to.is_loopback and event.outcome != "ok" and self._on_host and self._on_host(to.port or 0):
+            event.outcome, event.refusal = "denied", _NOT_OPENED
 
 
-def _mark_call(event: Event) -> None:
-    """A program may have filters of its own, so a record of another call is not ours."""
+def _mark_syscall(event: Event) -> None:
+    """Mark a seccomp record as a denial, unless it comes from a filter of the program's own."""
     if event.seccomp is None:
         return
     number, is_native = event.seccomp

@@ -1,37 +1,34 @@
-"""The life of an enclosure: set up, commands started and waited for, and everything taken away again."""
+"""Sets up a sandbox, starts commands in it, waits for them, and tears it down."""
 
 import os
 import signal
 import termios
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
 
-from fencekernel.model.errors import FencekernelError
+from fencekernel.model.errors import FencekernelError, Warn
 from fencekernel.sandbox.launch import Command, launch
 from fencekernel.sandbox.resources import RunResources, clear_leftovers, require_ready_host
 
-if TYPE_CHECKING:
-    from fencekernel.sandbox.audit_source import RunSource
-
-_ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-_FORWARDED = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2}
+_TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_FORWARDED = {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2}
 _AWAITED = {*_FORWARDED, signal.SIGCHLD}
-_SENT_BY_KERNEL = 0x80
-_IDLE = 0.05
+_SI_KERNEL = 0x80
+_IDLE_SECONDS = 0.05
 
 
 class Sandbox:
+    """Starts commands under one run's resources, and holds the source of their audit events."""
+
     def __init__(self, resources: RunResources, cleanup: ExitStack) -> None:
         self.resources, self.cleanup = resources, cleanup
 
-    def listen(self) -> "RunSource":
-        """Call this once the profile is on its way, since these imports are slow too."""
+    def listen(self) -> None:
+        """Start reading audit events. The import is slow, so call this while the profile compiles."""
         from fencekernel.sandbox.audit_source import RunSource
 
         self.source = RunSource(self.resources)
         self.cleanup.callback(self.source.close)
-        return self.source
 
     def start(self, command: Command) -> int:
         self.stop_if_asked()
@@ -40,19 +37,19 @@ class Sandbox:
         return pid
 
     def stop_if_asked(self) -> None:
-        if signal.sigtimedwait(_ENDING, 0):
+        if signal.sigtimedwait(_TERMINATING, 0):
             raise KeyboardInterrupt
 
     def pause(self) -> None:
-        signal.sigtimedwait({signal.SIGCHLD}, _IDLE if self.source.is_idle else 0)
+        signal.sigtimedwait({signal.SIGCHLD}, _IDLE_SECONDS if self.source.is_idle else 0)
 
     def wait(self, pid: int, poll: Callable[[], None]) -> int:
-        """Pass on our signals until the command ends. Return its status as a shell would."""
+        """Forward signals until the command ends. Return its status as a shell would."""
         while (status := exit_status(pid)) is None:
             poll()
-            sent = signal.sigtimedwait(_AWAITED, _IDLE if self.source.is_idle else 0)
+            sent = signal.sigtimedwait(_AWAITED, _IDLE_SECONDS if self.source.is_idle else 0)
             # Ctrl-C has reached the command already, since it shares our terminal. A hang-up may not have.
-            is_typed = sent and sent.si_code == _SENT_BY_KERNEL and sent.si_signo != signal.SIGHUP
+            is_typed = sent and sent.si_code == _SI_KERNEL and sent.si_signo != signal.SIGHUP
             if sent and sent.si_signo in _FORWARDED and not is_typed:
                 os.kill(pid, sent.si_signo)
         return status
@@ -60,13 +57,15 @@ class Sandbox:
 
 def exit_status(pid: int) -> int | None:
     ended, status = os.waitpid(pid, os.WNOHANG)
+    if not ended:
+        return None
     code = os.waitstatus_to_exitcode(status)
-    return None if not ended else code if code >= 0 else 128 - code
+    return code if code >= 0 else 128 - code
 
 
 @contextmanager
 def terminal_restored() -> Iterator[None]:
-    """A program that is killed leaves the terminal raw, or in the hands of a process group that is gone."""
+    """Restore the terminal afterwards. A killed program leaves it raw, or with a dead foreground group."""
     modes = None
     with suppress(OSError, termios.error):
         modes = termios.tcgetattr(0) if os.tcgetpgrp(0) == os.getpgrp() else None
@@ -91,13 +90,13 @@ def _group_exists(group: int) -> bool:
 
 
 @contextmanager
-def open_sandbox(title: str, tell: Callable[[str], None]) -> Iterator[Sandbox]:
-    """Signals wait from here on, so that none comes between making a thing and undertaking to remove it."""
+def open_sandbox(title: str, warn: Warn) -> Iterator[Sandbox]:
+    """Yield a sandbox, then remove it. Signals are blocked meanwhile, so that none can skip a cleanup."""
     require_ready_host()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     for note in clear_leftovers():
-        tell(note)
+        warn(note)
     resources = RunResources.new(title)
     try:
         with ExitStack() as cleanup:
@@ -107,8 +106,8 @@ def open_sandbox(title: str, tell: Callable[[str], None]) -> Iterator[Sandbox]:
         try:
             resources.remove()
         except (FencekernelError, OSError) as error:
-            tell(f"cannot clear up, and the next run will try again: {error}")
-        # These were meant for the command, and must not cost its report.
+            warn(f"cannot clean up, and the next run will try again: {error}")
+        # Discard pending signals: they were meant for the command, and would stop us before its report.
         while signal.sigtimedwait(_AWAITED, 0):
             continue
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -11,22 +11,24 @@ from fencekernel.sandbox.proxy.server import ProxyRequest
 
 _MAX_WAITING = 8192
 # The kernel's clock is coarse, and its records come a little out of order.
-_DISORDER = 1.0
+_MAX_SKEW_SECONDS = 1.0
 
 
 class ProxyEvents:
+    """Pairs requests with the kernel's connects to `listeners`, the proxy's or name server's addresses."""
+
     def __init__(self, listeners: set[str], source: EventSource = "proxy", first_number: int = 0) -> None:
-        """`doors` are the addresses at which the proxy, or the name server, listens."""
         self._listeners, self._source = listeners, source
         self._connects: deque[Event] = deque(maxlen=_MAX_WAITING)
         self._requests: list[ProxyRequest] = []
-        self._first: Event | None = None
+        self._first_exec: Event | None = None
         self._latest = 0.0
         self._count = first_number
 
     def replaces(self, event: Event) -> bool:
         self._latest = max(self._latest, event.time)
-        self._first = self._first or (event if event.kind == "exec" else None)
+        if self._first_exec is None and event.kind == "exec":
+            self._first_exec = event
         if event.kind != "connect" or event.address not in self._listeners:
             return False
         self._connects.append(event)
@@ -38,25 +40,25 @@ class ProxyEvents:
     def events(self, *, final: bool = False) -> Iterator[Event]:
         """Yield those requests whose own connects have been read."""
         waiting, self._requests = self._requests, []
-        for request in sorted(waiting, key=lambda each: each.pid is None):
-            fitting = [each for each in self._connects if each.actor.pid == request.pid]
-            if not fitting and not final and self._latest < request.time + _DISORDER:
+        for request in sorted(waiting, key=lambda request: request.pid is None):
+            cutoff = request.time + _MAX_SKEW_SECONDS
+            candidates = [event for event in self._connects if event.actor.pid == request.pid]
+            if not candidates and not final and self._latest < cutoff:
                 self._requests.append(request)
                 continue
-            # A process that left at once was not there to be asked, and is known by its time alone.
-            fitting = fitting or [each for each in self._connects if each.time < request.time + _DISORDER]
-            if fitting:
-                connect = min(fitting, key=lambda each: abs(request.time - each.time))
+            # A process that exited before its pid was looked up is matched by time alone.
+            candidates = candidates or [event for event in self._connects if event.time < cutoff]
+            if candidates:
+                connect = min(candidates, key=lambda event: abs(request.time - event.time))
                 self._connects.remove(connect)
                 yield self._event(request, connect, connect.time)
-            elif self._first:
-                yield self._event(request, self._first, request.time)
+            elif self._first_exec:
+                yield self._event(request, self._first_exec, request.time)
 
-    def _event(self, request: ProxyRequest, by: Event, time: float) -> Event:
+    def _event(self, request: ProxyRequest, cause: Event, time: float) -> Event:
         self._count += 1
-        event = Event(
-            f"net:{time:.3f}:{self._count}", time, "connect", by.actor, cwd=by.cwd, source=self._source
-        )
+        event_id = f"net:{time:.3f}:{self._count}"
+        event = Event(event_id, time, "connect", cause.actor, cwd=cause.cwd, source=self._source)
         event.syscall = "lookup" if self._source == "dns" else "proxy"
         event.outcome, event.address = cast(Outcome, request.outcome), request.address
         if request.outcome == "denied" and request.why:
@@ -65,5 +67,5 @@ class ProxyEvents:
         if wanted and isinstance(wanted.host, str):
             event.host, event.port = host_of(wanted), wanted.port
         else:
-            event.address = request.wanted or by.address
+            event.address = request.wanted or cause.address
         return event

@@ -1,7 +1,6 @@
-"""What one run puts on the host: a cgroup, a folder, a profile and audit rules.
+"""Creates and removes what one run needs on the host.
 
-All four are named after the run, and its name says which process owns it. The cgroup is made first
-and removed last, so the cgroups list what killed runs may have left. No other state is kept.
+The cgroup is created first and removed last, so a killed run can be found by it. No other state is kept.
 """
 
 import os
@@ -18,13 +17,13 @@ from fencekernel.sandbox.cgroup import ROOT, Cgroup
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit import netlink
 
-_OURS = re.compile(r"fencekernel-([a-z0-9][a-z0-9._-]*\.run-(\d+)-(\d+)-[0-9a-f]{4})")
-_LOCKED = 2
-_MODE = Path("/sys/module/apparmor/parameters/mode")
+_CGROUP_NAME = re.compile(r"fencekernel-([a-z0-9][a-z0-9._-]*\.run-(\d+)-(\d+)-[0-9a-f]{4})")
+_AUDIT_LOCKED = 2
+_MODE_FILE = Path("/sys/module/apparmor/parameters/mode")
 
 
 def _start_time(pid: int) -> str | None:
-    """With the pid, it names one living process."""
+    """Return a live process's start time. Pid and start time together survive pid reuse."""
     with suppress(OSError):
         status = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
         return None if status[0] == b"Z" else status[19].decode()
@@ -35,9 +34,9 @@ def require_ready_host() -> None:
     if os.geteuid() != 0:
         raise FencekernelError("only root can confine a command", hint="run it with sudo")
     host.loaded_profiles()
-    # It overrides every profile's mode, and their labels do not show it.
-    if _MODE.exists() and _MODE.read_text().strip() == "complain":
-        raise FencekernelError("AppArmor is in complain mode", hint=f"write enforce to {_MODE}")
+    # The global mode overrides every profile's mode, and labels do not show it.
+    if _MODE_FILE.exists() and _MODE_FILE.read_text().strip() == "complain":
+        raise FencekernelError("AppArmor is in complain mode", hint=f"write enforce to {_MODE_FILE}")
     for tool in ("apparmor_parser", "auditctl"):
         host.require_tool(tool)
     status = netlink.status()
@@ -45,12 +44,14 @@ def require_ready_host() -> None:
         raise FencekernelError("the audit system cannot be reached from here", hint="run it on the host")
     if not status.enabled:
         raise FencekernelError("auditing is off", hint="turn it on with: systemctl start auditd")
-    if status.enabled == _LOCKED:
+    if status.enabled == _AUDIT_LOCKED:
         hint = "take `-e 2` out of /etc/audit/rules.d, and reboot"
         raise FencekernelError("the audit rules are locked until the next boot", hint=hint)
 
 
 class RunResources:
+    """A run's cgroup, folder, profile and audit rules. All bear its name, which identifies its process."""
+
     def __init__(self, name: str) -> None:
         self.name, self.key = name, key_for(name)
         self.cgroup, self.folder = Cgroup(f"fencekernel-{name}"), Path(f"/tmp/fencekernel-{name}")
@@ -66,7 +67,7 @@ class RunResources:
         self.folder.chmod(0o711)
 
     def start_loading(self, profile: str) -> None:
-        """Compiling takes longer than all else, so it goes on beside the rest."""
+        """Compile and load the profile in the background, since that is the slowest step."""
         self._loading = host.start_loading(profile)
 
     def _wait_for_profile(self) -> None:
@@ -76,7 +77,7 @@ class RunResources:
 
     def finish_loading(self, *, every_send: bool = False) -> None:
         self._wait_for_profile()
-        # In front, so that none of the host's `never` rules hides the run.
+        # -A prepends, so that none of the host's `never` rules hides the run.
         lines = run_rule_lines(os.uname().machine, self.name, every_send=every_send)
         host.add_audit_rules([line.replace("-a ", "-A ", 1) for line in lines])
 
@@ -86,7 +87,7 @@ class RunResources:
             host.remove_audit_rules(self.key)
 
     def remove(self) -> None:
-        """Unloading a profile frees its processes, so nothing goes until they have."""
+        """Kill the processes, then remove the rest. Unloading the profile first would unconfine them."""
         with suppress(FencekernelError):
             self._wait_for_profile()
         with suppress(FileNotFoundError):
@@ -95,20 +96,21 @@ class RunResources:
         with suppress(FileNotFoundError):
             host.unload_profile(self.name)
         if os.path.lexists(self.folder):
-            # It follows no link, and no depth is too great for it.
+            # rm follows no symlink, and has no limit on depth.
             host.run_tool("rm", "-rf", "--one-file-system", "--", os.fspath(self.folder))
         with suppress(FileNotFoundError):
             self.cgroup.path.rmdir()
 
 
 def clear_leftovers() -> list[str]:
-    """Remove what killed runs left. Return what to tell the user."""
+    """Remove the resources of killed runs, and return a message for each run."""
     notes = []
-    for found in filter(None, map(_OURS.fullmatch, os.listdir(ROOT))):
-        if _start_time(int(found[2])) != found[3]:
+    for found in filter(None, map(_CGROUP_NAME.fullmatch, os.listdir(ROOT))):
+        name, pid, start_time = found.groups()
+        if _start_time(int(pid)) != start_time:
             try:
-                RunResources(found[1]).remove()
-                notes.append(f"cleared what the killed run {found[1]} left")
+                RunResources(name).remove()
+                notes.append(f"cleaned up after the killed run {name}")
             except (FencekernelError, OSError) as error:
-                notes.append(f"cannot clear what the killed run {found[1]} left: {error}")
+                notes.append(f"cannot clean up after the killed run {name}: {error}")
     return notes

@@ -5,11 +5,11 @@ import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-_LISTENING = b"0A"
+_TCP_LISTEN = b"0A"
 
 
 def _rows(tables: Iterable[int]) -> Iterator[list[bytes]]:
-    """`tables` are open on /proc/net/tcp and tcp6. Threads share them, so no position is kept."""
+    """Yield the rows of open /proc/net/tcp and tcp6 files. It uses pread, since threads share them."""
     for table in tables:
         text = b""
         while piece := os.pread(table, 1 << 16, len(text)):
@@ -18,7 +18,7 @@ def _rows(tables: Iterable[int]) -> Iterator[list[bytes]]:
 
 
 def listening_ports(tables: Iterable[int]) -> set[int]:
-    return {int(row[1][-4:], 16) for row in _rows(tables) if row[3] == _LISTENING}
+    return {int(row[1][-4:], 16) for row in _rows(tables) if row[3] == _TCP_LISTEN}
 
 
 def hosts_ports() -> set[int]:
@@ -32,9 +32,9 @@ def hosts_ports() -> set[int]:
 
 
 def owner(client: socket.socket, tables: Iterable[int], pids: Callable[[], list[int]]) -> int | None:
-    """Return the process that holds the other end, if it is still there."""
+    """Return the pid that holds the other end of `client`, or None if the process has gone."""
     with suppress(OSError):
-        ends = tuple(b":%04X" % each[1] for each in (client.getpeername(), client.getsockname()))
+        ends = tuple(b":%04X" % end[1] for end in (client.getpeername(), client.getsockname()))
         inode = next((row[9] for row in _rows(tables) if (row[1][-5:], row[2][-5:]) == ends), b"").decode()
         for pid in sorted(pids(), reverse=True):
             with suppress(OSError):

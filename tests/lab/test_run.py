@@ -168,7 +168,7 @@ def test_runs_go_side_by_side_and_the_next_clears_a_killed_one():
     killed.kill()
     killed.wait()
     assert len(running.leftovers()) > 6
-    assert "cleared what the killed run" in running.run(MANIFEST, ["true"], root).errors
+    assert "cleaned up after the killed run" in running.run(MANIFEST, ["true"], root).errors
     assert len(machine.sh("pgrep", "-f", "^sleep 99[78]").stdout.split()) == 2
     living.terminate()
     running.finish(living)

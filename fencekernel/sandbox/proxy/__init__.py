@@ -1,1 +1,1 @@
-"""The only way out of a run's network namespace."""
+"""The HTTP proxy, which is the only way out of a run's network namespace."""

@@ -1,4 +1,4 @@
-"""Decides where a request may go, and connects there. A name is judged before it is looked up."""
+"""Decides where a request may go, and connects there. A name is checked before it is looked up."""
 
 import base64
 import socket
@@ -29,21 +29,19 @@ class BlockedError(Exception):
 
 
 class UnreachableError(Exception):
-    """It is allowed, but did not answer."""
+    """The destination is allowed, but did not answer."""
 
 
 class Upstream(NamedTuple):
+    """An upstream HTTP proxy, with the headers that log in to it."""
+
     host: str
     port: int
-    authorization: bytes | None
-
-    @property
-    def headers(self) -> list[tuple[bytes, bytes]]:
-        return [(b"Proxy-Authorization", self.authorization)] if self.authorization else []
+    headers: list[tuple[bytes, bytes]]
 
 
 class Upstreams(NamedTuple):
-    """The operator's own proxies, which we go through in turn."""
+    """The operator's own proxies, from http_proxy, https_proxy and no_proxy."""
 
     plain: Upstream | None = None
     tunnels: Upstream | None = None
@@ -51,39 +49,35 @@ class Upstreams(NamedTuple):
 
     @classmethod
     def read(cls, variables: Mapping[str, str]) -> "Upstreams":
-        plain, tunnels = (
-            _parse_upstream(name, variables.get(name, "")) for name in ("http_proxy", "https_proxy")
-        )
-        return cls(
-            plain or tunnels, tunnels or plain, tuple(variables.get("no_proxy", "").replace(",", " ").split())
-        )
+        plain, tunnels = _parse_upstream(variables, "http_proxy"), _parse_upstream(variables, "https_proxy")
+        bypassed = tuple(variables.get("no_proxy", "").replace(",", " ").split())
+        return cls(plain or tunnels, tunnels or plain, bypassed)
 
     def choose(self, wanted: Destination, *, is_tunnel: bool) -> Upstream | None:
-        listed = filter(None, (parse_destination(each.lstrip("*.")) for each in self.bypassed))
-        is_bypassed = any(each._replace(port=each.port or wanted.port).covers(wanted) for each in listed)
+        listed = filter(None, (parse_destination(entry.lstrip("*.")) for entry in self.bypassed))
+        is_bypassed = any(entry._replace(port=entry.port or wanted.port).covers(wanted) for entry in listed)
         if is_bypassed or "*" in self.bypassed or wanted.is_loopback or wanted.host == "localhost":
             return None
         return self.tunnels if is_tunnel else self.plain
 
 
-def _parse_upstream(name: str, url: str) -> Upstream | None:
-    if not url:
+def _parse_upstream(variables: Mapping[str, str], name: str) -> Upstream | None:
+    if not (url := variables.get(name)):
         return None
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme != "http" or not parts.hostname:
             raise ValueError(name)
         login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode()
-        return Upstream(
-            parts.hostname, parts.port or 80, b"Basic " + base64.b64encode(login) if parts.username else None
-        )
+        headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))] if parts.username else []
+        return Upstream(parts.hostname, parts.port or 80, headers)
     except ValueError:
         hint = "write it like http://proxy.example.com:3128, or unset it"
         raise InputError(f"{name} is not the URL of an HTTP proxy", hint=hint) from None
 
 
 def read_authority(authority: bytes, default_port: int | None) -> Destination:
-    """One reading serves for the decision, the lookup and the upstream, so that no two can differ."""
+    """Parse `host:port` once for the decision, the lookup and the upstream, so that they cannot disagree."""
     is_plain = authority.isascii() and not set(authority) & set(b"/*%@\\")
     wanted = parse_destination(authority.decode()) if is_plain else None
     port = wanted and (default_port if wanted.port is None else wanted.port)
@@ -101,62 +95,62 @@ def authority_of(destination: Destination) -> str:
 
 
 def _is_private(address: Destination) -> bool:
-    """Some IPv6 addresses are global, and stand for an IPv4 one that is not."""
+    """Return whether an address is not public, or is an IPv6 form of an IPv4 address that is not."""
     if not isinstance(address.host, IPv6Network):
         return not address.is_public
     full = address.host.network_address
-    inner = (
-        ip_address(full.packed[12:]) if full in _NAT64 or full.packed[:12] == bytes(12) else full.sixtofour
-    )
+    ends_in_ipv4 = full in _NAT64 or full.packed[:12] == bytes(12)
+    inner = ip_address(full.packed[12:]) if ends_in_ipv4 else full.sixtofour
     return not address.is_public or full.is_site_local or bool(inner and not inner.is_global)
 
 
 class Route(NamedTuple):
+    """An open connection to a server, or to an upstream proxy."""
+
     link: socket.socket
     # What was dialled. None if an upstream proxy chose it.
     address: str | None
-    # The upstream, if it is still to be told where to go.
+    # Set if the link is to an upstream proxy, and is no tunnel: requests must then name the whole URL.
     upstream: Upstream | None = None
 
 
 class Dialler:
+    """Connects to the destinations that a policy allows."""
+
     def __init__(self, policy: Policy, upstreams: Upstreams) -> None:
         self.policy, self._upstreams = policy, upstreams
 
-    def _is_listed(self, destination: Destination) -> bool:
-        return any(entry.covers(destination) for entry, _ in self.policy.addresses)
+    def _is_listed(self, address: Destination, name: Destination) -> bool:
+        return any(entry.covers(address) or entry.covers(name) for entry, _ in self.policy.addresses)
 
     def check(self, wanted: Destination) -> None:
         decision = decide(self.policy, "connect", authority_of(wanted))
         if not decision.allowed:
             raise BlockedError(decision.reason, "manifest")
 
-    def _vet(self, wanted: Destination, *, all_or_none: bool) -> list[Destination]:
+    def _allowed_addresses(self, wanted: Destination, *, all_or_none: bool) -> list[Destination]:
         """Return the addresses that may be dialled; none if the name is unknown here."""
         self.check(wanted)
         try:
             answers = socket.getaddrinfo(host_of(wanted), wanted.port, type=socket.SOCK_STREAM)
         except socket.gaierror:
             return []
-        found = [
-            each._replace(port=wanted.port) for *_, to in answers if (each := parse_destination(str(to[0])))
-        ]
-        vetted = [
-            each
-            for each in found
-            if not _is_private(each) or self._is_listed(each) or self._is_listed(wanted)
-        ]
-        if (refused := [each for each in found if each not in vetted]) and (all_or_none or not vetted):
+        parsed = (parse_destination(str(sockaddr[0])) for *_, sockaddr in answers)
+        found = [ip._replace(port=wanted.port) for ip in parsed if ip]
+        refused = [ip for ip in found if _is_private(ip) and not self._is_listed(ip, wanted)]
+        allowed = [ip for ip in found if ip not in refused]
+        if refused and (all_or_none or not allowed):
             why = f"it leads to {network_entry(refused[0])}, which is neither public nor trusted"
             raise BlockedError(why, "private-address", authority_of(refused[0]))
-        return vetted
+        return allowed
 
     def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
         upstream = None if is_direct else self._upstreams.choose(wanted, is_tunnel=is_tunnel)
         # An upstream chooses among the addresses itself.
-        addresses, problem = self._vet(wanted, all_or_none=upstream is not None), "the name is not known"
+        addresses = self._allowed_addresses(wanted, all_or_none=upstream is not None)
         if upstream:
-            return _through(upstream, wanted, is_tunnel=is_tunnel)
+            return _dial_upstream(upstream, wanted, is_tunnel=is_tunnel)
+        problem = "the name is not known"
         for address in addresses:
             try:
                 return Route(_connect(host_of(address), address.port or 0), authority_of(address))
@@ -172,20 +166,19 @@ def _connect(host: str, port: int) -> socket.socket:
     return link
 
 
-def _through(upstream: Upstream, wanted: Destination, *, is_tunnel: bool) -> Route:
-    link, answer = None, None
+def _dial_upstream(upstream: Upstream, wanted: Destination, *, is_tunnel: bool) -> Route:
+    link = None
     try:
         link = _connect(upstream.host, upstream.port)
         if not is_tunnel:
             return Route(link, None, upstream)
-        talk, target = h11.Connection(h11.CLIENT), authority_of(wanted).encode()
-        request = h11.Request(
-            method=b"CONNECT", target=target, headers=[(b"Host", target), *upstream.headers]
-        )
-        link.sendall(talk.send(request) + (talk.send(h11.EndOfMessage()) or b""))
+        http, target = h11.Connection(h11.CLIENT), authority_of(wanted).encode()
+        headers = [(b"Host", target), *upstream.headers]
+        request = h11.Request(method=b"CONNECT", target=target, headers=headers)
+        link.sendall(http.send(request) + (http.send(h11.EndOfMessage()) or b""))
         # Byte by byte, since what follows the answer is the server's.
-        while (answer := talk.next_event()) is h11.NEED_DATA:
-            talk.receive_data(link.recv(1))
+        while (answer := http.next_event()) is h11.NEED_DATA:
+            http.receive_data(link.recv(1))
         if isinstance(answer, h11.Response) and answer.status_code < 300:
             return Route(link, None)
         problem = f"answered {getattr(answer, 'status_code', 'nothing')}"

@@ -28,8 +28,8 @@ from fencekernel.sandbox.proxy.dial import (
 from fencekernel.sandbox.proxy.relay import hang_up, pump, relay
 from fencekernel.text.display import from_bytes, printable, shorten
 
-MAX_HEAD_BYTES = 1 << 17
-_PIECE = 1 << 18
+_MAX_HEAD_BYTES = 1 << 17
+_RECV_BYTES = 1 << 18
 _URL = re.compile(rb"(?i)(?:http|ws)://([^/?#]*)(.*)")
 # PRI begins HTTP/2 without TLS, whose headers we do not read.
 _BEGINS_AS_HTTP = re.compile(rb"[\r\n]*(?!PRI )[A-Z]{3,16} +[/*h]")
@@ -39,20 +39,15 @@ _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-author
 ReportCallback = Callable[[dict[str, Any]], None]
 
 
-def _next(talk: h11.Connection, link: socket.socket) -> object:
-    while (event := talk.next_event()) is h11.NEED_DATA:
-        talk.receive_data(link.recv(_PIECE))
+def _next_event(http: h11.Connection, link: socket.socket) -> object:
+    while (event := http.next_event()) is h11.NEED_DATA:
+        http.receive_data(link.recv(_RECV_BYTES))
     return event
 
 
-def _server_side(received: bytes = b"") -> h11.Connection:
-    talk = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
-    if received:
-        talk.receive_data(received)
-    return talk
-
-
 class Exchange:
+    """Checks one client's request against the policy, forwards it, and reports the outcome."""
+
     def __init__(self, client: socket.socket, dialler: Dialler, report: ReportCallback) -> None:
         self._client, self._dialler, self._report = client, dialler, report
         self._wanted: Destination | None = None
@@ -61,19 +56,19 @@ class Exchange:
         self._speaks_http = True
 
     def serve(self, forwarded: Destination | None = None) -> None:
-        """`forwarded` is where a connection to an opened port goes, whatever it says."""
+        """Serve the connection and close it. With `forwarded`, relay it there unread (an opened port)."""
         try:
             self._client.settimeout(TIMEOUT_SECONDS * 4)
             self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if forwarded:
                 self._speaks_http = False
                 server = self._dial(forwarded, is_tunnel=True, is_direct=True).link
-                self._tell("ok")
+                self._report_once("ok")
                 relay(self._client, server)
             else:
                 self._serve_request()
         except BlockedError as refusal:
-            self._tell("denied", str(refusal), refusal.kind, refusal.address)
+            self._report_once("denied", str(refusal), refusal.kind, refusal.address)
             self._fail("denied", HTTPStatus.FORBIDDEN, str(refusal))
         except UnreachableError as error:
             self._fail("failed", HTTPStatus.BAD_GATEWAY, str(error))
@@ -81,32 +76,27 @@ class Exchange:
             self._fail("denied", HTTPStatus.BAD_REQUEST, "it is not valid HTTP")
         except OSError:
             if self._wanted:
-                self._tell("failed")
+                self._report_once("failed")
         finally:
             self._client.close()
             if self._route:
                 self._route.link.close()
 
-    def _tell(
-        self,
-        outcome: Outcome,
-        why: str | None = None,
-        kind: RefusalKind = "protocol",
-        address: str | None = None,
+    def _report_once(
+        self, outcome: Outcome, why: str | None = None, kind: RefusalKind = "protocol", ip: str | None = None
     ) -> None:
         """Report the request's outcome. Only the first call counts."""
         if not self._is_reported:
             self._is_reported = True
-            dialled = address or (self._route.address if self._route else None)
+            dialled = ip or (self._route.address if self._route else None)
             wanted = authority_of(self._wanted) if self._wanted else None
             self._report({"outcome": outcome, "wanted": wanted, "address": dialled, "why": why, "kind": kind})
 
     def _fail(self, outcome: Outcome, status: HTTPStatus, why: str) -> None:
-        self._tell(outcome, why)
+        self._report_once(outcome, why)
         verb = "refused" if outcome == "denied" else "cannot reach"
-        body = (
-            f"fencekernel {verb} {authority_of(self._wanted) if self._wanted else 'this'}: {why}\n".encode()
-        )
+        target = authority_of(self._wanted) if self._wanted else "this"
+        body = f"fencekernel {verb} {target}: {why}\n".encode()
         head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain\r\nConnection: close\r\n"
         with suppress(OSError):
             if self._speaks_http:
@@ -114,8 +104,9 @@ class Exchange:
                 # Closing on unread input would reset the connection, and lose the answer.
                 self._client.shutdown(socket.SHUT_WR)
                 self._client.settimeout(1)
-                for _ in zip(range(16), iter(lambda: self._client.recv(_PIECE), b""), strict=False):
-                    continue
+                for _ in range(16):
+                    if not self._client.recv(_RECV_BYTES):
+                        break
 
     def _dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
         self._wanted = wanted
@@ -126,8 +117,8 @@ class Exchange:
         return self._route
 
     def _serve_request(self) -> None:
-        talk = _server_side()
-        request = _next(talk, self._client)
+        inbound = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+        request = _next_event(inbound, self._client)
         if not isinstance(request, h11.Request):
             return
         if request.method == b"CONNECT":
@@ -135,37 +126,38 @@ class Exchange:
             server = self._dial(wanted, is_tunnel=True).link
             self._client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
             self._speaks_http = False
-            self._tunnel(wanted, server, talk.trailing_data[0])
+            self._tunnel(wanted, server, inbound.trailing_data[0])
         elif url := _URL.fullmatch(request.target):
             wanted = read_authority(url[1], 80)
             route = self._dial(wanted, is_tunnel=False)
-            self._forward(talk, request, url[2] if url[2][:1] == b"/" else b"/" + url[2], wanted, route)
+            self._forward(inbound, request, url[2] if url[2][:1] == b"/" else b"/" + url[2], wanted, route)
         else:
             if secure := re.match(rb"(?i)https://([^/?#]*)", request.target):
                 self._wanted = read_authority(secure[1], 443)
             raise BlockedError("the proxy takes an http:// URL, and CONNECT for anything else")
 
     def _tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
-        """One address can serve many sites, so the name inside must be the one that was allowed."""
+        """Relay a tunnel if the name inside is the allowed one, since one address can serve many sites."""
         is_web = isinstance(wanted.host, str) and wanted.port in (80, 443)
-        # In SSH and others the server speaks first.
-        waiting = select.poll()
-        for link in (self._client,) if is_web else (self._client, server):
-            waiting.register(link, select.POLLIN)
-        if not first and self._client.fileno() in dict(waiting.poll()):
-            first = self._client.recv(_PIECE)
-        while first and _MAY_BECOME_HTTP.fullmatch(first) and (more := self._client.recv(_PIECE)):
+        poller = select.poll()
+        poller.register(self._client, select.POLLIN)
+        # In SSH and some other protocols, the server speaks first.
+        if not is_web:
+            poller.register(server, select.POLLIN)
+        if not first and self._client.fileno() in dict(poller.poll()):
+            first = self._client.recv(_RECV_BYTES)
+        while first and _MAY_BECOME_HTTP.fullmatch(first) and (more := self._client.recv(_RECV_BYTES)):
             first += more
         if first[:1] == bytes([tls.HANDSHAKE]):
             try:
-                first, name = tls.read_hello(first, lambda: self._client.recv(_PIECE))
+                first, name = tls.read_hello(first, lambda: self._client.recv(_RECV_BYTES))
             except ValueError:
                 raise BlockedError("its TLS handshake cannot be read") from None
             self._check_name("TLS server name", name, wanted)
         elif first and (is_web or _BEGINS_AS_HTTP.match(first)):
             self._forward_from_tunnel(wanted, server, first.lstrip(b"\r\n") or first)
             return
-        self._tell("ok")
+        self._report_once("ok")
         if first or not is_web:
             server.sendall(first)
             relay(self._client, server)
@@ -184,54 +176,56 @@ class Exchange:
         return decide(self._dialler.policy, "connect", authority_of(named._replace(port=wanted.port))).allowed
 
     def _forward_from_tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
-        talk, self._speaks_http = _server_side(first), True
-        request = _next(talk, self._client)
+        inbound = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+        inbound.receive_data(first)
+        self._speaks_http = True
+        request = _next_event(inbound, self._client)
         if not isinstance(request, h11.Request) or request.target[:1] != b"/":
             raise BlockedError("a tunnel to a web port carries TLS, or a plain request for a path")
         host = dict(request.headers).get(b"host")
         self._check_name("Host header", from_bytes(host) if host else None, wanted)
-        self._forward(talk, request, request.target, wanted, Route(server, None))
+        self._forward(inbound, request, request.target, wanted, Route(server, None))
 
     def _forward(
-        self, talk: h11.Connection, request: h11.Request, path: bytes, wanted: Destination, route: Route
+        self, inbound: h11.Connection, request: h11.Request, path: bytes, wanted: Destination, route: Route
     ) -> None:
-        """Send this one request on. Nothing that the client sends after it goes anywhere."""
+        """Forward this one request. Whatever the client sends after it is discarded."""
         given, server = dict(request.headers), route.link
         authority = authority_of(wanted).removesuffix(":80").encode()
+        dropped = {b"host", *_HOP_BY_HOP}
         # With both lengths, the server might see a second request in the body.
-        dropped = {b"host", *_HOP_BY_HOP, *([b"content-length"] if b"transfer-encoding" in given else [])}
+        if b"transfer-encoding" in given:
+            dropped.add(b"content-length")
         is_websocket = given.get(b"upgrade", b"").lower() == b"websocket"
-        dropped |= set() if is_websocket else {b"upgrade"}
+        if not is_websocket:
+            dropped.add(b"upgrade")
         headers = [(b"Host", authority), (b"Connection", b"upgrade" if is_websocket else b"close")]
         headers += [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
         if route.upstream:
             path, headers = b"http://" + authority + path, headers + route.upstream.headers
-        onward = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
-        head = onward.send(h11.Request(method=request.method, target=path, headers=headers))
-        self._tell("ok")
+        outbound = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
+        head = outbound.send(h11.Request(method=request.method, target=path, headers=headers))
+        self._report_once("ok")
         for link in (self._client, server):
             link.settimeout(None)
-        if talk.they_are_waiting_for_100_continue:
+        if inbound.they_are_waiting_for_100_continue:
             self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
         # A server may answer, and stop reading, before the body is through.
         with suppress(BrokenPipeError, ConnectionResetError):
             server.sendall(head)
-            while isinstance(event := _next(talk, self._client), h11.Data):
-                server.sendall(onward.send(event) or b"")
-            server.sendall(onward.send(h11.EndOfMessage()) or b"")
-        self._answer(onward, server, talk, watched=not is_websocket)
+            while isinstance(event := _next_event(inbound, self._client), h11.Data):
+                server.sendall(outbound.send(event) or b"")
+            server.sendall(outbound.send(h11.EndOfMessage()) or b"")
+        if not is_websocket:
+            copies = (self._client.dup(), server.dup())
+            threading.Thread(target=_hang_up_after_client, args=copies, daemon=True).start()
+        self._respond(outbound, server, inbound)
 
-    def _answer(
-        self, onward: h11.Connection, server: socket.socket, talk: h11.Connection, *, watched: bool
-    ) -> None:
-        if watched:
-            threading.Thread(
-                target=_hang_up_with, args=(self._client.dup(), server.dup()), daemon=True
-            ).start()
+    def _respond(self, outbound: h11.Connection, server: socket.socket, inbound: h11.Connection) -> None:
         try:
-            answer = _next(onward, server)
+            answer = _next_event(outbound, server)
             while isinstance(answer, h11.InformationalResponse) and answer.status_code != 101:
-                answer = _next(onward, server)
+                answer = _next_event(outbound, server)
             if not isinstance(answer, h11.Response | h11.InformationalResponse):
                 raise h11.RemoteProtocolError("no answer")
         except (h11.ProtocolError, OSError):
@@ -243,34 +237,34 @@ class Exchange:
         headers.append((b"Connection", b"upgrade" if is_switch else b"close"))
         lines = [b"HTTP/1.1 %d %s" % (answer.status_code, answer.reason), *map(b": ".join, headers), b""]
         try:
-            if talk.their_http_version == b"1.0":
-                self._unchunked(lines, onward, server)
+            if inbound.their_http_version == b"1.0":
+                self._send_unchunked(lines, outbound, server)
                 return
             # The body keeps its own framing, so it can pass as it is.
-            self._client.sendall(b"\r\n".join((*lines, onward.trailing_data[0])))
+            self._client.sendall(b"\r\n".join((*lines, outbound.trailing_data[0])))
             if is_switch:
-                server.sendall(talk.trailing_data[0])
+                server.sendall(inbound.trailing_data[0])
                 relay(self._client, server)
             else:
                 pump(server, self._client)
         finally:
             hang_up(self._client)
 
-    def _unchunked(self, head: list[bytes], onward: h11.Connection, server: socket.socket) -> None:
+    def _send_unchunked(self, head: list[bytes], outbound: h11.Connection, server: socket.socket) -> None:
         self._speaks_http = False
         kept = (line for line in head if not line.lower().startswith(b"transfer-encoding:"))
         self._client.sendall(b"\r\n".join((*kept, b"")))
-        while isinstance(event := _next(onward, server), h11.Data):
+        while isinstance(event := _next_event(outbound, server), h11.Data):
             self._client.sendall(event.data)
 
 
-def _hang_up_with(client: socket.socket, server: socket.socket) -> None:
-    """A client that gives up must not leave us waiting on its server."""
+def _hang_up_after_client(client: socket.socket, server: socket.socket) -> None:
+    """Shut down the server's socket once the client has gone, so that nothing waits on it for ever."""
     with client, server:
         with suppress(OSError):
-            while client.recv(_PIECE):
+            while client.recv(_RECV_BYTES):
                 continue
-        # One that has only finished sending may still be listening.
+        # A client that has only finished sending may still be reading.
         gone = select.poll()
         gone.register(client, 0)
         gone.poll(TIMEOUT_SECONDS * 1000)

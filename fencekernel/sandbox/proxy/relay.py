@@ -7,19 +7,20 @@ import threading
 from contextlib import suppress
 
 _PIPE_BYTES = 1 << 20
-_USUAL_PIPE_BYTES = 1 << 16
+_DEFAULT_PIPE_BYTES = 1 << 16
 
 
 def pump(source: socket.socket, sink: socket.socket) -> None:
-    """Return at the end of `source`. Both sockets must be blocking."""
+    """Copy `source` to `sink` until it ends. Both sockets must be blocking."""
     reader, writer = os.pipe()
     moved = 0
     try:
         while count := os.splice(source.fileno(), writer, _PIPE_BYTES):
-            # A user's pipes share a small quota, so only a busy connection gets a wide one.
-            if moved <= _USUAL_PIPE_BYTES < (moved := moved + count):
+            # A user's pipes share a small quota, so only a busy connection gets a large one.
+            if moved <= _DEFAULT_PIPE_BYTES < moved + count:
                 with suppress(OSError):
                     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            moved += count
             while count:
                 count -= os.splice(reader, sink.fileno(), count)
         sink.shutdown(socket.SHUT_WR)

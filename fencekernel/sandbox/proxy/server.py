@@ -1,6 +1,7 @@
-"""The proxy's two halves. Root accepts each connection and notes whose it is; `nobody` does the talking."""
+"""Runs the proxy. Root accepts each connection and finds its process; a child, as `nobody`, serves it."""
 
-import encodings.idna
+# The resolver needs this codec, and `nobody` may be unable to read Python's own files.
+import encodings.idna  # noqa: F401
 import json
 import select
 import socket
@@ -20,8 +21,6 @@ from fencekernel.sandbox.proxy.exchange import Exchange
 from fencekernel.sandbox.sockets import owner
 
 MAX_CONNECTIONS = 1024
-# The resolver needs it, and once we are `nobody` Python's own files may be closed to us.
-_PRELOADED = (encodings.idna,)
 
 
 class ProxyRequest(NamedTuple):
@@ -37,7 +36,7 @@ class ProxyRequest(NamedTuple):
 
 
 def _serve(channel: socket.socket, dialler: Dialler) -> None:
-    room = threading.Semaphore(MAX_CONNECTIONS)
+    slots = threading.Semaphore(MAX_CONNECTIONS)
 
     def exchange(client: socket.socket, ticket: dict[str, Any], forwarded: Destination | None) -> None:
         def report(result: dict[str, Any]) -> None:
@@ -46,43 +45,45 @@ def _serve(channel: socket.socket, dialler: Dialler) -> None:
         try:
             Exchange(client, dialler, report).serve(forwarded)
         finally:
-            room.release()
+            slots.release()
 
-    while room.acquire():
-        said, given, _, _ = socket.recv_fds(channel, 4096, 1)
-        if not given:
+    while slots.acquire():
+        message, descriptors, _, _ = socket.recv_fds(channel, 4096, 1)
+        if not descriptors:
             return
-        ticket = json.loads(said)
+        ticket = json.loads(message)
         forwarded = parse_destination(ticket.pop("forwarded") or "")
-        arguments = (socket.socket(fileno=given[0]), ticket, forwarded)
+        arguments = (socket.socket(fileno=descriptors[0]), ticket, forwarded)
         threading.Thread(target=exchange, args=arguments, daemon=True).start()
 
 
 class Proxy(HelperProcess):
+    """The proxy's unprivileged process, and the root thread that hands it connections."""
+
     def __init__(self, dialler: Dialler) -> None:
         super().__init__("proxy", lambda: lambda channel: _serve(channel, dialler))
         self._pending: dict[float, ProxyRequest] = {}
 
     def start_accepting(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
-        """`forwards` says where each of the namespace's sockets leads; None is the proxy's own."""
+        """Accept in a thread. `forwards` has each socket's destination, or None for the proxy's own port."""
         listeners = {link.fileno(): (link, to) for link, to in zip(namespace.sockets, forwards, strict=True)}
 
-        def admit() -> None:
-            waiting = select.poll()
+        def accept_forever() -> None:
+            poller = select.poll()
             for descriptor in listeners:
-                waiting.register(descriptor, select.POLLIN)
+                poller.register(descriptor, select.POLLIN)
             while True:
-                for listener, to in (listeners[descriptor] for descriptor, _ in waiting.poll()):
+                for listener, to in (listeners[descriptor] for descriptor, _ in poller.poll()):
                     with suppress(OSError), listener.accept()[0] as client:
                         ticket = {"time": time.time(), "pid": owner(client, namespace.tables, cgroup.pids)}
                         message = json.dumps(ticket | {"forwarded": to}).encode()
                         socket.send_fds(self.channel, [message], [client.fileno()])
 
-        threading.Thread(target=admit, daemon=True).start()
+        threading.Thread(target=accept_forever, daemon=True).start()
 
     def requests(self, *, final: bool = False) -> Iterator[ProxyRequest]:
-        """One that is still being dialled waits for its outcome, unless this is the end."""
-        for request in (ProxyRequest(**each) for each in self.messages()):
+        """Yield the requests that have an outcome, and if `final` also those still being dialled."""
+        for request in (ProxyRequest(**message) for message in self.messages()):
             self._pending[request.time] = request
             if request.outcome != "pending":
                 yield self._pending.pop(request.time)

@@ -21,7 +21,7 @@ class _Reader:
 
 
 def read_hello(data: bytes, more: Callable[[], bytes]) -> tuple[bytes, str | None]:
-    """Return all that was read, and the name. It is a ValueError if that is not one well-formed hello."""
+    """Return all the bytes read, and the server name. Raise ValueError unless it is one valid ClientHello."""
     message, position = b"", 0
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
         header = data[position : position + 5]
@@ -51,7 +51,7 @@ def _server_name(hello: _Reader) -> str | None:
         while listed.rest:
             listed.take(1)
             names.append(listed.vector(2))
-    # With two, a server might go by the one that we did not check.
+    # With two names, a server might use the one that we did not check.
     if len(names) > 1:
         raise ValueError("several names")
     return names[0].decode("ascii") if names else None
