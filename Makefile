@@ -1,10 +1,12 @@
 SUITE ?= bookworm
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests wait for a process of their own, so one more worker than there are cores keeps them busy.
+PYTEST := $(BIN)/pytest -q --numprocesses $(shell expr $$(nproc) + 1) --dist worksteal
 LAB := cd tests/lab && $(PYTHON) -m host
 PART_OPTIONS = $(if $(JOBS),--jobs $(JOBS)) $(if $(filter-out 0,$(RERUN)),--rerun) $(ARGS)
 
-.PHONY: demo test lint deb lab lab-image lab-package lab-full lab-parts lab-bench samples bench fuzz
+.PHONY: demo test test-all lint deb lab lab-image lab-package lab-full lab-parts lab-bench samples bench fuzz
 
 $(BIN)/fencekernel: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -27,7 +29,10 @@ build/sarif-schema.json:
 	    package/lib/schemas/sarif-2.1.0-rtm.5.json > sarif.part && mv sarif.part sarif-schema.json
 
 test: .venv/dev build/sarif-schema.json
-	$(BIN)/pytest -q $(ARGS)
+	$(PYTEST) -m "not integration" $(ARGS)
+
+test-all: .venv/dev build/sarif-schema.json
+	$(PYTEST) $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -52,7 +52,10 @@ def test_each_command_has_a_man_page_with_its_options(tmp_path):
 
 def test_the_shipped_settings_are_valid_with_every_example_turned_on(tmp_path):
     text = (PACKAGING / "config.yaml").read_text()
-    (tmp_path / "all.yaml").write_text(re.sub(r"(?m)^#(?=\w)", "", text))
+    # `state` applies only to a log file.
+    (tmp_path / "all.yaml").write_text(
+        re.sub(r"(?m)^#(?=\w)", "", text).replace("source: netlink", "source: file")
+    )
     shipped, everything = (
         TailSettings(config=str(path)).with_config()
         for path in (PACKAGING / "config.yaml", tmp_path / "all.yaml")

@@ -53,6 +53,7 @@ def test_the_readme_shows_the_demos_real_output():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.integration
 def test_installed_outside_the_checkout_it_does_the_same(source, tmp_path):
     def sh(*argv):
         done = subprocess.run([*map(str, argv)], capture_output=True, text=True, cwd=tmp_path)

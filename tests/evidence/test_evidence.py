@@ -114,7 +114,7 @@ def test_no_changed_byte_passes(part):
     @given(st.integers(0, len(whole) - 1), st.integers(1, 255))
     def changed(place, flip):
         part.write_bytes(whole[:place] + bytes([whole[place] ^ flip]) + whole[place + 1 :])
-        assert verify.verify([part], public)[0].is_spoilt
+        assert verify.verify([part], public)[0].is_altered
 
     changed()
 
@@ -215,7 +215,7 @@ def test_logs_that_overlap_are_stored_once_though_their_times_go_back(tmp_path):
     assert len(stored) == len(set(stored)) == 3003 and set(ids) <= set(stored)
 
 
-def test_signing_afterwards_says_so_and_never_covers_a_spoilt_recording(tmp_path, key):
+def test_signing_afterwards_says_so_and_never_covers_an_altered_recording(tmp_path, key):
     log, kept, public = Log(), tmp_path / "kept", f"{key}.pub"
     launch(log).read("/home/sam/.ssh/id_ed25519")
     assert "unsigned" in record(kept, log).err

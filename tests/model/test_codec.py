@@ -64,7 +64,8 @@ def test_any_gap(gap):
 @given(
     st.builds(
         ToolCall, words, words, st.sampled_from(get_args(CallKind)), times, st.none() | times,
-        st.sampled_from(get_args(CallStatus)), word_lists, word_lists, word_lists, st.none() | words, st.booleans(),
+        st.sampled_from(get_args(CallStatus)), word_lists, word_lists, word_lists, st.none() | words,
+        st.booleans(),
     )
 )  # fmt: skip
 def test_any_call(call):

@@ -70,6 +70,7 @@ def test_hostile_text_is_shown_and_not_run(show, hostile):
     assert page.locator("img").count() == 0
 
 
+@pytest.mark.integration
 def test_a_hundred_thousand_events_can_be_searched(show, tmp_path):
     story = Story(tmp_path)
     for call in range(100):

@@ -265,6 +265,7 @@ def test_a_recording_cut_short_by_a_closed_pipe_says_so(file, tmp_path):
     assert "watching stopped before" in cli.run("report", tmp_path / "kept").out
 
 
+@pytest.mark.integration
 def test_as_auditds_plugin_it_never_makes_the_writer_wait_and_counts_what_it_drops(file):
     ours, theirs = socket.socketpair()
     with ours, theirs, Tail("-", *WATCH, stdin=theirs, stdout=subprocess.PIPE) as tail:
