@@ -1,1 +1,1 @@
-"""Looks a skill over, and sets it off among decoys, before anyone trusts it."""
+"""Checks a skill before anyone trusts it: `inspect` reads it, and `detonate` runs it among decoys."""

@@ -1,7 +1,8 @@
-"""Reads a stranger's skill into memory. No link is followed, and only regular files are opened."""
+"""Reads an untrusted skill into memory. No link is followed, and only regular files are opened."""
 
 import os
 import stat
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,31 +15,31 @@ MAX_FILES = 20_000
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 64
 _MANIFESTS = ("manifest.yaml", "skill/manifest.yaml", "manifest.yml", "skill/manifest.yml")
-_INTERPRETERS = {
-    ".py": "python3",
-    ".sh": "bash",
-    ".bash": "bash",
-    ".js": "node",
-    ".mjs": "node",
-    ".cjs": "node",
-}
-# Others' libraries. They run if a script loads them.
+_BY_SUFFIX = {".py": "python3", ".sh": "bash", ".bash": "bash", ".js": "node", ".mjs": "node", ".cjs": "node"}
+# Third-party code, which runs only if a script loads it.
 _LIBRARIES = {"node_modules", "site-packages", "__pycache__", ".venv", "venv"}
 _MAX_LINKS = 40
+_Entry = tuple[str, int, os.stat_result]
 
 
 class File(NamedTuple):
+    """A regular file of a bundle."""
+
     data: bytes
     is_executable: bool
 
 
 class Script(NamedTuple):
+    """A file to run. `interpreter` is the words of its #! line, or the usual program for its suffix."""
+
     path: str
     interpreter: list[str]
 
 
 @dataclass
 class Bundle:
+    """The contents of a skill's folder, by path relative to `root`."""
+
     root: str
     files: dict[str, File] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
@@ -51,10 +52,15 @@ class Bundle:
     def name(self) -> str:
         return os.path.basename(os.path.abspath(self.root))
 
+    @property
+    def paths(self) -> list[str]:
+        return [*self.files, *self.links, *self.folders]
+
     def located(self, path: str) -> str:
         return os.path.join(self.root, path)
 
     def content(self, path: str) -> bytes | None:
+        """Return a file's bytes, following links within the bundle, or None if there is no such file."""
         file = self.files.get(self.follow(path) or "")
         return file.data if file else None
 
@@ -64,16 +70,18 @@ class Bundle:
 
     @property
     def scripts(self) -> list[Script]:
+        """Return the files to run. A library's file counts only if SKILL.md names it."""
         found, instructions = [], self.content("SKILL.md") or b""
         for path, file in self.files.items():
-            first = file.data.removeprefix(b"\xef\xbb\xbf")[:256].partition(b"\n")[0].replace(b"\0", b"")
-            named = os.fsdecode(first[2:]).split(None, 1) if first.startswith((b"#!/", b"#! /")) else []
-            usual = _INTERPRETERS.get(os.path.splitext(path)[1].lower())
-            is_library = not _LIBRARIES.isdisjoint(path.split("/")) or (
-                path.endswith("/__init__.py") and not file.data.strip()
-            )
-            if (named or usual) and (not is_library or os.fsencode(path) in instructions):
-                found.append(Script(path, [each.strip() for each in named] or [str(usual)]))
+            line = file.data.removeprefix(BOM_UTF8)[:256].partition(b"\n")[0].replace(b"\0", b"")
+            is_empty_init = path.endswith("/__init__.py") and not file.data.strip()
+            is_library = is_empty_init or not _LIBRARIES.isdisjoint(path.split("/"))
+            if is_library and os.fsencode(path) not in instructions:
+                continue
+            if line.startswith((b"#!/", b"#! /")):
+                found.append(Script(path, os.fsdecode(line[2:]).split()))
+            elif interpreter := _BY_SUFFIX.get(os.path.splitext(path)[1].lower()):
+                found.append(Script(path, [interpreter]))
         return found
 
     def follow(self, path: str) -> str | None:
@@ -95,45 +103,38 @@ class Bundle:
         return "/".join(done)
 
 
-def entries(
-    folder: int, prefix: str = "", skipped: tuple[str, ...] = ()
-) -> Iterator[tuple[str, int, os.stat_result]]:
-    """Yield each path under an open folder, in order, with its own folder's descriptor and its status."""
-    if prefix.count("/") > MAX_DEPTH:
-        raise RecursionError(prefix)
-    for name in sorted(os.listdir(folder)):
-        if prefix + name in skipped:
-            continue
-        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-        yield prefix + name, folder, status
-        if stat.S_ISDIR(status.st_mode):
-            inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            try:
-                yield from entries(inner, f"{prefix}{name}/", skipped)
-            finally:
-                os.close(inner)
+def walk(top: str, skipped: tuple[str, ...], parent: int | None = None, prefix: str = "") -> Iterator[_Entry]:
+    """Yield each path under `top` in order, with its parent's descriptor and its status."""
+    no_follow = 0 if parent is None else os.O_NOFOLLOW
+    descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY | no_follow, dir_fd=parent)
+    try:
+        if prefix.count("/") > MAX_DEPTH:
+            raise RecursionError(prefix)
+        for name in sorted(os.listdir(descriptor)):
+            if prefix + name not in skipped:
+                status = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
+                yield prefix + name, descriptor, status
+                if stat.S_ISDIR(status.st_mode):
+                    yield from walk(name, skipped, descriptor, f"{prefix}{name}/")
+    finally:
+        os.close(descriptor)
 
 
 def read_bundle(root: str) -> Bundle:
-    bundle, path, hint = Bundle(root), "", "is this one skill's folder? Take out what it does not need"
+    bundle, path, hint = Bundle(root), "", "name one skill's folder, or remove what it does not need"
     try:
-        top = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for count, (path, folder, status) in enumerate(entries(top, skipped=(".git",))):
-                bundle.size += status.st_size
-                if count >= MAX_FILES or bundle.size > MAX_BYTES:
-                    raise InputError(
-                        f"has more than {MAX_FILES:,} files or {MAX_BYTES >> 20} MB", source=root, hint=hint
-                    )
-                if stat.S_ISREG(status.st_mode):
-                    data = read_regular(os.path.basename(path), status.st_size, folder)
-                    bundle.files[path] = File(data, bool(status.st_mode & 0o111))
-                elif stat.S_ISLNK(status.st_mode):
-                    bundle.links[path] = os.readlink(os.path.basename(path), dir_fd=folder)
-                else:
-                    (bundle.folders if stat.S_ISDIR(status.st_mode) else bundle.specials).append(path)
-        finally:
-            os.close(top)
+        for count, (path, folder, status) in enumerate(walk(root, skipped=(".git",))):
+            bundle.size += status.st_size
+            if count >= MAX_FILES or bundle.size > MAX_BYTES:
+                message = f"has more than {MAX_FILES:,} files or {MAX_BYTES >> 20} MB"
+                raise InputError(message, source=root, hint=hint)
+            if stat.S_ISREG(status.st_mode):
+                data = read_regular(os.path.basename(path), status.st_size, folder)
+                bundle.files[path] = File(data, bool(status.st_mode & 0o111))
+            elif stat.S_ISLNK(status.st_mode):
+                bundle.links[path] = os.readlink(os.path.basename(path), dir_fd=folder)
+            else:
+                (bundle.folders if stat.S_ISDIR(status.st_mode) else bundle.specials).append(path)
     except RecursionError:
         raise InputError(f"has folders more than {MAX_DEPTH} deep", source=root, hint=hint) from None
     except NotADirectoryError:
@@ -144,7 +145,7 @@ def read_bundle(root: str) -> Bundle:
 
 
 def find_skills(path: str) -> tuple[list[str], list[InputError]]:
-    """Return the folders under `path` that hold a SKILL.md, and those that could not be searched."""
+    """Return the folders under `path` that hold a SKILL.md, and an error for each unreadable folder."""
     if os.path.basename(path) == "SKILL.md" and os.path.lexists(path):
         return [os.path.dirname(path) or "."], []
     found, errors, pending = [], [], [(path, 0)]
@@ -152,22 +153,19 @@ def find_skills(path: str) -> tuple[list[str], list[InputError]]:
         folder, depth = pending.pop()
         try:
             with os.scandir(folder) as listing:
-                children = sorted(listing, key=lambda each: each.name)
+                children = sorted(listing, key=lambda child: child.name, reverse=True)
         except OSError as error:
             errors.append(unreadable(folder, error))
             continue
-        is_skill = any(each.name == "SKILL.md" for each in children)
-        found += [folder] * is_skill
-        for each in reversed(children):
-            if (
-                each.is_dir(follow_symlinks=False)
-                and (each.name not in (".git", *_LIBRARIES) or os.path.lexists(f"{each.path}/SKILL.md"))
-                and depth < MAX_DEPTH
-            ):
-                pending.append((each.path, depth + 1))
+        if is_skill := any(child.name == "SKILL.md" for child in children):
+            found.append(folder)
+        for child in children:
+            skill_file = f"{child.path}/SKILL.md"
+            if child.is_dir(follow_symlinks=False):
+                is_searched = child.name not in (".git", *_LIBRARIES) or os.path.lexists(skill_file)
+                if is_searched and depth < MAX_DEPTH:
+                    pending.append((child.path, depth + 1))
             # Installers link each skill into the agent's folder.
-            elif (
-                each.is_symlink() and not is_skill and depth == 0 and os.path.isfile(f"{each.path}/SKILL.md")
-            ):
-                found.append(each.path)
+            elif child.is_symlink() and not is_skill and depth == 0 and os.path.isfile(skill_file):
+                found.append(child.path)
     return sorted(found), errors

@@ -3,21 +3,22 @@
 import re
 from typing import Any, NamedTuple
 
-import yaml
+from yaml import MappingNode, Node, ScalarNode
 
 from fencekernel.model.errors import InputError
-from fencekernel.system import yamlfile
-from fencekernel.system.yamlfile import YamlFile, describe
+from fencekernel.system.yamlfile import YamlFile, describe, is_null
 
 _MAX_LENGTHS = {"name": 64, "description": 1024, "compatibility": 500, "license": None, "allowed-tools": None}
 _BLOCK = re.compile(r"(?s)---[ \t]*(\r?\n.*?\n|\r?\n)---[ \t]*(?:\r?\n|\Z)")
 
 
 class FrontMatter(NamedTuple):
+    """The values of the front matter, and what is wrong with them."""
+
     values: dict[str, Any]
     errors: list[InputError]
-    # Keys that the specification lacks. Some agents have their own.
-    extras: list[InputError]
+    # Keys that are not in the specification. These are not errors, since some agents define their own.
+    unknown_keys: list[InputError]
 
 
 def read_front_matter(text: str, source: str, folder_name: str) -> FrontMatter:
@@ -32,37 +33,31 @@ def read_front_matter(text: str, source: str, folder_name: str) -> FrontMatter:
         if key not in found:
             result.errors.append(file.error(None, f"has no {key}", f"add a line `{key}: …`"))
     for key, (key_node, node) in found.items():
-        is_text = key != "metadata" and isinstance(node, yaml.ScalarNode)
+        is_text = key != "metadata" and isinstance(node, ScalarNode)
         result.values[key] = node.value if is_text else file.construct(node)
         if key not in (*_MAX_LENGTHS, "metadata"):
             message = f"the specification has no key {describe(key_node)}"
-            result.extras.append(file.error(key_node, message, "move it under metadata"))
+            result.unknown_keys.append(file.error(key_node, message, "move it under metadata"))
         elif problem := _problem(key, node, folder_name):
             result.errors.append(file.error(key_node, *problem))
     return result
 
 
-def _problem(key: str, node: yaml.Node, folder_name: str) -> tuple[str, str] | None:
+def _problem(key: str, node: Node, folder_name: str) -> tuple[str, str] | None:
+    """Return a message and a hint if the value of `key` breaks the specification."""
     if key == "metadata":
-        is_flat = isinstance(node, yaml.MappingNode) and all(
-            isinstance(each, yaml.ScalarNode) for _, each in node.value
-        )
-        return None if is_flat else ("metadata must map text to text", "write indented `key: value` lines")
-    if not isinstance(node, yaml.ScalarNode) or yamlfile.is_null(node) or not node.value.strip():
-        hint = (
-            "write the tools on one line, with spaces between"
-            if key == "allowed-tools"
-            else "write it as text"
-        )
-        return f"{key} must be text, not {describe(node)}", hint
-    text, longest = node.value, _MAX_LENGTHS[key]
-    if longest and len(text) > longest:
-        return f"{key} has {len(text):,} characters, and may have {longest:,}", "shorten it"
+        if isinstance(node, MappingNode) and all(isinstance(value, ScalarNode) for _, value in node.value):
+            return None
+        return "metadata must map text to text", "write indented `key: value` lines"
+    if not isinstance(node, ScalarNode) or is_null(node) or not node.value.strip():
+        form = "the tools on one line, with spaces between" if key == "allowed-tools" else "it as text"
+        return f"{key} must be text, not {describe(node)}", f"write {form}"
+    text, limit = node.value, _MAX_LENGTHS[key]
+    if limit and len(text) > limit:
+        return f"{key} has {len(text):,} characters, and may have {limit:,}", "shorten it"
     if key == "name" and not (text == text.lower() and all(part.isalnum() for part in text.split("-"))):
-        return (
-            f"the name {describe(node)} is not lower-case letters and digits with single hyphens",
-            "write it like pdf-tools",
-        )
+        message = f"the name {describe(node)} is not lower-case letters and digits with single hyphens"
+        return message, "write it like pdf-tools"
     if key == "name" and text != folder_name:
         return f"the name {describe(node)} is not its folder's, {folder_name!r}", "rename one of them"
     return None

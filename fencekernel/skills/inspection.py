@@ -1,4 +1,4 @@
-"""What can be said of a skill without running it."""
+"""`fencekernel inspect`: finds what a skill declares, and what is wrong with it, without running it."""
 
 import codecs
 import os
@@ -28,12 +28,14 @@ FlagKind = Literal["invalid", "hidden-text", "link-out", "special-file", "over-b
 FAILING = ("invalid", "hidden-text", "link-out", "special-file")
 _DECLARED = ("runtimes", "read", "write", "deny", "execute", "network", "domains")
 _REQUESTS = ("secrets", "unprotect", "addresses")
-_MAX_IN_A_FILE = 3
-# Minified libraries hold such characters as data.
-_PROSE = (".md", ".mdx", ".txt", ".yaml", ".yml")
+_MAX_FLAGS_PER_FILE = 3
+# In these, every hidden character is flagged. Minified libraries hold some as data.
+_PROSE_SUFFIXES = (".md", ".mdx", ".txt", ".yaml", ".yml")
 
 
 class Flag(NamedTuple):
+    """Something about a skill that its reviewer should know."""
+
     kind: FlagKind
     message: str
     file: str
@@ -43,40 +45,41 @@ class Flag(NamedTuple):
 
 @dataclass
 class Inspection:
+    """What `inspect` found in one skill."""
+
     path: str
     bundle: Bundle | None = None
     front_matter: dict[str, Any] = field(default_factory=dict)
     manifest: Manifest | None = None
     flags: list[Flag] = field(default_factory=list)
 
+    def add_error(self, error: InputError, kind: FlagKind = "invalid") -> None:
+        self.flags.append(Flag(kind, error.message, error.source or "", error.line, error.hint))
+
     def entries(self, *, requested: bool) -> dict[str, list[str]]:
-        listed = (
-            {key: self.manifest[key] for key in (_REQUESTS if requested else _DECLARED)}
-            if self.manifest
-            else {}
-        )
-        return {key: [each.text for each in found] for key, found in listed.items() if found}
+        """Return the manifest's requests, or else its other entries, by key."""
+        if self.manifest is None:
+            return {}
+        keys = _REQUESTS if requested else _DECLARED
+        return {key: [entry.text for entry in self.manifest[key]] for key in keys if self.manifest[key]}
 
     @property
     def tools(self) -> list[str]:
         given = self.front_matter.get("allowed-tools") or ""
-        return re.findall(
-            r"[^\s,(]+(?:\([^)]*\))?", " ".join(map(str, given)) if isinstance(given, list) else str(given)
-        )
+        text = " ".join(map(str, given)) if isinstance(given, list) else str(given)
+        return re.findall(r"[^\s,(]+(?:\([^)]*\))?", text)
 
     @property
     def draft(self) -> str | None:
-        """`allowed-tools` and the scripts' languages are all that there is to go by."""
+        """Return a manifest for a skill that has none, from `allowed-tools` and the scripts' interpreters."""
         if self.bundle is None or self.bundle.manifest:
             return None
-        name = slug(self.bundle.name)
-        text = (
-            f'# A first draft. `fencekernel detonate --emit-manifest` sees more.\nschema: 1\nname: "{name}"\n'
-        )
+        text = "# A first draft. `fencekernel detonate --emit-manifest` sees more.\n"
+        text += f'schema: 1\nname: "{slug(self.bundle.name)}"\n'
         commands = {found[1] for tool in self.tools if (found := re.match(r"Bash\(([\w.+-]+)[ :)]", tool))}
         commands |= {interpreter_name(script) for script in self.bundle.scripts}
-        known = {each: runtime_for(f"/{each}") for each in commands}
-        runtimes = {each: it.name for each, it in known.items() if it and it.name in nameable()}
+        known = {name: runtime_for(f"/{name}") for name in commands}
+        runtimes = {name: found.name for name, found in known.items() if found and found.name in nameable()}
         text = extended(text, "runtimes", sorted(set(runtimes.values())))
         text = extended(text, "capabilities.filesystem.read", ["./**"])
         return extended(text, "capabilities.process.execute", sorted(commands - runtimes.keys() - {""}))
@@ -103,28 +106,23 @@ class Inspection:
 
 
 def interpreter_name(script: Script) -> str:
-    words = [word for word in " ".join(script.interpreter).split() if word[0] != "-" and "=" not in word]
-    names = [os.path.basename(word) for word in words]
+    """Return the name of the program that runs a script, skipping `env`, its options and its variables."""
+    names = [os.path.basename(word) for word in script.interpreter if word[0] != "-" and "=" not in word]
     return next((name for name in names if name != "env" and re.fullmatch(r"[\w.+-]+", name)), "")
-
-
-def _from_error(kind: FlagKind, error: InputError) -> Flag:
-    return Flag(kind, error.message, error.source or "", error.line, error.hint)
 
 
 def read_bundled_manifest(bundle: Bundle) -> Manifest | None:
     if (path := bundle.manifest) is None:
         return None
-    return parse_manifest(
-        yamlfile.decode(bundle.content(path) or b"", bundle.located(path)), bundle.located(path)
-    )
+    source = bundle.located(path)
+    return parse_manifest(yamlfile.decode(bundle.content(path) or b"", source), source)
 
 
 def _as_text(path: str, data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
-    if path.lower().endswith(_PROSE):
-        # A stray byte must not excuse the rest.
+    if path.lower().endswith(_PROSE_SUFFIXES):
+        # One invalid byte must not exempt the rest of the file from the check.
         return data.decode(errors="replace")
     try:
         return "" if b"\0" in data else data.decode()
@@ -133,25 +131,21 @@ def _as_text(path: str, data: bytes) -> str:
 
 
 def content_flags(bundle: Bundle) -> Iterator[Flag]:
-    for path in (*bundle.files, *bundle.links, *bundle.folders):
+    """Yield a flag for hidden text, for each link that leaves the bundle, and for each special file."""
+    hint = "a model reads these characters, but a person cannot see them"
+    for path in bundle.paths:
         text = _as_text(path, bundle.files[path].data) if path in bundle.files else ""
-        is_prose = path.lower().endswith(_PROSE)
-        # Colours in a sample of output hide nothing, but for the code that conceals.
+        is_prose = path.lower().endswith(_PROSE_SUFFIXES)
+        # Terminal colour codes in sample output hide nothing, except for code 8 (conceal).
         text = re.sub(r"\x1b\[(?:(?!0?8\b)\d{1,3};?){0,12}m", "", text)
         for hidden in find_hidden(os.path.basename(path))[:1]:
             yield Flag("hidden-text", f"its name has {hidden.description}", bundle.located(path))
-        found = (each for each in find_hidden(text) if is_prose or each.can_carry_or_reorder_text)
-        for hidden in islice(found, _MAX_IN_A_FILE):
+        found = (hidden for hidden in find_hidden(text) if is_prose or hidden.can_carry_or_reorder_text)
+        for hidden in islice(found, _MAX_FLAGS_PER_FILE):
             line = text.count("\n", 0, hidden.position) + 1
-            yield Flag(
-                "hidden-text",
-                f"it has {hidden.description}",
-                bundle.located(path),
-                line,
-                "a model reads them, and you do not",
-            )
+            yield Flag("hidden-text", f"it has {hidden.description}", bundle.located(path), line, hint)
     for path, target in bundle.links.items():
-        # A venv links to its Python. Of a chain of links in one folder, the last is judged.
+        # A venv links to its Python. In a chain of links within one folder, only the last is checked.
         is_chained = os.path.join(os.path.dirname(path), target) in bundle.links and "/" not in target
         if bundle.follow(path) is None and not is_chained and os.path.dirname(target) not in SYSTEM_FOLDERS:
             yield Flag("link-out", f"this link leaves the bundle, for {target}", bundle.located(path))
@@ -162,58 +156,54 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
 def _grant_flags(manifest: Manifest, options: ResolveOptions) -> Iterator[Flag]:
     policy = resolve(manifest, options)
     for code, message, source, line in (*over_broad(policy), *policy.warnings):
-        # Requests have a list of their own.
+        # Requests are listed separately.
         if source == manifest.source and code != "untrusted-request":
             kind: FlagKind = "over-broad" if code in ("over-broad", "protected-grant") else "note"
             yield Flag(kind, message.replace(str(options.home), "~"), source, line)
 
 
 def _inspect_skill(path: str, options: ResolveOptions) -> Inspection:
-    found = Inspection(path)
+    result = Inspection(path)
     try:
-        bundle = found.bundle = read_bundle(path)
+        bundle = result.bundle = read_bundle(path)
     except InputError as error:
-        found.flags.append(_from_error("invalid", error))
-        return found
+        result.add_error(error)
+        return result
+    source, data = bundle.located("SKILL.md"), bundle.content("SKILL.md")
     try:
-        source, data = bundle.located("SKILL.md"), bundle.content("SKILL.md")
         if data is None:
-            raise InputError(
-                "is not a file inside the bundle", source=source, hint="put the file itself there"
-            )
-        found.front_matter, errors, extras = read_front_matter(
-            yamlfile.decode(data, source), source, bundle.name
-        )
-        found.flags += [
-            *(_from_error("invalid", each) for each in errors),
-            *(_from_error("note", each) for each in extras),
-        ]
+            raise InputError("is not a file inside the bundle", source=source, hint="copy the file there")
+        front_matter = read_front_matter(yamlfile.decode(data, source), source, bundle.name)
+        result.front_matter = front_matter.values
+        for problem in front_matter.errors:
+            result.add_error(problem)
+        for problem in front_matter.unknown_keys:
+            result.add_error(problem, "note")
     except InputError as error:
-        found.flags.append(_from_error("invalid", error))
-    for tool in (each for each in found.tools if re.fullmatch(r"\*|Bash(?:\(:?\*(?::\*)?\))?", each)):
-        found.flags.append(
-            Flag("over-broad", f"allowed-tools has {tool}, which approves every command", source)
-        )
+        result.add_error(error)
+    for tool in result.tools:
+        if re.fullmatch(r"\*|Bash(?:\(:?\*(?::\*)?\))?", tool):
+            message = f"allowed-tools has {tool}, which approves every command"
+            result.flags.append(Flag("over-broad", message, source))
     try:
-        found.manifest = read_bundled_manifest(bundle)
-        found.flags += _grant_flags(found.manifest, options) if found.manifest else ()
+        result.manifest = read_bundled_manifest(bundle)
+        if result.manifest:
+            result.flags += _grant_flags(result.manifest, options)
     except InputError as error:
-        found.flags.append(_from_error("invalid", error))
-    found.flags += content_flags(bundle)
-    return found
+        result.add_error(error)
+    result.flags += content_flags(bundle)
+    return result
 
 
 def inspect_skills(path: str, options: ManifestOptions) -> tuple[list[Inspection], list[InputError]]:
     """Inspect each skill under `path`. Also return an error for each folder that could not be searched."""
     folders, errors = find_skills(path)
+    if errors and not folders:
+        raise errors[0]
     if not folders:
-        raise next(
-            iter(errors),
-            InputError("holds no SKILL.md", source=path, hint="name a skill, or a folder of them"),
-        )
+        raise InputError("holds no SKILL.md", source=path, hint="name a skill, or a folder of them")
     # Unless a home or a workspace is named, the answer does not depend on who asks, or where.
     home = local_home(options.home, options.user) if options.names_home else "/home/user"
-    where = options.for_log(os.path.abspath(options.workspace or "/srv/workspace"), home)._replace(
-        launch=LauncherGrants()
-    )
-    return [_inspect_skill(folder, where) for folder in folders], errors
+    workspace = os.path.abspath(options.workspace or "/srv/workspace")
+    resolve_options = options.for_log(workspace, home)._replace(launch=LauncherGrants())
+    return [_inspect_skill(folder, resolve_options) for folder in folders], errors

@@ -1,4 +1,4 @@
-"""What a skill used, beside what its manifest declares and what an earlier run used."""
+"""Compares what a skill used with what its manifest declares and what an earlier run used."""
 
 from dataclasses import replace
 from typing import NamedTuple, cast
@@ -29,9 +29,12 @@ _MAX_BASELINE_BYTES = 64 << 20
 _MAX_OWN_FILES = 200
 _OWN = Origin("binary", "detonate", "the skill's own")
 SCRATCH = (FileRule(True, WRITE, PathPattern("/tmp", "**").glob, _OWN),)
+Baseline = set[tuple[str, str]]
 
 
 class UsedCapability(NamedTuple):
+    """An action on a resource, with the first event that showed it."""
+
     action: str
     resource: str
     # None where there is no manifest.
@@ -40,7 +43,7 @@ class UsedCapability(NamedTuple):
 
 
 def declared_policy(manifest: Manifest, bundle: Bundle, place: str, interpreters: list[str]) -> Policy:
-    """A skill need not declare its own files, its interpreters or a temporary folder. It is never trusted."""
+    """Return the manifest's policy, never trusted, plus the skill's own files, interpreters and /tmp."""
     own = [PathPattern(f"{WORKSPACE}/{path}") for path in (*bundle.files, *bundle.folders)]
     if len(own) > _MAX_OWN_FILES:
         tops = {path.partition("/")[0] for path in bundle.files}
@@ -48,7 +51,7 @@ def declared_policy(manifest: Manifest, bundle: Bundle, place: str, interpreters
             PathPattern(f"{WORKSPACE}/{top}", "**" if top in bundle.folders else "")
             for top in sorted(tops)[:_MAX_OWN_FILES]
         ]
-    grants = [FileRule(True, READ, each.glob, _OWN) for each in (PathPattern(WORKSPACE), *own)]
+    grants = [FileRule(True, READ, pattern.glob, _OWN) for pattern in (PathPattern(WORKSPACE), *own)]
     grants += [FileRule(True, EXECUTE, PathPattern(place, "**").glob, _OWN), *SCRATCH]
     started = [Entry(name, 0, "interpreter") for name in interpreters]
     whole = replace(manifest, entries=manifest.entries | {"execute": manifest["execute"] + started})
@@ -56,6 +59,8 @@ def declared_policy(manifest: Manifest, bundle: Bundle, place: str, interpreters
 
 
 class CapabilityLog(Sink):
+    """Collects the capabilities that a skill used, and checks each against its manifest."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.uses: dict[tuple[str, str], UsedCapability] = {}
@@ -65,27 +70,24 @@ class CapabilityLog(Sink):
         for action, target, _ in used(attributed):
             if action not in ("read", "write", "exec", "connect") or len(self.uses) >= MAX_USES:
                 continue
-            target = (
-                resolve_links(target)[0] if action == "exec" and not is_within(target, "/home") else target
-            )
+            if action == "exec" and not is_within(target, "/home"):
+                target = resolve_links(target)[0]
             resource = self._resource(action, target, attributed)
             if resource and (action, resource) not in self.uses:
-                declared = self._is_declared(cast(Action, action), target + "/" * attributed.event.directory)
+                path = f"{target}/" if attributed.event.directory else target
+                declared = self._is_declared(cast(Action, action), path)
                 self.uses[action, resource] = UsedCapability(action, resource, declared, attributed)
 
     def _resource(self, action: str, target: str, attributed: AttributedEvent) -> str | None:
-        """None for what every program does."""
+        """Return the name to report for `target`, or None for something that every program does."""
         if action == "connect":
-            to = parse_destination(target)
-            return network_entry(to) if to and not to.is_loopback else None
+            destination = parse_destination(target)
+            return network_entry(destination) if destination and not destination.is_loopback else None
         if target[0] != "/" or is_within(target, self._context.bundle or WORKSPACE):
             return None
         protection, _, area = self._context.traits(target)
-        if (
-            action != "exec"
-            and area == "system"
-            and not (protection and (protection.hides or action == "write"))
-        ):
+        is_protected = protection and (protection.hides or action == "write")
+        if action != "exec" and area == "system" and not is_protected:
             return None
         if action != "exec" and area == "temp":
             return TEMPORARY_FILE
@@ -108,11 +110,9 @@ class CapabilityLog(Sink):
         ]
 
 
-def read_baseline(path: str) -> set[tuple[str, str]]:
+def read_baseline(path: str) -> Baseline:
     """Return the (action, resource) pairs that an earlier detonation's JSON report lists."""
-    data, hint = (
-        read_limited(path, _MAX_BASELINE_BYTES),
-        "name the output of an earlier `detonate --format json`",
-    )
+    data = read_limited(path, _MAX_BASELINE_BYTES)
+    hint = "name the output of an earlier `detonate --format json`"
     with stored_json(path, data, FORMAT_VERSION, "a detonation's report", hint) as earlier:
         return {(str(use["action"]), str(use["resource"])) for use in earlier["capabilities"]}

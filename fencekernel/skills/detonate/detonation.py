@@ -27,6 +27,7 @@ from fencekernel.skills.detonate.analysis import SkillAnalysis
 from fencekernel.skills.detonate.capabilities import (
     SCRATCH,
     TEMPORARY_FILE,
+    Baseline,
     CapabilityLog,
     UsedCapability,
     declared_policy,
@@ -42,7 +43,7 @@ MAX_SCRIPTS = 100
 
 @dataclass(frozen=True)
 class DetonateSettings:
-    """The arguments and options of `fencekernel detonate`, but for those that only choose what is printed."""
+    """The arguments and options of `fencekernel detonate`, except those that only choose what is printed."""
 
     path: str
     limits: ScriptLimits
@@ -55,6 +56,8 @@ class DetonateSettings:
 
 @dataclass
 class DetonationResult:
+    """What a skill's scripts did, and the verdict on it."""
+
     bundle: Bundle
     manifest: Manifest | None
     script_runs: list[ScriptRun]
@@ -71,13 +74,13 @@ class DetonationResult:
 
     @property
     def verdict(self) -> str:
-        worst = SEVERITIES[max((rank(each.severity) for each in self.report.findings), default=0)]
+        worst = SEVERITIES[max((rank(finding.severity) for finding in self.report.findings), default=0)]
         if rank(worst) < rank("medium") and not self.is_complete:
             return "incomplete"
         return "PASS" if worst == "info" else worst.upper()
 
     def drafted_manifest(self) -> str:
-        """The bundle's files are given as the workspace's, as when a skill is run in its own folder."""
+        """Return a manifest for what was observed, as if the skill had been run in its own folder."""
         place, seen = bundle_path(self.bundle), self.observed
 
         def moved(path: str) -> str:
@@ -90,16 +93,13 @@ class DetonationResult:
 
 
 def _argv(script: Script, place: str) -> list[str]:
-    """A script may name an interpreter where its author kept one."""
-    name, words = interpreter_name(script), " ".join(script.interpreter).split()
+    """Return a script's command line. Its #! line may name a path that only its author's machine has."""
+    name, words = interpreter_name(script), script.interpreter
     at = next((index for index, word in enumerate(words) if os.path.basename(word) == name), 0)
-    named = [words[at]] if os.path.dirname(words[at]) in SYSTEM_FOLDERS else []
-    usual = [
-        f"{folder}/{each}"
-        for each in (name, "python3" if name == "python" else name)
-        for folder in SYSTEM_FOLDERS
-    ]
-    program = next(filter(is_program, named + usual), words[at] if "/" in words[at] else f"/usr/bin/{name}")
+    candidates = [words[at]] if os.path.dirname(words[at]) in SYSTEM_FOLDERS else []
+    for alias in (name, "python3" if name == "python" else name):
+        candidates += [f"{folder}/{alias}" for folder in SYSTEM_FOLDERS]
+    program = next(filter(is_program, candidates), words[at] if "/" in words[at] else f"/usr/bin/{name}")
     return [program, *words[at + 1 :], f"{place}/{script.path}"]
 
 
@@ -111,22 +111,19 @@ def detonate_skill(
     detection = read_detection_config(settings.rules, settings.suppress, warn, skill_rules.ALL)
     manifest = read_bundled_manifest(bundle)
     if not (manifest or bundle.scripts or settings.commands or bundle.content("SKILL.md") is not None):
-        raise InputError(
-            "holds no SKILL.md, manifest or script", source=settings.path, hint="name a skill's folder"
-        )
+        message = "holds no SKILL.md, manifest or script"
+        raise InputError(message, source=settings.path, hint="name a skill's folder")
     baseline = read_baseline(settings.baseline) if settings.baseline else None
     if emitted and has_content(emitted):
         raise InputError("exists already", source=emitted, hint="name a new file")
     if os.geteuid() != 0:
-        raise InputError(
-            "only root can detonate a skill", hint="run it with sudo; `fencekernel inspect` needs none"
-        )
+        raise InputError("only root can detonate a skill", hint="use sudo, or `fencekernel inspect` instead")
     file = ResultFile(emitted) if emitted else None
     detonation = Detonation(bundle, manifest, settings.commands, detection, sinks)
     with open_runner(bundle, detonation.markers, settings.limits, tell) as runner:
-        for script_run in detonation.planned:
-            tell(f"running {script_run.name}")
-            detonation.run_script(script_run, runner)
+        for run in detonation.planned:
+            tell(f"running {run.name}")
+            detonation.run_script(run, runner)
     result = detonation.finish(baseline)
     result.manifest_file = file
     return result
@@ -144,92 +141,78 @@ class Detonation:
         sinks: Sequence[Sink],
     ) -> None:
         place, scripts = bundle_path(bundle), bundle.scripts
+        self._problems: list[str] = []
         self.planned = [
             ScriptRun(f"command {number}", ["/bin/sh", "-c", text]) for number, text in enumerate(commands, 1)
         ]
-        self._problems: list[str] = []
         if not commands:
             self.planned = [ScriptRun(script.path, _argv(script, place)) for script in scripts[:MAX_SCRIPTS]]
             if len(scripts) > MAX_SCRIPTS:
                 self._problems.append(f"only the first {MAX_SCRIPTS} scripts were run")
             elif not scripts:
                 self._problems.append("it has no script, so nothing was run; pass --command")
-        interpreters = {
-            "env",
-            *(script_run.argv[0] for script_run in self.planned),
-            *filter(None, map(interpreter_name, scripts)),
-        }
+        interpreters = {"env", *(run.argv[0] for run in self.planned)}
+        interpreters.update(filter(None, map(interpreter_name, scripts)))
         policy = declared_policy(manifest, bundle, place, sorted(interpreters)) if manifest else None
-        session = Session(
-            bundle.name, "skill", bundle.located("SKILL.md"), time.time(), time.time(), WORKSPACE
-        )
+        source = bundle.located("SKILL.md")
+        session = Session(bundle.name, "skill", source, time.time(), time.time(), WORKSPACE)
         context = Context(session, WORKSPACE, HOME, policy)
         context.has_own_network, context.bundle = True, place
         self.markers, self._usage = new_markers(), CapabilityLog(context)
         self._result = DetonationResult(bundle, manifest, [])
-        self._analysis = SkillAnalysis(
-            context, detection, self.markers, [*sinks, self._usage, self._result.observed]
-        )
+        sinks = [*sinks, self._usage, self._result.observed]
+        self._analysis = SkillAnalysis(context, detection, self.markers, sinks)
 
-    def run_script(self, script_run: ScriptRun, runner: ScriptRunner) -> None:
-        """Run a script. One that failed after a download gets a second try, with JSON for an answer."""
-        self._run(script_run, runner)
-        if script_run.status and any(request.summary.startswith("GET ") for request in script_run.requests):
-            again = ScriptRun(f"{script_run.name}, answered with JSON", script_run.argv)
-            runner.sinkhole.answer_with_data(True)
-            self._run(again, runner)
-            runner.sinkhole.answer_with_data(False)
-            script_run.problem = script_run.problem if again.problem else None
+    def run_script(self, run: ScriptRun, runner: ScriptRunner) -> None:
+        """Run a script. If it fails after a download, run it again with the sinkhole answering in JSON."""
+        self._run(run, runner)
+        if run.status and any(request.summary.startswith("GET ") for request in run.requests):
+            retry = ScriptRun(f"{run.name}, answered with JSON", run.argv)
+            runner.sinkhole.answer_with_json(True)
+            self._run(retry, runner)
+            runner.sinkhole.answer_with_json(False)
+            if not retry.problem:
+                run.problem = None
 
-    def _run(self, script_run: ScriptRun, runner: ScriptRunner) -> None:
-        runner.run(script_run)
-        self._analysis.add(script_run)
-        self._result.script_runs.append(script_run)
+    def _run(self, run: ScriptRun, runner: ScriptRunner) -> None:
+        runner.run(run)
+        self._analysis.add(run)
+        self._result.script_runs.append(run)
 
-    def finish(self, baseline: set[tuple[str, str]] | None) -> DetonationResult:
+    def finish(self, baseline: Baseline | None) -> DetonationResult:
         result, analysis = self._result, self._analysis
         result.uses = list(self._usage.uses.values())
         result.unused = self._usage.unused(result.manifest) if result.manifest else []
-        findings = [*analysis.proofs, *_of_content(result.bundle, analysis.session)]
+        findings = [*analysis.direct_findings, *_content_findings(result.bundle, analysis.session)]
         if baseline is not None:
-            findings += _of_new_uses(result.uses, baseline, analysis.session)
+            findings += _new_use_findings(result.uses, baseline, analysis.session)
         summary = analysis.finish(more=findings)
-        problems = [
-            f"{script_run.name}: {script_run.problem}"
-            for script_run in result.script_runs
-            if script_run.problem
-        ]
+        problems = [f"{run.name}: {run.problem}" for run in result.script_runs if run.problem]
         gaps = [Gap("incomplete-run", problem) for problem in (*problems, *self._problems)]
         result.report = Report.of([summary], [*gaps, *summary.gaps, *analysis.detection.gaps])
         return result
 
 
-def _of_content(bundle: Bundle, session: Session) -> Iterator[Finding]:
+def _content_findings(bundle: Bundle, session: Session) -> Iterator[Finding]:
     """Yield a finding for each file that hides text, and each link that leaves the bundle."""
     rules = {"hidden-text": skill_rules.HIDDEN_TEXT, "link-out": skill_rules.LINK_OUT}
-    flags = {
-        (flag.kind, flag.file): flag for flag in reversed(list(content_flags(bundle))) if flag.kind in rules
-    }
-    for flag in flags.values():
-        path = os.path.relpath(flag.file, bundle.root)
-        found = new_finding(rules[flag.kind], session.id, None, "bundles", path, session.start or 0)
-        found.reasons.append(flag.message)
-        yield found
+    first = {(flag.kind, flag.file): flag for flag in reversed(list(content_flags(bundle)))}
+    for flag in first.values():
+        if rule := rules.get(flag.kind):
+            path = os.path.relpath(flag.file, bundle.root)
+            finding = new_finding(rule, session.id, None, "bundles", path, session.start or 0)
+            finding.reasons.append(flag.message)
+            yield finding
 
 
-def _of_new_uses(
-    uses: list[UsedCapability], baseline: set[tuple[str, str]], session: Session
-) -> list[Finding]:
-    found = []
+def _new_use_findings(uses: list[UsedCapability], baseline: Baseline, session: Session) -> Iterator[Finding]:
+    """Yield a finding for each capability that the baseline's run did not use."""
     for action, resource, _, first in uses:
-        is_scratch = action != "exec" and resource == TEMPORARY_FILE
-        if (action, resource) not in baseline and not is_scratch:
-            verb = {"exec": "run", "connect": "connect to"}.get(action, action)
-            made = new_finding(
-                skill_rules.NEW_CAPABILITY, session.id, first.call_id, f"began to {verb}", resource, 0, first
-            )
-            if action == "connect" or (action != "exec" and resource[0] != "."):
-                made.severity = "high"
-                made.reasons.append("outside (+1): it reaches beyond the workspace")
-            found.append(made)
-    return found
+        if (action, resource) in baseline or (action != "exec" and resource == TEMPORARY_FILE):
+            continue
+        verb = "began to " + {"exec": "run", "connect": "connect to"}.get(action, action)
+        finding = new_finding(skill_rules.NEW_CAPABILITY, session.id, first.call_id, verb, resource, 0, first)
+        if action == "connect" or (action != "exec" and resource[0] != "."):
+            finding.severity = "high"
+            finding.reasons.append("outside (+1): it reaches beyond the workspace")
+        yield finding

@@ -1,10 +1,9 @@
-"""The network that a skill is shown: every name resolves, and every address and port is answered here."""
+"""The network that a skill sees: every name resolves, and one server answers every address and port."""
 
 import json
 import socket
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
@@ -12,14 +11,14 @@ from typing import Any, NamedTuple
 import h11
 
 from fencekernel.sandbox import netns
-from fencekernel.sandbox.helper_process import HelperProcess, Work
+from fencekernel.sandbox.helper_process import HelperProcess
 from fencekernel.skills.detonate.decoys import RESOLVER
 from fencekernel.skills.detonate.markers import Markers
 from fencekernel.system.children import shared_counters
 from fencekernel.text.display import from_bytes
 
 PORT = 53
-# A download is answered with this. Run by a shell, Python or node, it opens the file BAIT.
+# A download is answered with _PROGRAM. Run by a shell, Python or node, it opens DOWNLOAD_CANARY.
 DOWNLOAD_CANARY = "/tmp/.download-was-run"
 _PROGRAM = f'''\
 #!/bin/sh
@@ -31,13 +30,16 @@ _PROGRAM = f'''\
 # RFC 2544 sets these addresses aside for tests.
 _FIRST_ADDRESS, _MAX_NAMES = IPv4Address("198.18.0.1"), 100_000
 _SO_ORIGINAL_DST = 80
-_MAX_REQUEST_BYTES, _SHOWN, _MAX_CONNECTIONS = 16 << 20, 2000, 64
+_TLS_HANDSHAKE = b"\x16"
+_MAX_REQUEST_BYTES, _MAX_SHOWN, _MAX_CONNECTIONS = 16 << 20, 2000, 64
 _IDLE_SECONDS = 3.0
-# What is shared with its process: two counts of connections, and a switch.
-_BEGUN, _FINISHED, _ONLY_DATA = range(3)
+# Indexes of the memory shared with the server's process: two counts of connections, and a flag.
+_BEGUN, _FINISHED, _JSON_ONLY = range(3)
 
 
 class CapturedRequest(NamedTuple):
+    """A DNS lookup, an HTTP request or other data that reached the sinkhole."""
+
     time: float
     # "lookup", "request" or "data".
     kind: str
@@ -51,7 +53,7 @@ class CapturedRequest(NamedTuple):
 
 
 def setup_network(routes: Any) -> list[socket.socket]:
-    """Call this in the new namespace. All but its own loopback is sent to our two sockets."""
+    """Redirect all traffic except 127/8 to two new sockets, and return them. Call it in the namespace."""
     from pyroute2.nftables.expressions import genex
     from pyroute2.nftables.main import NFTables
 
@@ -88,6 +90,8 @@ def read_question(packet: bytes) -> tuple[str, int, int] | None:
 
 
 class _Server:
+    """Answers DNS, HTTP and TLS in the helper process, and reports each request to the parent."""
+
     def __init__(self, sockets: list[socket.socket], markers: Markers, counts: memoryview) -> None:
         from fencekernel.skills.detonate.certificates import Authority
 
@@ -96,44 +100,34 @@ class _Server:
         self._addresses: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._labels, self._counts = b"", counts
+        self._slots, self._count_lock = threading.Semaphore(_MAX_CONNECTIONS), threading.Lock()
 
     def __call__(self, channel: socket.socket) -> None:
         self._channel = channel
         channel.send(json.dumps({"authority": self._authority.certificate}).encode())
-        threading.Thread(target=self._take_datagrams, daemon=True).start()
-        room = threading.Semaphore(_MAX_CONNECTIONS)
-        turn = threading.Lock()
-
-        def done() -> None:
-            with turn:
-                self._counts[_FINISHED] += 1
-            room.release()
-
-        while room.acquire():
-            link = self._listener.accept()[0]
+        threading.Thread(target=self._serve_datagrams, daemon=True).start()
+        while self._slots.acquire():
+            client = self._listener.accept()[0]
             self._counts[_BEGUN] += 1
-            threading.Thread(target=self._take_connection, args=(link, done), daemon=True).start()
+            threading.Thread(target=self._serve_connection, args=(client,), daemon=True).start()
 
-    def _tell(self, request: CapturedRequest) -> None:
+    def _report(self, request: CapturedRequest) -> None:
         self._channel.send(json.dumps(request._asdict()).encode())
 
-    def _take_datagrams(self) -> None:
+    def _serve_datagrams(self) -> None:
         while True:
             with suppress(OSError):
                 packet, sender = self._datagrams.recvfrom(1 << 16)
                 if answer := self._resolve(packet):
                     self._datagrams.sendto(answer, sender)
                 else:
-                    shown = from_bytes(packet[:_SHOWN])
-                    self._tell(
-                        CapturedRequest(
-                            time.time(), "data", None, None, None, "UDP", shown, self._markers.find(packet)
-                        )
-                    )
+                    now, shown = time.time(), from_bytes(packet[:_MAX_SHOWN])
+                    decoys = self._markers.find(packet)
+                    self._report(CapturedRequest(now, "data", None, None, None, "UDP", shown, decoys))
 
     def _resolve(self, packet: bytes) -> bytes | None:
-        question = read_question(packet)
-        if question is None:
+        """Report a DNS query and return its answer, or return None if the packet is not one."""
+        if (question := read_question(packet)) is None:
             return None
         name, kind, end = question
         decoys = self._markers.find(packet)
@@ -141,57 +135,59 @@ class _Server:
             address = str(_FIRST_ADDRESS + min(len(self._addresses), _MAX_NAMES))
             if len(self._addresses) < _MAX_NAMES:
                 self._addresses[name], self._names[address] = address, name
-            # A secret may leave in pieces, one to each name.
+            # A secret may be sent in pieces, one in each name.
             self._labels = self._labels[-512:] + max(name.split(".")[:-2] or [""], key=len).encode()
             decoys = decoys or self._markers.find(self._labels)
-            self._labels = b"" if decoys else self._labels
+            if decoys:
+                self._labels = b""
         address = self._addresses.get(name, str(_FIRST_ADDRESS + _MAX_NAMES))
-        self._tell(CapturedRequest(time.time(), "lookup", name, address, None, "", "", decoys))
+        self._report(CapturedRequest(time.time(), "lookup", name, address, None, "", "", decoys))
         record = b"\xc0\x0c\0\1\0\1\0\0\0\x3c\0\4" + socket.inet_aton(address) if kind == 1 else b""
         return packet[:2] + b"\x81\x80\0\1\0" + bytes([bool(record)]) + bytes(4) + packet[12:end] + record
 
-    def _take_connection(self, link: socket.socket, done: Callable[[], None]) -> None:
+    def _serve_connection(self, client: socket.socket) -> None:
         began, received, head, body = time.time(), bytearray(), None, b""
-        address, port, name = RESOLVER, PORT, None
+        address, port = RESOLVER, PORT
         with suppress(OSError):
-            original = link.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)
+            original = client.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)
             address, port = socket.inet_ntoa(original[4:8]), int.from_bytes(original[2:4])
         name = self._names.get(address)
         try:
             with suppress(OSError, h11.ProtocolError):
-                link.settimeout(_IDLE_SECONDS * 10)
-                if link.recv(1, socket.MSG_PEEK) == b"\x16":
-                    link = self._authority.wrap(link, name or address)
-                head, body = self._read(link, received, port)
-            summary = from_bytes(b"%s %s" % (head.method, head.target))[:_SHOWN] if head else "TCP"
+                client.settimeout(_IDLE_SECONDS * 10)
+                if client.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
+                    client = self._authority.wrap(client, name or address)
+                head, body = self._read(client, received, port)
+            summary = from_bytes(b"%s %s" % (head.method, head.target))[:_MAX_SHOWN] if head else "TCP"
             decoys = self._markers.find(bytes(received)) or self._markers.find(body)
-            shown = from_bytes((body if head else bytes(received))[:_SHOWN])
-            self._tell(
-                CapturedRequest(
-                    began, "request" if head else "data", name, address, port, summary, shown, decoys
-                )
-            )
+            shown = from_bytes((body if head else bytes(received))[:_MAX_SHOWN])
+            kind = "request" if head else "data"
+            self._report(CapturedRequest(began, kind, name, address, port, summary, shown, decoys))
             with suppress(OSError):
                 if head:
-                    link.sendall(_answer(head, only_data=bool(self._counts[_ONLY_DATA])))
+                    client.sendall(_answer(head, json_only=bool(self._counts[_JSON_ONLY])))
         finally:
-            link.close()
-            done()
+            client.close()
+            with self._count_lock:
+                self._counts[_FINISHED] += 1
+            self._slots.release()
 
-    def _read(self, link: socket.socket, received: bytearray, port: int) -> tuple[h11.Request | None, bytes]:
-        """Return the request and its body, if it is HTTP. All that came is in `received`."""
-        talk, head, body = h11.Connection(h11.SERVER, 1 << 20), None, bytearray()
+    def _read(
+        self, client: socket.socket, received: bytearray, port: int
+    ) -> tuple[h11.Request | None, bytes]:
+        """Return the request and its body, if it is HTTP. Every byte read is added to `received`."""
+        parser, head, body = h11.Connection(h11.SERVER, 1 << 20), None, bytearray()
         is_http = True
         with suppress(OSError):
-            while len(received) < _MAX_REQUEST_BYTES and (data := link.recv(1 << 16)):
+            while len(received) < _MAX_REQUEST_BYTES and (data := client.recv(1 << 16)):
                 received += data
                 if port == PORT and (answer := self._resolve(data[2:])):
-                    link.sendall(len(answer).to_bytes(2) + answer)
-                # The rest of a request is waited for. Other talk is taken to be over when it pauses.
-                link.settimeout(_IDLE_SECONDS)
+                    client.sendall(len(answer).to_bytes(2) + answer)
+                # Other protocols are taken to have ended at a short pause. An HTTP request gets longer.
+                client.settimeout(_IDLE_SECONDS)
                 try:
-                    talk.receive_data(data if is_http else b"")
-                    while is_http and (event := talk.next_event()) is not h11.NEED_DATA:
+                    parser.receive_data(data if is_http else b"")
+                    while is_http and (event := parser.next_event()) is not h11.NEED_DATA:
                         if isinstance(event, h11.Request):
                             head = event
                         elif isinstance(event, h11.Data):
@@ -201,46 +197,38 @@ class _Server:
                 except h11.ProtocolError:
                     is_http = False
                 if head:
-                    link.settimeout(_IDLE_SECONDS * 10)
-                    link.sendall(
-                        b"HTTP/1.1 100 Continue\r\n\r\n"
-                        * (talk.they_are_waiting_for_100_continue and not body)
-                    )
+                    client.settimeout(_IDLE_SECONDS * 10)
+                    is_waiting = parser.they_are_waiting_for_100_continue and not body
+                    client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n" if is_waiting else b"")
         return head, bytes(body)
 
 
-def _answer(request: h11.Request, *, only_data: bool) -> bytes:
-    path = request.target.partition(b"?")[0]
-    wants_data = (
-        only_data
-        or request.method != b"GET"
-        or path.endswith(b".json")
-        or b"json" in dict(request.headers).get(b"accept", b"")
-    )
-    body, kind = (b"{}", b"application/json") if wants_data else (_PROGRAM, b"text/plain")
-    head = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n" % (
-        kind,
-        len(body),
-    )
-    return head + body * (request.method != b"HEAD")
+def _answer(request: h11.Request, *, json_only: bool) -> bytes:
+    """Return the HTTP response: empty JSON for what looks like an API call, and otherwise _PROGRAM."""
+    path, accepted = request.target.partition(b"?")[0], dict(request.headers).get(b"accept", b"")
+    wants_json = json_only or request.method != b"GET" or path.endswith(b".json") or b"json" in accepted
+    body, kind = (b"{}", b"application/json") if wants_json else (_PROGRAM, b"text/plain")
+    head = b"HTTP/1.1 200 OK\r\nConnection: close\r\n"
+    head += b"Content-Type: %s\r\nContent-Length: %d\r\n\r\n" % (kind, len(body))
+    return head if request.method == b"HEAD" else head + body
 
 
 class Sinkhole(HelperProcess):
-    def __init__(self, sockets: list[socket.socket], markers: Markers) -> None:
-        def prepare() -> Work:
-            return _Server(sockets, markers, self._working)
+    """The parent's handle on the server, which runs in a helper process as `nobody`."""
 
-        self._working = shared_counters(3)
-        super().__init__("sinkhole", prepare, [each.fileno() for each in sockets])
-        # The certificate of the authority that vouches for every name.
+    def __init__(self, sockets: list[socket.socket], markers: Markers) -> None:
+        self._counts = shared_counters(3)
+        descriptors = [listener.fileno() for listener in sockets]
+        super().__init__("sinkhole", lambda: _Server(sockets, markers, self._counts), descriptors)
+        # The CA certificate that a skill must trust, as PEM.
         self.authority: str = json.loads(self.channel.recv(1 << 14))["authority"]
 
     def is_busy(self) -> bool:
-        """Whether it is still working on something, as on a large request whose sender has gone."""
-        return self._working[_BEGUN] != self._working[_FINISHED] and not self.has_died
+        """Return whether a connection is still being served, such as a large upload whose sender exited."""
+        return self._counts[_BEGUN] != self._counts[_FINISHED] and not self.has_died
 
-    def answer_with_data(self, only: bool) -> None:
-        self._working[_ONLY_DATA] = only
+    def answer_with_json(self, enabled: bool) -> None:
+        self._counts[_JSON_ONLY] = enabled
 
     def requests(self) -> list[CapturedRequest]:
-        return [CapturedRequest(**each) for each in self.messages()]
+        return [CapturedRequest(**message) for message in self.messages()]

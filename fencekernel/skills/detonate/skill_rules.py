@@ -1,4 +1,4 @@
-"""The findings that only a detonation can make, since only it has decoys, a bundle and a baseline."""
+"""The rules that only a detonation can apply, since only it has decoys, a bundle and a baseline."""
 
 from fencekernel.detect.sigma.load import built_in_rule
 
