@@ -19,12 +19,12 @@ capabilities:
     # What may be written may also be read, locked, renamed and deleted.
     write:
       - "./out/**"
-    # These beat every grant. Keys, .env files and git hooks are protected already.
+    # These override every grant. Keys, .env files and git hooks are protected already.
     deny: []
   process:
     # Further programs, by name or path.
     execute: []
   network:
     enabled: false
-    # `fencekernel run` holds the agent to these. A profile alone turns the network on or off as a whole.
+    # `fencekernel run` allows only these. A profile alone can only turn the whole network on or off.
     domains: []

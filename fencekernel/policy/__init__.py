@@ -1,1 +1,1 @@
-"""From a manifest to a policy, its decisions, and its rendering as AppArmor and audit rules."""
+"""Resolves a manifest to a policy, decides actions by it, and renders it as AppArmor and audit rules."""

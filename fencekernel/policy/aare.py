@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from fencekernel.policy.globs import ONE, SLASH, AnyBut, Either, Glob, Token, Wildcard
+from fencekernel.policy.globs import ONE, SLASH, AnyBut, Either, Glob, Wildcard
 
 _SPECIAL = '\\*?[]{}^,"'
 
@@ -21,39 +21,33 @@ def escape(data: bytes) -> str:
 
 
 def quoted(glob: Glob) -> str:
-    return f'"{_render(glob, None, None)}"'
+    return f'"{_render(glob)}"'
 
 
-def _render(glob: Glob, before: Token | None, after: Token | None) -> str:
+def _render(glob: Glob, *, in_braces: bool = False) -> str:
     pieces = []
-    index = 0
-    for is_text, group in groupby(glob, lambda token: isinstance(token, int)):
-        tokens = list(group)
+    for is_text, group in groupby(enumerate(glob), lambda pair: isinstance(pair[1], int)):
         if is_text:
-            pieces.append(escape(bytes(token for token in tokens if isinstance(token, int))))
+            pieces.append(escape(bytes(token for _, token in group if isinstance(token, int))))
         else:
-            pieces += (_wildcard(glob, place, before, after) for place in range(index, index + len(tokens)))
-        index += len(tokens)
+            pieces += (_wildcard(glob, index, in_braces) for index, _ in group)
     return "".join(pieces)
 
 
-def _wildcard(glob: Glob, index: int, before: Token | None, after: Token | None) -> str:
-    def at(place: int) -> Token | None:
-        return before if place < 0 else glob[place] if place < len(glob) else after
-
+def _wildcard(glob: Glob, index: int, in_braces: bool) -> str:
     token = glob[index]
     if isinstance(token, Either):
-        # Any token but a slash or the end stands for the brace or comma beside an option.
-        return "{" + ",".join(_render(option, ONE, ONE) for option in token.options) + "}"
+        return "{" + ",".join(_render(option, in_braces=True) for option in token.options) + "}"
     if isinstance(token, Wildcard):
         return token.value
     assert isinstance(token, AnyBut)
     if token == ONE:
         # AppArmor itself makes a star that is a whole name match at least one byte.
-        implied = (
-            at(index - 1) == SLASH and isinstance(at(index + 1), Wildcard) and at(index + 2) in (SLASH, None)
-        )
-        return "" if implied else "?"
+        # Inside braces, a comma or a brace follows the option, so its end is not the end of a name.
+        after = glob[index + 1 : index + 3]
+        is_star = bool(after) and isinstance(after[0], Wildcard)
+        ends_name = after[1] == SLASH if len(after) == 2 else not in_braces
+        return "" if index and glob[index - 1] == SLASH and is_star and ends_name else "?"
     return "[^" + "".join(_class_member(byte) for byte in sorted(token.excluded or {0})) + "]"
 
 

@@ -17,11 +17,10 @@ UNIX_SOCKETS = (
     "a profile cannot close Unix sockets on Debian 12 or 13: D-Bus, Docker, ssh-agent and tmux stay "
     "reachable as far as their own permissions allow. `fencekernel run` closes them"
 )
-_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 
 
 def slug(text: str) -> str:
-    """Return the nearest name that a profile can have."""
+    """Return the valid profile name that is closest to `text`."""
     name = re.sub(r"[^a-z0-9._]+", "-", text[:200].lower()).strip("._-")[:64]
     return name if name not in ("", "unconfined") else "my-agent"
 
@@ -29,7 +28,7 @@ def slug(text: str) -> str:
 def check_name(
     name: str, *, source: str | None = None, line: int | None = None, option: str = "--name "
 ) -> str:
-    if _NAME.fullmatch(name) and name != "unconfined":
+    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name) and name != "unconfined":
         return name
     raise InputError(
         f"{shorten(name, 80)!r} cannot name a profile: use up to 64 of a-z 0-9 . _ - and not 'unconfined'",
@@ -42,7 +41,7 @@ def check_name(
 def _lines(rule: FileRule) -> Iterator[str]:
     path = aare.quoted(rule.glob)
     if not rule.allow:
-        # A plain `deny` would refuse in silence.
+        # A plain `deny` would not log the denial.
         yield f"audit deny {path} {rule.modes},"
         return
     yield f"{path} {rule.modes.replace('l', '').replace('x', 'ix')},"
@@ -51,14 +50,10 @@ def _lines(rule: FileRule) -> Iterator[str]:
         yield f"link subset {path} -> {path},"
 
 
-def _comment(text: object) -> str:
-    return shorten(printable(mask(str(text))), 400)
-
-
 def render_profile(
     policy: Policy, name: str, audited: Sequence[FileRule] = (), *, audits_sockets: bool = False
 ) -> str:
-    """The kernel logs each use of the `audited` grants, with links resolved."""
+    """Return the profile's text. The kernel logs each use of an `audited` grant, with links resolved."""
     groups: dict[Origin, dict[str, None]] = {}
     for rule in policy.rules:
         groups.setdefault(rule.origin, {}).update(dict.fromkeys(_lines(rule)))
@@ -69,7 +64,7 @@ def render_profile(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["comment"] = _comment
+    environment.filters["comment"] = lambda text: shorten(printable(mask(str(text))), 400)
     return environment.get_template("profile.j2").render(
         marker=MARKER,
         name=check_name(name),

@@ -20,28 +20,25 @@ def rule_lines(machine: str, conditions: list[str], key: str) -> list[str]:
     for condition in conditions:
         for width, abi in table["machines"][machine].items():
             # One name that the architecture lacks makes auditctl refuse the rule, and skip all later ones.
-            lacking = table["lacks"].get(abi, [])
+            missing = table["lacks"].get(abi, [])
             selections = [
-                ",".join(name for name in names if name not in lacking)
+                ",".join(name for name in names if name not in missing)
                 for names in table["syscalls"].values()
             ]
             if abi in table["socketcall"]:
                 selections.append("socketcall -F a0=3")
-            lines += (
-                " ".join(
-                    filter(None, (f"-a always,exit -F arch={width} -S {selection}", condition, f"-k {key}"))
-                )
-                for selection in selections
-            )
+            ending = f"{condition} -k {key}".lstrip()
+            lines += (f"-a always,exit -F arch={width} -S {selection} {ending}" for selection in selections)
     return lines
 
 
 def run_rule_lines(machine: str, profile: str, *, every_send: bool = False) -> list[str]:
-    """As few rules as will do, since each costs a launch time. The launcher runs only native programs."""
-    first = profile_rule_lines(machine, profile)[0].split()
-    native = [line.split() for line in profile_rule_lines(machine, profile) if first[3] in line]
-    names = ",".join(words[5] for words in native if words[5] != "socketcall")
-    # A datagram that is sent with no connect, as to a name server, finds no route out of the namespace.
+    """Return the rules for one `run`: only two, since loading each one slows the launch."""
+    rules = [line.split() for line in profile_rule_lines(machine, profile)]
+    # The launcher runs only native programs, and their architecture comes first.
+    first = rules[0]
+    names = ",".join(words[5] for words in rules if words[3] == first[3] and words[5] != "socketcall")
+    # A datagram sent without connect(), such as a DNS query, fails because the namespace has no route out.
     selections = (names, "sendto,sendmsg,sendmmsg" + ("" if every_send else " -F exit=-ENETUNREACH"))
     return [" ".join((*first[:5], selection, *first[6:])) for selection in selections]
 
@@ -55,12 +52,11 @@ def render_rules(lines: list[str], *notes: str) -> str:
 
 
 def rules_for(machine: str, profile: str | None, user: str | None) -> str:
-    """Return a rules file for the processes of a profile, of a user, or with neither, of the whole host."""
+    """Return a rules file for the processes of a profile, of a user, or else of the whole host."""
     machine = {"amd64": "x86_64", "arm64": "aarch64", "i386": "i686", "arm": "armv7l"}.get(machine, machine)
     if profile is not None:
-        return render_rules(
-            profile_rule_lines(machine, profile), f"The profile {profile} must be loaded first."
-        )
+        note = f"The profile {profile} must be loaded first."
+        return render_rules(profile_rule_lines(machine, profile), note)
     if user is not None:
         uid = int(user) if user.isdecimal() and len(user) < 10 else find_user(user).pw_uid
         note = "uid covers the user's services, and auid what the user does through sudo."

@@ -1,4 +1,4 @@
-"""Compiles a manifest for this host, and answers questions about it in a person's terms."""
+"""Compiles a manifest for this host, and answers whether it allows a path, program or host."""
 
 import os
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from fencekernel.policy.lint import over_broad
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import Diagnostic
 from fencekernel.policy.options import ManifestOptions
-from fencekernel.policy.path_patterns import resolve_links
+from fencekernel.policy.path_patterns import real_path
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.resolve import resolve
 from fencekernel.policy.suggest import suggest_grant
@@ -20,7 +20,7 @@ from fencekernel.system.users import local_home
 
 @dataclass(frozen=True)
 class AccessDecision:
-    """Whether a manifest allows an action. It is true if it does."""
+    """Whether a manifest allows an action. As a boolean, it equals `allowed`."""
 
     allowed: bool
     action: Action
@@ -42,9 +42,8 @@ class CompiledPolicy:
     def __init__(self, manifest: Manifest, options: ManifestOptions) -> None:
         workspace = os.path.abspath(options.workspace or ".")
         if os.path.exists(workspace) and not os.path.isdir(workspace):
-            raise InputError(
-                "is not a folder", source=workspace, hint="give --workspace the agent's working folder"
-            )
+            hint = "give --workspace the agent's working folder"
+            raise InputError("is not a folder", source=workspace, hint=hint)
         home = local_home(options.home, options.user)
         self.manifest, self.options = manifest, options
         self.resolved = resolve(manifest, options.at(workspace, home))
@@ -53,7 +52,7 @@ class CompiledPolicy:
             warnings.append(Diagnostic("missing-folder", f"the workspace {workspace} does not exist"))
         uses_home = any(entry.text[0] == "~" for entry in manifest["read"] + manifest["write"])
         if uses_home and home == "/root" and not options.names_home:
-            message = "~ is taken to be root's home. If the agent runs as someone else, pass --user"
+            message = "~ is assumed to be root's home. If the agent runs as someone else, pass --user"
             warnings.append(Diagnostic("root-home", message))
 
     @property
@@ -65,10 +64,10 @@ class CompiledPolicy:
         """Say whether an action is allowed. `target` is a path, a program's name, or a host or URL."""
         if action not in get_args(Action):
             raise ValueError(f"{action!r} is not an action; use one of: {', '.join(get_args(Action))}")
-        seen = self._as_the_kernel_sees(action, os.fspath(target))
-        decision = decide(self.resolved, action, seen)
-        fix = suggest_grant(self.resolved, decision, action, seen)
-        return AccessDecision(decision.allowed, action, seen, decision.reason, decision.enforced_by, fix)
+        resolved = self._resolve_target(action, os.fspath(target))
+        decision = decide(self.resolved, action, resolved)
+        fix = suggest_grant(self.resolved, decision, action, resolved)
+        return AccessDecision(decision.allowed, action, resolved, decision.reason, decision.enforced_by, fix)
 
     def profile_name(self, chosen: str | None = None) -> str:
         if chosen is not None:
@@ -80,16 +79,15 @@ class CompiledPolicy:
         """Return the AppArmor profile. It has the manifest's name unless `name` is given."""
         return render_profile(self.resolved, self.profile_name(name))
 
-    def _as_the_kernel_sees(self, action: Action, target: str) -> str:
+    def _resolve_target(self, action: Action, target: str) -> str:
         policy = self.resolved
         if action == "connect":
             return target
         if action == "exec" and "/" not in target:
-            target = next(iter(Programs(policy, lambda _: False).find(target)), f"/usr/bin/{target}")
+            target = next(iter(Programs(policy).find(target)), f"/usr/bin/{target}")
         first, _, rest = target.partition("/")
-        starts = {"${workspace}": policy.workspace, "~": policy.home, "": "/" if target else policy.workspace}
+        roots = {"${workspace}": policy.workspace, "~": policy.home, "": "/" if target else policy.workspace}
         # Not normalised: links are followed before `..`, as the kernel does it.
-        path = resolve_links(
-            f"{starts[first]}/{rest}" if first in starts else f"{policy.workspace}/{target}"
-        )[0]
+        joined = f"{roots[first]}/{rest}" if first in roots else f"{policy.workspace}/{target}"
+        path = real_path(joined)
         return path.rstrip("/") + "/" if os.path.isdir(path) or target.endswith("/") else path

@@ -1,4 +1,4 @@
-"""The one place that answers "may it?". The profile is a rendering of the same rules."""
+"""Decides whether a policy allows an action. The AppArmor profile is rendered from the same rules."""
 
 from typing import Literal, NamedTuple
 
@@ -11,23 +11,22 @@ _MODES = {"read": "r", "write": "w", "exec": "x"}
 
 
 class Decision(NamedTuple):
+    """Whether a policy allows an action, and the rule that says so."""
+
     allowed: bool
     reason: str
     origin: Origin | None = None
     enforced_by: Literal["profile", "run"] = "profile"
-    # False where the answer turns on the host's name, and only its address is known.
+    # False where the answer depends on the host's name, and only its address is known.
     certain: bool = True
 
 
 def decide(policy: Policy, action: Action, target: str) -> Decision:
-    """A file's `target` is absolute, with links resolved, and ends in a slash if it is a directory."""
+    """Decide an action. A file's `target` is absolute, with links resolved; a folder's ends in a slash."""
     if action == "connect":
         return _decide_connection(policy, target)
-    matching = [
-        rule
-        for index in policy.matcher.matches(target)
-        if _MODES[action] in (rule := policy.rules[index]).modes
-    ]
+    rules = (policy.rules[index] for index in policy.matcher.matches(target))
+    matching = [rule for rule in rules if _MODES[action] in rule.modes]
     if denial := next((rule for rule in matching if not rule.allow), None):
         return Decision(False, str(denial.origin), denial.origin)
     if matching:
@@ -40,9 +39,8 @@ def _decide_connection(policy: Policy, target: str) -> Decision:
         return Decision(False, "a manifest grants no Unix socket", enforced_by="run")
     wanted = parse_destination(target)
     if wanted is None:
-        raise InputError(
-            f"{target!r} is not a host, an address or a URL", hint="write it like example.com:443"
-        )
+        hint = "write it like example.com:443"
+        raise InputError(f"{target!r} is not a host, an address or a URL", hint=hint)
     if policy.network is None:
         return Decision(False, "capabilities.network.enabled is not true")
     for destination, origin in policy.denied_domains:

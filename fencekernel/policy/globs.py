@@ -1,6 +1,6 @@
-"""Path patterns as values: parsed once, then matched, subtracted from and rendered.
+"""Parses globs into tokens, matches paths against them, and subtracts paths from them.
 
-They work on bytes, as AppArmor does, and like it they see a directory's path with a trailing slash.
+As in AppArmor, a glob works on bytes, and a directory's path ends in a slash.
 """
 
 import os
@@ -22,12 +22,14 @@ class Wildcard(Enum):
 
 
 class AnyBut(NamedTuple):
-    """One byte."""
+    """Any one byte that is not in `excluded`."""
 
     excluded: frozenset[int]
 
 
 class Either(NamedTuple):
+    """Any one of several globs."""
+
     options: tuple["Glob", ...]
 
 
@@ -65,8 +67,9 @@ def parse(text: str, *, braces: bool = False) -> Glob:
             tokens += [ANY_DIRECTORIES] if starts_name else [Wildcard.PATH, SLASH]
         else:
             # A whole name is never empty, so `dir/*` does not match `dir/`.
-            whole = starts_name and text[position : position + 1] in ("", "/")
-            tokens += [ONE] * whole + [Wildcard.NAME if found == "*" else Wildcard.PATH]
+            if starts_name and text[position : position + 1] in ("", "/"):
+                tokens.append(ONE)
+            tokens.append(Wildcard.NAME if found == "*" else Wildcard.PATH)
     return (*tokens, *literal(text[position:]))
 
 
@@ -77,27 +80,31 @@ def either(options: Iterable[Glob]) -> Glob:
 
 def fixed_start(glob: Glob) -> str:
     """Return the text that every match begins with."""
-    end = next((index for index, token in enumerate(glob) if not isinstance(token, int)), len(glob))
-    return os.fsdecode(bytes(token for token in glob[:end] if isinstance(token, int)))
+    start = bytearray()
+    for token in glob:
+        if not isinstance(token, int):
+            break
+        start.append(token)
+    return os.fsdecode(bytes(start))
 
 
 def starts(glob: Glob) -> list[str]:
-    """Return texts of which each match begins with one, by spelling out the choices before any wildcard."""
+    """Return prefixes, one of which begins every match. Choices before the first wildcard are expanded."""
     found: list[str] = []
     pending = [glob]
     while pending:
-        each = pending.pop()
-        end = len(os.fsencode(start := fixed_start(each)))
-        choice = each[end] if end < len(each) else None
+        current = pending.pop()
+        end = len(os.fsencode(start := fixed_start(current)))
+        choice = current[end] if end < len(current) else None
         if isinstance(choice, Either) and len(found) + len(pending) < 16:
-            pending += [(*each[:end], *option, *each[end + 1 :]) for option in choice.options]
+            pending += [(*current[:end], *option, *current[end + 1 :]) for option in choice.options]
         else:
             found.append(start)
     return found
 
 
 def _steps(glob: Glob) -> Iterator[tuple[int | AnyBut | None, Glob]]:
-    """Yield each byte that can come first, with what must follow it. None stands for the end."""
+    """Yield current byte that can come first, with what must follow it. None stands for the end."""
     if not glob:
         yield None, ()
         return
@@ -112,11 +119,13 @@ def _steps(glob: Glob) -> Iterator[tuple[int | AnyBut | None, Glob]]:
         yield first, rest
 
 
-def _takes(step: int | AnyBut | None, byte: int) -> bool:
+def _accepts(step: int | AnyBut | None, byte: int) -> bool:
     return byte not in step.excluded if isinstance(step, AnyBut) else step == byte
 
 
 class _State:
+    """A state of the automaton: what remains of each glob that can still match."""
+
     __slots__ = ("matches", "next", "steps")
 
     def __init__(self, members: frozenset[tuple[int, Glob]]) -> None:
@@ -126,7 +135,7 @@ class _State:
 
 
 class Matcher:
-    """Matches a path against many globs at once, in time linear in the path, however hostile they are."""
+    """Matches a path against many globs at once, in time linear in the path, whatever the globs."""
 
     _MAX_STATES = 20_000
 
@@ -145,58 +154,59 @@ class Matcher:
         return state.matches
 
     def _advance(self, state: _State, byte: int) -> _State:
-        members = frozenset((index, rest) for index, step, rest in state.steps if _takes(step, byte))
+        members = frozenset((index, rest) for index, step, rest in state.steps if _accepts(step, byte))
         following = state.next[byte] = self._states.get(members) or _State(members)
         self._states[members] = following
         return following
 
 
 class Exclusion(NamedTuple):
-    """One path, or with `tree` all that starts with it."""
+    """What to subtract from a glob: one path or, with `tree`, every path that starts with it."""
 
     path: str
     tree: bool = False
 
 
-def reaches(glob: Glob, hole: Exclusion) -> bool:
-    """Whether `glob` matches anything in `hole`."""
+def reaches(glob: Glob, exclusion: Exclusion) -> bool:
+    """Whether `glob` matches anything in `exclusion`."""
     remainders = {glob}
-    for byte in os.fsencode(hole.path):
-        remainders = {rest for each in remainders for step, rest in _steps(each) if _takes(step, byte)}
+    for byte in os.fsencode(exclusion.path):
+        remainders = {rest for tail in remainders for step, rest in _steps(tail) if _accepts(step, byte)}
         if not remainders:
             return False
-    return hole.tree or any(step is None for each in remainders for step, _ in _steps(each))
+    return exclusion.tree or any(step is None for tail in remainders for step, _ in _steps(tail))
 
 
-def subtract(glob: Glob, holes: Iterable[Exclusion]) -> list[Glob]:
-    """Return globs that together match what `glob` does, except `holes`.
+def subtract(glob: Glob, exclusions: Iterable[Exclusion]) -> list[Glob]:
+    """Return globs that together match what `glob` does, except `exclusions`.
 
     In AppArmor a deny rule beats every allow rule, so an exception has to be cut out of the pattern itself.
-    The result follows each hole byte by byte, and at each byte keeps whatever turns off another way.
+    This follows each excluded path byte by byte, and at each byte keeps the branches that leave it.
     """
-    cut = [(os.fsencode(hole.path), hole.tree) for hole in holes if reaches(glob, hole)]
-    if not cut:
+    reached = [(os.fsencode(part.path), part.tree) for part in exclusions if reaches(glob, part)]
+    if not reached:
         return [glob]
     kept: list[Glob] = []
-    pending = [(b"", [glob], cut)]
+    pending = [(b"", [glob], reached)]
     while pending:
         prefix, remainders, ahead = pending.pop()
         if (prefix, True) in ahead:
             continue
-        steps = list(dict.fromkeys(step for each in remainders for step in _steps(each)))
-        onward = frozenset(path[len(prefix)] for path, _ in ahead if path != prefix)
-        turns: list[Glob] = []
+        steps = list(dict.fromkeys(step for tail in remainders for step in _steps(tail)))
+        next_bytes = frozenset(path[len(prefix)] for path, _ in ahead if path != prefix)
+        branches: list[Glob] = []
         for step, rest in steps:
             if isinstance(step, AnyBut):
-                turns.append((AnyBut(step.excluded | onward), *rest))
+                branches.append((AnyBut(step.excluded | next_bytes), *rest))
             elif step is None:
-                turns += [] if (prefix, False) in ahead else [()]
-            elif step not in onward:
-                turns.append((step, *rest))
-        if turns:
-            kept.append((*prefix, *either(turns)))
-        for byte in sorted(onward, reverse=True):
+                if (prefix, False) not in ahead:
+                    branches.append(())
+            elif step not in next_bytes:
+                branches.append((step, *rest))
+        if branches:
+            kept.append((*prefix, *either(branches)))
+        for byte in sorted(next_bytes, reverse=True):
             longer = prefix + bytes([byte])
-            rests = list(dict.fromkeys(rest for step, rest in steps if _takes(step, byte)))
-            pending.append((longer, rests, [hole for hole in ahead if hole[0].startswith(longer)]))
+            rests = list(dict.fromkeys(rest for step, rest in steps if _accepts(step, byte)))
+            pending.append((longer, rests, [pair for pair in ahead if pair[0].startswith(longer)]))
     return kept

@@ -9,18 +9,8 @@ from fencekernel.policy.model import Diagnostic, FileRule, Policy
 _SYSTEM = ("/etc", "/usr", "/bin", "/sbin", "/lib", "/boot", "/dev", "/proc", "/sys", "/run")
 _BROAD = (*_SYSTEM, "/", "/home", "/root", "/var", "/opt", "/srv", "/mnt", "/media")
 _LAUNCHERS = {
-    "sudo",
-    "su",
-    "pkexec",
-    "doas",
-    "docker",
-    "podman",
-    "systemd-run",
-    "systemctl",
-    "busctl",
-    "tmux",
-    "at",
-}
+    "sudo", "su", "pkexec", "doas", "docker", "podman", "systemd-run", "systemctl", "busctl", "tmux", "at",
+}  # fmt: skip
 
 
 def over_broad(policy: Policy) -> list[Diagnostic]:
@@ -45,18 +35,12 @@ def _problem(rule: FileRule, policy: Policy) -> str | None:
     if "x" in rule.modes:
         if not is_fixed:
             return "this lets it run every program that matches"
-        return (
-            "this program can start others outside the profile"
-            if os.path.basename(start) in _LAUNCHERS
-            else None
-        )
+        is_launcher = os.path.basename(start) in _LAUNCHERS
+        return "this program can start others outside the profile" if is_launcher else None
     verb = "write" if "w" in rule.modes else "read"
-    if not is_fixed and (folder in _BROAD or folder == policy.home):
+    if not is_fixed and folder in (*_BROAD, policy.home):
         return f"this lets it {verb} across {'the whole host' if folder == '/' else folder}"
-    if (
-        verb == "write"
-        and any(is_within(start, each) for each in _SYSTEM)
-        and not is_within(start, "/dev/shm")
-    ):
+    in_system = any(is_within(start, system_folder) for system_folder in _SYSTEM)
+    if verb == "write" and in_system and not is_within(start, "/dev/shm"):
         return "this lets it change the system"
     return None

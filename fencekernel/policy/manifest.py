@@ -19,6 +19,8 @@ TRUSTED_FOLDER = "/etc/fencekernel"
 
 
 class Entry(NamedTuple):
+    """One value in a manifest, with its line and its dotted key."""
+
     text: str
     line: int
     key: str
@@ -61,10 +63,12 @@ _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 @dataclass
 class Manifest:
+    """A parsed manifest, whose entries are grouped by the fields that `KEYS` names."""
+
     source: str
     # Each field's entries. A flag has one entry when it is true.
     entries: dict[str, list[Entry]] = field(default_factory=dict)
-    # Only root could have written it, in the folder kept for the operator's manifests.
+    # True if it is in TRUSTED_FOLDER and only root can write it. Its requests then need no --trust.
     operators_own: bool = False
 
     def __getitem__(self, name: str) -> list[Entry]:
@@ -107,7 +111,7 @@ def _walk(file: YamlFile, node: yaml.Node, prefix: str) -> Iterator[tuple[str, E
         key = prefix + word
         if word not in known:
             message = f"unknown key {describe(key_node)}{f' in {prefix[:-1]}' if prefix else ''}"
-            raise file.error(key_node, message, _suggest(word, known))
+            raise file.error(key_node, message, _hint_for_unknown_key(word, known))
         if key in KEYS:
             kind, name = KEYS[key]
             yield from ((name, entry) for entry in _entries(file, kind, value, key))
@@ -115,7 +119,7 @@ def _walk(file: YamlFile, node: yaml.Node, prefix: str) -> Iterator[tuple[str, E
             yield from _walk(file, value, f"{key}.")
 
 
-def _suggest(word: str, known: list[str]) -> str:
+def _hint_for_unknown_key(word: str, known: list[str]) -> str:
     for parts in (key.split(".") for key in KEYS):
         if word in parts:
             return f"did you mean '{'.'.join(parts[: parts.index(word) + 1])}'? Check the indentation"
@@ -133,17 +137,16 @@ def _entries(file: YamlFile, kind: str, node: yaml.Node, key: str) -> Iterator[E
         if word in _TRUE:
             yield Entry("true", line_of(node), key)
         return
-    for item in node.value if kind != "text" and isinstance(node, yaml.SequenceNode) else [node]:
+    items = node.value if kind != "text" and isinstance(node, yaml.SequenceNode) else [node]
+    for item in items:
         tag = item.tag.removeprefix("tag:yaml.org,2002:")
         # `true` and `yes` are programs too, and 1.0 is a version.
         is_text = tag == "str" or (tag == "bool" and key.endswith("execute") and item is not node)
         is_text = is_text or (kind != "list" and tag in ("int", "float", "bool", "timestamp"))
         if not isinstance(item, yaml.ScalarNode) or not is_text:
-            message = (
-                f"{key} must be {'text' if kind == 'text' else 'a list of text'}, but has {describe(item)}"
-            )
-            hint = 'put quotes round each value, as in "~" or "./logs/**"'
-            raise file.error(item, message, hint)
+            expected = "text" if kind == "text" else "a list of text"
+            message = f"{key} must be {expected}, but has {describe(item)}"
+            raise file.error(item, message, 'put quotes round each value, as in "~" or "./logs/**"')
         if kind == "list":
             _check_entry(file, item, key)
         yield Entry(item.value, line_of(item), key)
@@ -153,9 +156,8 @@ def _check_entry(file: YamlFile, node: yaml.Node, key: str) -> None:
     if not node.value.strip():
         raise file.error(node, f"{key} has an empty entry", "remove it")
     if len(node.value) > MAX_ENTRY_LENGTH:
-        raise file.error(
-            node, f"{key} has an entry of more than {MAX_ENTRY_LENGTH:,} characters", "shorten it"
-        )
+        message = f"{key} has an entry of more than {MAX_ENTRY_LENGTH:,} characters"
+        raise file.error(node, message, "shorten it")
     if re.search("[\0-\x1f\x7f\ud800-\udfff]", node.value):
         message = f"{key} has an entry with a line break or another control character"
         raise file.error(node, message, "write one entry a line; ? matches any one byte")

@@ -1,4 +1,4 @@
-"""A policy: file rules and network grants, each with its origin."""
+"""Defines a policy: file rules and network grants, each with its origin."""
 
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -13,6 +13,8 @@ DENY_READ, DENY_WRITE = "rmx", "wl"
 
 
 class Origin(NamedTuple):
+    """Where a rule came from."""
+
     kind: Literal["manifest", "binary", "runtime", "protection"]
     # "skill.yaml:7", "--binary", a runtime's name or a protection's.
     name: str
@@ -49,6 +51,8 @@ class Diagnostic(NamedTuple):
 
 
 class FileRule(NamedTuple):
+    """A grant or a denial of some modes on the paths that match a glob."""
+
     allow: bool
     modes: str
     glob: Glob
@@ -56,18 +60,18 @@ class FileRule(NamedTuple):
 
 
 class Exemption(NamedTuple):
-    """A path that a protection would cover, had a runtime or a trusted request not opened it."""
+    """A path that a runtime or a trusted request exempts from the protections."""
 
     path: str
     tree: bool
     writable: bool
     origin: Origin
-    # Whether it opens secrets, and not only files that run later.
+    # False if it lifts only the protection of files that run later, and not that of secrets.
     secrets: bool = True
 
 
 class Policy:
-    """It is no dataclass because the hook, which runs on every call, cannot afford that import."""
+    """A resolved manifest. It is not a dataclass because that import would slow every call of the hook."""
 
     def __init__(self, name: str, source: str, workspace: str, home: str | None) -> None:
         self.name, self.source, self.workspace, self.home = name, source, workspace, home

@@ -1,4 +1,4 @@
-"""Hosts and addresses, as a manifest names them and as a connection has them."""
+"""Parses and compares network destinations, from a manifest or from a connection."""
 
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -16,6 +16,8 @@ _LOOPBACK = (ip_network("127.0.0.1"), ip_network("::1"))
 
 
 class Destination(NamedTuple):
+    """A domain or an IP network, with an optional port."""
+
     host: str | IPv4Network | IPv6Network
     port: int | None = None
 
@@ -30,30 +32,30 @@ class Destination(NamedTuple):
         return not isinstance(self.host, str) and (self.host.is_loopback or self.host.is_unspecified)
 
     def covers(self, other: "Destination") -> bool:
-        """A domain covers its subdomains, and with no port only the web's. An address covers every port."""
+        """Return whether this entry includes `other`, which may be a subdomain."""
         mine, theirs = self.host, other.host
-        if self.port is not None and other.port not in (
-            self.port,
-            None if self.port in WEB_PORTS else self.port,
-        ):
+        # A destination without a port is taken to use a web port.
+        is_same_port = other.port == self.port or (other.port is None and self.port in WEB_PORTS)
+        if self.port is not None and not is_same_port:
             return False
         if "localhost" in (mine, theirs):
             names = ("localhost", *_LOOPBACK)
-            return theirs in names and any(mine == name or _within(name, mine) for name in names)
+            return theirs in names and any(mine == name or _is_subnet(name, mine) for name in names)
         if isinstance(mine, str) and isinstance(theirs, str):
+            # Without a port, a domain covers only the web ports, while an address covers every port.
             named = theirs == mine or theirs.endswith("." + mine.removeprefix("*."))
             return named and (self.port is not None or other.port in (None, *WEB_PORTS))
-        return _within(theirs, mine)
+        return _is_subnet(theirs, mine)
 
 
-def _within(inner: object, outer: object) -> bool:
+def _is_subnet(inner: object, outer: object) -> bool:
     if isinstance(inner, IPv4Network) and isinstance(outer, IPv4Network):
         return inner.subnet_of(outer)
     return isinstance(inner, IPv6Network) and isinstance(outer, IPv6Network) and inner.subnet_of(outer)
 
 
 def parse_destination(text: str) -> Destination | None:
-    """Read `host`, `host:port`, `[v6]:port`, a network like `10.0.0.0/8`, or a URL."""
+    """Parse `host`, `host:port`, `[v6]:port`, a network like `10.0.0.0/8`, or a URL."""
     default_port = None
     if url := re.match(_URL, text):
         default_port, text = _SCHEME_PORTS.get(url[1].lower()), url[2]

@@ -1,4 +1,4 @@
-"""Turns path patterns into places on this host, following only the links that can be trusted."""
+"""Expands a manifest's path patterns for this host, and follows only the links that can be trusted."""
 
 import os
 import re
@@ -15,11 +15,12 @@ MAX_WILDCARDS = 12
 
 
 class PatternError(ValueError):
-    """Its arguments are what is wrong and how to mend it."""
+    """An unusable pattern. Its arguments are the problem and the fix."""
 
 
 class PathPattern(NamedTuple):
-    # The leading names, which have no wildcard, and the pattern below them.
+    """An absolute pattern, split into a `base` without wildcards and the `rest` below it."""
+
     base: str
     rest: str = ""
     braces: bool = False
@@ -50,12 +51,17 @@ class PathPattern(NamedTuple):
         return (*self.top, globs.ITSELF_AND_BELOW) if self.top else self._replace(rest="**").glob
 
     @property
-    def holes(self) -> list[Exclusion]:
+    def files(self) -> Glob:
+        """Like `glob`, but only a pattern that ends in `/**` matches a directory."""
+        return self.glob if self.is_tree else self.top
+
+    @property
+    def exclusions(self) -> list[Exclusion]:
         return [Exclusion(self.base), Exclusion(self.base.rstrip("/") + "/", self.is_tree)]
 
 
 def expand_pattern(pattern: str, workspace: str, home: str | None, *, braces: bool = False) -> PathPattern:
-    """The workspace and the home are names, not patterns: a `*` in them stays a `*`."""
+    """Make a pattern absolute. The workspace and the home are literal: a `*` in them is no wildcard."""
     head, _, tail = pattern.partition("/")
     if head == "~" or head in ("${home}", "${HOME}", "$HOME"):
         if home is None:
@@ -68,9 +74,7 @@ def expand_pattern(pattern: str, workspace: str, home: str | None, *, braces: bo
     else:
         base, tail = workspace, pattern
     if variable := re.search(r"\$\{[^}]{0,40}\}?", tail):
-        raise PatternError(
-            f"{variable[0]} is not understood here", "a path may start with ${workspace}/ or ~/"
-        )
+        raise PatternError(f"{variable[0]} is not supported", "a path may start with ${workspace}/ or ~/")
     if len(re.findall(r"\*+", tail)) > MAX_WILDCARDS:
         raise PatternError(f"it has more than {MAX_WILDCARDS} wildcards", "simplify it")
     names = [re.sub(r"\*{3,}", "**", name) for name in tail.split("/") if name not in ("", ".")]
@@ -80,9 +84,8 @@ def expand_pattern(pattern: str, workspace: str, home: str | None, *, braces: bo
     fixed = next(wild, len(names))
     if ".." in names[fixed:]:
         raise PatternError("it has .. after a wildcard", "write the path without it")
-    rest = [
-        name for index, name in enumerate(names) if index >= fixed and names[index : index + 2] != ["**"] * 2
-    ]
+    # `**/**` means the same as `**`.
+    rest = [names[index] for index in range(fixed, len(names)) if names[index : index + 2] != ["**", "**"]]
     return PathPattern(normalise("/".join((base, *names[:fixed]))), "/".join(rest), braces)
 
 
@@ -109,6 +112,11 @@ def resolve_links(path: str, distrusted: Callable[[str], bool] = lambda _: False
         done = "" if target.startswith("/") else done
         todo += target.split("/")[::-1]
     return done or "/", None
+
+
+def real_path(path: str) -> str:
+    """Resolve every link in `path`, except /proc/self."""
+    return resolve_links(path)[0]
 
 
 def is_program(path: str) -> bool:

@@ -1,29 +1,29 @@
-"""Leaves out the deny rules that overrule no grant. They take half of apparmor_parser's time."""
+"""Removes the deny rules that override no grant, since they take half of apparmor_parser's time."""
 
 import os
 
 from fencekernel.policy import globs
-from fencekernel.policy.globs import Exclusion
+from fencekernel.policy.globs import Exclusion, reaches
 from fencekernel.policy.model import FileRule, Policy
 
 
 def without_idle_denials(policy: Policy) -> Policy:
-    """The kernel refuses, and logs, what nothing grants. So the result enforces the very same."""
+    """Return an equivalent, smaller policy. The kernel already refuses and logs what nothing grants."""
     granted: dict[bytes, set[str]] = {}
-    for rule in (each for each in policy.rules if each.allow):
-        for start in globs.starts(rule.glob):
-            granted.setdefault(os.fsencode(start), set()).update(rule.modes)
+    for rule in policy.rules:
+        if rule.allow:
+            for start in globs.starts(rule.glob):
+                granted.setdefault(os.fsencode(start), set()).update(rule.modes)
 
-    def overrules(denial: FileRule) -> bool:
+    def overrides_a_grant(denial: FileRule) -> bool:
         starts = tuple(map(os.fsencode, globs.starts(denial.glob)))
-        return any(
-            any(each.startswith(start) for each in starts)
-            or (
-                start.startswith(starts)
-                and globs.reaches(denial.glob, Exclusion(os.fsdecode(start), tree=True))
-            )
-            for start, modes in granted.items()
-            if not modes.isdisjoint(denial.modes)
-        )
+        for start, modes in granted.items():
+            if modes.isdisjoint(denial.modes):
+                continue
+            if any(denied.startswith(start) for denied in starts):
+                return True
+            if start.startswith(starts) and reaches(denial.glob, Exclusion(os.fsdecode(start), tree=True)):
+                return True
+        return False
 
-    return policy.with_rules([rule for rule in policy.rules if rule.allow or overrules(rule)])
+    return policy.with_rules([rule for rule in policy.rules if rule.allow or overrides_a_grant(rule)])

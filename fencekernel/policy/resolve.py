@@ -9,7 +9,17 @@ from fencekernel.policy import globs, protections
 from fencekernel.policy.decide import decide
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
-from fencekernel.policy.model import EXECUTE, READ, WRITE, Diagnostic, Exemption, FileRule, Origin, Policy
+from fencekernel.policy.model import (
+    EXECUTE,
+    READ,
+    WRITE,
+    Diagnostic,
+    DiagnosticCode,
+    Exemption,
+    FileRule,
+    Origin,
+    Policy,
+)
 from fencekernel.policy.network import Destination, parse_destination
 from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.policy.path_patterns import (
@@ -17,6 +27,7 @@ from fencekernel.policy.path_patterns import (
     PatternError,
     expand_pattern,
     is_program,
+    real_path,
     resolve_links,
 )
 from fencekernel.policy.programs import Programs
@@ -26,12 +37,17 @@ from fencekernel.system.files import in_shared_folder
 from fencekernel.system.yamlfile import did_you_mean
 from fencekernel.text.display import shorten
 
-_LOOKS_LIKE_A_CHOICE = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
+_BRACKETS_OR_BRACES = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
 
 
 def origin_of(manifest: Manifest, entry: Entry) -> Origin:
     key = entry.key.removeprefix("capabilities.")
     return Origin("manifest", f"{manifest.source}:{entry.line}", f"{key} {shorten(entry.text, 200)}")
+
+
+def _example_path(place: PathPattern) -> str:
+    """Return one path that matches the pattern."""
+    return re.sub(r"\*+|\?", "x", str(place))
 
 
 def resolve(manifest: Manifest, options: ResolveOptions) -> Policy:
@@ -42,22 +58,18 @@ class _Resolver:
     def __init__(self, manifest: Manifest, options: ResolveOptions) -> None:
         self.manifest, self.options, self.launch = manifest, options, options.launch or LauncherGrants()
         real = os.path.realpath if options.local else os.path.normpath
-        self.policy = Policy(
-            name=manifest["name"][0].text,
-            source=manifest.source,
-            workspace=real(options.workspace),
-            home=real(options.home) if options.home else None,
-        )
+        home = real(options.home) if options.home else None
+        self.policy = Policy(manifest["name"][0].text, manifest.source, real(options.workspace), home)
         self.policy.version = next((entry.text for entry in manifest["version"]), None)
         self.policy.purpose = [entry.text for entry in manifest["purpose"]]
         written = [self.place(entry) for entry in manifest["write"]]
-        written += [place._replace(base=resolve_links(place.base)[0]) for place in written]
-        # Whichever agent runs, now or another day, can write its own state.
+        written += [place._replace(base=real_path(place.base)) for place in written]
+        # Every agent can write its own state folders, whether in this run or in another.
         written += [
-            expand_pattern(pattern, self.policy.workspace, self.policy.home, braces=True)
+            expand_pattern(pattern, self.policy.workspace, home, braces=True)
             for runtime in all_runtimes().values()
             for pattern in runtime.write
-            if self.policy.home and pattern.startswith("~") and pattern.endswith("/**")
+            if home and pattern.startswith("~") and pattern.endswith("/**")
         ]
         self._written = Matcher([place.glob for place in written])
 
@@ -69,18 +81,18 @@ class _Resolver:
         self.grant_requests()
         denials = self.deny()
         self.policy.rules = list(dict.fromkeys(self.policy.rules))
-        # The first matcher is small, and spares most paths the whole policy's.
-        programs.warn_of_writable(
-            lambda path: denials.is_writable(path) and decide(self.policy, "write", path).allowed
-        )
+        for path, origin in programs.granted.items():
+            # The first check is cheap, and saves matching most paths against the whole policy.
+            if denials.is_writable(path) and decide(self.policy, "write", path).allowed:
+                self.warn_of_writable_program(path, origin)
         self.warn_of_overruled_grants()
-        for entry in self.manifest["tools"][:1]:
-            self.policy.warn(
-                "unenforced",
-                self.origin(entry),
-                "permissions.tools names an agent's tools, which the kernel cannot see",
-            )
+        if tools := self.manifest["tools"]:
+            message = "permissions.tools names an agent's tools, which the kernel cannot see"
+            self.warn("unenforced", tools[0], message)
         return self.policy
+
+    def warn(self, code: DiagnosticCode, entry: Entry, message: str) -> None:
+        self.policy.warn(code, self.origin(entry), message)
 
     def origin(self, entry: Entry) -> Origin:
         return origin_of(self.manifest, entry)
@@ -90,14 +102,13 @@ class _Resolver:
             return expand_pattern(entry.text, self.policy.workspace, self.policy.home)
         except PatternError as error:
             problem, hint = error.args
-            raise self.manifest.error(
-                entry, f"cannot use {shorten(entry.text, 80)!r}: {problem}", hint
-            ) from None
+            message = f"cannot use {shorten(entry.text, 80)!r}: {problem}"
+            raise self.manifest.error(entry, message, hint) from None
 
     def could_be_planted(self, path: str) -> bool:
-        """A workspace is someone else's repository, even when the agent may only read it."""
-        workspace = self.policy.workspace
-        in_workspace = is_within(path, workspace) and workspace != "/"
+        """Return whether the agent or a stranger could have written `path`."""
+        # A workspace is someone else's repository, even when the agent may only read it.
+        in_workspace = is_within(path, self.policy.workspace) and self.policy.workspace != "/"
         return in_workspace or bool(self._written.matches(path)) or in_shared_folder(path)
 
     def granted_place(self, entry: Entry) -> PathPattern:
@@ -106,32 +117,24 @@ class _Resolver:
             return place
         base, link = resolve_links(place.base, self.could_be_planted)
         if link:
-            message = (
-                f"{link} is a link that the agent could have written, so it is not followed. Name its target"
-            )
-            self.policy.warn("untrusted-link", self.origin(entry), message)
+            message = f"{link} is a link that the agent could have written, so it is not followed"
+            self.warn("untrusted-link", entry, f"{message}. Name its target")
         return place._replace(base=base)
 
     def grant_files(self) -> None:
+        manifest = self.manifest
         for name, modes in (("read", READ), ("write", WRITE)):
-            for entry in self.manifest[name]:
-                place, origin = self.granted_place(entry), self.origin(entry)
-                self.policy.rules.append(FileRule(True, modes, place.glob, origin))
+            for entry in manifest[name]:
+                place = self.granted_place(entry)
+                self.policy.rules.append(FileRule(True, modes, place.glob, self.origin(entry)))
                 if not place.rest and os.path.isdir(place.base) and os.path.basename(entry.text) != ".":
-                    message = (
-                        f"this grants the folder {place.base}, not its contents. For those, end it with /**"
-                    )
-                    self.policy.warn("ineffective-entry", origin, message)
-        for entry in (
-            entry for name in ("read", "write", "deny", "deny_write") for entry in self.manifest[name]
-        ):
+                    message = f"this grants the folder {place.base}, not its contents"
+                    self.warn("ineffective-entry", entry, f"{message}. For those, end it with /**")
+        for entry in manifest["read"] + manifest["write"] + manifest["deny"] + manifest["deny_write"]:
             place = self.place(entry)
-            if _LOOKS_LIKE_A_CHOICE.search(place.rest if os.path.lexists(place.base) else entry.text):
-                self.policy.warn(
-                    "ineffective-entry",
-                    self.origin(entry),
-                    "brackets and braces are ordinary characters here, not a choice",
-                )
+            if _BRACKETS_OR_BRACES.search(place.rest if os.path.lexists(place.base) else entry.text):
+                message = "brackets and braces are ordinary characters here, not a choice"
+                self.warn("ineffective-entry", entry, message)
 
     def grant_programs(self) -> Programs:
         policy, programs = self.policy, Programs(self.policy, self.could_be_planted)
@@ -139,9 +142,8 @@ class _Resolver:
         if (binary := self.options.binary) is not None:
             path = os.path.abspath(binary) if "/" in binary else next(iter(programs.find(binary)), binary)
             if self.options.local and not ("/" in path and is_program(path)):
-                raise InputError(
-                    "is not a program", source=binary, hint="give --binary the path of what aa-exec will run"
-                )
+                hint = "give --binary the path of what aa-exec will run"
+                raise InputError("is not a program", source=binary, hint=hint)
             policy.binary = path
             origin = Origin("binary", "--binary", path)
             programs.grant(path, origin)
@@ -152,9 +154,9 @@ class _Resolver:
             if entry.text not in nameable():
                 message = f"there is no runtime {shorten(entry.text, 40)!r}"
                 raise self.manifest.error(entry, message, did_you_mean(entry.text, nameable()))
-            programs.name(all_runtimes()[entry.text])
+            programs.grant_runtime(all_runtimes()[entry.text])
         if self.manifest["shell"]:
-            programs.name(all_runtimes()["shell"])
+            programs.grant_runtime(all_runtimes()["shell"])
         programs.finish()
         if "hook" in policy.runtimes:
             own = PathPattern(os.path.realpath(self.manifest.source)).top
@@ -162,76 +164,56 @@ class _Resolver:
         for runtime in (all_runtimes()[name] for name in policy.runtimes):
             origin = Origin("runtime", runtime.name, "its model's service")
             if runtime.agent and policy.network is None:
-                policy.warn(
-                    "network-off",
-                    origin,
-                    "the network is off, so it cannot reach its model. Set capabilities.network.enabled",
-                )
+                message = "the network is off, so it cannot reach its model. Set capabilities.network.enabled"
+                policy.warn("network-off", origin, message)
             if policy.domains is not None:
                 policy.domains += [(Destination(domain), origin) for domain in runtime.domains]
         return programs
 
     def grant_program(self, programs: Programs, entry: Entry) -> None:
-        policy, origin = self.policy, self.origin(entry)
-        if "/" in entry.text:
-            place = self.place(entry)
-            if place.rest:
-                place = self.granted_place(entry)
-                glob = place.glob if place.is_tree else place.top
-                policy.rules.append(FileRule(True, EXECUTE, glob, origin))
-                if self._written.matches(re.sub(r"\*+|\?", "x", str(place))):
-                    policy.warn(
-                        "writable-program",
-                        origin,
-                        f"{place} can be both written and run, so the agent can put any program there",
-                    )
-                return
-            programs.grant(place.base, origin)
-            programs.grant_venv(place.base, origin)
-            if not is_program(place.base):
-                policy.warn("missing-program", origin, f"there is no program at {place.base} yet")
-        elif not re.fullmatch(r"[\w.+@:\[-]+", entry.text) or not entry.text.strip("."):
-            policy.warn(
-                "ineffective-entry",
-                origin,
-                f"{shorten(entry.text, 80)!r} grants nothing: write one program's name or path, with "
-                "no arguments",
-            )
-        elif not programs.grant_command(entry.text, origin):
-            programs.grant(f"/usr/bin/{entry.text}", origin)
-            policy.warn(
-                "missing-program",
-                origin,
-                f"{entry.text} was not found, so /usr/bin/{entry.text} is assumed. Install it and "
-                "compile again",
-            )
+        name, origin = entry.text, self.origin(entry)
+        if "/" in name and self.place(entry).rest:
+            place = self.granted_place(entry)
+            self.policy.rules.append(FileRule(True, EXECUTE, place.files, origin))
+            if self._written.matches(_example_path(place)):
+                self.warn_of_writable_program(str(place), origin)
+        elif "/" in name:
+            path = self.place(entry).base
+            programs.grant(path, origin)
+            programs.grant_venv(path, origin)
+            if not is_program(path):
+                self.warn("missing-program", entry, f"there is no program at {path} yet")
+        elif not re.fullmatch(r"[\w.+@:\[-]+", name) or not name.strip("."):
+            fix = "write one program's name or path, with no arguments"
+            self.warn("ineffective-entry", entry, f"{shorten(name, 80)!r} grants nothing: {fix}")
+        elif not programs.grant_command(name, origin):
+            programs.grant(f"/usr/bin/{name}", origin)
+            message = f"{name} was not found, so /usr/bin/{name} is assumed. Install it and compile again"
+            self.warn("missing-program", entry, message)
+
+    def warn_of_writable_program(self, path: str, origin: Origin) -> None:
+        message = f"{path} can be both written and run, so the agent can put any program there"
+        self.policy.warn("writable-program", origin, message)
 
     def grant_network(self) -> None:
         policy, manifest = self.policy, self.manifest
-        for entry in manifest["network"]:
-            policy.network = self.origin(entry)
-        if manifest["domains"] and not any(entry.text == "*" for entry in manifest["domains"]):
-            policy.domains = self.destinations(manifest["domains"])
-            origin = self.origin(manifest["domains"][0])
+        if manifest["network"]:
+            policy.network = self.origin(manifest["network"][-1])
+        domains = manifest["domains"]
+        if domains and not any(entry.text == "*" for entry in domains):
+            policy.domains = self.destinations(domains)
             if not policy.network:
-                policy.warn(
-                    "network-off",
-                    origin,
-                    "the domains grant nothing, because capabilities.network.enabled is not true",
-                )
+                message = "the domains grant nothing, because capabilities.network.enabled is not true"
+                self.warn("network-off", domains[0], message)
             elif self.options.launch is None:
                 message = "AppArmor cannot limit domains: with aa-exec, every host can be reached"
-                policy.warn("unenforced", origin, f"{message}. `fencekernel run` enforces them")
+                self.warn("unenforced", domains[0], f"{message}. `fencekernel run` enforces them")
             for destination, origin in policy.domains:
                 if not destination.is_public:
-                    policy.warn(
-                        "ineffective-entry",
-                        origin,
-                        "this is not a public host. Request it in capabilities.network.addresses",
-                    )
-        policy.denied_domains = self.destinations(
-            [entry for entry in manifest["denied_domains"] if entry.text != "*"]
-        )
+                    message = "this is not a public host. Request it in capabilities.network.addresses"
+                    policy.warn("ineffective-entry", origin, message)
+        denied = [entry for entry in manifest["denied_domains"] if entry.text != "*"]
+        policy.denied_domains = self.destinations(denied)
 
     def destinations(self, entries: list[Entry]) -> list[tuple[Destination, Origin]]:
         found = []
@@ -240,11 +222,8 @@ class _Resolver:
             if destination:
                 found.append((destination, self.origin(entry)))
             else:
-                message = (
-                    f"{shorten(entry.text, 80)!r} matches nothing: write a host, like example.com or "
-                    "192.0.2.7:8080"
-                )
-                self.policy.warn("ineffective-entry", self.origin(entry), message)
+                fix = "write a host, like example.com or 192.0.2.7:8080"
+                self.warn("ineffective-entry", entry, f"{shorten(entry.text, 80)!r} matches nothing: {fix}")
         return found
 
     def grant_requests(self) -> None:
@@ -253,16 +232,12 @@ class _Resolver:
         unprotected = [(entry, self.granted_place(entry)) for entry in manifest["unprotect"]]
         for entry, place in unprotected:
             if place.rest not in ("", "**"):
-                raise manifest.error(
-                    entry, "unprotect takes no wildcard but a final /**", "name a file, or a folder/**"
-                )
+                message = "unprotect takes no wildcard but a final /**"
+                raise manifest.error(entry, message, "name a file, or a folder/**")
         if not (self.options.trust or manifest.operators_own):
             for entry in (*manifest["secrets"], *manifest["unprotect"][:1], *manifest["addresses"][:1]):
-                policy.warn(
-                    "untrusted-request",
-                    self.origin(entry),
-                    f"{entry.key} is a request, and has no effect without --trust",
-                )
+                message = f"{entry.key} is a request, and has no effect without --trust"
+                self.warn("untrusted-request", entry, message)
             return
         policy.addresses = addresses
         hidden = Matcher([
@@ -276,23 +251,18 @@ class _Resolver:
             return bool(hidden.matches(place.base) or hidden.matches(self.place(entry).base))
 
         for entry, place in unprotected:
-            # Unprotecting a whole workspace, for git's sake, leaves its secrets closed.
-            policy.exemptions.append(
-                Exemption(place.base, place.is_tree, True, self.origin(entry), is_secret(entry, place))
-            )
+            # Unprotecting a whole workspace, so that git can work, leaves its secrets protected.
+            secrets = is_secret(entry, place)
+            policy.exemptions.append(Exemption(place.base, place.is_tree, True, self.origin(entry), secrets))
         if manifest["secrets"]:
             named = [(entry, self.granted_place(entry)) for entry in manifest["read"] + manifest["write"]]
             opened = [(entry, place) for entry, place in named if not place.rest and is_secret(entry, place)]
             for entry, place in opened:
-                policy.exemptions.append(
-                    Exemption(place.base, False, entry in manifest["write"], self.origin(entry))
-                )
+                writable = entry in manifest["write"]
+                policy.exemptions.append(Exemption(place.base, False, writable, self.origin(entry)))
             if not opened:
-                message = (
-                    "secrets.access opens nothing: name each secret file in filesystem.read, without a "
-                    "wildcard"
-                )
-                policy.warn("ineffective-entry", self.origin(manifest["secrets"][0]), message)
+                fix = "name each secret file in filesystem.read, without a wildcard"
+                self.warn("ineffective-entry", manifest["secrets"][0], f"secrets.access opens nothing: {fix}")
 
     def deny(self) -> DenyRules:
         policy = self.policy
@@ -300,8 +270,8 @@ class _Resolver:
         for name in ("deny", "deny_write"):
             for entry in self.manifest[name]:
                 place = self.place(entry)
-                for each in dict.fromkeys((place, place._replace(base=resolve_links(place.base)[0]))):
-                    denials.deny_place(each, self.origin(entry), hides=name == "deny")
+                for denied in dict.fromkeys((place, place._replace(base=real_path(place.base)))):
+                    denials.deny_place(denied, self.origin(entry), hides=name == "deny")
                 self.warn_of_weak_denial(denials, entry, place)
         for protection in protections.built_in():
             denials.protect(protection, policy.workspace, policy.home, listing=self.options.lists_secrets)
@@ -310,31 +280,26 @@ class _Resolver:
             denials.deny_place(place, origin, hides=False)
         own = os.path.realpath(self.manifest.source)
         if denials.is_writable(own):
-            denials.deny_place(
-                PathPattern(own), Origin("protection", "manifest", "the manifest itself"), hides=False
-            )
+            origin = Origin("protection", "manifest", "the manifest itself")
+            denials.deny_place(PathPattern(own), origin, hides=False)
+        origin = Origin("protection", "report", "this run's report")
         for path in filter(denials.is_writable, self.launch.sealed):
-            denials.deny_place(
-                PathPattern(path), Origin("protection", "report", "this run's report"), hides=False
-            )
+            denials.deny_place(PathPattern(path), origin, hides=False)
         policy.rules += denials.rules
-        for folder in (each for each in policy.missing_folders if not each.endswith(STATE_FOLDER)):
-            message = (
-                f"{folder} does not exist, so the agent may create it, and may swap it to get round the "
-                "protection of its settings. Create it and compile again"
-            )
-            policy.warnings.append(Diagnostic("missing-folder", message))
+        for folder in policy.missing_folders:
+            if not folder.endswith(STATE_FOLDER):
+                message = (
+                    f"{folder} does not exist, so the agent may create it, and may replace it to bypass the "
+                    "protection of its settings. Create it and compile again"
+                )
+                policy.warnings.append(Diagnostic("missing-folder", message))
         return denials
 
     def warn_of_weak_denial(self, denials: DenyRules, entry: Entry, place: PathPattern) -> None:
-        origin = self.origin(entry)
         for folder in filter(denials.is_writable, protections.folders_above(place)):
             if not os.path.isdir(folder):
-                self.policy.warn(
-                    "weak-denial",
-                    origin,
-                    f"{folder} is above a denied path, so the agent cannot create it. Create it first",
-                )
+                message = f"{folder} is above a denied path, so the agent cannot create it. Create it first"
+                self.warn("weak-denial", entry, message)
         if "**" in place.rest.removesuffix("**") and denials.is_writable(f"{place.base.rstrip('/')}/x"):
             starts = [
                 globs.fixed_start(rule.glob)
@@ -343,18 +308,12 @@ class _Resolver:
                 if globs.Wildcard.PATH in last.options[-1]
             ]
             if outside := next((start for start in starts if not is_within(start, place.base)), None):
-                message = (
-                    f"a folder moved to {outside} takes its files out of this rule. Start the pattern "
-                    "with /**/"
-                )
-                self.policy.warn("weak-denial", origin, message)
+                message = f"a folder moved to {outside} takes its files out of this rule"
+                self.warn("weak-denial", entry, f"{message}. Start the pattern with /**/")
 
     def warn_of_overruled_grants(self) -> None:
         for action in ("read", "write"):
             for entry in self.manifest[action]:
-                place = self.granted_place(entry)
-                decision = decide(self.policy, action, re.sub(r"\*+|\?", "x", str(place)))
+                decision = decide(self.policy, action, _example_path(self.granted_place(entry)))
                 if not decision.allowed and decision.origin and decision.origin.kind == "protection":
-                    self.policy.warn(
-                        "protected-grant", self.origin(entry), f"this stays closed, by {decision.origin}"
-                    )
+                    self.warn("protected-grant", entry, f"this is still denied, by {decision.origin}")

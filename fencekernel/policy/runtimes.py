@@ -1,4 +1,4 @@
-"""The runtime fragments in `profiles/runtimes/`: what a program needs before it does any work."""
+"""Loads the runtimes from `profiles/runtimes/`."""
 
 import re
 from functools import cache
@@ -8,6 +8,8 @@ from fencekernel.system import data
 
 
 class Runtime(NamedTuple):
+    """The grants that a program needs before it does any work."""
+
     name: str
     summary: str
     # A regular expression for the paths of the programs that select this runtime.
@@ -32,7 +34,7 @@ class Runtime(NamedTuple):
     needs_one_of: tuple[str, ...] = ()
     # How to turn off its own sandbox, which needs a user namespace.
     own_sandbox: str = ""
-    # A regular expression for what that sandbox is refused first, if that is not bwrap or the namespace.
+    # A regular expression for the files whose denial reveals that sandbox, besides bwrap.
     own_sandbox_files: str = ""
     agent: bool = False
 
@@ -44,6 +46,7 @@ def all_runtimes() -> dict[str, Runtime]:
 
 
 def nameable() -> list[str]:
+    """Return the runtimes that a manifest may list."""
     return [name for name, runtime in all_runtimes().items() if runtime.commands]
 
 

@@ -1,4 +1,4 @@
-"""A resolved policy as text, so that `tail` holds a session to exactly what its profile was made from."""
+"""Stores a policy as JSON, so that `tail` checks a session against exactly what its profile was made from."""
 
 import json
 from ipaddress import ip_network
@@ -10,12 +10,12 @@ from fencekernel.policy.network import Destination
 from fencekernel.system.files import MARKER, read_limited, stored_json
 
 FORMAT_VERSION = 1
-_PLAIN = ("name", "source", "workspace", "home", "binary", "version", "purpose", "runtimes")
-_DESTINATIONS = ("domains", "denied_domains", "addresses")
+_PLAIN_KEYS = ("name", "source", "workspace", "home", "binary", "version", "purpose", "runtimes")
+_DESTINATION_KEYS = ("domains", "denied_domains", "addresses")
 
 
 def _glob_to_json(glob: Glob) -> list[Any]:
-    """Literal bytes are joined into text, one character a byte."""
+    """Return a glob as JSON values. Literal bytes are joined into text, one character per byte."""
     parts: list[Any] = []
     for token in glob:
         if isinstance(token, int):
@@ -46,35 +46,35 @@ def _destination_to_json(destination: Destination, origin: Origin) -> dict[str, 
     return {kind: str(destination.host), "port": destination.port, "origin": origin}
 
 
-def _destination_from_json(each: dict[str, Any]) -> tuple[Destination, Origin]:
-    host = each["name"] if "name" in each else ip_network(each["network"])
-    return Destination(host, each["port"]), Origin(*each["origin"])
+def _destination_from_json(item: dict[str, Any]) -> tuple[Destination, Origin]:
+    host = item["name"] if "name" in item else ip_network(item["network"])
+    return Destination(host, item["port"]), Origin(*item["origin"])
 
 
 def policy_to_json(policy: Policy) -> dict[str, Any]:
-    members = {"schema": FORMAT_VERSION} | {key: getattr(policy, key) for key in (*_PLAIN, "network")}
+    members = {"schema": FORMAT_VERSION} | {key: getattr(policy, key) for key in (*_PLAIN_KEYS, "network")}
     members["rules"] = [rule._asdict() | {"glob": _glob_to_json(rule.glob)} for rule in policy.rules]
-    members["exemptions"] = [each._asdict() for each in policy.exemptions]
-    for key in _DESTINATIONS:
+    members["exemptions"] = [exemption._asdict() for exemption in policy.exemptions]
+    for key in _DESTINATION_KEYS:
         listed = getattr(policy, key)
-        members[key] = listed and [_destination_to_json(*each) for each in listed]
+        members[key] = listed and [_destination_to_json(*pair) for pair in listed]
     return members
 
 
-def rule_from_json(each: dict[str, Any]) -> FileRule:
-    return FileRule(each["allow"], each["modes"], _glob_from_json(each["glob"]), Origin(*each["origin"]))
+def rule_from_json(item: dict[str, Any]) -> FileRule:
+    return FileRule(item["allow"], item["modes"], _glob_from_json(item["glob"]), Origin(*item["origin"]))
 
 
 def policy_from_json(members: dict[str, Any]) -> Policy:
-    policy = Policy(*(members[key] for key in _PLAIN[:4]))
-    vars(policy).update({key: members[key] for key in _PLAIN[4:]})
+    policy = Policy(*(members[key] for key in _PLAIN_KEYS[:4]))
+    vars(policy).update({key: members[key] for key in _PLAIN_KEYS[4:]})
     policy.network = Origin(*members["network"]) if members["network"] else None
     policy.rules = list(map(rule_from_json, members["rules"]))
     policy.exemptions = [
-        Exemption(**each | {"origin": Origin(*each["origin"])}) for each in members["exemptions"]
+        Exemption(**item | {"origin": Origin(*item["origin"])}) for item in members["exemptions"]
     ]
-    for key in _DESTINATIONS:
-        setattr(policy, key, members[key] and [_destination_from_json(each) for each in members[key]])
+    for key in _DESTINATION_KEYS:
+        setattr(policy, key, members[key] and list(map(_destination_from_json, members[key])))
     return policy
 
 

@@ -24,18 +24,14 @@ def network_entry(destination: Destination) -> str:
 
 
 def suggest_grant(policy: Policy, decision: Decision, action: Action, target: str) -> str | None:
-    """None if nothing needs changing, or if the manifest itself denies it."""
+    """Return the change that would allow an action, or None if it is allowed or the manifest denies it."""
     if decision.allowed:
         return None
     if decision.origin:
-        is_built_in = decision.origin.kind == "protection"
-        return (
-            "grant it, name it in capabilities.filesystem.unprotect, and pass --trust"
-            if is_built_in
-            else None
-        )
+        fix = "grant it, name it in capabilities.filesystem.unprotect, and pass --trust"
+        return fix if decision.origin.kind == "protection" else None
     if action != "connect":
-        # Neither mark can be quoted in a pattern, and ? matches both.
+        # A pattern cannot escape * or ?, but ? matches both.
         entry = target.replace("*", "?")
         return _add(entry + "**" if entry.endswith("/") else entry, _KEYS[action])
     destination = None if target.startswith(("unix:", "/", "@")) else parse_destination(target)

@@ -9,7 +9,7 @@ read:
   - /dev/{random,urandom}
   - /proc/{cpuinfo,meminfo,stat,filesystems,uptime,loadavg,version}
   - /proc/sys/{kernel/osrelease,kernel/ngroups_max,kernel/cap_last_cap,kernel/random/uuid,vm/overcommit_memory,vm/mmap_min_addr,crypto/fips_enabled}
-  # A rule cannot say "its own". The kernel shows maps and fd/ only to a process under the same profile.
+  # No rule can match only a process's own pid. The kernel shows maps and fd/ only within the same profile.
   - /proc/*/fd/**
   - /proc/*/{maps,mounts,mountinfo,cgroup}
   - /sys/devices/system/cpu/**

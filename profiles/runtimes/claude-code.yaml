@@ -9,7 +9,7 @@ read:
   - /etc/machine-id
   - /proc/sys/kernel/arch
   - ~/.config/anthropic/**
-  # Its shells start as the user's own do.
+  # The shells that it starts read the user's start-up files.
   - ~/.{bashrc,bash_profile,bash_login,bash_aliases,profile}
   - /proc/*/{stat,statm,status,uid_map,personality}
   - /sys/fs/cgroup/**/{memory.max,memory.high,memory.current,cpu.max}

@@ -8,6 +8,6 @@ read:
   - ~/.gitconfig
   - ~/.config/git/{config,ignore,attributes}
 execute:
-  # Not the whole folder: it also holds servers, and helpers that hand out passwords.
+  # Not the whole folder: it also holds servers, and helpers that print stored passwords.
   - /usr/{lib,libexec}/git-core/git{,-remote-http}
   - ${prefix}/libexec/git-core/git{,-remote-http,-remote-https}

@@ -7,7 +7,7 @@ read:
   - ${prefix}/lib/python3*/**
   # Python lists the folder of the script that it runs.
   - /usr/{,local/}bin{/}
-  # To find the agent above the shell that started it.
+  # The hook looks for the agent among its parent processes.
   - /proc/*/{stat,cmdline}
   - ~/.{gitconfig,config/git/config}
 write:
