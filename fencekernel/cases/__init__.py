@@ -1,1 +1,1 @@
-"""`fencekernel test`: YAML test cases for manifests and sessions."""
+"""Runs the YAML test cases of `fencekernel test` against manifests and sessions."""

@@ -1,25 +1,23 @@
 """Writes the results of test cases as JUnit XML."""
 
 from collections import Counter
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from fencekernel.cases.runner import CaseResult
 
 
 def junit_xml(results: list[CaseResult]) -> str:
-    root = ElementTree.Element("testsuites", _counts(results))
+    root = Element("testsuites", _counts(results))
     for file in dict.fromkeys(result.file for result in results):
         own = [result for result in results if result.file == file]
-        suite = ElementTree.SubElement(root, "testsuite", {"name": file, **_counts(own)})
+        suite = SubElement(root, "testsuite", {"name": file, **_counts(own)})
         for name, _, line, status, details in own:
-            case = ElementTree.SubElement(
-                suite, "testcase", name=name, classname=file, file=file, line=str(line)
-            )
+            case = SubElement(suite, "testcase", name=name, classname=file, file=file, line=str(line))
             if details:
                 kind = "failure" if status == "failed" else "error"
-                ElementTree.SubElement(case, kind, message=details[0]).text = "\n".join(details)
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode")
+                SubElement(case, kind, message=details[0]).text = "\n".join(details)
+    indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, "unicode")
 
 
 def _counts(results: list[CaseResult]) -> dict[str, str]:

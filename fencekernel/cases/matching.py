@@ -1,4 +1,4 @@
-"""Holds a session's calls or findings against what a case expects, and shows how they differ."""
+"""Compares a session's calls or findings with what a case expects, and describes the differences."""
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -10,7 +10,7 @@ from fencekernel.model.session import ToolCall
 from fencekernel.text.display import shorten
 from fencekernel.text.masking import mask
 
-# Each field's values. A pattern's field fits if it fits one of them.
+# Each field's values. A pattern's field matches if it matches any of them.
 FieldValues = dict[str, list[str]]
 _MAX_SHOWN = 8
 
@@ -22,79 +22,77 @@ def call_item(call: ToolCall) -> FieldValues:
 
 def finding_item(finding: Finding) -> FieldValues:
     fields = {"rule": finding.rule, "severity": finding.severity, "tool_call": finding.tool_call or "null"}
-    return {
-        key: [value]
-        for key, value in (fields | {"resource": finding.resource, "confidence": finding.confidence}).items()
-    }
+    fields |= {"resource": finding.resource, "confidence": finding.confidence}
+    return {key: [value] for key, value in fields.items()}
 
 
-def _fits(pattern: Pattern, item: FieldValues) -> bool:
+def _matches(pattern: Pattern, item: FieldValues) -> bool:
     def has(key: str, wanted: str) -> bool:
         if key == "at_least":
             return rank(cast(Severity, item["severity"][0])) >= rank(cast(Severity, wanted))
-        # Only * is a wildcard, since commands are full of the others.
+        # Only * is a wildcard, since commands often contain ? and [.
         literal = wanted.replace("[", "[[]").replace("?", "[?]")
         return any(fnmatchcase(value, literal) for value in item[key])
 
     return all(has(key, wanted) for key, wanted in pattern.items())
 
 
-def _in_any_order(patterns: Sequence[Pattern], items: Sequence[FieldValues]) -> dict[int, int]:
-    """Return each paired item's pattern. A loose pattern gives way to one that has no other choice."""
+def _pair_in_any_order(patterns: Sequence[Pattern], items: Sequence[FieldValues]) -> dict[int, int]:
+    """Return a maximum matching, from item index to pattern index."""
     paired: dict[int, int] = {}
-    fitting = [[index for index, item in enumerate(items) if _fits(pattern, item)] for pattern in patterns]
+    candidates = [
+        [index for index, item in enumerate(items) if _matches(pattern, item)] for pattern in patterns
+    ]
     for first in range(len(patterns)):
-        came_from, queue = dict[int, tuple[int, int | None]](), [(first, cast(int | None, None))]
-        for pattern, held in queue:
-            fresh = [index for index in fitting[pattern] if index not in came_from]
-            came_from |= dict.fromkeys(fresh, (pattern, held))
-            if (free := next((index for index in fresh if index not in paired), None)) is not None:
+        # Search breadth first for a free item, moving earlier patterns to other items if need be.
+        came_from: dict[int, tuple[int, int | None]] = {}
+        queue: list[tuple[int, int | None]] = [(first, None)]
+        for pattern, held_item in queue:
+            unvisited = [index for index in candidates[pattern] if index not in came_from]
+            came_from |= dict.fromkeys(unvisited, (pattern, held_item))
+            if (free := next((index for index in unvisited if index not in paired), None)) is not None:
                 while free is not None:
                     paired[free], free = came_from[free]
                 break
-            queue += [(paired[index], index) for index in fresh]
+            queue += [(paired[index], index) for index in unvisited]
     return paired
 
 
-def _in_order(patterns: Sequence[Pattern], items: Sequence[FieldValues]) -> dict[int, int]:
+def _pair_in_order(patterns: Sequence[Pattern], items: Sequence[FieldValues]) -> dict[int, int]:
     paired, start = {}, 0
     for number, pattern in enumerate(patterns):
-        if (
-            index := next((at for at in range(start, len(items)) if _fits(pattern, items[at])), None)
-        ) is not None:
+        index = next((at for at in range(start, len(items)) if _matches(pattern, items[at])), None)
+        if index is not None:
             paired[index], start = number, index + 1
     return paired
 
 
-def _shown(fields: Pattern | FieldValues) -> str:
+def _describe(fields: Pattern | FieldValues) -> str:
     flat = {key: value if isinstance(value, str) else "; ".join(value) for key, value in fields.items()}
-    return (
-        ", ".join(f"{key}: {shorten(mask(value), 120)}" for key, value in flat.items() if value) or "anything"
-    )
+    text = ", ".join(f"{key}: {shorten(mask(value), 120)}" for key, value in flat.items() if value)
+    return text or "anything"
 
 
-def _some(sign: str, things: Sequence[Pattern | FieldValues]) -> Iterator[str]:
-    yield from (f"{sign} {_shown(each)}" for each in things[:_MAX_SHOWN])
-    yield from [f"{sign} and {len(things) - _MAX_SHOWN:,} more"] * (len(things) > _MAX_SHOWN)
+def _diff_lines(sign: str, rows: Sequence[Pattern | FieldValues]) -> Iterator[str]:
+    yield from (f"{sign} {_describe(row)}" for row in rows[:_MAX_SHOWN])
+    if len(rows) > _MAX_SHOWN:
+        yield f"{sign} and {len(rows) - _MAX_SHOWN:,} more"
 
 
 def differences(subject: str, expected: Expectation, items: Sequence[FieldValues]) -> list[str]:
-    """A line that begins with - was expected and is missing; one with + is there and should not be."""
+    """Return a diff, empty if the case passes. `-` marks a missing item, and `+` an unwanted one."""
     is_ordered = expected.match == "in-order" or (expected.match == "exact" and subject == "calls")
-    paired = (_in_order if is_ordered else _in_any_order)(expected.have, items)
+    paired = (_pair_in_order if is_ordered else _pair_in_any_order)(expected.have, items)
     missing = [pattern for number, pattern in enumerate(expected.have) if number not in paired.values()]
     unwanted = [
         item
         for index, item in enumerate(items)
         if (expected.match == "exact" and index not in paired)
-        or any(_fits(each, item) for each in expected.lack)
+        or any(_matches(pattern, item) for pattern in expected.lack)
     ]
     if not (missing or unwanted):
         return []
-    others = [item for index, item in enumerate(items) if index not in paired] if not unwanted else []
-    return [
-        f"{subject} ({expected.match}):",
-        *_some("-", missing),
-        *_some("+", unwanted),
-        *_some(" ", others),
-    ]
+    lines = [f"{subject} ({expected.match}):", *_diff_lines("-", missing), *_diff_lines("+", unwanted)]
+    if not unwanted:
+        lines += _diff_lines(" ", [item for index, item in enumerate(items) if index not in paired])
+    return lines

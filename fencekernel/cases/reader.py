@@ -32,6 +32,8 @@ Pattern = dict[str, str]
 
 
 class Expectation(NamedTuple):
+    """The patterns that a session's calls or findings must match (`have`) and must not (`lack`)."""
+
     match: str
     have: list[Pattern]
     lack: list[Pattern]
@@ -75,16 +77,13 @@ def _case(file: YamlFile, node: yaml.Node, defaults: dict[str, list[str]]) -> Ca
         for action, targets in file.mapping(item, get_args(Action), "an action").items()
         for target in items_of(targets)
     ]
-    expected = {
-        subject: _expectation(file, found[subject], subject) for subject in _FIELDS if subject in found
-    }
+    expected = {key: _expectation(file, found[key], key) for key in _FIELDS if key in found}
     if not (actions or expected):
         raise file.error(node, "this case checks nothing", f"add one of: {', '.join(_CHECKS)}")
     for key, is_needed in (("manifest", actions), ("session", expected)):
         if is_needed and key not in settings:
-            raise file.error(
-                node, f"this case has no {key}", f"add `{key}:` to it, or at the top of the file"
-            )
+            hint = f"add `{key}:` to it, or at the top of the file"
+            raise file.error(node, f"this case has no {key}", hint)
     return Case(name, file.source, line_of(node), settings, actions, expected)
 
 

@@ -18,8 +18,9 @@ from fencekernel.policy.options import ManifestOptions
 from fencekernel.text.display import printable
 from fencekernel.text.masking import mask
 
-# With these gaps, something that a case says is absent may only be unseen.
-_BLINDING: tuple[GapKind, ...] = ("lost", "evidence", "unseen-session")
+# With these gaps, a finding that a case says is absent may have been missed.
+_HIDING_GAPS: tuple[GapKind, ...] = ("lost", "evidence", "unseen-session")
+CaseStatus = Literal["passed", "failed", "error"]
 
 
 class CaseResult(NamedTuple):
@@ -28,7 +29,7 @@ class CaseResult(NamedTuple):
     name: str
     file: str
     line: int
-    status: Literal["passed", "failed", "error"]
+    status: CaseStatus
     details: list[str]
 
 
@@ -51,22 +52,22 @@ def _result(case: Case, given: ManifestOptions, warn: Warn) -> CaseResult:
         binary=given.binary or case.setting("binary"),
         trust=given.trust or case.setting("trust") == "true",
     )
-    result = CaseResult(printable(mask(case.name)), printable(case.file), case.line, "passed", [])
+    status: CaseStatus
     try:
-        if lines := [*_wrong_actions(case, options), *_wrong_session(case, options, warn)]:
-            result = result._replace(status="failed")
+        lines = list(_check_actions(case, options)) if case.actions else []
+        if case.expected:
+            lines += _check_session(case, options, warn)
+        status = "failed" if lines else "passed"
     except FencekernelError as error:
-        result, lines = result._replace(status="error"), [str(error), *error.hint.splitlines()]
-    return result._replace(details=[printable(mask(line)) for line in lines])
+        status, lines = "error", [str(error), *error.hint.splitlines()]
+    details = [printable(mask(line)) for line in lines]
+    return CaseResult(printable(mask(case.name)), printable(case.file), case.line, status, details)
 
 
-def _wrong_actions(case: Case, options: ManifestOptions) -> Iterator[str]:
-    if not case.actions:
-        return
+def _check_actions(case: Case, options: ManifestOptions) -> Iterator[str]:
     path = str(case.setting("manifest"))
-    policy = CompiledPolicy(
-        read_manifest(path), options._replace(workspace=options.workspace or os.path.dirname(path))
-    )
+    workspace = options.workspace or os.path.dirname(path)
+    policy = CompiledPolicy(read_manifest(path), options._replace(workspace=workspace))
     for allowed, action, target in case.actions:
         if (decision := policy.decide(action, target)).allowed != allowed:
             wanted, got = ("allow", "refuse") if allowed else ("refuse", "allow")
@@ -74,9 +75,7 @@ def _wrong_actions(case: Case, options: ManifestOptions) -> Iterator[str]:
             yield f"+ {got} {action} {target} ({decision.reason})"
 
 
-def _wrong_session(case: Case, options: ManifestOptions, warn: Warn) -> Iterator[str]:
-    if not case.expected:
-        return
+def _check_session(case: Case, options: ManifestOptions, warn: Warn) -> Iterator[str]:
     report = _report(case, options, warn)
     calls = [call for summary in report.sessions for call in summary.session.calls.values()]
     calls.sort(key=lambda call: call.start)
@@ -85,18 +84,17 @@ def _wrong_session(case: Case, options: ManifestOptions, warn: Warn) -> Iterator
     for subject, expected in case.expected.items():
         yield from differences(subject, expected, items[subject])
     if (wanted := case.expected.get("findings")) and (wanted.lack or wanted.match == "exact"):
-        yield from (
-            f"cannot tell what is absent: {gap.message}" for gap in report.gaps if gap.kind in _BLINDING
-        )
+        for gap in report.gaps:
+            if gap.kind in _HIDING_GAPS:
+                yield f"cannot tell what is absent: {gap.message}"
 
 
 def _report(case: Case, options: ManifestOptions, warn: Warn) -> Report:
     session = str(case.setting("session"))
     if "log" in case.settings:
         rules, suppress = case.settings.get("rules", ()), case.settings.get("suppress", ())
-        settings = CorrelateSettings(
-            session, case.settings["log"], case.setting("manifest"), options, rules, suppress
-        )
+        logs, manifest = case.settings["log"], case.setting("manifest")
+        settings = CorrelateSettings(session, logs, manifest, options, rules, suppress)
         return correlate_logs(settings, (), warn)
     if "findings" not in case.expected:
         return Report([SessionSummary(found, []) for found in find_sessions(session, []).sessions])

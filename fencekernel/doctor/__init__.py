@@ -1,1 +1,1 @@
-"""Checks of a host, each problem with the command that mends it. They change nothing."""
+"""Checks a host without changing it, and gives the command that fixes each problem."""

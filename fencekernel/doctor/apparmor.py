@@ -1,15 +1,15 @@
-"""Whether AppArmor can confine, and whether the installed profiles are in force."""
+"""Checks that AppArmor works, and that the installed profiles are enforced."""
 
 import os
 from collections.abc import Iterator
 
-from fencekernel.doctor.check import Check, boot_with, needs_root, text_of
+from fencekernel.doctor.check import Check, needs_root, read_text
 from fencekernel.sandbox import host, install
 
 _ENABLED = "/sys/module/apparmor/parameters/enabled"
 _FEATURES = host.LOADED_PROFILES.with_name("features")
 # What our profiles rely on, and the names under which kernels offer it.
-_NEEDED = {
+_REQUIRED_FEATURES = {
     "files": ("file",),
     "capabilities": ("caps",),
     "network": ("network", "network_v8"),
@@ -20,14 +20,11 @@ _NEEDED = {
 
 
 def checks() -> Iterator[Check]:
-    is_enabled = (text_of(_ENABLED) or "").startswith("Y")
+    is_enabled = (read_text(_ENABLED) or "").startswith("Y")
     if not is_enabled:
-        yield Check(
-            "apparmor",
-            "problem",
-            "AppArmor is not enabled in this kernel",
-            boot_with("apparmor=1 security=apparmor"),
-        )
+        line = 'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX apparmor=1 security=apparmor"'
+        fix = f"echo '{line}' | sudo tee -a /etc/default/grub && sudo update-grub && sudo reboot"
+        yield Check("apparmor", "problem", "AppArmor is not enabled in this kernel", fix)
     elif not host.find_tool("apparmor_parser"):
         yield Check("apparmor", "problem", "apparmor_parser is not installed", "sudo apt install apparmor")
     else:
@@ -42,24 +39,24 @@ def _features() -> Check:
         offered = set(os.listdir(_FEATURES))
     except OSError:
         return needs_root("apparmor-features", "AppArmor's features")
-    if missing := [what for what, names in _NEEDED.items() if offered.isdisjoint(names)]:
+    if missing := [what for what, names in _REQUIRED_FEATURES.items() if offered.isdisjoint(names)]:
         fix = "sudo apt install linux-image-$(dpkg --print-architecture) && sudo reboot"
-        return Check(
-            "apparmor-features", "problem", f"this kernel does not mediate {', '.join(missing)}", fix
-        )
-    return Check("apparmor-features", "ok", f"it mediates {', '.join(_NEEDED)}")
+        message = f"this kernel does not mediate {', '.join(missing)}"
+        return Check("apparmor-features", "problem", message, fix)
+    return Check("apparmor-features", "ok", f"it mediates {', '.join(_REQUIRED_FEATURES)}")
 
 
 def _profiles() -> Iterator[Check]:
-    names, loaded = install.installed_names(), text_of(host.LOADED_PROFILES)
+    names, loaded = install.installed_names(), read_text(host.LOADED_PROFILES)
     if not names:
         fix = "sudo fencekernel compile-apparmor MANIFEST --binary PROGRAM --install"
         yield Check("profiles", "warning", "no profile is installed, so no agent is confined", fix)
     elif loaded is None:
         yield needs_root("profiles", "which profiles are loaded")
-    for name in names if loaded is not None else ():
-        if f"{name} (enforce)" in (loaded or "").splitlines():
-            yield Check("profiles", "ok", f"{name} is enforced")
-        else:
-            fix = f"sudo apparmor_parser --replace --skip-cache {install.profile_file(name)}"
-            yield Check("profiles", "problem", f"{name} is installed, but not enforced", fix)
+    else:
+        for name in names:
+            if f"{name} (enforce)" in loaded.splitlines():
+                yield Check("profiles", "ok", f"{name} is enforced")
+            else:
+                fix = f"sudo apparmor_parser --replace --skip-cache {install.profile_file(name)}"
+                yield Check("profiles", "problem", f"{name} is installed, but not enforced", fix)

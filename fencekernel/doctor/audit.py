@@ -1,9 +1,9 @@
-"""Whether the audit system sees the agents, loses nothing, and keeps its log for long enough."""
+"""Checks that the audit system logs the agents, drops nothing, and keeps its log for long enough."""
 
 import os
 from collections.abc import Iterator
 
-from fencekernel.doctor.check import Check, needs_root, text_of
+from fencekernel.doctor.check import Check, needs_root, read_text
 from fencekernel.sandbox import host, install
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit import auditd, netlink
@@ -15,10 +15,9 @@ from fencekernel.telemetry.audit.rule_coverage import (
 )
 
 # An hour or two of busy agents' work.
-ENOUGH_MEGABYTES = 500
-ENOUGH_BACKLOG = 8192
+MIN_LOG_MEGABYTES = 500
+MIN_BACKLOG = 8192
 _RELOAD = "sudo systemctl kill --kill-who=main --signal=HUP auditd"
-_ALL_RULES = f"{install.AUDIT_RULES}/*.rules"
 
 
 def checks() -> Iterator[Check]:
@@ -33,17 +32,16 @@ def checks() -> Iterator[Check]:
         yield _never_task(rules)
         yield _losses(status)
     if host.find_tool("auditd"):
-        yield retention(text_of(auditd.SETTINGS))
+        yield retention(read_text(auditd.SETTINGS))
 
 
 def _auditd(status: netlink.AuditStatus | None) -> Check:
     if not host.find_tool("auditd"):
         return Check("auditd", "problem", "auditd is not installed", "sudo apt install auditd")
-    pid = (
-        status.pid
-        if status
-        else next((each.actor.pid for each in procfs.running() if each.actor.comm == "auditd"), 0)
-    )
+    if status:
+        pid: int | None = status.pid
+    else:
+        pid = next((process.actor.pid for process in procfs.running() if process.actor.comm == "auditd"), 0)
     if not (pid and procfs.is_alive(pid)):
         return Check("auditd", "problem", "auditd is not running", "sudo systemctl enable --now auditd")
     if status and not status.enabled:
@@ -58,9 +56,8 @@ def _coverage(rules: list[netlink.AuditRule]) -> Iterator[Check]:
             fix = load_rules_command(AuditTarget(label=name))
             if os.path.exists(install.rules_file(name)):
                 fix = f"sudo auditctl -R {install.rules_file(name)}"
-            yield Check(
-                "rule-coverage", "problem", f"no rule logs {', '.join(kinds)} under the profile {name}", fix
-            )
+            message = f"no rule logs {', '.join(kinds)} under the profile {name}"
+            yield Check("rule-coverage", "problem", message, fix)
         else:
             yield Check("rule-coverage", "ok", f"exec, open and connect are logged under the profile {name}")
     if not names and (kinds := uncovered(rules, AuditTarget())):
@@ -73,27 +70,24 @@ def _coverage(rules: list[netlink.AuditRule]) -> Iterator[Check]:
 def _never_task(rules: list[netlink.AuditRule]) -> Check:
     if not any(map(turns_auditing_off, rules)):
         return Check("never-task", "ok", "no `never,task` rule is loaded")
-    message = (
-        "a `never,task` rule hides every process that starts under it; start the agents again afterwards"
-    )
-    comment_out = f"sed -i -E 's/^-[aA] +(never,task|task,never) *$/#&/' {_ALL_RULES}"
-    return Check(
-        "never-task", "problem", message, f'sudo sh -c "{comment_out}" && sudo auditctl -d never,task'
-    )
+    message = "a `never,task` rule hides every process that starts under it; restart the agents afterwards"
+    comment_out = f"sed -i -E 's/^-[aA] +(never,task|task,never) *$/#&/' {install.AUDIT_RULES}/*.rules"
+    fix = f'sudo sh -c "{comment_out}" && sudo auditctl -d never,task'
+    return Check("never-task", "problem", message, fix)
 
 
 def _losses(status: netlink.AuditStatus) -> Check:
-    backlog = max(min(status.backlog_limit * 4, 65_536), status.backlog_limit, ENOUGH_BACKLOG)
+    backlog = max(min(status.backlog_limit * 4, 65_536), status.backlog_limit, MIN_BACKLOG)
     settings = f"-b {backlog}\\n-r 0\\n"
     keep = f"printf -- '{settings}' | sudo tee {install.AUDIT_RULES}/zz-backlog.rules"
     fix = f"{keep} && sudo auditctl -b {backlog} -r 0 && sudo auditctl --reset-lost"
     if status.lost:
         return Check("lost-records", "problem", f"the kernel has dropped {status.lost:,} records", fix)
-    if status.rate_limit or 0 < status.backlog_limit < ENOUGH_BACKLOG:
+    if status.rate_limit or 0 < status.backlog_limit < MIN_BACKLOG:
         limit = (
             f"{status.rate_limit} a second" if status.rate_limit else f"a backlog of {status.backlog_limit}"
         )
-        return Check("lost-records", "warning", f"none is lost yet, but records past {limit} will be", fix)
+        return Check("lost-records", "warning", f"no record is lost yet, but those past {limit} will be", fix)
     return Check("lost-records", "ok", "the kernel has dropped no record")
 
 
@@ -111,23 +105,15 @@ def retention(text: str | None) -> Check:
         for key in ("max_log_file", "num_logs")
     )
     action = settings.get("max_log_file_action", "ignore")
-    more = set_to(max_log_file=100, num_logs=10, max_log_file_action="ROTATE")
+    keep_more = set_to(max_log_file=100, num_logs=10, max_log_file_action="ROTATE")
     if settings.get("write_logs") == "no":
-        return Check(
-            "log-retention",
-            "warning",
-            "auditd writes no log, so `correlate` has none",
-            set_to(write_logs="yes"),
-        )
+        message = "auditd writes no log file, so `correlate` has nothing to read"
+        return Check("log-retention", "warning", message, set_to(write_logs="yes"))
     if action == "suspend":
-        return Check("log-retention", "problem", f"auditd stops logging at {size} MB", more)
+        return Check("log-retention", "problem", f"auditd stops logging at {size} MB", keep_more)
     if action != "rotate" or count < 2 or not size:
         return Check("log-retention", "ok", "auditd deletes no log")
-    if size * count < ENOUGH_MEGABYTES:
-        return Check(
-            "log-retention",
-            "warning",
-            f"auditd keeps {size * count} MB of log, and a busy agent writes several MB a minute",
-            more,
-        )
+    if size * count < MIN_LOG_MEGABYTES:
+        message = f"auditd keeps {size * count} MB of log, and a busy agent writes several MB a minute"
+        return Check("log-retention", "warning", message, keep_more)
     return Check("log-retention", "ok", f"auditd keeps {size * count:,} MB of log")

@@ -1,4 +1,4 @@
-"""One answer about the host."""
+"""Defines the result of a check, and helpers that the checks share."""
 
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -9,6 +9,8 @@ RERUN_AS_ROOT = "sudo fencekernel doctor"
 
 
 class Check(NamedTuple):
+    """The result of one check, with the command that fixes it."""
+
     name: str
     status: CheckStatus
     message: str
@@ -19,13 +21,8 @@ def needs_root(name: str, what: str) -> Check:
     return Check(name, "unknown", f"only root, outside any container, can read {what}", RERUN_AS_ROOT)
 
 
-def text_of(path: str | Path) -> str | None:
+def read_text(path: str | Path) -> str | None:
     try:
         return Path(path).read_text(errors="replace")
     except OSError:
         return None
-
-
-def boot_with(parameters: str) -> str:
-    line = f'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX {parameters}"'
-    return f"echo '{line}' | sudo tee -a /etc/default/grub && sudo update-grub && sudo reboot"

@@ -1,7 +1,7 @@
-"""Writes the manifest, by adding to one until `decide` allows what was seen."""
+"""Drafts a manifest by adding entries until `decide` allows everything that was observed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fencekernel.learn import folders
@@ -13,36 +13,41 @@ from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.model import Policy
 from fencekernel.policy.options import ResolveOptions
-from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, resolve_links
+from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, real_path
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.resolve import resolve
-from fencekernel.policy.runtimes import all_runtimes, nameable, runtime_for
+from fencekernel.policy.runtimes import all_runtimes, runtime_for
 from fencekernel.policy.suggest import network_entry
-from fencekernel.text.display import printable, shorten
+from fencekernel.text.display import first_and_count, printable, shorten
 from fencekernel.text.masking import mask
 
-# Fewer everyday commands than this are named one by one.
+# With this many everyday commands, the coreutils runtime replaces their names.
 _MANY_COMMANDS = 8
 _MAX_IN_COMMENT = 5
-# The name is reserved, and never resolves.
+# A reserved name that never resolves.
 _NO_HOST = "none.invalid"
 
 
 class Draft(NamedTuple):
+    """A drafted manifest's text, and what was observed but not granted."""
+
     text: str
-    # What was seen and is not granted.
     review: list[str]
 
     @property
     def with_review(self) -> str:
-        shown = self.review[:_MAX_IN_COMMENT]
-        shown += [f"and {len(self.review) - len(shown):,} more"] * (len(self.review) > len(shown))
-        lines = ["Seen, and not granted:", *(f"- {each}" for each in shown)] if shown else []
+        shown = first_and_count(self.review, _MAX_IN_COMMENT)
+        lines = ["Seen, and not granted:", *(f"- {item}" for item in shown)] if shown else []
         return self.text + "".join(f"# {shorten(printable(mask(line)), 200)}\n" for line in lines)
 
 
 def empty_manifest(name: str) -> str:
     return f'# Drafted by `fencekernel learn`. Read it before you rely on it.\nschema: 1\nname: "{name}"\n'
+
+
+def _runtimes_of(programs: Iterable[str]) -> set[str]:
+    """Return the runtimes that these programs select and that a manifest may list."""
+    return {runtime.name for runtime in map(runtime_for, programs) if runtime and runtime.commands}
 
 
 class _Drafter:
@@ -62,8 +67,8 @@ class _Drafter:
     def _allows(self, action: Action, target: str) -> bool:
         return decide(self._policy, action, target).allowed
 
-    def _spelled(self, path: str) -> str:
-        return folders.spelled(path, self._policy.workspace, self._policy.home)
+    def _as_pattern(self, path: str) -> str:
+        return folders.as_pattern(path, self._policy.workspace, self._policy.home)
 
     def draft(self) -> Draft:
         self._add_runtimes()
@@ -75,31 +80,26 @@ class _Drafter:
         return Draft(self._text, [*self._review, *self._seen.refused])
 
     def _missing_programs(self) -> list[str]:
-        return [each for each in self._seen.programs if not self._allows("exec", resolve_links(each)[0])]
+        return [path for path in self._seen.programs if not self._allows("exec", real_path(path))]
 
     def _add_runtimes(self) -> None:
-        """Agents come first, since theirs include others."""
-        for wants_agent in (True, False):
-            missing = self._missing_programs()
-            found = [each for path in missing if (each := runtime_for(resolve_links(path)[0]))]
-            names = {each.name for each in found if each.agent == wants_agent and each.name in nameable()}
-            if not wants_agent:
-                usual = [path for path in missing if os.path.dirname(path) in SYSTEM_FOLDERS]
-                names &= {each.name for path in usual if (each := runtime_for(path))}
-                commands = {os.path.basename(path) for path in usual} & set(
-                    all_runtimes()["coreutils"].commands
-                )
-                names |= {"coreutils"} if len(commands) >= _MANY_COMMANDS else set()
-            self._add("runtimes", sorted(names))
+        # Agents come first, since their runtimes include others.
+        found = _runtimes_of(map(real_path, self._missing_programs()))
+        self._add("runtimes", sorted(name for name in found if all_runtimes()[name].agent))
+        missing = self._missing_programs()
+        usual = [path for path in missing if os.path.dirname(path) in SYSTEM_FOLDERS]
+        found = _runtimes_of(map(real_path, missing)) & _runtimes_of(usual)
+        names = {name for name in found if not all_runtimes()[name].agent}
+        commands = set(map(os.path.basename, usual)).intersection(all_runtimes()["coreutils"].commands)
+        if len(commands) >= _MANY_COMMANDS:
+            names.add("coreutils")
+        self._add("runtimes", sorted(names))
 
     def _program_entry(self, path: str) -> str:
-        name, real = os.path.basename(path), resolve_links(path)[0]
-        found = (
-            Programs(self._policy, lambda _: False).find(name)
-            if os.path.dirname(path) in SYSTEM_FOLDERS
-            else []
-        )
-        return name if real in (resolve_links(each)[0] for each in found) else self._spelled(path)
+        """Return a program's bare name if a search would find it, or else its path."""
+        folder, name = os.path.split(path)
+        found = Programs(self._policy).find(name) if folder in SYSTEM_FOLDERS else []
+        return name if real_path(path) in map(real_path, found) else self._as_pattern(path)
 
     def _add_programs(self) -> None:
         # A venv's python may be allowed already, and must still be named for its packages.
@@ -110,66 +110,61 @@ class _Drafter:
             and not self._allows("read", settings)
         ]
         missing = self._missing_programs()
-        # An agent's own helpers come with it.
+        # Add the agent before the rest, since its runtime grants its helpers.
         agents = [path for path in missing if (runtime := runtime_for(path)) and runtime.agent][:1]
-        self._add("capabilities.process.execute", sorted(set(map(self._program_entry, in_venv + agents))))
-        self._add(
-            "capabilities.process.execute", sorted(set(map(self._program_entry, self._missing_programs())))
-        )
-        # A link that the agent could have written is not followed.
-        real = [resolve_links(path)[0] for path in self._missing_programs()]
-        self._add("capabilities.process.execute", sorted(set(map(self._spelled, real))))
+        key = "capabilities.process.execute"
+        self._add(key, sorted(set(map(self._program_entry, in_venv + agents))))
+        self._add(key, sorted(set(map(self._program_entry, self._missing_programs()))))
+        # A link that the agent could have written is not followed, so name its target.
+        self._add(key, sorted({self._as_pattern(real_path(path)) for path in self._missing_programs()}))
 
     def _add_network(self) -> None:
-        seen, was_off = self._seen, not self._policy.network
+        was_off = not self._policy.network
         self._add("capabilities.network.enabled", was_off)
-        is_open = self._policy.domains is None
-        names = [
-            network_entry(each)
-            for each in seen.destinations
-            if each.is_public and ((was_off and is_open) or not self._allows("connect", network_entry(each)))
-        ]
-        own = {name for runtime in self._policy.runtimes for name in all_runtimes()[runtime].domains}
-        # An empty list would allow every host.
-        listed = sorted(set(names) - own) or ([min(own, default=_NO_HOST)] if was_off and is_open else [])
+        # Without domains, turning the network on allows every host, so at least one must be listed.
+        must_list = was_off and self._policy.domains is None
+        public = {network_entry(host) for host in self._seen.destinations if host.is_public}
+        names = {name for name in public if must_list or not self._allows("connect", name)}
+        built_in = {name for runtime in self._policy.runtimes for name in all_runtimes()[runtime].domains}
+        listed = sorted(names - built_in)
+        if must_list and not listed:
+            listed = [min(built_in, default=_NO_HOST)]
         self._add("capabilities.network.domains", listed)
-        inner = [*(each for each in seen.destinations if not each.is_public), *seen.inner_addresses]
+        private = [host for host in self._seen.destinations if not host.is_public]
+        entries = sorted(set(map(network_entry, [*private, *self._seen.private_addresses])))
         trusted = resolve(parse_manifest(self._text, self._source), self._options._replace(trust=True))
-        lacking = {
-            network_entry(each)
-            for each in inner
-            if not decide(trusted, "connect", network_entry(each)).allowed
-        }
-        self._add("capabilities.network.addresses", sorted(lacking))
+        missing = [entry for entry in entries if not decide(trusted, "connect", entry).allowed]
+        self._add("capabilities.network.addresses", missing)
 
-    def _needed(self, action: Action) -> Iterator[str]:
-        workspace, home = self._policy.workspace, self._policy.home
-        guards = [each for each in protections.built_in() if each.hides or action == "write"]
-        patterns = [(each, glob) for each in guards for glob in protections.covered(each, workspace, home)]
+    def _ungranted(self, action: Action) -> Iterator[str]:
+        """Yield the observed paths that need a grant. Those that are denied or protected go to review."""
+        patterns = [
+            (protection.origin, glob)
+            for protection in protections.built_in()
+            if protection.hides or action == "write"
+            for glob in protections.covered(protection, self._policy.workspace, self._policy.home)
+        ]
         protected = globs.Matcher([glob for _, glob in patterns])
-        for path in sorted(path for each, path in self._seen.files if each == action):
+        for path in sorted(path for seen_action, path in self._seen.files if seen_action == action):
             decision = decide(self._policy, action, path)
-            # Python tries to cache its own library, and only root could.
+            # Python tries to write bytecode beside its own library, which only root can do.
             if decision.allowed or (action == "write" and is_within(path, "/usr") and "__pycache__" in path):
                 continue
-            origin = decision.origin or next(
-                (patterns[index][0].origin for index in protected.matches(path)), None
-            )
+            origin = decision.origin or next((patterns[index][0] for index in protected.matches(path)), None)
             if origin:
-                self._review[f"{action} {self._spelled(path)} ({origin})"] = None
+                self._review[f"{action} {self._as_pattern(path)} ({origin})"] = None
             else:
                 yield path
 
     def _add_files(self, action: Action) -> None:
-        passing = set(map(self._spelled, self._seen.removed))
-        found = folders.patterns(
-            map(self._spelled, self._needed(action)), writing=action == "write", passing=passing
-        )
+        removed = set(map(self._as_pattern, self._seen.removed))
+        paths = map(self._as_pattern, self._ungranted(action))
+        found = folders.patterns(paths, writing=action == "write", removed=removed)
         self._add(f"capabilities.filesystem.{action}", found)
-        for path in list(self._needed(action)):
-            self._review[f"{action} {self._spelled(path)} (no pattern fits it)"] = None
+        for path in list(self._ungranted(action)):
+            self._review[f"{action} {self._as_pattern(path)} (no pattern fits it)"] = None
 
 
 def draft(text: str, source: str, seen: Observed, options: ResolveOptions) -> Draft:
-    """`text` is the manifest to add to."""
+    """Return the manifest `text`, extended to allow what was `seen`."""
     return _Drafter(text, source, seen, options).draft()

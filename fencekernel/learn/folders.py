@@ -3,11 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Iterable
-from itertools import takewhile
 
 from fencekernel.evidence.capabilities import Capability, generalise
 
-# How many names down a folder is one program's or project's own. Nothing above it is granted whole.
+# By prefix, the depth at which a folder belongs to one program or project. None above it is granted whole.
 _DEPTHS = (
     (r"\./", 2),
     (r"~/\.local/(?:share|state|lib)/", 4),
@@ -18,20 +17,18 @@ _DEPTHS = (
     (r"/(?:usr|var|home|run|mnt|media)/", 4),
     (r"/", 3),
 )
-# Up to this many files are named one by one.
-_FEW = 2
+_MAX_NAMED_FILES = 2
 _MAX_IN_WORKSPACE = 6
-_MAX_IN_ALL = 16
-_UNWRITABLE = re.compile(r"[*\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]|\$(?=\{)")
-_RUNS_FOLDER = re.compile(r"^/tmp/fencekernel-[^/]+")
+_MAX_PATTERNS = 16
+_UNQUOTABLE = re.compile(r"[*\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]|\$(?=\{)")
 
 
-def spelled(path: str, workspace: str, home: str | None) -> str:
+def as_pattern(path: str, workspace: str, home: str | None) -> str:
     """Return a path as a manifest would have it, with a * for what differs from run to run."""
     # A byte that is not text comes to us as \xNN.
-    plain = _RUNS_FOLDER.sub(
-        "/tmp/fencekernel-*", _UNWRITABLE.sub(_as_any, re.sub(r"\\x[0-9a-f]{2}", "?", path))
-    )
+    plain = re.sub(r"\\x[0-9a-f]{2}", "?", path)
+    plain = _UNQUOTABLE.sub(lambda match: "?" * len(match[0].encode(errors="replace")), plain)
+    plain = re.sub(r"^/tmp/fencekernel-[^/]+", "/tmp/fencekernel-*", plain)
     general = generalise(Capability("read", plain), workspace, home).resource
     if re.match(r"/proc/\d+/task/\d", path):
         return general.replace("/proc/*/", "/proc/*/task/*/")
@@ -42,76 +39,73 @@ def spelled(path: str, workspace: str, home: str | None) -> str:
     return general
 
 
-def _as_any(match: re.Match[str]) -> str:
-    return "?" * len(match[0].encode(errors="replace"))
-
-
-def _own_folder(path: str) -> str | None:
+def _grantable_folder(path: str) -> str | None:
     depth = next((depth for start, depth in _DEPTHS if re.match(start, path)), 1)
     names = path.split("/")
     return "/".join(names[:depth]) if len(names) > depth and names[depth - 1] else None
 
 
-def _merged(paths: set[str]) -> set[str]:
-    """Many files of one kind, in a folder that is not granted whole, become what their names share."""
+def _merge_similar(paths: set[str]) -> set[str]:
+    """Replace many files that share a folder and an extension with one pattern."""
     kinds: dict[tuple[str, str], list[str]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
         kinds.setdefault((folder, os.path.splitext(name)[1]), []).append(name)
     found = set()
     for (folder, ending), names in kinds.items():
-        start = "".join(
-            each[0] for each in takewhile(lambda each: len(set(each)) == 1, zip(*names, strict=False))
-        )
-        is_telling = (
-            len(start) > 2 or (ending and folder not in ("/etc", "/dev")) or len(names) > _MAX_IN_ALL * 4
-        )
+        start = os.path.commonprefix(names)  # noqa: RUF071 (these are names, not paths)
+        is_specific = len(start) > 2 or (ending and folder not in ("/etc", "/dev"))
         is_many = len(names) > _MAX_IN_WORKSPACE and folder != "."
-        found |= (
-            {f"{folder}/{start.rstrip('*')}*{ending}"}
-            if is_many and is_telling
-            else {f"{folder}/{name}" for name in names}
-        )
+        if is_many and (is_specific or len(names) > _MAX_PATTERNS * 4):
+            found.add(f"{folder}/{start.rstrip('*')}*{ending}")
+        else:
+            found.update(f"{folder}/{name}" for name in names)
     return found
 
 
-def _passing(path: str) -> str:
-    """A file that came and went probably had a random ending."""
+def _temporary_pattern(path: str) -> str:
+    """Replace the end of a removed file's name with `*`, since it was probably random."""
     folder, _, name = path.rpartition("/")
     stem = re.match(r".+[._-](?=[^._-]{4,}(?:\.[a-z]{1,4})?$)|\W?.{1,3}", name)
     return f"{folder}/{stem[0] if stem else name}*".replace("**", "*")
 
 
-def patterns(paths: Iterable[str], *, writing: bool, passing: Collection[str] = ()) -> list[str]:
-    """The paths are as `spelled` returns them. `passing` are those that were removed again."""
+def patterns(paths: Iterable[str], *, writing: bool, removed: Collection[str] = ()) -> list[str]:
+    """Return patterns that cover `paths`. These and the `removed` paths come from `as_pattern`."""
     groups: dict[str | None, set[str]] = {}
     for path in paths:
-        folder = _own_folder(path)
-        if writing and folder in passing:
-            path, folder = _passing(str(folder)) + path[len(str(folder)) :], _passing(str(folder))
-        groups.setdefault(folder, set()).add(_passing(path) if writing and path in passing else path)
-    loose = _merged(groups.pop(None, set()))
-    found = _covering(loose, groups, writing=writing, few=_FEW)
-    if len(found) > _MAX_IN_ALL:
-        found = _covering(loose, groups, writing=writing, few=0)
-    if sum(each.startswith(".") for each in found) > _MAX_IN_WORKSPACE:
-        found = ["./**", *(each for each in found if not each.startswith("."))]
+        folder = _grantable_folder(path)
+        if writing and folder and folder in removed:
+            below = path.removeprefix(folder)
+            folder = _temporary_pattern(folder)
+            path = folder + below
+        groups.setdefault(folder, set()).add(
+            _temporary_pattern(path) if writing and path in removed else path
+        )
+    ungrouped = _merge_similar(groups.pop(None, set()))
+    found = _cover(ungrouped, groups, writing=writing, max_named=_MAX_NAMED_FILES)
+    if len(found) > _MAX_PATTERNS:
+        found = _cover(ungrouped, groups, writing=writing, max_named=0)
+    if sum(pattern.startswith(".") for pattern in found) > _MAX_IN_WORKSPACE:
+        found = ["./**", *(pattern for pattern in found if not pattern.startswith("."))]
     return found
 
 
-def _covering(loose: set[str], groups: dict[str | None, set[str]], *, writing: bool, few: int) -> list[str]:
+def _cover(
+    ungrouped: set[str], groups: dict[str | None, set[str]], *, writing: bool, max_named: int
+) -> list[str]:
     # A final dot names a folder without its contents.
-    found = {path + "." * path.endswith("/") for path in loose}
+    found = {f"{path}." if path.endswith("/") else path for path in ungrouped}
     for folder, paths in groups.items():
         in_workspace = str(folder).startswith(".")
         if writing and in_workspace:
             found.add(f"{folder}/**")
-        elif len(paths) <= few and not any(path.endswith("/") for path in paths):
+        elif len(paths) <= max_named and not any(path.endswith("/") for path in paths):
             found |= paths
         else:
             common = os.path.commonpath([os.path.dirname(path) for path in paths])
-            found.add(f"{'./' * in_workspace}{common}/**")
-    return sorted(("." if each in ("./.", "./") else each for each in found), key=_order)
+            found.add(f"./{common}/**" if in_workspace else f"{common}/**")
+    return sorted(("." if pattern in ("./.", "./") else pattern for pattern in found), key=_order)
 
 
 def _order(pattern: str) -> tuple[int, str]:

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 
 from fencekernel.evidence.reader import read_report
-from fencekernel.learn import learning_policy
 from fencekernel.learn.draft import Draft, draft, empty_manifest
 from fencekernel.learn.editing import check_editable
+from fencekernel.learn.learning_policy import AUDITED, GRANTS, broad_manifest
 from fencekernel.learn.observed import Observed
 from fencekernel.model.errors import CannotSeeError, InputError, Warn
 from fencekernel.model.gap import Gap
@@ -32,21 +32,20 @@ class LearnSettings:
 
 
 class Learner:
-    """One use of `learn`. Its files are checked and opened before anything runs."""
+    """Carries out one `learn` command. It checks and opens its files before anything runs."""
 
     def __init__(self, settings: LearnSettings, warn: Warn) -> None:
         self._settings, self._options, self._warn = settings, settings.command.options, warn
         update, output = settings.update, settings.output
         self._base = read_manifest(update) if update else None
         if output and has_content(output) and not (update and os.path.samefile(update, output)):
-            raise InputError(
-                "exists already", source=output, hint=f"name a new file, or add --update {output}"
-            )
+            hint = f"name a new file, or add --update {output}"
+            raise InputError("exists already", source=output, hint=hint)
         self._name = settings.name and check_name(settings.name)
         text = read_text(update) if update else ""
         if update:
             check_editable(text, update)
-        # The manifest that is being updated, with plain line ends.
+        # The manifest that is being updated, with LF line endings.
         self.before, self._newline = text.replace("\r\n", "\n"), "\r\n" if "\r\n" in text else "\n"
         self._file = ResultFile(output) if output else None
         self._seen = Observed()
@@ -61,19 +60,15 @@ class Learner:
     def _run(self) -> tuple[str, str]:
         command = self._settings.command
         with failures_as_125():
-            manifest = learning_policy.broad_manifest(
-                "learn", command.argv, self._base, trust=self._options.trust
-            )
+            manifest = broad_manifest(command.argv, self._base, trust=self._options.trust)
             plan = make_plan(manifest, command, self._warn)
             sealed = (os.path.realpath(self._file.path),) if self._file else ()
-            plan.launch, plan.audited = (
-                LauncherGrants(learning_policy.GRANTS, sealed),
-                learning_policy.AUDITED,
-            )
+            plan.launch = LauncherGrants(GRANTS, sealed)
+            plan.audited = AUDITED
             result = ConfinedRun(plan, self._warn).run([self._seen])
         self.gaps, self.status = result.report.gaps, result.status
         if self.status:
-            self._warn(f"the command ended with status {self.status}, so it may need more than it showed")
+            self._warn(f"the command ended with status {self.status}, so the draft may be incomplete")
         return plan.workspace, plan.home
 
     def _read(self, name: str) -> tuple[str, str]:
@@ -90,14 +85,12 @@ class Learner:
 
     def draft(self, where: ResolveOptions) -> Draft:
         text = self.before or empty_manifest(self._name or slug(os.path.basename(where.workspace)))
-        return draft(
-            text, self._settings.update or self._settings.output or "manifest.yaml", self._seen, where
-        )
+        source = self._settings.update or self._settings.output or "manifest.yaml"
+        return draft(text, source, self._seen, where)
 
     def newly_needs_trust(self, text: str) -> bool:
-        return bool(parse_manifest(text, "draft")["addresses"]) and not (
-            self._base and self._base["addresses"]
-        )
+        had_addresses = self._base and self._base["addresses"]
+        return bool(parse_manifest(text, "draft")["addresses"]) and not had_addresses
 
     def save(self, text: str) -> bool:
         """Write the manifest to the output file, and return whether there is one."""

@@ -10,7 +10,7 @@ from fencekernel.model.event import Event
 from fencekernel.model.sink import Sink
 from fencekernel.policy.decide import Action
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.policy.path_patterns import resolve_links
+from fencekernel.policy.path_patterns import real_path
 
 MAX_PATHS = 500_000
 _OWN_PROCESS = re.compile(r"^/proc/(?:self|thread-self)(?=/|$)")
@@ -21,14 +21,16 @@ _RESOLVER_PORTS = (0, 53, 65535)
 
 @dataclass
 class Observed(Sink):
+    """A sink that collects the programs, files and hosts in a session's events."""
+
     # A folder's path ends in a slash.
     files: set[tuple[Action, str]] = field(default_factory=set)
-    # As they were started, since a link's place may say which venv it is of.
+    # With links unresolved, since a link's folder may identify its venv.
     programs: dict[str, None] = field(default_factory=dict)
     removed: set[str] = field(default_factory=set)
     destinations: dict[Destination, None] = field(default_factory=dict)
     # Addresses that a name led to, and that are not public.
-    inner_addresses: dict[Destination, None] = field(default_factory=dict)
+    private_addresses: dict[Destination, None] = field(default_factory=dict)
     uses_sockets: bool = False
     # What the launcher refused.
     refused: dict[str, None] = field(default_factory=dict)
@@ -49,7 +51,7 @@ class Observed(Sink):
             if event.outcome == "ok" and (path := event.path if event.path_resolved else event.actor.exe):
                 self.programs[event.actor.exe or path if _DESCRIPTOR.fullmatch(path) else path] = None
             return
-        # Where the profile logs a use, its word is exact. Looking at a file's size needs no grant.
+        # AppArmor's own records are exact, so they are preferred. A stat() needs no grant.
         named = [use for use in uses if use.name and use.operation != "getattr"]
         for use in named:
             self.files.add(("write" if set(use.requested) & set("wacdkl") else "read", str(use.name)))
@@ -57,14 +59,13 @@ class Observed(Sink):
             return
         for action, path, _ in used(attributed):
             if action in ("read", "write") and path[0] == "/" and not _DESCRIPTOR.fullmatch(path):
-                real = _real(_OWN_PROCESS.sub(f"/proc/{event.actor.pid}", path), event)
-                is_folder = event.directory or event.syscall == "rmdir"
-                self.files.add(
-                    ("read" if action == "read" else "write", real.rstrip("/") + "/" * is_folder or "/")
-                )
+                real = _resolve(_OWN_PROCESS.sub(f"/proc/{event.actor.pid}", path), event).rstrip("/")
+                if event.directory or event.syscall == "rmdir" or not real:
+                    real += "/"
+                self.files.add(("read" if action == "read" else "write", real))
 
     def _add_connection(self, event: Event) -> None:
-        wanted, address = (parse_destination(each or "") for each in (event.destination, event.address))
+        wanted, address = (parse_destination(text or "") for text in (event.destination, event.address))
         is_proxied = event.source == "proxy"
         if event.refusal:
             self.uses_sockets |= event.kind == "connect"
@@ -78,12 +79,12 @@ class Observed(Sink):
             return
         self.destinations[wanted] = None
         if is_proxied and event.host and wanted.is_public and address and not address.is_public:
-            self.inner_addresses[address] = None
+            self.private_addresses[address] = None
 
 
-def _real(path: str, event: Event) -> str:
-    """An open follows a final link; a rename or a delete does not."""
+def _resolve(path: str, event: Event) -> str:
+    """Resolve links as the call did: an open follows a final link, but a rename or a delete does not."""
     if event.kind == "open":
-        return resolve_links(path)[0]
+        return real_path(path)
     folder, name = os.path.split(path)
-    return os.path.join(resolve_links(folder)[0], name)
+    return os.path.join(real_path(folder), name)

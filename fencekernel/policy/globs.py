@@ -104,7 +104,7 @@ def starts(glob: Glob) -> list[str]:
 
 
 def _steps(glob: Glob) -> Iterator[tuple[int | AnyBut | None, Glob]]:
-    """Yield current byte that can come first, with what must follow it. None stands for the end."""
+    """Yield each byte that can come first, with what must follow it. None stands for the end."""
     if not glob:
         yield None, ()
         return
@@ -168,7 +168,7 @@ class Exclusion(NamedTuple):
 
 
 def reaches(glob: Glob, exclusion: Exclusion) -> bool:
-    """Whether `glob` matches anything in `exclusion`."""
+    """Return whether `glob` matches anything in `exclusion`."""
     remainders = {glob}
     for byte in os.fsencode(exclusion.path):
         remainders = {rest for tail in remainders for step, rest in _steps(tail) if _accepts(step, byte)}
