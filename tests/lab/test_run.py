@@ -119,7 +119,7 @@ def test_each_denial_has_its_mend_or_its_protection(probed):
     calls = {"socket(AF_UNIX)", "socketpair(AF_UNIX)", "io_uring_setup", "unshare(CLONE_NEWUSER)", "ioctl"}
     assert {resource for action, resource in denials if action == "call"} == calls
     assert denials["call", "socket(AF_UNIX)"]["count"] == 1
-    assert 'mend: add "/etc/fstab"' in probed.errors
+    assert 'fix: add "/etc/fstab"' in probed.errors
     assert probed.report["gaps"] == []
 
 
