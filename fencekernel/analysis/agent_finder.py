@@ -58,7 +58,7 @@ class AgentFinder:
 
     def found(self, now: float, time: float, *, final: bool = False) -> Location | None:
         """Return a process of the agent's that was not known before."""
-        if not (self._locator.has_news or self._doubtful_since or final):
+        if not (self._locator.has_new_evidence or self._doubtful_since or final):
             return None
         location = next((each for each in self._locator.locate() if self._is_plausible(each)), None)
         if location is None or (location.confidence == "low" and not final):

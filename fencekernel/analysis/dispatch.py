@@ -275,7 +275,7 @@ class Dispatcher:
         finder.location = location
         for entry in past:
             is_taken = entry.is_reported_by_a_tree or (root in entry.agents and entry.event.source != "proc")
-            if is_taken or entry.event.node != candidate.node or not family.screen(entry.process):
+            if is_taken or entry.event.node != candidate.node or not family.may_include(entry.process):
                 continue
             is_claimed = family.claims(entry.process, finder.session.cwd)
             finder.live.offer(entry, family if is_claimed else None, now)

@@ -243,6 +243,6 @@ class OfflineSession:
         if count := attributor.outside_session:
             message = "the agent's process ran commands before or after this session"
             yield Gap("outside-session", f"{message}; they are shown at low confidence", count)
-        if count := attributor.out_of_step:
+        if count := attributor.clock_skewed:
             message = "commands ran seconds away from their logged times, and were matched by text"
             yield Gap("clock", f"{message}: check the clocks", count)

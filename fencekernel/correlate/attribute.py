@@ -1,15 +1,16 @@
-"""Gives each event of a family its process, its tool call, and how sure both are."""
+"""Attributes each event of a family to its process and its tool call, with a confidence."""
 
 import re
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from fencekernel.agents.behaviour import known_agents, of_any_agent
 from fencekernel.correlate.calls import SLACK, CallIndex, Fit, shell_script
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
-from fencekernel.model.attribution import AttributedEvent, CallBasis, Member, weaker
+from fencekernel.model.attribution import AttributedEvent, Member, weaker
 from fencekernel.model.event import Event
 from fencekernel.model.paths import normalise
 from fencekernel.model.session import MCP_SERVER, ToolCall
@@ -20,15 +21,18 @@ _MAX_UNLOGGED = 64
 
 
 class Attributor:
+    """Ties one session's processes, and so their events, to the tool calls that started them."""
+
     def __init__(self, calls: CallIndex, home: str | None, *, is_live: bool = False) -> None:
         self.calls, self.session = calls, calls.session
-        # A session that is still going on has no end to be outside of.
+        # A live session has no end yet, so no event can be after it.
         self._is_live = is_live
         self._unlogged: deque[tuple[Member, Event]] = deque(maxlen=_MAX_UNLOGGED)
         self.home = home
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
-        self.outside_session = self.out_of_step = 0
+        # How many commands ran outside the session's time, and how many matched a call by text alone.
+        self.outside_session = self.clock_skewed = 0
         self._behaviour = known_agents().get(self.session.agent)
         self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
         self._last_seen: dict[str, float] = {}
@@ -36,7 +40,7 @@ class Attributor:
     def attribute(
         self, event: Event, process: Process, family: Family, upcoming: Sequence[Event]
     ) -> AttributedEvent | None:
-        """`upcoming` are the process's execs that are already known, though they come after `event`."""
+        """Attribute `event`, if it is the session's. `upcoming` are its process's queued later execs."""
         member = self._members.get(process) or self._admit(process, family, event, upcoming)
         if member is None:
             return None
@@ -47,12 +51,12 @@ class Attributor:
             member.is_agent = (
                 member.call is None
                 and not member.unlogged
-                and (process is family.root or self._runs_agent(member, family))
+                and (process is family.root or self._runs_agent(member))
             )
         elif member.exe is None:
             member.exe = event.actor.exe
         if event.path is not None:
-            _place_paths(event, member)
+            _resolve_paths(event, member)
         call, call_basis = member.call, member.call_basis
         if call:
             self._last_seen[call.id] = max(self._last_seen.get(call.id, 0), event.time)
@@ -66,9 +70,9 @@ class Attributor:
         return AttributedEvent(event, self.session.id, member, member.confidence, basis, call, call_basis)
 
     def bind_late(self) -> None:
-        """Give the shells that had no call the ones that the log has gained since, for what they do next."""
+        """Match unlogged shells to the calls that have been logged since. Only later events gain by it."""
         for shell, event in list(self._unlogged):
-            calls = (each.call for each in self.calls.match_command(event) if each.call.ran)
+            calls = (match.call for match in self.calls.match_command(event) if match.call.ran)
             if call := next((call for call in calls if call.id not in self.shells), None):
                 self._unlogged.remove((shell, event))
                 self.shells[call.id] = shell
@@ -80,62 +84,49 @@ class Attributor:
     def _admit(
         self, process: Process, family: Family, event: Event, upcoming: Sequence[Event]
     ) -> Member | None:
+        """Make members of `process` and its new ancestors, and return its own. None if it is not ours."""
         if process in self._members:
             return None
-        # From the eldest down, so that each finds its parent ready.
         chain = [process]
-        for ancestor in () if process is family.root else process.ancestors():
-            if (
-                ancestor in self._members
-                or not family.screen(ancestor)
-                or (ancestor is family.root and not family.is_descendant(chain[-1]))
-            ):
+        for ancestor in process.ancestors():
+            if chain[-1] is family.root or ancestor in self._members or not family.may_include(ancestor):
+                break
+            if ancestor is family.root and not family.is_descendant(chain[-1]):
                 break
             chain.append(ancestor)
-            if ancestor is family.root:
-                break
-        member = None
-        for each in reversed(chain):
-            member = self._members[each] = self._new_member(each, family, process)
-        if member:
-            for execution in ([event] if event.kind == "exec" else []) + list(upcoming[:4]):
+        # Oldest first, so that each one's parent is already a member.
+        for ancestor in reversed(chain):
+            self._members[ancestor] = self._new_member(ancestor, family, process)
+        if member := self._members[process]:
+            if event.kind == "exec":
+                self._bind(member, event, family)
+            for execution in upcoming[:4]:
                 self._bind(member, execution, family)
         return member
 
-    def _new_member(self, process: Process, family: Family, witness: Process) -> Member | None:
+    def _new_member(self, process: Process, family: Family, actor_process: Process) -> Member | None:
         if process is family.root:
             return Member(process.pid, None, process.first_time, family.confidence, is_agent=True)
         parent = self._members.get(process.parent) if process.parent else None
         if parent and (parent.adopted_by or family.is_descendant(process)):
             process.kept = True
-            call_basis: CallBasis | None = "lineage" if parent.call_basis == "command" else parent.call_basis
-            confidence = weaker(parent.confidence, "medium" if process.inferred else "high")
-            return Member(
-                process.pid,
+            return replace(
                 parent,
-                process.first_time,
-                confidence,
-                parent.adopted_by,
-                parent.exe,
-                parent.argv,
-                parent.is_agent,
-                parent.call,
-                call_basis,
-                parent.unlogged,
-                parent.refused,
-                dict(parent.directories),
+                pid=process.pid,
+                parent=parent,
+                started=process.first_time,
+                confidence=weaker(parent.confidence, "medium" if process.inferred else "high"),
+                call_basis="lineage" if parent.call_basis == "command" else parent.call_basis,
+                directories=dict(parent.directories),
             )
-        adoption = family.adopt(witness, self.session.cwd) if family.screen(witness) else None
+        adoption = (
+            family.adopt(actor_process, self.session.cwd) if family.may_include(actor_process) else None
+        )
         if adoption is None:
             return None
         process.kept = True
-        member = Member(
-            process.pid,
-            None,
-            process.first_time,
-            weaker(adoption.confidence, family.confidence),
-            adoption.basis,
-        )
+        confidence = weaker(adoption.confidence, family.confidence)
+        member = Member(process.pid, None, process.first_time, confidence, adoption.basis)
         member.call = self._call_by_pid_order(process, family)
         member.call_basis = "pid-order" if member.call else None
         return member
@@ -146,16 +137,13 @@ class Attributor:
         if lower is None:
             return None
         upper = family.table.born_after(process, lower.first_time)
-        earliest, latest = (
-            lower.first_time,
-            min(upper.first_time if upper else process.first_time, process.first_time),
-        )
+        earliest, latest = lower.first_time, min((upper or process).first_time, process.first_time)
         fitting: list[ToolCall] = []
         dormant: list[ToolCall] = []
         for call_id, shell in self.shells.items():
             call = self.session.calls[call_id]
             end = max(self.calls.end_of(call), self._last_seen.get(call_id, 0))
-            # Its shell must have had its own pid by then.
+            # The call's shell must be older than the process.
             if shell.started > latest or (shell.pid > lower.pid and shell.started >= earliest - SLACK):
                 continue
             if end >= earliest:
@@ -166,49 +154,40 @@ class Attributor:
         fitting = fitting or dormant
         return fitting[0] if len(fitting) == 1 else None
 
-    def _runs_agent(self, member: Member, family: Family) -> bool:
+    def _runs_agent(self, member: Member) -> bool:
         if self._behaviour:
             return self._behaviour.is_program(member.exe, member.argv)
-        return any(each.is_program(member.exe, member.argv) for each in known_agents().values())
+        return any(agent.is_program(member.exe, member.argv) for agent in known_agents().values())
 
     def _bind(self, member: Member, event: Event, family: Family) -> None:
+        """Tie `member` to the call whose command `event` starts, or else mark it refused or unlogged."""
         if member.call_basis == "command" or not event.argv:
             return
         matches = self.calls.match_command(event)
-        # --pid may name the very process of one call. Otherwise the agent is no call's.
+        # The root belongs to no call, unless --pid named the process of a single call.
         is_root = member.parent is None and not member.adopted_by
         if is_root and not any(match.call.ran and match.fit != Fit.LOOSE for match in matches):
             return
-        root = family.root.actor
-        wraps_commands = bool(
-            self._behaviour
-            and (self._behaviour.always_wraps or (root and self._behaviour.is_program(root.exe)))
-        )
+        agent, root = self._behaviour, family.root
+        wraps_commands = agent and (agent.always_wraps or (root.actor and agent.is_program(root.exe)))
         usable = [
             match.call
             for match in matches
             if match.call.ran
-            and (
-                match.fit != Fit.DIRECT or not wraps_commands or match.call.tool in of_any_agent("argv_tools")
-            )
+            if match.fit != Fit.DIRECT or not wraps_commands or match.call.tool in of_any_agent("argv_tools")
             # Only typing into a live shell starts a new call under an old one.
             if member.call is None
             or member.call_basis == "pid-order"
             or match.call.tool in of_any_agent("typing_tools")
         ]
         if not matches and member.call is None and not member.unlogged:
-            untimely = [
-                each for each in self.calls.match_despite_the_clock(event) if each.call.id not in self.shells
-            ]
-            usable = [each.call for each in untimely[:1]]
-            self.out_of_step += len(usable)
+            usable = [call for call in self.calls.match_skewed(event) if call.id not in self.shells][:1]
+            self.clock_skewed += len(usable)
         if usable:
             # The same command may be asked for again and again; each run has one shell.
             nearest = self.calls.distance(usable[0], event.time) + 0.5
-            free = (call for call in usable if call.id not in self.shells)
-            member.call = next(
-                (call for call in free if self.calls.distance(call, event.time) <= nearest), usable[0]
-            )
+            near = (call for call in usable if self.calls.distance(call, event.time) <= nearest)
+            member.call = next((call for call in near if call.id not in self.shells), usable[0])
             member.call_basis, member.unlogged, member.is_agent = "command", False, False
             self.shells.setdefault(member.call.id, member)
             return
@@ -223,45 +202,36 @@ class Attributor:
             self._unlogged.append((member, event))
             end = event.time if self._is_live else self.session.end or 0
             if not (self.session.start or 0) - SLACK <= event.time <= end + SLACK:
-                # One process serves session after session, so this is probably another's.
+                # One process can serve several sessions in turn, so this is probably another session's.
                 member.confidence = "low"
                 self.outside_session += 1
 
     def is_tool_shell(self, event: Event) -> bool:
+        """Return whether `event` starts a shell in the way that the agent wraps a call's command."""
         script = shell_script(event.argv or ())
         return bool(self._behaviour and script and re.search(self._behaviour.wrapper, script))
 
 
-def _place_paths(event: Event, member: Member) -> None:
+def _under_descriptor(path: str, descriptor: int | None, directories: dict[int, str]) -> str | None:
+    """Return the full path, if `path` is relative to one of the open `directories`."""
+    rest = f"/{path}"
+    if "/fd/" in path and (through := _THROUGH_DESCRIPTOR.fullmatch(path)):
+        descriptor, rest = int(through[1]), through[2] or ""
+    if descriptor is None or descriptor not in directories:
+        return None
+    return normalise(directories[descriptor] + rest)
+
+
+def _resolve_paths(event: Event, member: Member) -> None:
     """Complete names given relative to a descriptor, from the process's earlier open of that directory."""
     known = member.directories
-    if event.path is not None:
-        through = _THROUGH_DESCRIPTOR.fullmatch(event.path) if "/fd/" in event.path else None
-        descriptor, rest = (int(through[1]), through[2] or "") if through else (event.dirfd, f"/{event.path}")
-        if descriptor in known and descriptor is not None:
-            event.path, event.path_resolved, event.path_inferred = (
-                normalise(known[descriptor] + rest),
-                True,
-                True,
-            )
-    if event.target is not None:
-        through = _THROUGH_DESCRIPTOR.fullmatch(event.target)
-        descriptor, rest = (
-            (int(through[1]), through[2] or "") if through else (event.target_dirfd, f"/{event.target}")
-        )
-        if descriptor in known and descriptor is not None:
-            event.target, event.target_resolved, event.path_inferred = (
-                normalise(known[descriptor] + rest),
-                True,
-                True,
-            )
+    if known and event.path is not None and (path := _under_descriptor(event.path, event.dirfd, known)):
+        event.path, event.path_resolved, event.path_inferred = path, True, True
+    if event.target is not None and (path := _under_descriptor(event.target, event.target_dirfd, known)):
+        event.target, event.target_resolved, event.path_inferred = path, True, True
     if event.kind == "open" and event.result is not None and event.result >= 0:
-        if (
-            (event.directory or event.access is None)
-            and event.path_resolved
-            and event.path
-            and len(known) < _MAX_DIRECTORIES
-        ):
+        may_be_directory = event.directory or event.access is None
+        if may_be_directory and event.path_resolved and event.path and len(known) < _MAX_DIRECTORIES:
             known[event.result] = event.path
         else:
             known.pop(event.result, None)

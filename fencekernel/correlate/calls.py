@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from math import inf
 from typing import NamedTuple
 
 from fencekernel.agents.logs.formats import agent_readers
@@ -21,7 +22,7 @@ _TICK, _ROUNDING = 0.004, 0.002
 MAX_SKEW_SECONDS = 30.0
 # A call with no logged end may run on for this long after the session's last record.
 OPEN_END = 60.0
-_MAX_BRIEF_CALL_SECONDS = 600.0
+_MAX_SHORT_CALL_SECONDS = 600.0
 _MIN_LOOSE_MATCH_LENGTH = 12
 
 # Agents quote a command in many ways, so commands are compared without what quoting adds.
@@ -32,7 +33,7 @@ _COMMAND_FLAG = re.compile(r"-[a-z]{0,3}c")
 
 
 class Fit(IntEnum):
-    """How a command line holds a call's command."""
+    """How a command line contains a call's command: somewhere in a script, as its argv, or as a script."""
 
     LOOSE = 1
     DIRECT = 2
@@ -40,6 +41,8 @@ class Fit(IntEnum):
 
 
 class Match(NamedTuple):
+    """A tool call whose command an exec may have started."""
+
     call: ToolCall
     fit: Fit
     # Seconds by which the event falls outside the call's own start and end.
@@ -47,20 +50,21 @@ class Match(NamedTuple):
 
 
 def fingerprint(command: str) -> str:
+    """Return `command` without its quoting and spacing, for comparison."""
     return command.translate(_QUOTING).replace("</dev/null", "")
 
 
 def shell_script(argv: Sequence[str]) -> str | None:
     """Return the script of a `sh -c` that is anywhere in `argv`: sandboxes put their own words first."""
     for index, word in enumerate(argv[1:64], 1):
-        if _COMMAND_FLAG.fullmatch(word) and any(
-            each.endswith("sh") for each in argv[max(index - 3, 0) : index]
-        ):
-            return next((each for each in argv[index + 1 : index + 4] if each not in ("-l", "--")), None)
+        before = argv[max(index - 3, 0) : index] if _COMMAND_FLAG.fullmatch(word) else ()
+        if before and any(name.endswith("sh") for name in before):
+            return next((text for text in argv[index + 1 : index + 4] if text not in ("-l", "--")), None)
     return None
 
 
-def _readings(argv: Sequence[str]) -> Iterator[tuple[str, Fit]]:
+def _possible_commands(argv: Sequence[str]) -> Iterator[tuple[str, Fit]]:
+    """Yield each text in `argv` that could be a call's command."""
     if script := shell_script(argv):
         yield script, Fit.SHELL
         # Wrappers put their own work first and the command last.
@@ -76,26 +80,27 @@ def _readings(argv: Sequence[str]) -> Iterator[tuple[str, Fit]]:
 
 
 class CallIndex:
+    """Looks up a session's tool calls by time, by command and by path."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.refresh()
 
     def refresh(self) -> None:
-        """Call this again when the session has grown."""
+        """Rebuild the index. Call this when the session has grown."""
         calls = sorted(self.session.calls.values(), key=lambda call: call.start)
-        self.refused = [call for call in calls if call.status == "denied"]
         ran = [call for call in calls if call.ran]
-        self._brief = [call for call in ran if self.end_of(call) - call.start <= _MAX_BRIEF_CALL_SECONDS]
-        self._starts = [call.start for call in self._brief]
-        self._long = [call for call in ran if self.end_of(call) - call.start > _MAX_BRIEF_CALL_SECONDS]
+        self._short = [call for call in ran if self.end_of(call) - call.start <= _MAX_SHORT_CALL_SECONDS]
+        self._starts = [call.start for call in self._short]
+        self._long = [call for call in ran if self.end_of(call) - call.start > _MAX_SHORT_CALL_SECONDS]
         self._active_at: tuple[int, list[ToolCall]] | None = None
         self._by_command: dict[str, list[ToolCall]] = {}
         self._has_masks = any(MASK in command for call in calls for command in call.commands)
-        self._prints: dict[str, list[str]] = {}
+        self._fingerprints: dict[str, list[str]] = {}
         for call in calls:
-            self._prints[call.id] = [each for command in call.commands for each in _spellings(command)]
-            for each in self._prints[call.id]:
-                self._by_command.setdefault(each, []).append(call)
+            self._fingerprints[call.id] = [text for command in call.commands for text in _spellings(command)]
+            for text in self._fingerprints[call.id]:
+                self._by_command.setdefault(text, []).append(call)
 
     def end_of(self, call: ToolCall) -> float:
         return call.end if call.end is not None else max(self.session.end or 0, call.start) + OPEN_END
@@ -107,16 +112,10 @@ class CallIndex:
         """Return the calls that were running at about `time`."""
         second = int(time)
         if self._active_at is None or self._active_at[0] != second:
-            first, last = (
-                bisect_right(self._starts, second + shift)
-                for shift in (-_MAX_BRIEF_CALL_SECONDS - SLACK, SLACK + 1)
-            )
-            nearby = [
-                call
-                for call in self._brief[first:last] + self._long
-                if self.distance(call, second) <= SLACK + 1
-            ]
-            self._active_at = second, nearby
+            first = bisect_right(self._starts, second - _MAX_SHORT_CALL_SECONDS - SLACK)
+            last = bisect_right(self._starts, second + SLACK + 1)
+            calls = self._short[first:last] + self._long
+            self._active_at = second, [call for call in calls if self.distance(call, second) <= SLACK + 1]
         return [call for call in self._active_at[1] if self.distance(call, time) <= SLACK]
 
     def in_flight(self, time: float) -> ToolCall | None:
@@ -125,14 +124,13 @@ class CallIndex:
             (min(time + _TICK, call.end or time + _TICK) - max(time, call.start), call)
             for call in self.around(time)
         ]
-        near = [each for each in overlaps if each[0] > -_ROUNDING]
+        near = [(overlap, call) for overlap, call in overlaps if overlap > -_ROUNDING]
         if not near:
             return None
-        _, best = max(near, key=lambda each: each[0])
-        forever = float("inf")
+        _, best = max(near, key=lambda pair: pair[0])
         has_rival = any(
             call is not best
-            and min(call.end or forever, best.end or forever) - max(call.start, best.start) > _ROUNDING
+            and min(call.end or inf, best.end or inf) - max(call.start, best.start) > _ROUNDING
             for _, call in near
         )
         return None if has_rival else best
@@ -141,57 +139,42 @@ class CallIndex:
         """Return the calls whose command `event` starts, the likeliest first. Refused ones are among them."""
         argv = event.argv or []
         matches: dict[str, Match] = {}
-        for reading, fit in _readings(argv):
+        for command, fit in _possible_commands(argv):
             # Our own records have their secrets masked.
-            texts = (reading, mask(reading)) if self._has_masks else (reading,)
+            texts = (command, mask(command)) if self._has_masks else (command,)
             for call in (call for text in texts for call in self._by_command.get(fingerprint(text), ())):
                 matches.setdefault(call.id, Match(call, fit, self.distance(call, event.time)))
-        timely = [
-            match
-            for match in matches.values()
-            if match.call.ran and match.distance <= self._slack_for(match.call)
-        ]
+        timely, refused = [], []
+        for match in matches.values():
+            # A background call returns before its shell has started.
+            if match.call.ran and match.distance <= (SLACK * 5 if match.call.background else SLACK):
+                timely.append(match)
+            if match.call.status == "denied" and event.time >= match.call.start:
+                refused.append(match)
         if not timely and (script := shell_script(argv)):
             whole = fingerprint(script)
             for call in self.around(event.time):
-                if any(
-                    len(each) >= _MIN_LOOSE_MATCH_LENGTH and each in whole for each in self._prints[call.id]
-                ):
+                commands = self._fingerprints[call.id]
+                if any(len(text) >= _MIN_LOOSE_MATCH_LENGTH and text in whole for text in commands):
                     timely.append(Match(call, Fit.LOOSE, self.distance(call, event.time)))
-        refused = [
-            match
-            for match in matches.values()
-            if match.call.status == "denied" and event.time >= match.call.start
-        ]
         return sorted(timely, key=lambda match: (match.distance, match.call.start)) + refused
 
-    def match_despite_the_clock(self, event: Event) -> list[Match]:
-        """Return the calls that have this very command at a somewhat different time, the nearest first."""
-        readings = (fingerprint(reading) for reading, fit in _readings(event.argv or []) if fit == Fit.SHELL)
-        calls = (call for reading in readings for call in self._by_command.get(reading, ()) if call.ran)
-        matches = (Match(call, Fit.SHELL, self.distance(call, event.time)) for call in calls)
-        return sorted(
-            (each for each in matches if each.distance <= MAX_SKEW_SECONDS), key=lambda each: each.distance
-        )
-
-    @staticmethod
-    def _slack_for(call: ToolCall) -> float:
-        # A background call returns before its shell has started.
-        return SLACK * 5 if call.background else SLACK
+    def match_skewed(self, event: Event) -> list[ToolCall]:
+        """Return the calls that have exactly this command at a somewhat different time, the nearest first."""
+        scripts = (text for text, fit in _possible_commands(event.argv or []) if fit == Fit.SHELL)
+        calls = (call for text in scripts for call in self._by_command.get(fingerprint(text), ()))
+        near = (call for call in calls if call.ran and self.distance(call, event.time) <= MAX_SKEW_SECONDS)
+        return sorted(near, key=lambda call: self.distance(call, event.time))
 
     def match_file(self, event: Event, home: str | None) -> ToolCall | None:
-        """Return the file tool's call that names what `event` touches, or a temporary twin of it."""
+        """Return the file tool's call that names what `event` touches, or a temporary copy of it."""
         changes = event.kind != "open" or event.writes
-        best: tuple[float, ToolCall] | None = None
+        naming = []
         for call in self.around(event.time):
-            if (
-                call.paths
-                and (call.kind in ("write", "shell") or not changes)
-                and self._names(call, event, home)
-            ):
-                order = self.distance(call, event.time)
-                best = (order, call) if best is None or order < best[0] else best
-        return best[1] if best else None
+            may_touch = call.kind in ("write", "shell") or not changes
+            if call.paths and may_touch and self._names(call, event, home):
+                naming.append(call)
+        return min(naming, key=lambda call: self.distance(call, event.time)) if naming else None
 
     def _names(self, call: ToolCall, event: Event, home: str | None) -> bool:
         searching = call.kind == "search" and not self.distance(call, event.time)
@@ -211,27 +194,25 @@ class CallIndex:
         return False
 
     def match_search(self, event: Event) -> ToolCall | None:
-        """A search tool runs ripgrep or the like, sometimes as the agent's own binary under that name."""
+        """Return the search call that `event` serves. It runs ripgrep or the like, or the agent so named."""
         argv = event.argv or [""]
         if base_name(argv[0]) not in program_list("searchers"):
             return None
-        searches = [
-            call
-            for call in self.around(event.time)
-            if call.kind == "search" and not self.distance(call, event.time)
-        ]
-        naming = [call for call in searches if any(path in argv for path in call.paths)]
-        return next(iter(naming if len(naming) == 1 else searches if len(searches) == 1 else ()), None)
+        running = (call for call in self.around(event.time) if not self.distance(call, event.time))
+        searches = [call for call in running if call.kind == "search"]
+        fitting = [call for call in searches if any(path in argv for path in call.paths)] or searches
+        return fitting[0] if len(fitting) == 1 else None
 
 
 def _spellings(command: str) -> set[str]:
-    """Gemini takes off a `bash -c` that the model put round its command."""
+    """Return the fingerprints with and without a leading `bash -c`, which Gemini takes off."""
     unwrapped = re.sub(r"^\s*(?:\S*/)?(?:ba|z)?sh -l?c ", "", command)
     return {fingerprint(command), fingerprint(unwrapped)} - {""}
 
 
 def _is_same_file(path: str, named: str) -> bool:
+    """Return whether `path` is the file `named`, or a temporary copy beside it."""
     folder, _, name = named.rpartition("/")
     other_folder, _, other = path.rpartition("/")
-    is_twin = other.lstrip(".").startswith(name.lstrip(".") + ".") and "tmp" in other[len(name) :]
-    return path == named or (folder == other_folder and is_twin)
+    is_temporary = other.lstrip(".").startswith(name.lstrip(".") + ".") and "tmp" in other[len(name) :]
+    return path == named or (folder == other_folder and is_temporary)

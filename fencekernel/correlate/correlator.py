@@ -1,7 +1,7 @@
-"""The streaming correlator: events in, attributed events out, in order, with bounded memory.
+"""Turns a stream of events into attributed events, in order and with bounded memory.
 
-Events wait in a short queue before they are judged. A child is often logged before its parent's fork, and a
-subshell before anything shows whose it is; by the time an event leaves the queue, those records have arrived.
+Events wait in a short queue first. A child is often logged before its parent's fork, and a subshell
+before anything shows whose it is; by the time an event leaves the queue, those records have arrived.
 """
 
 from collections import deque
@@ -17,6 +17,8 @@ LOOKAHEAD = 2048
 
 
 class Correlator:
+    """Queues the events that may belong to one session's families, and attributes them in order."""
+
     def __init__(self, attributor: Attributor) -> None:
         self.attributor = attributor
         self.families: list[tuple[str | None, Family]] = []
@@ -24,7 +26,7 @@ class Correlator:
         self._upcoming: dict[Process, list[Event]] = {}
 
     def may_be_ours(self, node: str | None, process: Process) -> bool:
-        return any(host == node and not family.is_stranger(process) for host, family in self.families)
+        return any(host == node and not family.is_known_outsider(process) for host, family in self.families)
 
     def forget_host(self, node: str | None) -> None:
         """Drop the families of a host that has restarted."""
@@ -37,7 +39,7 @@ class Correlator:
             if host == event.node:
                 if process is family.root and event.kind == "exec":
                     family.note_marks(event.actor)
-                if family.screen(process):
+                if family.may_include(process):
                     possible.append(family)
         if possible:
             self._queue.append((event, process, possible))
@@ -46,7 +48,7 @@ class Correlator:
         return bool(possible)
 
     def release(self, *, keep: int = 0) -> Iterator[AttributedEvent]:
-        """Judge the waiting events, but for the last `keep`."""
+        """Attribute the queued events, except the last `keep`."""
         while len(self._queue) > keep:
             if attributed := self.attribute_next():
                 yield attributed
@@ -60,5 +62,5 @@ class Correlator:
                 del self._upcoming[process]
         family = possible[-1]
         if len(possible) > 1:
-            family = next((each for each in possible if each.is_descendant(process)), family)
+            family = next((other for other in possible if other.is_descendant(process)), family)
         return self.attributor.attribute(event, process, family, upcoming)

@@ -1,4 +1,4 @@
-"""Keeps account of what a log could and could not show of one session."""
+"""Tracks what a log could and could not show of one session."""
 
 from collections import Counter
 from collections.abc import Container, Iterator
@@ -22,21 +22,23 @@ _UNSEEN_KINDS = {
     "fork": "the log has no fork record of this session: orphans and subshells may be missed",
     "rename": "the log has no rename record of this session: a file moved into place may not be seen",
 }
-_BLINDING = ("lost", "auditd", "rules", "overlap", "incomplete")
+_HIDING_GAPS = ("lost", "auditd", "rules", "overlap", "incomplete")
 _MAX_GAPS = 10_000
 
 
 class Coverage:
+    """Counts a session's events, and reports the gaps in the log and the calls that left no trace."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
-        # The time that the log is known to cover. No call outside it is said to have left no trace.
+        # The time that the log is known to cover. Only a call within it can be reported as untraced.
         self.log_range = (0.0, 0.0)
         self.kinds: Counter[str] = Counter()
         self.first_time: float | None = None
         self.last_time = 0.0
         self._gaps: list[Gap] = []
         self._overflow = GapTally()
-        self._unplaced = 0
+        self._unresolved_paths = 0
 
     def count(self, attributed: AttributedEvent) -> None:
         event = attributed.event
@@ -45,17 +47,14 @@ class Coverage:
         self.last_time = max(self.last_time, event.time)
         if (event.record or event.kind == "other") and (gap := gap_in(event)) and gap.kind == "io_uring":
             self.add_gap(gap)
-        self._unplaced += not event.path_resolved and event.kind == "open" and event.outcome == "ok"
+        if not event.path_resolved and event.kind == "open" and event.outcome == "ok":
+            self._unresolved_paths += 1
 
     def add_gap(self, gap: Gap) -> None:
         if len(self._gaps) < _MAX_GAPS:
             self._gaps.append(gap)
         else:
             self._overflow.add(gap)
-
-    def _span(self) -> tuple[float, float]:
-        start, end = self._session.start or 0, self._session.end or 0
-        return min(start, self.first_time or start), max(end, self.last_time)
 
     def untraced(self, traced: Container[str]) -> list[ToolCall]:
         """Return the finished shell calls that the log covers, but for those whose ids are `traced`."""
@@ -69,43 +68,33 @@ class Coverage:
         ]
 
     def _covers(self, call: ToolCall) -> bool:
-        """Whether the call's shell would be in the log, had it run."""
-        end = (call.end or call.start) + SLACK
-        if (
-            self.first_time is None
-            or not self.first_time <= call.start <= (call.end or call.start) <= self.log_range[1]
-        ):
+        """Return whether the call's shell would be in the log, had it run."""
+        end = call.end or call.start
+        if self.first_time is None or not self.first_time <= call.start <= end <= self.log_range[1]:
             return False
-        # Rules that were removed stay so, while a loss is over when it is noticed.
-        return not any(
-            gap.kind in _BLINDING
-            and gap.time is not None
-            and (self.first_time if gap.kind in ("rules", "auditd") else call.start - SLACK)
-            <= gap.time
-            <= end
-            for gap in self._gaps
-        )
+        for gap in self._gaps:
+            # Removed rules and a stopped auditd hide all later events. A loss is over when it is noticed.
+            since = self.first_time if gap.kind in ("rules", "auditd") else call.start - SLACK
+            if gap.kind in _HIDING_GAPS and gap.time is not None and since <= gap.time <= end + SLACK:
+                return False
+        return True
 
     def gaps(self) -> Iterator[Gap]:
-        first, last = self._span()
+        start = self._session.start or 0
+        first, last = min(start, self.first_time or start), max(self._session.end or 0, self.last_time)
         tally = GapTally()
         for gap in (*self._gaps, *self._overflow):
             if gap.time is None or first <= gap.time <= last:
                 tally.add(gap)
         messages = [message for kind, message in _UNSEEN_KINDS.items() if not self.kinds[kind]]
-        if self.log_range[0] > (self._session.start or 0) + SLACK:
+        if self.log_range[0] > start + SLACK:
             messages.append(f"the log begins at {rfc3339(self.log_range[0])}, after the session did")
         last_call = max((call.end or call.start for call in self._session.calls.values()), default=0)
         if self.log_range[1] < last_call - SLACK:
             messages.append(f"the log ends at {rfc3339(self.log_range[1])}, before the session did")
         for message in messages:
             tally.add(Gap("coverage", message))
-        if self._unplaced:
-            tally.add(
-                Gap(
-                    "path",
-                    "files were opened relative to a folder that the log does not name",
-                    self._unplaced,
-                )
-            )
+        if self._unresolved_paths:
+            message = "files were opened relative to a folder that the log does not name"
+            tally.add(Gap("path", message, self._unresolved_paths))
         return (replace(gap, session=self._session.id) for gap in tally)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fencekernel.agents.behaviour import AgentBehaviour
 from fencekernel.correlate.locate import Location
+from fencekernel.correlate.processes import program_path
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry.audit.assemble import Assembler
@@ -24,17 +25,15 @@ class Anchor(NamedTuple):
 
     @property
     def exe(self) -> str | None:
-        return self.location.candidate.exe or (
-            self.event.actor.exe if self.event.actor.pid == self.pid else None
-        )
+        actor = self.event.actor
+        return self.location.candidate.exe or (actor.exe if actor.pid == self.pid else None)
 
 
-def _earlier_events(
-    log: LogIndex, start: int, before: Event, pid: int, *, children: bool
-) -> Iterator[tuple[int, Event]]:
-    """Yield the events of `pid`, from `before` backwards to the last boot."""
+def _earlier_events(log: LogIndex, anchor: Anchor, pid: int, *, children: bool) -> Iterator[Anchor]:
+    """Yield an anchor at each event of `pid` (and its `children`), from `anchor` back to the last boot."""
+    before = anchor.event
     needle = b"pid=%d " % pid if children else b" pid=%d " % pid
-    for position in range(start, -1, -1):
+    for position in range(anchor.position, -1, -1):
         block = log[position]
         if needle not in block.data and b"type=SYSTEM_BOOT" not in block.data:
             continue
@@ -42,9 +41,8 @@ def _earlier_events(
         items = assembler.feed(block)
         # The last event's records may go on in the next block.
         following = log[position + 1] if position + 1 < len(log) else block._replace(data=b"\n")
-        items += assembler.feed(
-            following._replace(data=following.data[: following.data.rfind(b"\n", 0, 1 << 16)] or b"\n")
-        )
+        head = following.data[: following.data.rfind(b"\n", 0, 1 << 16)] or b"\n"
+        items += assembler.feed(following._replace(data=head))
         for item in reversed(items + assembler.flush()):
             if isinstance(item, Gap):
                 if item.kind == "reboot" and item.node == before.node and (item.time or 0) < before.time:
@@ -55,82 +53,69 @@ def _earlier_events(
                     continue
                 if event.record == "SYSTEM_BOOT":
                     return
-                if event.actor.ppid is not None and pid in (
-                    event.actor.pid,
-                    event.actor.ppid if children else None,
-                ):
-                    yield position, event
+                actor = event.actor
+                if actor.ppid is not None and (actor.pid == pid or (children and actor.ppid == pid)):
+                    yield Anchor(anchor.location, pid, event, position)
 
 
 def _start_of(log: LogIndex, anchor: Anchor, *, whole_life: bool) -> Anchor:
     """Return the first event of the process as its present program, or of its whole life."""
     latest = anchor.event if anchor.event.actor.pid == anchor.pid else None
-    for position, event in _earlier_events(log, anchor.position, anchor.event, anchor.pid, children=True):
+    for earlier in _earlier_events(log, anchor, anchor.pid, children=True):
+        event = earlier.event
         if event.actor.ses != anchor.event.actor.ses and not whole_life:
             break
         if event.actor.pid == anchor.pid:
             if latest and (event.kind == "exit" or latest.actor.ppid not in (1, event.actor.ppid)):
                 break
-            if (
-                latest
-                and not whole_life
-                and event.actor.exe != (latest.actor.exe or "").removesuffix(" (deleted)")
-            ):
+            if latest and not whole_life and event.actor.exe != program_path(latest.actor):
                 break
             latest = event
         elif latest and latest.kind == "exec" and latest.outcome == "ok" and event.time <= latest.time:
             # A child from before that exec proves nothing; only the process's own records go further.
             continue
-        anchor = anchor._replace(event=event, position=position)
+        anchor = earlier
     return anchor
 
 
 def find_anchor(log: LogIndex, location: Location, behaviour: AgentBehaviour | None) -> Anchor:
+    """Return the event at which the located agent, or the launcher above it, started."""
     candidate = location.candidate
     anchor = Anchor(location, candidate.process.pid, candidate.event, candidate.position)
     if location.is_forced:
         return _start_of(log, anchor, whole_life=True)
     anchor = _start_of(log, anchor, whole_life=False)
     # npm's `codex` and `gemini` are scripts that start the real agent as a child.
-    for _ in range(MAX_LAUNCHERS if behaviour else 0):
-        ppid = anchor.event.actor.ppid if anchor.event.actor.pid == anchor.pid else None
-        earlier = (
-            _earlier_events(log, anchor.position, anchor.event, ppid, children=False)
-            if ppid and ppid > 1
-            else iter(())
-        )
-        near = (
-            found for found in earlier if found[1].kind == "exec" or found[1].time < anchor.event.time - 300
-        )
-        position, event = next((found for found in near if found[1].outcome == "ok"), (0, None))
-        if not (
-            behaviour
-            and event
-            and ppid
-            and event.actor.ses == anchor.event.actor.ses
-            and behaviour.is_program(event.actor.exe, event.argv or ())
-        ):
+    for _ in range(MAX_LAUNCHERS):
+        if not (behaviour and (launcher := _launcher_of(log, anchor, behaviour))):
             break
-        anchor = Anchor(location, ppid, event, position)
+        anchor = launcher
     return _before_env(log, anchor)
 
 
+def _launcher_of(log: LogIndex, anchor: Anchor, behaviour: AgentBehaviour) -> Anchor | None:
+    """Return the start of the anchor's parent, if that also runs the agent's program."""
+    child = anchor.event.actor
+    if child.pid == anchor.pid and child.ppid and child.ppid > 1:
+        for parent in _earlier_events(log, anchor, child.ppid, children=False):
+            event, actor = parent.event, parent.event.actor
+            if event.outcome == "ok" and (event.kind == "exec" or event.time < anchor.event.time - 300):
+                is_agent = actor.ses == child.ses and behaviour.is_program(actor.exe, event.argv or ())
+                return parent if is_agent else None
+    return None
+
+
 def is_shebang_of(earlier: Event, later: Event) -> bool:
-    """A script that starts with `#!/usr/bin/env node` is the agent from its own exec, before node's."""
+    """Return whether `earlier` is the exec of a `#!/usr/bin/env` script that `later` interprets."""
     script = (later.argv or [])[1:2]
     is_env = (earlier.argv or [""])[0].endswith("/env")
     return bool(script and is_env and earlier.path and earlier.path.endswith(script[0].lstrip("./")))
 
 
 def _before_env(log: LogIndex, anchor: Anchor) -> Anchor:
+    """Go back one exec for a `#!/usr/bin/env node` script, which is the agent before node starts."""
     if (anchor.event.argv or [])[1:2] and anchor.event.actor.pid == anchor.pid:
-        for position, event in _earlier_events(
-            log, anchor.position, anchor.event, anchor.pid, children=False
-        ):
-            if event.argv and event.id != anchor.event.id:
-                return (
-                    anchor._replace(event=event, position=position)
-                    if is_shebang_of(event, anchor.event)
-                    else anchor
-                )
+        for earlier in _earlier_events(log, anchor, anchor.pid, children=False):
+            if earlier.event.argv and earlier.event.id != anchor.event.id:
+                return earlier if is_shebang_of(earlier.event, anchor.event) else anchor
     return anchor

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -22,12 +23,15 @@ _MAX_WRAPPERS = 3
 
 @dataclass(eq=False)
 class Candidate:
+    """A process that may be the agent, and the evidence for it."""
+
     process: Process
     node: str | None
     # The first event that pointed at it: its own, or a child's.
     event: Event
     position: int
     last_time: float
+    # --pid or the session's log gives its pid.
     named: bool = False
     writes_log: bool = False
     in_folder: bool = False
@@ -38,7 +42,7 @@ class Candidate:
 
     @property
     def exe(self) -> str | None:
-        return self.process.actor.exe if self.process.actor else None
+        return self.process.exe
 
     def __str__(self) -> str:
         where = f" on {self.node}" if self.node else ""
@@ -46,6 +50,8 @@ class Candidate:
 
 
 class Location(NamedTuple):
+    """The process that was chosen as the agent, and why."""
+
     candidate: Candidate
     confidence: Confidence
     evidence: str
@@ -58,58 +64,52 @@ class Location(NamedTuple):
 def log_marks(session: Session) -> list[str]:
     """Return text that is in the path of the session's own log, wherever it was written."""
     agent = known_agents().get(session.agent)
-    names = (
-        ("{id}.jsonl", *(agent.log_names if agent else ()))
-        if len(session.id) >= _MIN_UNIQUE_ID_LENGTH
-        else ()
-    )
+    names = ["{id}.jsonl", *(agent.log_names if agent else ())]
+    if len(session.id) < _MIN_UNIQUE_ID_LENGTH:
+        names = []
     return [*(name.format(id=session.id) for name in names), os.path.abspath(session.source)]
 
 
 class Locator:
+    """Collects evidence from events, and chooses the processes that are a session's agent."""
+
     def __init__(self, calls: CallIndex, *, pid: int | None = None, label: str | None = None) -> None:
         self._calls, self._session = calls, calls.session
         self._forced_pid, self._label = pid, label
         self._marks = log_marks(self._session)
         self._behaviour = known_agents().get(self._session.agent)
         self._candidates: dict[Process, Candidate] = {}
-        self._running_a_call: WeakSet[Process] = WeakSet()
-        # Whether `locate` may now answer otherwise.
-        self.has_news = False
+        self._call_processes: WeakSet[Process] = WeakSet()
+        # Whether evidence has arrived since the last `locate`.
+        self.has_new_evidence = False
 
     def observe(self, event: Event, process: Process, position: int = 0) -> None:
         def candidate(about: Process) -> Candidate:
             found = self._candidates.get(about) or Candidate(about, event.node, event, position, event.time)
-            self._candidates[about], self.has_news = found, True
+            self._candidates[about], self.has_new_evidence = found, True
             found.last_time = max(found.last_time, event.time)
             found.in_folder |= event.cwd is not None and event.cwd == self._session.cwd
             return found
 
         wanted = self._forced_pid or self._session.pid
-        for each in (process, process.parent):
-            if each and each.pid == wanted:
-                candidate(each).named = True
-        if self._label and self._label in profiles_in(event.actor.label):
-            chain = [process, *(each for each in process.ancestors() if each.actor)]
-            candidate(
-                [
-                    each
-                    for each in chain
-                    if each is process or (each.actor and each.actor.label == event.actor.label)
-                ][-1]
-            ).has_label = True
+        for relative in (process, process.parent):
+            if relative and relative.pid == wanted:
+                candidate(relative).named = True
+        label = event.actor.label
+        if self._label and self._label in profiles_in(label):
+            labelled = [above for above in process.ancestors() if above.actor and above.actor.label == label]
+            candidate(labelled[-1] if labelled else process).has_label = True
         if event.kind == "exec" and event.argv and process.parent and not self._is_in_a_call(process):
             for match in self._calls.match_command(event):
                 if match.call.ran and (match.fit != Fit.DIRECT or self._may_exec_directly(process.parent)):
-                    self._running_a_call.add(process)
+                    self._call_processes.add(process)
                     process.parent.alive_until = self._session.end or 0
                     weights = candidate(process.parent).calls
-                    weights[match.call.id] = max(
-                        weights.get(match.call.id, 0), match.fit / (2 if match.distance else 1)
-                    )
+                    weight = match.fit / (2 if match.distance else 1)
+                    weights[match.call.id] = max(weights.get(match.call.id, 0), weight)
         elif event.path and event.kind != "exec" and not self._is_in_a_call(process):
             written = event.target or (event.path if event.writes else None)
-            # Our hook writes a log that names the agent.
+            # The writer of a gate's log is our hook, not the agent. Such a log gives the agent's pid.
             if written and any(mark in written for mark in self._marks) and not self._session.is_by_gate:
                 candidate(process).writes_log = True
                 folders = "|".join(re.escape(agent.folder) for agent in known_agents().values())
@@ -123,98 +123,74 @@ class Locator:
                     candidate(process).calls.setdefault(call.id, _PATH_WEIGHT)
 
     def _may_exec_directly(self, parent: Process) -> bool:
-        """A person at a shell may type the same command. The agents that we know wrap theirs."""
-        return not _is_shell(parent) and (self._behaviour is None or parent.actor is not None)
+        """Return whether `parent` may run a call's command with no shell around it."""
+        # A person at a shell may type the same command. The agents that we know wrap theirs.
+        return not parent.is_shell and (self._behaviour is None or parent.actor is not None)
 
     def _is_in_a_call(self, process: Process) -> bool:
-        return any(each in self._running_a_call for each in (process, *process.ancestors()))
+        return any(above in self._call_processes for above in process.lineage())
 
     def _is_agent(self, candidate: Candidate) -> bool:
         return candidate.writes_log or bool(self._behaviour and self._behaviour.is_program(candidate.exe))
 
     def locate(self) -> list[Location]:
         """Return the agent's processes: more than one if the session was resumed."""
-        self.has_news = False
+        self.has_new_evidence = False
         self._credit_agents_for_their_wrappers()
         candidates = list(self._candidates.values())
-        if named := [each for each in candidates if each.named]:
-            best = max(
-                named,
-                key=lambda each: (
-                    each.writes_log,
-                    sum(each.calls.values()),
-                    each.last_time - each.event.time,
-                ),
-            )
-            is_vouched = bool(self._forced_pid) or self._session.agent == MCP_SERVER
-            if is_vouched or best.calls or best.writes_log or not any(each.calls for each in candidates):
-                rivals = tuple(
-                    each for each in named if each.node != best.node and not (best.calls or best.writes_log)
-                )
-                confidence: Confidence = "low" if rivals else "high" if is_vouched or best.calls else "medium"
-                evidence = "--pid" if self._forced_pid else "the pid in its log"
-                return [Location(best, confidence, evidence, rivals, is_forced=bool(self._forced_pid))]
+        if named := [candidate for candidate in candidates if candidate.named]:
+            best = max(named, key=_rank_among_named)
+            is_forced = bool(self._forced_pid)
+            is_trusted = is_forced or self._session.agent == MCP_SERVER
+            has_evidence = best.calls or best.writes_log
+            if is_trusted or has_evidence or not any(other.calls for other in candidates):
+                rivals = tuple(other for other in named if other.node != best.node and not has_evidence)
+                confidence: Confidence = "high" if is_trusted or best.calls else "medium"
+                evidence = "--pid" if is_forced else "the pid in its log"
+                return [Location(best, "low" if rivals else confidence, evidence, rivals, is_forced)]
         if self._forced_pid:
             return []
-        found: list[Location] = []
+        found = []
         unexplained = set(self._session.calls)
-        candidates = [each for each in candidates if self._is_credible(each)]
+        candidates = list(filter(self._is_credible, candidates))
         while candidates:
-            scores = {each: self._score(each, unexplained) for each in candidates}
+            scores = {candidate: _score(candidate, unexplained) for candidate in candidates}
             best = max(candidates, key=scores.__getitem__)
-            rivals = tuple(
-                each
-                for each in candidates
-                if each is not best and scores[each] == scores[best] and _is_rival(each, best)
-            )
-            found.append(
-                Location(best, "low" if rivals else self._confidence(best), self._evidence(best), rivals)
-            )
+            candidates.remove(best)
+            tied = (other for other in candidates if scores[other] == scores[best])
+            rivals = tuple(other for other in tied if _is_rival(other, best))
+            found.append(Location(best, "low" if rivals else self._confidence(best), _evidence(best), rivals))
             unexplained -= best.calls.keys()
+            # Keep those that could have run the same session at another time.
             candidates = [
-                each
-                for each in candidates
-                if each is not best and each not in rivals and not _overlap(each, best)
-                if (each.writes_log or (not best.writes_log and each.calls.keys() & unexplained))
-                and (
-                    each.exe == best.exe
-                    or (self._is_agent(each) and not _is_shell(each.process) and each.calls)
-                )
+                other
+                for other in candidates
+                if other not in rivals and not _overlap(other, best)
+                if other.writes_log or (not best.writes_log and other.calls.keys() & unexplained)
+                if other.exe == best.exe
+                or (self._is_agent(other) and not other.process.is_shell and other.calls)
             ]
         return found
 
     def _credit_agents_for_their_wrappers(self) -> None:
-        """An agent may start its shells through a program of the user's, such as a sandbox."""
-        for each in [each for each in self._candidates.values() if each.calls and not self._is_agent(each)]:
-            above = (
-                self._candidates.get(process)
-                for process, _ in zip(each.process.ancestors(), range(_MAX_WRAPPERS), strict=False)
-            )
-            if agent := next((other for other in above if other and self._is_agent(other)), None):
-                agent.calls, each.calls = each.calls | agent.calls, {}
+        """Move a wrapper's evidence to the agent above it, which may start its shells through a sandbox."""
+        for wrapper in [found for found in self._candidates.values() if found.calls]:
+            above = map(self._candidates.get, islice(wrapper.process.ancestors(), _MAX_WRAPPERS))
+            agent = next((other for other in above if other and self._is_agent(other)), None)
+            if agent and not self._is_agent(wrapper):
+                agent.calls, wrapper.calls = wrapper.calls | agent.calls, {}
 
     def _shell_calls(self) -> set[str]:
         return {call.id for call in self._session.calls.values() if call.ran and call.kind == "shell"}
 
     def _is_credible(self, candidate: Candidate) -> bool:
-        """Anyone may open a file that the agent also opened."""
+        """Return whether there is enough evidence. One shared file is not: anyone may open it."""
         if candidate.writes_log or candidate.has_label or candidate.calls.keys() & self._shell_calls():
             return True
         if not candidate.calls:
             return False
         is_runtime = is_one_of(candidate.exe, "interpreters") or self._is_agent(candidate)
         return len(candidate.calls) > 1 or is_runtime or (self._behaviour is None and not self._shell_calls())
-
-    def _score(self, candidate: Candidate, unexplained: set[str]) -> tuple[bool | float, ...]:
-        weight = sum(weight for call, weight in candidate.calls.items() if call in unexplained)
-        # Someone else may write the log for the agent; the one that also runs its commands is the agent.
-        return (
-            bool(weight) and candidate.writes_log,
-            weight,
-            candidate.writes_log,
-            candidate.has_label,
-            candidate.in_folder,
-        )
 
     def _confidence(self, candidate: Candidate) -> Confidence:
         if candidate.writes_log:
@@ -229,17 +205,25 @@ class Locator:
             return "low"
         return "high" if len(candidate.calls) > 1 or (started and candidate.in_folder) else "medium"
 
-    def _evidence(self, candidate: Candidate) -> str:
-        parts = ["it writes the session's log"] * candidate.writes_log + [
-            "it has the manifest's label"
-        ] * candidate.has_label
-        if candidate.calls:
-            parts.append(f"it carried out {len(candidate.calls)} of the calls")
-        return " and ".join(parts)
+
+def _rank_among_named(candidate: Candidate) -> tuple[float, ...]:
+    return candidate.writes_log, sum(candidate.calls.values()), candidate.last_time - candidate.event.time
 
 
-def _is_shell(process: Process) -> bool:
-    return process.actor is not None and is_one_of(process.actor.exe, "shells")
+def _score(candidate: Candidate, unexplained: set[str]) -> tuple[float, ...]:
+    weight = sum(weight for call, weight in candidate.calls.items() if call in unexplained)
+    # Another process may write the log for the agent. The one that also runs its commands is the agent.
+    does_both = bool(weight) and candidate.writes_log
+    return does_both, weight, candidate.writes_log, candidate.has_label, candidate.in_folder
+
+
+def _evidence(candidate: Candidate) -> str:
+    parts = ["it writes the session's log"] if candidate.writes_log else []
+    if candidate.has_label:
+        parts.append("it has the manifest's label")
+    if candidate.calls:
+        parts.append(f"it carried out {len(candidate.calls)} of the calls")
+    return " and ".join(parts)
 
 
 def _overlap(first: Candidate, second: Candidate) -> bool:
@@ -247,7 +231,7 @@ def _overlap(first: Candidate, second: Candidate) -> bool:
 
 
 def _is_rival(other: Candidate, best: Candidate) -> bool:
-    """Equal evidence for other calls, at another time, is a resumed session and no rivalry."""
+    """Return whether they compete. Evidence for other calls at another time means a resumed session."""
     return bool(other.calls.keys() & best.calls.keys()) or _overlap(other, best)
 
 

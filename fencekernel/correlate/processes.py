@@ -1,6 +1,6 @@
-"""One host's process tree, rebuilt from its events. It knows nothing of sessions.
+"""Rebuilds one host's process tree from its events. It knows nothing of sessions.
 
-A pid is only a name that the kernel hands out again; a `Process` is one life under it.
+The kernel reuses pids, so one pid can stand for several `Process` objects in turn.
 """
 
 from collections import deque
@@ -11,7 +11,7 @@ from itertools import islice
 from fencekernel.agents.programs import is_one_of, program_list
 from fencekernel.model.event import Actor, Event
 
-# Without exit records nothing says who has died, so the longest silent are forgotten past these sizes.
+# Without exit records nothing says who has died, so past these sizes the least recently seen are dropped.
 MAX_PROCESSES = 16_384
 MAX_KEPT_PROCESSES = 65_536
 _MAX_EXITED = 1024
@@ -25,6 +25,8 @@ _MAX_SHELLS = 128
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class Process:
+    """One process, from its start to its exit."""
+
     pid: int
     parent: "Process | None"
     first_time: float
@@ -35,11 +37,11 @@ class Process:
     # None until it has an event of its own: so far it is only someone's parent, or a fork's result.
     actor: Actor | None = None
     last_time: float = 0.0
-    # When it was last heard of: how often the pids had wrapped, and how many processes had been seen.
-    lap: int = 0
-    heard: int = 0
-    # Its birth was seen, or nearly: `first_time` is about when its pid was handed out.
-    fresh: bool = False
+    # The table's `wraps` and `order` when it was last seen.
+    wraps: int = 0
+    last_order: int = 0
+    # Its start was seen, or nearly: `first_time` is about when its pid was handed out.
+    birth_seen: bool = False
     forked: bool = False
     # Its parent was not logged, and is inferred from a command line that only a fork can have inherited.
     inferred: bool = False
@@ -47,9 +49,22 @@ class Process:
     logged_in: bool = False
     in_pid_namespace: bool = False
     exited: bool = False
+    # It belongs to a family, so the table drops it last.
     kept: bool = False
-    # Until then it is known to be alive, whatever its pid seems to say.
+    # Until then it is known to be alive, even if its pid appears to have been reused.
     alive_until: float = 0.0
+
+    @property
+    def exe(self) -> str | None:
+        return self.actor.exe if self.actor else None
+
+    @property
+    def is_shell(self) -> bool:
+        return is_one_of(self.exe, "shells")
+
+    def lineage(self) -> list["Process"]:
+        """Return the process and its ancestors, the nearest first."""
+        return [self, *self.ancestors()]
 
     def ancestors(self) -> Iterator["Process"]:
         process = self.parent
@@ -61,12 +76,14 @@ class Process:
 
 
 class ProcessTable:
+    """One host's processes by pid. It detects when a pid has been reused."""
+
     def __init__(self) -> None:
         self.by_pid: dict[int, Process] = {}
-        self.laps = 0
+        self.wraps = 0
         self.order = 0
-        self._clock = 0
-        self._fell_back = False
+        self._newest_pid = 0
+        self._saw_low_pid = False
         self._exited: deque[Process] = deque()
         self._prune_at = MAX_PROCESSES
         self._shells: deque[tuple[Process, bytes]] = deque(maxlen=_MAX_SHELLS)
@@ -79,29 +96,25 @@ class ProcessTable:
         process = self.by_pid.get(actor.pid)
         if actor.ppid is None and event.record != "LOGIN":
             # Only syscall records name the parent.
-            if (
-                process is None
-                or process.exited
-                or (actor.label and process.actor and actor.label != process.actor.label)
-            ):
+            is_relabelled = process and process.actor and actor.label and actor.label != process.actor.label
+            if process is None or process.exited or is_relabelled:
                 return self._add(actor.pid, None, event) if event.kind == "denial" else None
             return process
-        if process is None or (
-            (process.actor is not actor or process.exited) and self._is_another(process, event)
-        ):
+        has_changed = process and (process.actor is not actor or process.exited)
+        if process is None or (has_changed and self._is_reused(process, event)):
             process = self._add(actor.pid, None, event)
         if process.actor is None:
-            self._introduce(process, event)
+            self._link_to_parent(process, event)
         if actor.ppid is not None:
             process.actor = actor
-        self._hear(process, event)
+        self._mark_seen(process, event)
         if event.record == "LOGIN":
             process.ses, process.logged_in = actor.ses, True
         elif event.record != "URINGOP":
             process.ses = actor.ses
         if event.kind == "fork" and event.outcome == "ok" and event.result:
-            self._forked(process, event.result, event)
-        elif event.kind == "exec" and event.outcome == "ok" and _is_shell(actor):
+            self._note_fork(process, event.result, event)
+        elif event.kind == "exec" and event.outcome == "ok" and is_one_of(actor.exe, "shells"):
             self._shells.append((process, _title(event)))
         elif event.kind == "exit":
             self._exit(process)
@@ -111,27 +124,25 @@ class ProcessTable:
         """Return the few processes born just before it, going by their pids, the nearest first."""
         below = (self.by_pid.get(pid) for pid in range(process.pid - 1, process.pid - _NEIGHBOURHOOD, -1))
         # The lower pid was handed out first, but a quiet process is logged late.
-        earlier = list(
-            islice(
-                (each for each in below if each and each.fresh and each.first_time <= process.first_time + 2),
-                8,
-            )
-        )
+        latest = process.first_time + 2
+        older = (other for other in below if other and other.birth_seen and other.first_time <= latest)
+        earlier = list(islice(older, 8))
         # A neighbour from before the pids wrapped is far older than the rest, and is followed by newer ones.
         return [
-            each
-            for index, each in enumerate(earlier)
-            if all(each.first_time > other.first_time - 5 for other in earlier[index:])
+            neighbour
+            for index, neighbour in enumerate(earlier)
+            if all(neighbour.first_time > other.first_time - 5 for other in earlier[index:])
         ]
 
     def born_after(self, process: Process, since: float) -> Process | None:
         above = (self.by_pid.get(pid) for pid in range(process.pid + 1, process.pid + _NEIGHBOURHOOD))
-        return next((each for each in above if each and each.fresh and each.first_time >= since - 1), None)
+        newer = (other for other in above if other and other.birth_seen and other.first_time >= since - 1)
+        return next(newer, None)
 
     def _add(self, pid: int, parent: Process | None, event: Event, *, listed: bool = True) -> Process:
         self.order += 1
         process = Process(pid, parent, event.time, self.order, event.actor.ses, event.actor.label)
-        self._hear(process, event)
+        self._mark_seen(process, event)
         process.first_cwd = event.cwd
         process.in_pid_namespace = bool(parent and parent.in_pid_namespace)
         if listed:
@@ -140,42 +151,31 @@ class ProcessTable:
                 self._prune()
         return process
 
-    def _hear(self, process: Process, event: Event) -> None:
-        process.last_time, process.lap, process.heard = (
-            max(process.last_time, event.time),
-            self.laps,
-            self.order,
-        )
+    def _mark_seen(self, process: Process, event: Event) -> None:
+        process.last_time = max(process.last_time, event.time)
+        process.wraps, process.last_order = self.wraps, self.order
 
-    def _introduce(self, process: Process, event: Event) -> None:
+    def _link_to_parent(self, process: Process, event: Event) -> None:
         ppid = event.actor.ppid
         if not process.forked and ppid and ppid not in (1, process.pid):
             parent = self._parent(ppid, event)
-            if (
-                parent is not process
-                and process not in parent.ancestors()
-                and not (_is_subreaper(parent) and not parent.kept)
-            ):
+            if process not in parent.lineage() and (parent.kept or not _is_subreaper(parent)):
                 process.parent, process.in_pid_namespace = parent, parent.in_pid_namespace
-                if (
-                    parent.actor is None
-                    and parent.parent is None
-                    and event.kind != "exec"
-                    and _is_shell(event.actor)
-                ):
+                is_unlogged = parent.actor is None and parent.parent is None
+                if is_unlogged and event.kind != "exec" and is_one_of(event.actor.exe, "shells"):
                     self._infer_subshell(parent, event)
             if process.first_time == event.time and (event.kind == "exec" or parent.actor):
-                process.fresh = True
-                self._tick(process.pid, trusted=event.kind == "exec")
+                process.birth_seen = True
+                self._note_new_pid(process.pid, trusted=event.kind == "exec")
 
     def _infer_subshell(self, subshell: Process, event: Event) -> None:
-        """A subshell leaves no record, but its forks still bear the command line of the shell above it."""
+        """Find the parent of an unlogged subshell: its forks still have that shell's command line."""
         title = _title(event)
         shells = [
             shell
             for shell, theirs in self._shells
             if title and theirs == title and shell.ses == subshell.ses and not shell.exited
-            if 0 < subshell.pid - shell.pid < _NEIGHBOURHOOD and shell.lap == self.laps
+            if 0 < subshell.pid - shell.pid < _NEIGHBOURHOOD and shell.wraps == self.wraps
         ]
         # One agent's shells may all begin alike. If two agents' do, nothing tells them apart.
         if len({shell.parent for shell in shells}) == 1 and subshell not in shells[-1].ancestors():
@@ -183,32 +183,28 @@ class ProcessTable:
 
     def _parent(self, ppid: int, event: Event) -> Process:
         parent = self.by_pid.get(ppid)
-        if (
-            parent is None
-            or (parent.exited and event.time > parent.last_time + 1)
-            or self._is_lapped(parent, event)
-        ):
+        is_long_dead = parent and parent.exited and event.time > parent.last_time + 1
+        if parent is None or is_long_dead or self._may_be_reused(parent, event):
             return self._add(ppid, None, event)
         if parent.ses != event.actor.ses and event.record not in ("LOGIN", "URINGOP"):
             # A child is born into its parent's audit session, so this pid is not the parent that we know.
             return self._add(ppid, None, event, listed=False)
-        self._hear(parent, event)
+        self._mark_seen(parent, event)
         return parent
 
-    def _is_lapped(self, process: Process, event: Event) -> bool:
-        """Whether the pids came round while it was silent, so that its own may be another's now."""
-        passed = self.laps - process.lap > (process.pid > max(self._clock, event.actor.pid or 0))
-        # A pid that is handed out anew is followed closely by its children's.
-        near = 0 <= (event.actor.pid or 0) - process.pid < _DISORDER
-        return (
-            passed
-            and near
-            and self.order - process.heard > _DISORDER
-            and not process.forked
-            and event.time > process.alive_until
-        )
+    def _may_be_reused(self, process: Process, event: Event) -> bool:
+        """Return whether the pids wrapped while `process` was silent, so that its pid may be another's."""
+        if process.forked or event.time <= process.alive_until:
+            return False
+        pid = event.actor.pid or 0
+        # The latest wrap counts only once the new pids have reached this one.
+        wraps = self.wraps - 1 if process.pid > max(self._newest_pid, pid) else self.wraps
+        # A reused pid is followed closely by its children's.
+        is_near = 0 <= pid - process.pid < _DISORDER
+        return wraps > process.wraps and is_near and self.order - process.last_order > _DISORDER
 
-    def _is_another(self, known: Process, event: Event) -> bool:
+    def _is_reused(self, known: Process, event: Event) -> bool:
+        """Return whether `event` is from a new process that has the pid of `known`."""
         actor, before = event.actor, known.actor
         if known.exited and not (event.time <= known.last_time + 1 and event.kind != "exec"):
             return True
@@ -218,69 +214,56 @@ class ProcessTable:
         may_log_in = before is not None and known.ses is None and before.uid == 0
         if actor.ses != known.ses and event.record != "LOGIN" and not may_log_in:
             return True
-        if before is None and not known.forked and self.order - known.heard > _DISORDER:
+        if before is None and not known.forked and self.order - known.last_order > _DISORDER:
             # A subshell that was never seen shows itself soon, or not at all.
-            return event.time > known.alive_until and (known.lap < self.laps or event.kind == "exec")
-        parent_pid = before.ppid if before else known.parent.pid if known.parent else actor.ppid
-        if event.record == "LOGIN" or actor.ppid == parent_pid:
-            # The same parent may be given the same pid again, a lap later.
-            return (
-                known.lap < self.laps
-                and known.pid > self._clock
-                and 0 < known.pid - self._clock < _DISORDER
-                and event.kind == "exec"
-                and event.time > known.alive_until
-            )
+            return event.time > known.alive_until and (known.wraps < self.wraps or event.kind == "exec")
+        parent_pid = known.parent.pid if known.parent else actor.ppid
+        if event.record == "LOGIN" or actor.ppid == (before.ppid if before else parent_pid):
+            # The same parent may be given the same pid again after the pids wrap.
+            is_next = known.wraps < self.wraps and 0 < known.pid - self._newest_pid < _DISORDER
+            return is_next and event.kind == "exec" and event.time > known.alive_until
         return not self._was_reparented(known, event)
 
     def _was_reparented(self, known: Process, event: Event) -> bool:
         actor, before = event.actor, known.actor
         new_parent = self.by_pid.get(actor.ppid or 0)
-        if before and event.kind != "exec" and _program(before) != _program(actor):
+        if before and event.kind != "exec" and program_path(before) != program_path(actor):
             return False
         if actor.ppid == 1 or (new_parent and _is_subreaper(new_parent)):
-            return known.forked or self.laps == known.lap or known.pid > self._clock
+            return known.forked or self.wraps == known.wraps or known.pid > self._newest_pid
         if known.parent and known.parent.exited and known.forked:
             return True
         # A new child would still be running its parent's program.
-        inherits = (
-            new_parent is None or new_parent.actor is None or _program(new_parent.actor) == _program(actor)
-        )
+        parent_actor = new_parent.actor if new_parent else None
+        inherits = parent_actor is None or program_path(parent_actor) == program_path(actor)
         return bool(before and event.kind != "exec" and (not inherits or event.time <= known.alive_until))
 
-    def _forked(self, parent: Process, pid: int, event: Event) -> None:
+    def _note_fork(self, parent: Process, pid: int, event: Event) -> None:
         # A fork's result is numbered in the caller's pid namespace, and every other pid in the host's.
         parent.in_pid_namespace |= pid < _RESERVED_PIDS < parent.pid
         child = self.by_pid.get(pid)
         if parent.in_pid_namespace or child is parent:
             return
         # The child's own records can come first, and always do after vfork.
-        is_early_child = (
-            child and not child.forked and child.first_time >= event.time and child.ses == parent.ses
-        )
-        if (
-            child is None
-            or not is_early_child
-            or child.parent not in (None, parent)
-            or child in parent.ancestors()
-        ):
-            plausible = -_DISORDER < pid - self._clock < _MAX_PID_STEP or self._fell_back
+        is_early = child and not child.forked and child.first_time >= event.time and child.ses == parent.ses
+        if child is None or not is_early or child.parent not in (None, parent) or child in parent.ancestors():
+            plausible = -_DISORDER < pid - self._newest_pid < _MAX_PID_STEP or self._saw_low_pid
             if child and not child.exited and (not plausible or event.time <= child.alive_until):
-                self._tick(pid, trusted=True)
+                self._note_new_pid(pid, trusted=True)
                 return
             child = self._add(pid, parent, event)
-        child.parent, child.first_time, child.forked, child.fresh = parent, event.time, True, True
-        self._tick(pid, trusted=True)
+        child.parent, child.first_time, child.forked, child.birth_seen = parent, event.time, True, True
+        self._note_new_pid(pid, trusted=True)
 
-    def _tick(self, pid: int, *, trusted: bool) -> None:
+    def _note_new_pid(self, pid: int, *, trusted: bool) -> None:
         """Follow the newest pid. Two births in a row far below it mean that the pids have wrapped."""
-        if pid > self._clock - _DISORDER:
-            if trusted or pid - self._clock < _DISORDER:
-                self._clock, self._fell_back = max(pid, self._clock), False
-        elif trusted and self._fell_back:
-            self._clock, self._fell_back, self.laps = pid, False, self.laps + 1
+        if pid > self._newest_pid - _DISORDER:
+            if trusted or pid - self._newest_pid < _DISORDER:
+                self._newest_pid, self._saw_low_pid = max(pid, self._newest_pid), False
+        elif trusted and self._saw_low_pid:
+            self._newest_pid, self._saw_low_pid, self.wraps = pid, False, self.wraps + 1
         elif trusted:
-            self._fell_back = True
+            self._saw_low_pid = True
 
     def _exit(self, process: Process) -> None:
         process.exited = True
@@ -291,31 +274,22 @@ class ProcessTable:
                 del self.by_pid[gone.pid]
 
     def _prune(self) -> None:
-        by_age = sorted(
-            self.by_pid.values(),
-            key=lambda process: max(process.last_time, process.alive_until),
-            reverse=True,
-        )
+        by_age = sorted(self.by_pid.values(), key=lambda known: -max(known.last_time, known.alive_until))
         others = [process for process in by_age if not process.kept][: MAX_PROCESSES // 2]
         kept = [process for process in by_age if process.kept][:MAX_KEPT_PROCESSES]
         self.by_pid = {process.pid: process for process in others + kept}
         self._prune_at = len(self.by_pid) + MAX_PROCESSES // 2
 
 
-def _program(actor: Actor) -> str:
+def program_path(actor: Actor) -> str:
     return (actor.exe or "").removesuffix(" (deleted)")
 
 
-def _is_shell(actor: Actor) -> bool:
-    return is_one_of(actor.exe, "shells")
-
-
 def _title(event: Event) -> bytes:
-    """The start of the process's command line, as the audit record has it. A short one is anybody's."""
+    """Return the start of the audit record's command line, unless it is too short to be distinctive."""
     return event.proctitle if len(event.proctitle) >= 32 else b""
 
 
 def _is_subreaper(process: Process) -> bool:
-    return process.actor is not None and _program(process.actor).rpartition("/")[2] in program_list(
-        "subreapers"
-    )
+    name = program_path(process.actor).rpartition("/")[2] if process.actor else None
+    return name in program_list("subreapers")
