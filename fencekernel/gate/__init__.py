@@ -1,1 +1,1 @@
-"""The tool boundary: advice and a record, before the kernel has its say."""
+"""Checks and records a tool call before it runs. This is advisory: only the kernel enforces the policy."""

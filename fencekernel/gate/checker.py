@@ -1,9 +1,9 @@
-"""Says yes, ask or no to what a tool call needs, and why."""
+"""Checks a tool call against a policy, and answers allow, ask or deny with a reason."""
 
 import os
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from fencekernel.agents.tools import ToolRequest
 from fencekernel.gate.policy_cache import IndexedPolicy
@@ -16,22 +16,24 @@ from fencekernel.text.display import first_and_count, printable, shorten
 from fencekernel.text.masking import mask
 
 Answer = Literal["allow", "ask", "deny"]
-MAX_NEEDS = 5000
+MAX_REQUIREMENTS = 5000
 _MAX_REASONS = 5
-_STREAMS = re.compile(r"/dev/(?:std(?:in|out|err)|fd/\d+)")
+_STANDARD_STREAMS = re.compile(r"/dev/(?:std(?:in|out|err)|fd/\d+)")
 _VERBS = {"read": "read", "write": "write", "exec": "run", "connect": "connect to"}
 
 
 class Requirement(NamedTuple):
-    # An action of `decide`. Or: "mention" of what may be a file, "secret" for a path that matters only if it
-    # is one, and "destructive" or "unparsed", whose target says why.
+    """One access that a tool call needs."""
+
+    # An action of `decide`; "mention" for a word that may be a file; "secret" for a path that matters only
+    # if it is protected; or "destructive" or "unparsed", whose target is the reason.
     action: str
     target: str
     folder: str = "/"
 
 
 class Verdict(NamedTuple):
-    """`answer` is "allow" for what the manifest declares, "deny" for what is protected, and else "ask"."""
+    """The result of a check: "allow" if the manifest declares it, "deny" if it is protected, else "ask"."""
 
     answer: Answer
     reason: str = ""
@@ -48,10 +50,10 @@ ALLOWED = Verdict("allow")
 
 
 class Checker:
+    """Checks tool calls against one policy. No tool may write to `state`, which holds the recordings."""
+
     def __init__(self, indexed: IndexedPolicy, home: str, state: str | None = None) -> None:
-        """`state` is the folder of our own records, which no tool may change."""
-        self.indexed, self._policy = indexed, indexed.policy
-        self._home = home
+        self.indexed, self._home = indexed, home
         self._state = state and os.path.realpath(state)
 
     def _requirements(self, request: ToolRequest) -> Iterator[Requirement]:
@@ -67,19 +69,18 @@ class Checker:
         """Return the worst answer to anything that the call needs, with the reasons for it."""
         verdicts: dict[Requirement, Verdict] = {}
         for count, need in enumerate(self._requirements(request)):
-            if count >= MAX_NEEDS:
-                verdicts[need] = Verdict("ask", f"it names more than {MAX_NEEDS:,} things")
+            if count >= MAX_REQUIREMENTS:
+                verdicts[need] = Verdict(
+                    "ask", f"it names more than {MAX_REQUIREMENTS:,} files, programs and hosts"
+                )
                 break
             if need not in verdicts:
                 verdicts[need] = self._check(need)
         for answer in ("deny", "ask"):
-            if reasons := list(
-                dict.fromkeys(each.reason for each in verdicts.values() if each.answer == answer)
-            ):
-                shown = (
-                    printable(shorten(reason, 1000)) for reason in first_and_count(reasons, _MAX_REASONS)
-                )
-                return Verdict(answer, "; ".join(shown))
+            reasons = dict.fromkeys(found.reason for found in verdicts.values() if found.answer == answer)
+            if reasons:
+                shown = first_and_count(list(reasons), _MAX_REASONS)
+                return Verdict(answer, "; ".join(printable(shorten(reason, 1000)) for reason in shown))
         return ALLOWED
 
     def _check(self, need: Requirement) -> Verdict:
@@ -89,59 +90,50 @@ class Checker:
         if action == "unparsed":
             return Verdict("ask", f"this cannot be checked, because {target}")
         if "\0" in target or re.search("[\ud800-\udc7f\udd00-\udfff]", target + folder):
-            return Verdict("deny", "a name in it is not text")
+            return Verdict("deny", "a name in it has a NUL or invalid Unicode")
         if action == "connect":
-            return self._connection(target, folder)
+            return self._check_connection(target, folder)
         if action == "exec":
-            return self._program(target, folder)
-        return ALLOWED if _STREAMS.fullmatch(target) else self._file(action, target, folder)
+            return self._check_program(target, folder)
+        return ALLOWED if _STANDARD_STREAMS.fullmatch(target) else self._check_file(action, target, folder)
 
-    def _whole(self, path: str, folder: str) -> str:
+    def _absolute(self, path: str, folder: str) -> str:
         if path[:1] == "~":
             name, slash, rest = path.partition("/")
             path = (self._home if name == "~" else os.path.expanduser(name)) + slash + rest
         return re.sub(r"^/proc/(?:self|thread-self|\d+)/root(?=/)", "", os.path.join(folder, path))
 
-    def _file(self, kind: str, target: str, folder: str) -> Verdict:
-        whole = self._whole(target, folder)
-        # The kernel follows a link before a .. after it. A tool may tidy the path first.
-        paths = dict.fromkeys(resolve_links(each)[0] for each in (whole, normalise(whole)))
+    def _check_file(self, kind: str, target: str, folder: str) -> Verdict:
+        absolute = self._absolute(target, folder)
         action: Action = "write" if kind == "write" else "read"
         verdicts = []
-        for path in paths:
+        # Check both orders: the kernel resolves a symlink before a later `..`, but a tool may do the reverse.
+        for path in dict.fromkeys(resolve_links(form)[0] for form in (absolute, normalise(absolute))):
             if action == "write" and self._state and is_within(path, self._state):
                 return Verdict("deny", f"it may not write {mask(path)}, which is the record of its own calls")
             shown = path.rstrip("/") + "/" if os.path.isdir(path) else path
             decision = self.indexed.decide(action, shown)
-            is_guess = kind in ("mention", "secret")
-            counts = (os.path.lexists(path) and kind == "mention") or (
-                decision.origin and ("/" in target or kind == "secret")
-            )
-            if not is_guess or counts:
+            is_file = kind == "mention" and os.path.lexists(path)
+            is_protected = decision.origin and ("/" in target or kind == "secret")
+            if kind not in ("mention", "secret") or is_file or is_protected:
                 verdicts.append(self._verdict(decision, action, shown))
-        return max(verdicts, key=lambda each: ("allow", "ask", "deny").index(each.answer), default=ALLOWED)
+        return max(verdicts, key=lambda found: get_args(Answer).index(found.answer), default=ALLOWED)
 
-    def _program(self, name: str, folder: str) -> Verdict:
-        folders = [
-            *filter(None, os.environ.get("PATH", "").split(":")),
-            f"{self._home}/.local/bin",
-            *SYSTEM_FOLDERS,
-        ]
-        paths = (
-            [self._whole(name, folder)]
-            if "/" in name
-            else [os.path.join(folder, each, name) for each in folders]
-        )
-        found = [path for path in paths if is_program(path)] or [
-            paths[0] if "/" in name else f"/usr/bin/{name}"
-        ]
-        # The agent's shell may have another search path than ours.
-        decisions = [self.indexed.decide("exec", resolve_links(path)[0]) for path in dict.fromkeys(found)]
-        if any(each.allowed for each in decisions):
+    def _check_program(self, name: str, folder: str) -> Verdict:
+        if "/" in name:
+            found = [self._absolute(name, folder)]
+        else:
+            # The agent's shell may have a different PATH, so any program of this name that is allowed counts.
+            search_path = filter(None, os.environ.get("PATH", "").split(":"))
+            folders = (*search_path, f"{self._home}/.local/bin", *SYSTEM_FOLDERS)
+            paths = dict.fromkeys(os.path.join(folder, entry, name) for entry in folders)
+            found = list(filter(is_program, paths)) or [f"/usr/bin/{name}"]
+        decisions = [self.indexed.decide("exec", resolve_links(path)[0]) for path in found]
+        if any(decision.allowed for decision in decisions):
             return ALLOWED
         return self._verdict(decisions[0], "exec", found[0] if "/" in name else name)
 
-    def _connection(self, target: str, folder: str) -> Verdict:
+    def _check_connection(self, target: str, folder: str) -> Verdict:
         if target[:5].lower() == "file:":
             from urllib.parse import unquote
 
@@ -161,6 +153,6 @@ class Checker:
         shown = mask(target)
         if decision.origin:
             return Verdict("deny", f"it may not {_VERBS[action]} {shown} ({decision.reason})")
-        fix = suggest_grant(self._policy, decision, action, target)
-        advice = f". To allow it, {mask(fix)} in {self._policy.source}" if fix else ""
+        fix = suggest_grant(self.indexed.policy, decision, action, target)
+        advice = f". To allow it, {mask(fix)} in {self.indexed.policy.source}" if fix else ""
         return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {shown}{advice}")

@@ -8,9 +8,9 @@ from fencekernel.agents.hook_dialects import DIALECTS
 from fencekernel.policy.options import ManifestOptions
 
 BLOCK = 2
-# An agent lets the call go on if its hook takes too long, so we give up first.
+# An agent allows the call if its hook times out, so the hook must time out first.
 TIMEOUT_SECONDS = 45
-_VALUED = ("--manifest", "--state-dir", "--agent", "--binary", "--workspace", "--home", "--user")
+_VALUE_OPTIONS = ("--manifest", "--state-dir", "--agent", "--binary", "--workspace", "--home", "--user")
 _FLAGS = ("--observe", "--trust")
 
 
@@ -25,24 +25,22 @@ class HookSettings(NamedTuple):
 
 
 def parse_plain_options(words: list[str]) -> HookSettings | None:
-    """Parse the usual command line without click. Return None for anything that click should look at."""
+    """Parse the usual command line without click. Return None if click has to parse it."""
     values: dict[str, str | None] = {}
     rest = iter(words)
     for word in rest:
         values[word] = word if word in _FLAGS else next(rest, None)
-        if word not in _FLAGS + _VALUED or not values[word]:
+        if word not in _FLAGS + _VALUE_OPTIONS or not values[word]:
             return None
-    get = values.get
-    options = ManifestOptions(
-        get("--workspace"), get("--home"), get("--user"), get("--binary"), "--trust" in values
-    )
-    settings = HookSettings(
-        options, get("--manifest"), get("--state-dir"), get("--agent"), "--observe" in values
-    )
-    return settings if settings.manifest and settings.agent in (None, *DIALECTS) else None
+    manifest, agent = values.get("--manifest"), values.get("--agent")
+    if not manifest or agent not in (None, *DIALECTS):
+        return None
+    workspace, home, user, binary = map(values.get, ("--workspace", "--home", "--user", "--binary"))
+    options = ManifestOptions(workspace, home, user, binary, "--trust" in values)
+    return HookSettings(options, manifest, values.get("--state-dir"), agent, "--observe" in values)
 
 
-def _give_up(*_: object) -> None:
+def _on_timeout(*_: object) -> None:
     raise RuntimeError(f"it took more than {TIMEOUT_SECONDS} seconds")
 
 
@@ -54,7 +52,7 @@ def answer(settings: HookSettings) -> int:
 
         from fencekernel.gate.hook_protocol import respond
 
-        _signal.signal(_signal.SIGALRM, _give_up)
+        _signal.signal(_signal.SIGALRM, _on_timeout)
         _signal.alarm(TIMEOUT_SECONDS)
         try:
             sys.stdout.write(respond(sys.stdin.buffer, settings))
@@ -62,12 +60,12 @@ def answer(settings: HookSettings) -> int:
         finally:
             _signal.alarm(0)
     except BaseException as error:
-        _explain(error)
+        _print_failure(error)
         return BLOCK
     return 0
 
 
-def _explain(error: BaseException) -> None:
+def _print_failure(error: BaseException) -> None:
     try:
         from fencekernel.model.errors import FencekernelError
         from fencekernel.text.display import printable
@@ -75,10 +73,7 @@ def _explain(error: BaseException) -> None:
 
         is_ours = isinstance(error, FencekernelError)
         text = ". ".join(filter(None, (str(error) if is_ours else repr(error), getattr(error, "hint", ""))))
-        print(
-            printable(mask(f"fencekernel blocked this call, since it could not check it: {text}")),
-            file=sys.stderr,
-            flush=True,
-        )
+        message = f"fencekernel blocked this call, since it could not check it: {text}"
+        print(printable(mask(message)), file=sys.stderr, flush=True)
     except BaseException:
         os._exit(BLOCK)

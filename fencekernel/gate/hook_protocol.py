@@ -1,4 +1,4 @@
-"""The agents' hook protocols: what they send before and after a call, and how each is told no."""
+"""Handles one hook event: reads the agent's payload, checks and records the call, and builds the reply."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from fencekernel.gate.call_records import call_record, ended
 from fencekernel.gate.checker import Checker, Verdict
 from fencekernel.gate.policy_cache import cached_policy
 from fencekernel.model.errors import InputError
-from fencekernel.model.json_values import JsonObject, present
+from fencekernel.model.json_values import JsonObject, mapping, present
 from fencekernel.model.paths import default_state, is_within
 from fencekernel.policy.options import ManifestOptions
 
@@ -29,7 +29,7 @@ def _bad_input(message: str, line: int | None = None) -> InputError:
     return InputError(message, source="standard input", line=line, hint=hint)
 
 
-def _read(stream: IO[bytes]) -> JsonObject:
+def _read_payload(stream: IO[bytes]) -> JsonObject:
     data = stream.read(MAX_INPUT_BYTES + 1)
     if len(data) > MAX_INPUT_BYTES:
         raise _bad_input(f"is larger than {MAX_INPUT_BYTES >> 20} MB")
@@ -46,8 +46,8 @@ def _text(payload: JsonObject, key: str) -> str:
     return value if isinstance(value := payload.get(key), str) else ""
 
 
-def _agents_pid() -> int:
-    """An agent may start us through `sh -c`."""
+def _agent_pid() -> int:
+    """Return the agent's pid: the parent's, or the grandparent's if the hook runs under `sh -c`."""
     pid = os.getppid()
     with suppress(OSError, ValueError, IndexError):
         with open(f"/proc/{pid}/stat", "rb") as status:
@@ -66,27 +66,26 @@ def _home(options: ManifestOptions) -> str:
 
 
 def _workspace(folder: str, manifest: str, recording: SharedRecording) -> str:
-    """The agent's folder moves with each `cd`, and the manifest's `./` must not."""
+    """Return the folder that the session began in, so that a `cd` does not move the manifest's `./`."""
     first = recording.stored_description()
     if first.get("manifest") == manifest and _text(first, "cwd"):
         return _text(first, "cwd")
     projects = (os.environ.get(dialect.project_variable) for dialect in DIALECTS.values())
-    return next((each for each in projects if each and is_within(folder, each)), folder)
+    return next((project for project in projects if project and is_within(folder, project)), folder)
 
 
 def respond(stream: IO[bytes], settings: "HookSettings") -> str:
-    """Record one hook event, and return what to tell the agent. An allowed call gets nothing."""
-    payload, options = _read(stream), settings.options
+    """Record one hook event, and return the reply to the agent, which is empty for an allowed call."""
+    payload, options = _read_payload(stream), settings.options
     event, dialect = payload["hook_event_name"], DIALECTS.get(settings.agent or "") or dialect_of(payload)
     home, manifest = _home(options), os.path.abspath(str(settings.manifest))
     state = os.path.abspath(settings.state_dir or default_state(home))
     folder = os.path.abspath(_text(payload, "cwd") or options.workspace or ".")
-    described = {"agent": dialect.name, "pid": _agents_pid(), "home": home, "manifest": manifest}
-    session = _text(payload, "session_id") or f"{dialect.name}-{described['pid']}"
-    recording = SharedRecording(state, session, "hook", described)
-    workspace = described["cwd"] = os.path.abspath(
-        options.workspace or _workspace(folder, manifest, recording)
-    )
+    description = {"agent": dialect.name, "pid": _agent_pid(), "home": home, "manifest": manifest}
+    session = _text(payload, "session_id") or f"{dialect.name}-{description['pid']}"
+    recording = SharedRecording(state, session, "hook", description)
+    workspace = os.path.abspath(options.workspace or _workspace(folder, manifest, recording))
+    description["cwd"] = workspace
     # Any agent's name for an event counts, so that a wrong --agent lets no call through unchecked.
     known = DIALECTS.values()
     has_failed = any(event in other.after_failure for other in known)
@@ -100,12 +99,11 @@ def respond(stream: IO[bytes], settings: "HookSettings") -> str:
     request = _request(payload, folder)
     verdict = Checker(cached_policy(manifest, options.at(workspace, home), state), home, state).check(request)
     answer = "deny" if verdict.answer == "ask" and not dialect.can_ask else verdict.answer
-    identifier = _text(payload, "tool_use_id") or f"{_digest(payload)}-{os.urandom(3).hex()}"
+    identifier = _text(payload, "tool_use_id") or f"{_call_digest(payload)}-{os.urandom(3).hex()}"
     members = request.members() | present({"subagent": _text(payload, "agent_id")})
     is_refused = answer == "deny" and not settings.observe
-    recording.append(
-        call_record(identifier, members, verdict, is_refused=is_refused, is_observed=settings.observe)
-    )
+    record = call_record(identifier, members, verdict, is_refused=is_refused, is_observed=settings.observe)
+    recording.append(record)
     if verdict.allowed or settings.observe:
         return ""
     return dialect.refusal_text(answer, f"fencekernel: {verdict.reason}") + "\n"
@@ -118,28 +116,28 @@ def _request(payload: JsonObject, folder: str) -> ToolRequest:
     return request_from_arguments(tool, given, folder)
 
 
-def _digest(payload: JsonObject) -> str:
-    """Gemini gives a call no id, so its end is known by its arguments."""
+def _call_digest(payload: JsonObject) -> str:
+    """Hash a call's tool and arguments, which identify the call for Gemini, since it gives no id."""
     asked = json.dumps([payload.get("tool_name"), payload.get("tool_input")], sort_keys=True)
     return hashlib.sha256(asked.encode()).hexdigest()[:12]
 
 
 def _record_end(payload: JsonObject, recording: SharedRecording, folder: str, *, has_failed: bool) -> None:
-    identifier, finished, begun = _text(payload, "tool_use_id"), set(), None
-    for record in recording.recent_calls(
-        f'"id": {json.dumps(identifier)}' if identifier else f'"id": "{_digest(payload)}-'
-    ):
+    identifier = _text(payload, "tool_use_id")
+    id_text = f'"id": {json.dumps(identifier)}' if identifier else f'"id": "{_call_digest(payload)}-'
+    finished, started = set(), None
+    for record in recording.recent_calls(id_text):
         if "end" not in record and record.get("id") not in finished:
-            begun = record
+            started = record
             break
         finished.add(record.get("id"))
-    if begun is None:
-        verdict = Verdict("allow", "it was first seen when it had run")
+    if started is None:
+        verdict = Verdict("allow", "the hook saw this call only after it had run")
         members = _request(payload, folder).members()
-        begun = call_record(
-            identifier or os.urandom(8).hex(), members, verdict, is_refused=False, is_observed=True
-        )
-    response = payload.get("tool_response")
-    has_failed |= isinstance(response, dict) and bool(response.get("error"))
-    is_background = isinstance(response, dict) and "backgroundTaskId" in response
-    recording.append(ended(begun, has_failed=has_failed) | ({"background": True} if is_background else {}))
+        identifier = identifier or os.urandom(8).hex()
+        started = call_record(identifier, members, verdict, is_refused=False, is_observed=True)
+    response = mapping(payload.get("tool_response"))
+    record = ended(started, has_failed=has_failed or bool(response.get("error")))
+    if "backgroundTaskId" in response:
+        record["background"] = True
+    recording.append(record)

@@ -10,18 +10,20 @@ from fencekernel.agents.tools import ToolRequest, command_line
 from fencekernel.gate.checker import Checker, Verdict
 from fencekernel.gate.mcp.toolmap import ACTIONS, ToolAction, ToolMap
 
-_MOVES_WHOLE = r"(?i)move|rename|delete|rmdir"
+_ACTS_ON_FOLDER_ITSELF = r"(?i)move|rename|delete|rmdir"
 
 
 class Authoriser:
+    """Turns a tool's arguments into paths, commands and URLs, as the tool map says, and checks them."""
+
     def __init__(self, checker: Checker, tool_map: ToolMap, server: Sequence[str]) -> None:
         self._checker, self._map = checker, tool_map
-        # A server may take a relative path from a folder that it was given, and not from where it stands.
-        self._roots = [os.path.abspath(each) for each in server[1:] if os.path.isdir(each)]
+        # A server may resolve a relative path against a folder in its arguments, not its working directory.
+        self._roots = [os.path.abspath(word) for word in server[1:] if os.path.isdir(word)]
 
     def note_roots(self, uris: Sequence[str]) -> None:
         self._roots += [
-            path for each in uris if (path := _local(each))[:1] == "/" and path not in self._roots
+            path for path in map(_uri_to_path, uris) if path[:1] == "/" and path not in self._roots
         ]
 
     def __call__(self, tool: str, arguments: dict[str, Any]) -> tuple[ToolRequest, Verdict]:
@@ -35,55 +37,49 @@ class Authoriser:
         return call, self._checker.check(self._as_checked(call))
 
     def _add(self, call: ToolRequest, use: ToolAction, arguments: dict[str, Any]) -> str | None:
+        """Add the targets of one mapped action to `call`. Return the reason if the call must be denied."""
         if use.kind == "secret" and not self._checker.indexed.opens_secrets:
             return "the tool reads secrets. To allow it, set capabilities.secrets.access, and pass --trust"
         if use.kind not in ACTIONS:
             return None
         action, wanted = ACTIONS[use.kind], {name.casefold().removesuffix("?") for name in use.arguments}
+        is_file, names = action in ("read", "write"), " or ".join(use.arguments)
         # Some servers ignore the case of a key.
-        values = [
-            value for name, value in arguments.items() if name.casefold() in wanted and value is not None
-        ]
+        values = [value for key, value in arguments.items() if key.casefold() in wanted and value is not None]
         if not any(values) and all(name.endswith("?") for name in use.arguments):
-            values = ["."] if action in ("read", "write") else []
+            values = ["."] if is_file else []
         elif not values:
-            return f"the call has no {' or '.join(use.arguments)}, so it cannot be checked"
+            return f"the call has no {names}, so it cannot be checked"
+        if action == "exec":
+            values = list(map(command_line, values))
         for value in values:
-            texts = (
-                [command_line(value)] if action == "exec" else value if isinstance(value, list) else [value]
-            )
-            if not all(isinstance(each, str) and each for each in texts):
-                return f"its {' or '.join(use.arguments)} is not text, so it cannot be checked"
-            call.add(
-                action, [_local(str(each)) if action in ("read", "write") else str(each) for each in texts]
-            )
+            texts: list[Any] = value if isinstance(value, list) else [value]
+            if not all(isinstance(text, str) and text for text in texts):
+                return f"its {names} is not text, so it cannot be checked"
+            call.add(action, list(map(_uri_to_path, texts)) if is_file else texts)
         return None
 
     def _as_checked(self, call: ToolRequest) -> ToolRequest:
         checked = ToolRequest(call.tool, call.folder).add("exec", call.commands).add("connect", call.urls)
+        acts_on_folder = re.search(_ACTS_ON_FOLDER_ITSELF, call.tool)
         for action, given in call.paths:
-            for path in self._readings(given):
+            for path in self._interpretations(given):
                 # A tool that is given a folder to work in, as git's are, writes inside it.
-                is_inside = (
-                    action == "write" and os.path.isdir(path) and not re.search(_MOVES_WHOLE, call.tool)
-                )
+                is_inside = action == "write" and os.path.isdir(path) and not acts_on_folder
                 checked.add(action, [f"{path}/*" if is_inside else path])
         return checked
 
-    def _readings(self, path: str) -> Iterator[str]:
+    def _interpretations(self, path: str) -> Iterator[str]:
         # Servers differ in whether they trim a path, and expand ~ and variables in it.
-        tidied = os.path.expandvars(path.strip().strip("\"'"))
-        for each in dict.fromkeys((path, tidied or path)):
-            if each[0] in "/~":
-                yield each
+        expanded = os.path.expandvars(path.strip().strip("\"'"))
+        for form in dict.fromkeys((path, expanded or path)):
+            if form[0] in "/~":
+                yield form
                 continue
-            candidates = [os.path.join(root, each) for root in dict.fromkeys((*self._roots, os.getcwd()))]
-            yield from (
-                whole
-                for whole in candidates
-                if os.path.lexists(whole) or whole in candidates[: len(self._roots) or 1]
-            )
+            candidates = [os.path.join(root, form) for root in dict.fromkeys((*self._roots, os.getcwd()))]
+            likely = candidates[: len(self._roots) or 1]
+            yield from (joined for joined in candidates if joined in likely or os.path.lexists(joined))
 
 
-def _local(text: str) -> str:
+def _uri_to_path(text: str) -> str:
     return (unquote(urlsplit(text).path) or "/") if re.match(r"(?i)file:/(?:/[\w.-]*/|[^/])", text) else text

@@ -1,34 +1,39 @@
-"""Remembers each tool as it was first listed, so that a server cannot change it behind the user's back."""
+"""Stores each tool's definition as it was first listed, so that a later change needs the user's approval."""
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fencekernel.gate.policy_cache import save_state
 from fencekernel.model.errors import unreadable
+from fencekernel.model.json_values import mappings
 from fencekernel.system.files import stored_json
 from fencekernel.text.hidden import Hidden, find_hidden
 
 FORMAT_VERSION = 1
 Tool = dict[str, Any]
+_PACKAGE_VERSION = r"(?<=.)(?:@|==)[\w.^~-]+$"
+_CHANGED = "it has changed since it was pinned. Run the same mcp-proxy command with --review"
 _PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        each = pending.pop()
-        if isinstance(each, str):
-            yield each
-        elif isinstance(each, list | dict):
-            pending += [*each, *each.values()] if isinstance(each, dict) else each
+def named_tools(listed: object) -> list[Tool]:
+    return [tool for tool in mappings(listed) if isinstance(tool.get("name"), str)]
 
 
 def hidden_in(value: Any) -> Hidden | None:
-    return next((found[0] for text in texts_in(value) if (found := find_hidden(text))), None)
+    """Return the first hidden text in any key or string of a JSON value."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str) and (found := find_hidden(item)):
+            return found[0]
+        if isinstance(item, list | dict):
+            pending += [*item, *item.values()] if isinstance(item, dict) else item
+    return None
 
 
 def pinned_part(tool: Tool) -> Tool:
@@ -36,18 +41,14 @@ def pinned_part(tool: Tool) -> Tool:
 
 
 class Pins:
+    """The pinned tools of one server, which is identified by its tool map, program and first operand."""
+
     def __init__(self, state: str, tool_map: str, server: Sequence[str]) -> None:
-        """A server is known by its map and its program. Options and a version do not make it another."""
-        words = [
-            re.sub(r"(?<=.)(?:@|==)[\w.^~-]+$", "", each)
-            for each in (server[0], *(each for each in server[1:] if each[:1] != "-"))
-        ][:2]
-        # However its script and its interpreter are spelled.
-        words = [
-            os.path.realpath(each) if index and os.path.isfile(each) else each
-            for index, each in enumerate(words)
-        ]
-        words[0] = re.sub(r"(?<=python)[\d.]+$", "", os.path.basename(words[0]))
+        # Options, versions and the spelling of a path must not make it a different server.
+        operands = [word for word in server[1:] if word[:1] != "-"]
+        program, *scripts = (re.sub(_PACKAGE_VERSION, "", word) for word in (server[0], *operands[:1]))
+        words = [re.sub(r"(?<=python)[\d.]+$", "", os.path.basename(program))]
+        words += [os.path.realpath(script) if os.path.isfile(script) else script for script in scripts]
         name = hashlib.sha256(ascii([os.path.realpath(tool_map), *words]).encode()).hexdigest()[:32]
         self.path = f"{state}/.pins/{name}"
         self._load()
@@ -63,9 +64,8 @@ class Pins:
             return
         except OSError as error:
             raise unreadable(self.path, error) from None
-        with stored_json(
-            self.path, data, FORMAT_VERSION, "a file of pins", "remove it, to pin the tools anew"
-        ) as stored:
+        hint = "remove it, to pin the tools again"
+        with stored_json(self.path, data, FORMAT_VERSION, "a file of pins", hint) as stored:
             self.tools, self.withheld = dict(stored["tools"]), dict(stored["withheld"])
 
     def review(self, tools: Sequence[Tool], *, accepted: Sequence[str] = ()) -> None:
@@ -79,9 +79,7 @@ class Pins:
             elif name in accepted or name not in self.tools:
                 self.tools[name] = part
             elif self.tools[name] != part:
-                problems[name] = (
-                    "it has changed since it was pinned. Run the same mcp-proxy command with --review"
-                )
+                problems[name] = _CHANGED
             self.withheld.pop(name, None)
         self.withheld |= problems
         if json.dumps([self.tools, self.withheld]) != before:

@@ -1,4 +1,4 @@
-"""The jobs of `mcp-proxy`: serve a client, draft a tool map, and review tools against their pins."""
+"""The modes of `mcp-proxy`: serve a client, draft a tool map, and review tools against their pins."""
 
 import difflib
 import json
@@ -26,7 +26,7 @@ from fencekernel.text.display import plural
 
 @dataclass(frozen=True)
 class ProxySettings:
-    """The server's command, and the options of `fencekernel mcp-proxy` that every job shares."""
+    """The server's command, and the options of `fencekernel mcp-proxy` that every mode shares."""
 
     argv: tuple[str, ...]
     options: ManifestOptions
@@ -52,8 +52,8 @@ def serve(settings: ProxySettings, manifest: str, map_path: str, warn: Warn) -> 
     policy = IndexedPolicy(resolve_members(os.path.abspath(manifest), settings.options.at(workspace, home)))
     authoriser = Authoriser(Checker(policy, home, state), tool_map, settings.argv)
     server = servers.start(settings.argv, settings.profile)
-    described = {"agent": MCP_SERVER, "pid": server.pid, "cwd": workspace, "home": home}
-    recording = SharedRecording(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", described)
+    description = {"agent": MCP_SERVER, "pid": server.pid, "cwd": workspace, "home": home}
+    recording = SharedRecording(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", description)
     try:
         recording.append()
         status = servers.relay(server, MessageFilter(authoriser, pins, recording, warn), warn)
@@ -78,15 +78,14 @@ def review_tools(settings: ProxySettings, map_path: str, accepted: Sequence[str]
     read_tool_map(map_path)
     pins = Pins(settings.state, map_path, settings.argv)
     tools, before = settings.list_tools(), dict(pins.tools)
-    for name in set(accepted) - {tool["name"] for tool in tools}:
-        raise InputError(f"the server has no tool {name!r}", hint="check --accept")
+    if unknown := set(accepted) - {tool["name"] for tool in tools}:
+        raise InputError(f"the server has no tool {unknown.pop()!r}", hint="check --accept")
     pins.review(tools, accepted=accepted)
     lines: list[str] = []
     for tool in tools:
         name, now = tool["name"], pinned_part(tool)
-        old, new = (
-            json.dumps(form, indent=1, sort_keys=True).splitlines() for form in (before.get(name, now), now)
-        )
+        old = json.dumps(before.get(name, now), indent=1, sort_keys=True).splitlines()
+        new = json.dumps(now, indent=1, sort_keys=True).splitlines()
         lines += difflib.unified_diff(old, new, f"{name}, as pinned", f"{name}, now", lineterm="")
         if hidden := hidden_in(tool):
             lines.append(f"{name} hides {hidden.description}, and cannot be accepted")

@@ -1,4 +1,4 @@
-"""Starts an MCP server, carries lines to and from it, and stops it as the protocol says."""
+"""Starts an MCP server, relays messages to and from it, and shuts it down as the protocol specifies."""
 
 import json
 import os
@@ -6,24 +6,26 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any, cast
 
 from fencekernel import __version__
 from fencekernel.gate.mcp.messages import MessageFilter
-from fencekernel.model.errors import FencekernelError, InputError, reason_for
+from fencekernel.gate.mcp.pins import Tool, named_tools
+from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_for
 
 MAX_MESSAGE_BYTES = 64 << 20
-_GRACE, _LAST_ANSWERS = 5.0, 120.0
+_GRACE_SECONDS = 5.0
+_PENDING_ANSWERS_SECONDS = 120.0
 _LISTING_TIMEOUT_SECONDS = 300.0
 _MAX_PAGES = 1000
-_LABEL = "/proc/self/attr/apparmor/exec"
+_EXEC_LABEL = "/proc/self/attr/apparmor/exec"
 Server = subprocess.Popen[bytes]
 
 
 def _confine(profile: str) -> None:
-    with open(_LABEL, "r+b", buffering=0) as label:
+    with open(_EXEC_LABEL, "r+b", buffering=0) as label:
         label.write(f"exec {profile}".encode())
         if os.pread(label.fileno(), 256, 0).decode().strip() != f"{profile} (enforce)":
             raise PermissionError(profile)
@@ -34,9 +36,8 @@ def start(argv: Sequence[str], profile: str | None) -> Server:
         confine = (lambda: _confine(profile)) if profile else None
         return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=confine)
     except OSError as error:
-        raise InputError(
-            f"cannot start: {reason_for(error)}", source=argv[0], hint="check the server's command"
-        ) from None
+        hint = "check the server's command"
+        raise InputError(f"cannot start: {reason_for(error)}", source=argv[0], hint=hint) from None
     except subprocess.SubprocessError:
         hint = "load it with `compile-apparmor --install`; a proxy that is itself confined cannot change"
         raise InputError(f"cannot start the server under the profile {profile}", hint=hint) from None
@@ -46,16 +47,16 @@ def stop(server: Server) -> int:
     """Close its input, then terminate it, then kill it. Return its status as a shell would."""
     with suppress(OSError):
         cast(IO[bytes], server.stdin).close()
-    for harder in (server.terminate, server.kill):
+    for escalate in (server.terminate, server.kill):
         try:
-            server.wait(_GRACE)
+            server.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
-            harder()
+            escalate()
     status = server.wait()
     return status if status >= 0 else 128 - status
 
 
-def _lines(stream: IO[bytes], warn: Callable[[str], None]) -> Iterator[bytes]:
+def _lines(stream: IO[bytes], warn: Warn) -> Iterator[bytes]:
     while line := stream.readline(MAX_MESSAGE_BYTES):
         if len(line) < MAX_MESSAGE_BYTES or line.endswith(b"\n"):
             yield line
@@ -65,57 +66,58 @@ def _lines(stream: IO[bytes], warn: Callable[[str], None]) -> Iterator[bytes]:
             line = stream.readline(MAX_MESSAGE_BYTES)
 
 
-def relay(server: Server, screen: MessageFilter, warn: Callable[[str], None]) -> int:
-    """Return the server's status, once it has ended."""
-    # Files of our own, since a thread that waits on sys.stdin would hold its lock at exit.
-    requests, answers, turn = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), threading.Lock()
+def relay(server: Server, message_filter: MessageFilter, warn: Warn) -> int:
+    """Relay messages in both directions until the server exits, and return its exit status."""
+    # Duplicates, since a thread that waits on sys.stdin would hold its lock at exit.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    output_lock = threading.Lock()
     to_server, from_server = cast(IO[bytes], server.stdin), cast(IO[bytes], server.stdout)
 
-    def tell(data: bytes) -> None:
-        with turn:
+    def send_to_client(data: bytes) -> None:
+        with output_lock:
             answers.write(data)
             answers.flush()
 
-    def inward() -> None:
+    def relay_requests() -> None:
         try:
             with suppress(OSError, ValueError):
                 for line in _lines(requests, warn):
-                    passed, answer = screen.from_client(line)
-                    tell(answer)
+                    passed, answer = message_filter.from_client(line)
+                    send_to_client(answer)
                     to_server.write(passed)
                     to_server.flush()
         finally:
             with suppress(OSError):
                 to_server.close()
-            deadline = time.monotonic() + _LAST_ANSWERS
-            while screen.unanswered and time.monotonic() < deadline:
+            deadline = time.monotonic() + _PENDING_ANSWERS_SECONDS
+            while message_filter.unanswered and time.monotonic() < deadline:
                 time.sleep(0.1)
             stop(server)
 
-    def outward() -> None:
+    def relay_answers() -> None:
         try:
             with suppress(OSError):
                 for line in _lines(from_server, warn):
-                    tell(screen.from_server(line))
+                    send_to_client(message_filter.from_server(line))
         finally:
             stop(server)
 
-    def end(*_: object) -> None:
+    def on_signal(*_: object) -> None:
         server.terminate()
         threading.Thread(target=stop, args=(server,), daemon=True).start()
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, end)
-    threading.Thread(target=inward, daemon=True).start()
-    (reader := threading.Thread(target=outward, daemon=True)).start()
+        signal.signal(number, on_signal)
+    threading.Thread(target=relay_requests, daemon=True).start()
+    (reader := threading.Thread(target=relay_answers, daemon=True)).start()
     status = server.wait()
     # A child of the server's may keep its output open.
-    reader.join(_GRACE)
+    reader.join(_GRACE_SECONDS)
     return status if status >= 0 else 128 - status
 
 
-def list_tools(server: Server) -> list[dict[str, Any]]:
-    """Ask as a client would, with the handshake or, where the server has none, without."""
+def list_tools(server: Server) -> list[Tool]:
+    """Return the server's tools, and stop it. A server that refuses `initialize` is asked without it."""
     to_server, lines = cast(IO[bytes], server.stdin), _lines(cast(IO[bytes], server.stdout), lambda _: None)
     client = {"name": "fencekernel", "version": __version__}
 
@@ -130,19 +132,15 @@ def list_tools(server: Server) -> list[dict[str, Any]]:
             with suppress(ValueError, AttributeError, RecursionError):
                 if (message := json.loads(line)).get("id") == number and "method" not in message:
                     return result if isinstance(result := message.get("result"), dict) else None
-        raise FencekernelError(
-            f"the server ended without answering {method}", hint="run it by itself, to see why"
-        )
+        raise FencekernelError(f"the server ended without answering {method}", hint="run it alone to see why")
 
     (timer := threading.Timer(_LISTING_TIMEOUT_SECONDS, server.kill)).start()
     try:
         params: dict[str, Any] = {}
-        if (
-            ask(0, "initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
-            is None
-        ):
+        handshake = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+        if ask(0, "initialize", handshake) is None:
             meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {}, "clientInfo": client}
-            params["_meta"] = {f"io.modelcontextprotocol/{key}": each for key, each in meta.items()}
+            params["_meta"] = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
         else:
             send(method="notifications/initialized")
         tools = []
@@ -150,9 +148,7 @@ def list_tools(server: Server) -> list[dict[str, Any]]:
             page = ask(number, "tools/list", params)
             if page is None or not isinstance(page.get("tools"), list):
                 raise FencekernelError("the server would not list its tools", hint="check that it has any")
-            tools += [
-                each for each in page["tools"] if isinstance(each, dict) and isinstance(each.get("name"), str)
-            ]
+            tools += named_tools(page["tools"])
             params["cursor"] = page.get("nextCursor")
             if not params["cursor"]:
                 break

@@ -1,4 +1,4 @@
-"""SkillFence's tool map: what each of a server's tools does, and which argument names the resource."""
+"""Reads and drafts tool maps, in SkillFence's format: what each tool does, and to which argument."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from fencekernel.model.json_values import mapping
 from fencekernel.system.yamlfile import YamlFile, is_null, items_of
 from fencekernel.text.display import printable, shorten
 
@@ -15,15 +16,21 @@ ACTIONS = {"fs_read": "read", "fs_write": "write", "process_exec": "exec", "netw
 _KINDS = (*ACTIONS, "secret", "none")
 _POLICIES = ("gate", "allow", "block")
 _PATH_ARGUMENT = r"(?i)path|file(?:name)?$|dir(?:ectory)?$|folder|^(?:source|destination|src|dst|dest)$"
-_CHANGING = "write edit create move delete remove rename patch commit add reset checkout init copy save mkdir"
+_WRITE_VERBS = (
+    "write edit create move delete remove rename patch commit add reset checkout init copy save mkdir"
+)
 
 
 class ToolAction(NamedTuple):
+    """One thing that a tool does, and the arguments that name its target. An optional one ends in `?`."""
+
     kind: str
     arguments: list[str]
 
 
 class ToolMap(NamedTuple):
+    """The actions of each tool of one server."""
+
     source: str
     tools: dict[str, list[ToolAction]]
     allows_unmapped: bool
@@ -56,21 +63,20 @@ def read_tool_map(path: str) -> ToolMap:
 
 
 def _guess(tool: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
-    schema, notes = (
-        each if isinstance(each := tool.get(key), dict) else {} for key in ("inputSchema", "annotations")
-    )
-    properties = each if isinstance(each := schema.get("properties"), dict) else {}
+    """Yield each kind of action, with the arguments whose names suggest it."""
+    schema = mapping(tool.get("inputSchema"))
     names = [
         name
-        for name, about in properties.items()
-        if not isinstance(about, dict) or about.get("type") not in ("boolean", "integer", "number")
+        for name, about in mapping(schema.get("properties")).items()
+        if mapping(about).get("type") not in ("boolean", "integer", "number")
     ]
     paths = [name for name in names if re.search(_PATH_ARGUMENT, name) and "pattern" not in name.lower()]
-    words = {each.lower() for each in re.findall("[A-Z]?[a-z]+|[A-Z]+", tool["name"])}
-    required = each if isinstance(each := schema.get("required"), list) else []
-    paths = [name + "?" * (name not in required) for name in paths]
-    # A server's word that a tool only reads is not taken against its name.
-    changes = not words.isdisjoint(_CHANGING.split()) or notes.get("readOnlyHint") is False
+    words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", tool["name"])}
+    required = schema["required"] if isinstance(schema.get("required"), list) else []
+    paths = [name if name in required else f"{name}?" for name in paths]
+    # A name that suggests writing outweighs the server's claim that the tool only reads.
+    read_only_hint = mapping(tool.get("annotations")).get("readOnlyHint")
+    changes = not words.isdisjoint(_WRITE_VERBS.split()) or read_only_hint is False
     yield "fs_write" if changes else "fs_read", paths
     yield "network", [name for name in names if re.search(r"(?i)ur[li]s?$", name)]
     yield "process_exec", [name for name in names if name.lower() in ("command", "cmd", "script")]
@@ -78,18 +84,12 @@ def _guess(tool: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
 
 def draft_tool_map(tools: list[dict[str, Any]]) -> str:
     def quoted(name: str) -> str:
-        return (
-            name
-            if re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII) and yaml.safe_load(name) == name
-            else json.dumps(name)
-        )
+        is_plain = re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII) and yaml.safe_load(name) == name
+        return name if is_plain else json.dumps(name)
 
-    lines = [
-        "# Drafted by `fencekernel mcp-proxy --draft-map`, from names alone. Check each line.",
-        "schema: 1",
-    ]
-    lines += ["unmapped_tool_policy: block", "tools:"]
-    for name, tool in {each["name"]: each for each in tools}.items():
+    lines = ["# Drafted by `fencekernel mcp-proxy --draft-map`, from names alone. Check each line."]
+    lines += ["schema: 1", "unmapped_tool_policy: block", "tools:"]
+    for name, tool in {tool["name"]: tool for tool in tools}.items():
         uses = [
             f"{{kind: {kind}, resource_arg: {quoted(found[0]) if len(found) == 1 else json.dumps(found)}}}"
             for kind, found in _guess(tool)
@@ -99,8 +99,6 @@ def draft_tool_map(tools: list[dict[str, Any]]) -> str:
             lines.append(f"  {quoted(name)}: {uses[0] if len(uses) == 1 else '[' + ', '.join(uses) + ']'}")
         else:
             about = printable(shorten(" ".join(str(tool.get("description", "")).split()), 90))
-            lines += [
-                f"  # No path, URL or command was recognised: {about}",
-                f"  # {quoted(name)}: {{kind: none}}",
-            ]
+            lines.append(f"  # No path, URL or command was recognised: {about}")
+            lines.append(f"  # {quoted(name)}: {{kind: none}}")
     return "".join(f"{line}\n" for line in lines)

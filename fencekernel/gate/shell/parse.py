@@ -1,35 +1,40 @@
-"""Splits a shell command into simple commands. It runs nothing, and gives up on what it does not follow."""
+"""Splits a shell command into simple commands. It runs nothing, and rejects syntax that it does not know."""
 
 import re
 from typing import NamedTuple
 
 MAX_LENGTH = 1 << 20
 MAX_DEPTH = 24
-# It stands in a word for whatever only running the command would tell.
+# Placeholder for the part of a word whose value is known only at run time.
 UNKNOWN = "\0"
 _OPERATOR = re.compile(r"\d{0,3}(?:<<<|<<-?|<>|<&|>>|>&|>\||[<>])(?!\()|&>>?|&&|\|\||\|&|;;&?|;&|[|&;()\n]")
 _PLAIN = re.compile(r"[^\s|&;()<>\\'\"$`]+")
 _QUOTED = re.compile(r'[^"\\$`]+')
 _BLANK = re.compile(r"(?:[^\S\n]|\\\n)*(?:#[^\n]*)?")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?[-?][^${}`'\"\\]*)?\}|([A-Za-z_]\w*)|[\d@*#?$!-])")
-_OPENING = ("if", "then", "elif", "else", "while", "until", "do", "{", "!", "fi", "done", "}", "esac")
+_ESCAPE = r"(?s)\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))"
+_KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "{", "!", "fi", "done", "}", "esac")
 
 
 class UnparsedError(ValueError):
-    """Its argument says what could not be followed."""
+    """A command could not be parsed. The message says why."""
 
 
 class Word(NamedTuple):
+    """One shell word, with its quotes removed."""
+
     # A variable is left as UNKNOWN, its name, UNKNOWN.
     text: str
     # Whether the shell expands a leading ~, and any * ? [ or {.
     expands_home: bool = False
-    expands_names: bool = False
-    # The commands whose output is put in it.
+    is_pattern: bool = False
+    # The commands whose output is substituted into it.
     inner: tuple["SimpleCommand", ...] = ()
 
 
 class SimpleCommand(NamedTuple):
+    """One program invocation, with its redirections and its place in the script."""
+
     words: list[Word]
     redirects: list[tuple[str, Word]]
     # Here-documents and here-strings.
@@ -51,9 +56,10 @@ class _Parser:
         self._heredocs: list[tuple[Word, bool, bool, list[Word]]] = []
 
     def _take(self, pattern: re.Pattern[str]) -> str | None:
-        match = pattern.match(self.text, self.at)
-        self.at = match.end() if match else self.at
-        return match[0] if match else None
+        if match := pattern.match(self.text, self.at):
+            self.at = match.end()
+            return match[0]
+        return None
 
     def _until(self, closing: str) -> str:
         end = self.text.find(closing, self.at)
@@ -62,34 +68,36 @@ class _Parser:
         taken, self.at = self.text[self.at : end], end + len(closing)
         return taken
 
-    def _deeper(self) -> None:
+    def _descend(self) -> None:
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise UnparsedError(f"it is nested more than {MAX_DEPTH} deep")
 
     def commands(self, *, nested: bool = False) -> list[SimpleCommand]:
-        """With `nested`, stop after the ) that closes what came before."""
-        self._deeper()
+        """Parse commands up to the end of the text or, with `nested`, up to the closing parenthesis."""
+        self._descend()
         found: list[SimpleCommand] = []
         pipeline: list[SimpleCommand] = []
         cases, wants_pattern, scope = 0, False, object()
         while True:
             command = SimpleCommand([], [], [], tuple(pipeline[-16:]), self.depth, scope)
-            ending = self._simple(command)
-            while command.words and command.words[0].text in _OPENING:
+            ending = self._simple_command(command)
+            while command.words and command.words[0].text in _KEYWORDS:
                 if command.words.pop(0).text == "esac":
                     cases, wants_pattern = cases - 1, False
             first = command.words[0].text if command.words else ""
             if first == "function" and command.words[1:]:
                 self.functions.add(command.words[1].text)
                 command.words[:3] = []
-            cases, wants_pattern = cases + (first == "case"), wants_pattern or first == "case"
+            if first == "case":
+                cases, wants_pattern = cases + 1, True
             command = command._replace(is_data=wants_pattern or first in ("for", "select", "[["))
             pipeline = [*pipeline, command] if ending in ("|", "|&") or (ending == "\n" and not first) else []
             if ending == "(" and not wants_pattern:
                 found += self._parenthesis(command)
                 continue
-            found += [command] if command.words or command.redirects else []
+            if command.words or command.redirects:
+                found.append(command)
             if ending == ")" and wants_pattern:
                 wants_pattern = False
             elif ending in (")", None):
@@ -101,17 +109,17 @@ class _Parser:
 
     def _parenthesis(self, before: SimpleCommand) -> list[SimpleCommand]:
         last = before.words[-1].text if before.words else ""
-        if self.text[self.at : self.at + 1] == "(" and last in ("", "for"):
+        if self.text.startswith("(", self.at) and last in ("", "for"):
             return self._expansions(self._until("))"))
         inside = self.commands(nested=True)
         if last.endswith("="):
-            return [each._replace(is_data=True) if each.depth == self.depth + 1 else each for each in inside]
+            return [item._replace(is_data=True) if item.depth == self.depth + 1 else item for item in inside]
         if last and (inside or len(before.words) > 1):
-            raise UnparsedError("it has a ( where none can be")
+            raise UnparsedError("it has an unexpected (")
         self.functions.add(last)
-        return [each._replace(upstream=before.upstream + each.upstream) for each in inside]
+        return [command._replace(upstream=before.upstream + command.upstream) for command in inside]
 
-    def _simple(self, command: SimpleCommand) -> str | None:
+    def _simple_command(self, command: SimpleCommand) -> str | None:
         """Fill in the command, and return the operator after it."""
         in_test = False
         while True:
@@ -121,9 +129,7 @@ class _Parser:
             operator = self._take(_OPERATOR)
             if operator is None:
                 command.words.append(word := self._word())
-                is_first = len(command.words) < 8 and all(
-                    each.text in _OPENING for each in command.words[:-1]
-                )
+                is_first = len(command.words) < 8 and all(w.text in _KEYWORDS for w in command.words[:-1])
                 in_test = (in_test and word.text != "]]") or (word.text == "[[" and is_first)
             elif in_test:
                 continue
@@ -148,21 +154,18 @@ class _Parser:
     def _read_heredocs(self) -> None:
         pending, self._heredocs = self._heredocs, []
         for delimiter, strips_tabs, is_literal, inputs in pending:
-            indent = "\t*" * strips_tabs
-            end = re.compile(rf"(?m)^{indent}{re.escape(delimiter.text)}(?:\n|\Z|(?=\)))").search(
-                self.text, self.at
-            )
-            body, self.at = (
-                self.text[self.at : end.start() if end else None],
-                end.end() if end else len(self.text),
-            )
+            indent = "\t*" if strips_tabs else ""
+            closing = re.compile(rf"(?m)^{indent}{re.escape(delimiter.text)}(?:\n|\Z|(?=\)))")
+            end = closing.search(self.text, self.at)
+            body = self.text[self.at : end.start() if end else None]
+            self.at = end.end() if end else len(self.text)
             inputs.append(Word(body, inner=() if is_literal else tuple(self._expansions(body))))
 
     def _expansions(self, text: str) -> list[SimpleCommand]:
         parser, inner = _Parser(text, self.depth + 1), list[SimpleCommand]()
         while parser.at < len(text):
             if not parser._take(_QUOTED):
-                parser._special(inner, quoted=True)
+                parser._escape_or_expansion(inner, quoted=True)
         return inner
 
     def _word(self) -> Word:
@@ -176,44 +179,42 @@ class _Parser:
                 pieces.append(self._until("'"))
             elif char == '"':
                 self.at += 1
-                while self.text[self.at : self.at + 1] != '"':
+                while not self.text.startswith('"', self.at):
                     if self.at >= len(self.text):
                         raise UnparsedError('a " is missing')
-                    pieces.append(self._take(_QUOTED) or self._special(inner, quoted=True))
+                    pieces.append(self._take(_QUOTED) or self._escape_or_expansion(inner, quoted=True))
                 self.at += 1
-            elif char in "\\$`" or self.text[self.at : self.at + 2] in ("<(", ">("):
-                pieces.append(self._special(inner, quoted=False))
+            elif char in "\\$`" or self.text.startswith(("<(", ">("), self.at):
+                pieces.append(self._escape_or_expansion(inner, quoted=False))
             else:
                 break
         if self.at == start:
             raise UnparsedError("a word is missing")
-        return Word(
-            "".join(pieces),
-            re.match(r"(?:\w+=)?~", self.text[start : self.at]) is not None,
-            is_pattern,
-            tuple(inner),
-        )
+        expands_home = re.match(r"(?:\w+=)?~", self.text[start : self.at]) is not None
+        return Word("".join(pieces), expands_home, is_pattern, tuple(inner))
 
-    def _special(self, inner: list[SimpleCommand], *, quoted: bool) -> str:
-        """Read an escape or an expansion."""
+    def _escape_or_expansion(self, inner: list[SimpleCommand], *, quoted: bool) -> str:
+        """Return the text that an escape or an expansion leaves, and add any commands in it to `inner`."""
         if variable := _VARIABLE.match(self.text, self.at):
             self.at = variable.end()
             return f"{UNKNOWN}{variable[1] or variable[2] or ''}{UNKNOWN}"
         pair = self.text[self.at : self.at + 2]
         self.at += 2
+        if pair == "\\\n":
+            return ""
         if pair[0] == "\\":
-            return "" if pair == "\\\n" else pair if quoted and pair[1:] not in '"\\$`' else pair[1:]
+            return pair if quoted and pair[1:] not in '"\\$`' else pair[1:]
         if pair == "$'" and not quoted:
-            return self._escaped()
+            return self._ansi_c_string()
         if pair[0] == "`":
             self.at -= 1
             inner += _Parser(self._until("`"), self.depth).commands()
-        elif pair == "$(" and self.text[self.at : self.at + 1] == "(":
+        elif pair == "$(" and self.text.startswith("(", self.at):
             inner += self._expansions(self._balanced("(", ")"))
         elif pair[1:] == "(" and pair[0] != '"':
             inner += self.commands(nested=True)
         elif pair == "${":
-            self._deeper()
+            self._descend()
             inner += self._expansions(self._balanced("{", "}"))
             self.depth -= 1
         else:
@@ -230,20 +231,18 @@ class _Parser:
                 return self.text[start : match.start()]
         raise UnparsedError(f"a {closing} is missing")
 
-    def _escaped(self) -> str:
+    def _ansi_c_string(self) -> str:
         body = self._take(re.compile(r"(?s)(?:[^'\\]|\\.)*+'"))
         if body is None:
             raise UnparsedError("a ' is missing")
-        letters = {"n": "\n", "t": "\t"}
-        return re.sub(
-            r"(?s)\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))",
-            lambda it: (
-                letters.get(it[4], it[4])
-                if it[4]
-                else chr(int(it[3], 8) if it[3] else int(it[1] or it[2], 16))
-            ),
-            body[:-1],
-        ).replace(UNKNOWN, "")
+        return re.sub(_ESCAPE, _unescape, body[:-1]).replace(UNKNOWN, "")
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    byte, code_point, octal, letter = escape.groups()
+    if letter:
+        return {"n": "\n", "t": "\t"}.get(letter, letter)
+    return chr(int(octal, 8) if octal else int(byte or code_point, 16))
 
 
 def parse(text: str, depth: int = 0) -> tuple[list[SimpleCommand], set[str]]:
