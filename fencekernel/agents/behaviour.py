@@ -1,4 +1,4 @@
-"""Where each agent keeps its files, and what it does for itself, from this folder's `NAME.yaml` files."""
+"""Loads each agent's folders and routine activity from the `NAME.yaml` files in this folder."""
 
 import re
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from fencekernel.system import data
 class AgentBehaviour(NamedTuple):
     """What is known of one agent. Each field is a key of its file."""
 
-    # Regular expressions: for its program or the script that node runs, and for its wrapper round a command.
+    # Regular expressions: for its program or the script that node runs, and for its wrapper around a command.
     program: str
     wrapper: str
-    # Its folder under a home, and the variable that moves that folder.
+    # Its folder under a home, and the environment variable that overrides it.
     folder: str
     folder_variable: str = ""
-    # Where its logs are in that folder. Regular expressions for a log's path, and for what is beside them.
+    # Where its logs are in that folder. Regular expressions for a log's path, and for paths to skip.
     log_folders: Sequence[str] = ()
     log_paths: Sequence[str] = ()
     not_logs: Sequence[str] = ()
@@ -36,17 +36,17 @@ class AgentBehaviour(NamedTuple):
     argv_tools: Sequence[str] = ()
     typing_tools: Sequence[str] = ()
     code_tools: Sequence[str] = ()
-    # Activity that fits the rest is reported as `low` at most. `files` are those that it and its shells use.
+    # Activity that matches the keys below is `low` at most. `files` are those that it and its shells use.
     files: Sequence[str] = ()
-    # Files that the shells of later calls run first.
+    # Files that the shells of later calls source at start-up.
     sourced: Sequence[str] = ()
-    # Files that only the agent itself has a reason to open, to read, and to change.
+    # Only the agent itself has a reason to open `credentials`, to read `reads`, and to change `logs`.
     credentials: Sequence[str] = ()
     reads: Sequence[str] = ()
     logs: Sequence[str] = ()
     # Programs that it writes, and that its shells then run.
     runs: Sequence[str] = ()
-    # Files that the agent itself keeps up to date, though they run later.
+    # Files that the agent itself keeps up to date, although they are protected because they run later.
     maintains: Sequence[str] = ()
     # Programs that it starts with no tool call.
     helpers: Sequence[str] = ()
@@ -72,7 +72,7 @@ def of_any_agent(key: str) -> tuple[str, ...]:
 
 def agent_running(event: Event) -> str | None:
     """Return the name of the known agent whose program the event's process runs."""
-    # npm's launchers begin `#!/usr/bin/env node`, so at first only the script's path tells.
+    # npm's launchers begin `#!/usr/bin/env node`, so at first only the script's path names the agent.
     programs = (event.actor.exe, event.path if event.kind == "exec" else None)
     for name, agent in known_agents().items():
         if any(agent.is_program(program, event.argv or ()) for program in programs):

@@ -1,4 +1,4 @@
-"""Claude Code's transcripts, with their subagents' files."""
+"""Reads Claude Code's transcripts, including those of its subagents."""
 
 import re
 from collections.abc import Callable
@@ -9,14 +9,9 @@ from fencekernel.model.clock import parse_time
 from fencekernel.model.json_values import JsonObject, mapping, mappings, text, texts
 from fencekernel.model.session import CallStatus, Session, ToolCall
 
-_OWN_TYPES = (
-    "summary",
-    "queue-operation",
-    "file-history-snapshot",
-    "attachment",
-    "last-prompt",
-    "permission-mode",
-)
+_METADATA_TYPES = (
+    "summary", "queue-operation", "file-history-snapshot", "attachment", "last-prompt", "permission-mode",
+)  # fmt: skip
 _DENIAL = re.compile(
     r"The user doesn't want to |This (?:Bash )?command (?:requires approval|contains multiple operations)"
     r"|Claude requested permissions to |Permission (?:to use|for this) .{0,2000}?denied|PreToolUse:\S+ hook "
@@ -24,11 +19,13 @@ _DENIAL = re.compile(
     re.DOTALL,
 )
 _TYPED_COMMAND = re.compile(r"<bash-input>(.*)</bash-input>", re.DOTALL)
-# A command typed with ! is logged only once it has run.
-_TYPED_COMMAND_LEAD = 120
+# A command typed with ! is logged only after it has run, so it is assumed to start this much earlier.
+_TYPED_COMMAND_SECONDS = 120
 
 
 class ClaudeReader(LogReader):
+    """Reads one Claude Code transcript."""
+
     agent = "claude-code"
     order = 1
 
@@ -36,7 +33,7 @@ class ClaudeReader(LogReader):
     def recognises(record: JsonObject) -> bool:
         kind = record.get("type")
         is_message = kind in ("user", "assistant") and isinstance(record.get("message"), dict)
-        return is_message or (isinstance(kind, str) and ("sessionId" in record or kind in _OWN_TYPES))
+        return is_message or (isinstance(kind, str) and ("sessionId" in record or kind in _METADATA_TYPES))
 
     @staticmethod
     def parent_session(name: str, first_record: Callable[[], JsonObject]) -> str | None:
@@ -59,21 +56,14 @@ class ClaudeReader(LogReader):
         if isinstance(content, str) and time and (typed := _TYPED_COMMAND.match(content)):
             call_id = text(record.get("uuid")) or f"line-{self.line}"
             call = ToolCall(
-                call_id,
-                "typed by the user",
-                "shell",
-                time - _TYPED_COMMAND_LEAD,
-                time + 1,
-                "ok",
-                texts(typed[1]),
+                call_id, "typed by the user", "shell", time - _TYPED_COMMAND_SECONDS, time + 1, "ok"
             )
-            call.background = True
+            call.commands, call.background = texts(typed[1]), True
             session.calls.setdefault(call_id, call)
         for block in mappings(content):
             if block.get("type") == "tool_use":
-                self._begin(
-                    session, block, record, time if time is not None else session.end, announced=bool(inner)
-                )
+                start = session.end if time is None else time
+                self._begin(session, block, record, start, announced=bool(inner))
             elif block.get("type") == "tool_result":
                 self._finish(session, block, record, time)
         if record.get("type") not in ("user", "assistant", "progress") and record.get("toolUseResult"):
@@ -82,11 +72,9 @@ class ClaudeReader(LogReader):
     def _begin(
         self, session: Session, block: JsonObject, record: JsonObject, time: float | None, *, announced: bool
     ) -> None:
-        call_id, tool, given = (
-            text(block.get("id")),
-            text(block.get("name")) or "?",
-            mapping(block.get("input")),
-        )
+        """Add a call. `announced` marks an early notice of it, which the full message may repeat."""
+        call_id, tool = text(block.get("id")), text(block.get("name")) or "?"
+        given = mapping(block.get("input"))
         if call_id is None or time is None:
             self.note("tool calls with no id or no time were skipped")
             return
@@ -108,10 +96,8 @@ class ClaudeReader(LogReader):
 
     def _finish(self, session: Session, block: JsonObject, record: JsonObject, time: float | None) -> None:
         call_id = text(block.get("tool_use_id")) or ""
-        call = next(
-            (each.calls[call_id] for each in (session, *self.sessions.values()) if call_id in each.calls),
-            None,
-        )
+        sessions = (session, *self.sessions.values())
+        call = next((owner.calls[call_id] for owner in sessions if call_id in owner.calls), None)
         if call is None:
             self.note("results of tool calls that are not in the log")
         elif call.status == "unfinished":

@@ -1,4 +1,4 @@
-# Where Claude Code keeps its files, and what it does for itself. AgentBehaviour describes each key.
+# Claude Code's folders and routine activity. AgentBehaviour describes each key.
 folder: .claude
 folder_variable: CLAUDE_CONFIG_DIR
 log_folders: [projects]

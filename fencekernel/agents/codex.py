@@ -1,8 +1,9 @@
-"""Codex's rollouts, in all their generations."""
+"""Reads Codex's session logs ("rollouts"), in every version of the format."""
 
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from urllib.parse import unquote
 
 from fencekernel.agents.logs.reader import LogReader, all_text, arguments
@@ -13,18 +14,19 @@ from fencekernel.model.session import Session, ToolCall
 
 _ENVELOPES = ("session_meta", "turn_context", "response_item", "event_msg")
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+_UNKNOWN_CALL = re.compile(r"(?s)(?!.*search).*_call")
 _JS_STRING = re.compile(
     r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|`[^`\\]*(?:\\.[^`\\]*)*`?""", re.DOTALL
 )
 _JS_COMMAND_KEY = re.compile(r"""\b(?:cmd|command)["']? ?: ?$""")
 _DENIAL = re.compile(r"[^\n]{0,200}?(?:rejected by user|user rejected|rejected: |aborted by user)")
 _EXIT_CODE = re.compile(r'(?:Process exited with code|Exit code:|"exit_code": ?) ?(-?\d{1,4})')
-# A call and its output that are stamped this close were both written after the run.
-_WRITTEN_TOGETHER = 0.1
-# A fork begins with a copy of its parent's history, stamped anew all at once.
-_COPIED_HISTORY = 1.0
-# The oldest rollouts have one time, in their header.
-_UNTIMED_SPAN = 86400
+# A call and its output whose timestamps are this close were both written after the run.
+_BURST_SECONDS = 0.1
+# A fork begins with a copy of its parent's history, whose records all get the time of the fork.
+_HISTORY_COPY_SECONDS = 1.0
+# The oldest format has a time only in its header, so a session is assumed to last this long.
+_UNTIMED_SECONDS = 86400
 
 
 def _parent_thread(header: JsonObject) -> str | None:
@@ -33,6 +35,8 @@ def _parent_thread(header: JsonObject) -> str | None:
 
 
 class CodexReader(LogReader):
+    """Reads one Codex rollout."""
+
     agent = "codex"
 
     def __init__(self, source: str) -> None:
@@ -47,11 +51,8 @@ class CodexReader(LogReader):
     @staticmethod
     def recognises(record: JsonObject) -> bool:
         is_bare_header = "type" not in record and {"id", "timestamp", "instructions"} <= record.keys()
-        return (
-            (record.get("type") in _ENVELOPES and "payload" in record)
-            or "record_type" in record
-            or is_bare_header
-        )
+        is_envelope = record.get("type") in _ENVELOPES and "payload" in record
+        return is_envelope or is_bare_header or "record_type" in record
 
     @staticmethod
     def parent_session(name: str, first_record: Callable[[], JsonObject]) -> str | None:
@@ -66,7 +67,7 @@ class CodexReader(LogReader):
         session = self.session(None)
         session.cover(time)
         if time is not None:
-            if time - self._latest > _WRITTEN_TOGETHER:
+            if time - self._latest > _BURST_SECONDS:
                 self._before_burst = self._latest or time
             self._latest = time
             if time < self._copy_ends:
@@ -82,16 +83,12 @@ class CodexReader(LogReader):
             self._completed(session, mapping(payload.get("item")), payload, time)
         elif inner in ("exec_command_end", "patch_apply_end"):
             self._completed(session, payload | {"id": payload.get("call_id")}, {}, time)
-        elif (
-            isinstance(inner, str)
-            and inner.endswith("_call")
-            and ("arguments" in payload and "search" not in inner)
-        ):
+        elif "arguments" in payload and isinstance(inner, str) and _UNKNOWN_CALL.fullmatch(inner):
             self.note("tool calls of a type that this version does not know were skipped")
 
     def _header(self, header: JsonObject, time: float | None, *, untimed: bool) -> None:
-        if time is not None and self.sessions and 0 <= time - self._opened_at < _COPIED_HISTORY:
-            self._copy_ends = self._opened_at + _COPIED_HISTORY
+        if time is not None and self.sessions and 0 <= time - self._opened_at < _HISTORY_COPY_SECONDS:
+            self._copy_ends = self._opened_at + _HISTORY_COPY_SECONDS
             return
         # A subagent runs inside its parent's process, so its calls are part of that session.
         parent = _parent_thread(header)
@@ -103,16 +100,14 @@ class CodexReader(LogReader):
         session.cover(time)
         self._opened_at = self._latest = time or 0
         if header.get("forked_from_id"):
-            self._copy_ends = self._opened_at + _COPIED_HISTORY
+            self._copy_ends = self._opened_at + _HISTORY_COPY_SECONDS
         if untimed and time is not None:
-            session.cover(min(time + _UNTIMED_SPAN, LATEST))
+            session.cover(min(time + _UNTIMED_SECONDS, LATEST))
             self.note("this old rollout has no times, so commands are matched by their text alone, for a day")
 
     def _begin(self, session: Session, payload: JsonObject, time: float | None) -> None:
-        call_id, start = (
-            text(payload.get("call_id") or payload.get("id")),
-            time or self._latest or session.start,
-        )
+        call_id = text(payload.get("call_id") or payload.get("id"))
+        start = time or self._latest or session.start
         if call_id is None or start is None:
             self.note("tool calls with no id or no time were skipped")
             return
@@ -126,9 +121,9 @@ class CodexReader(LogReader):
             call.kind, call.paths, call.commands = "write", patched_files(source or call.subject), []
         elif tool == "write_stdin":
             call.commands = texts(*(text(given.get("chars")) or "").split("\n"))
-        elif tool.startswith("mcp__") or payload.get("namespace"):
-            call.kind = "other" if call.kind == "shell" else call.kind
-        call.cwd = _folder(call.cwd or given.get("working_directory"), self._cwd)
+        elif call.kind == "shell" and (tool.startswith("mcp__") or payload.get("namespace")):
+            call.kind = "other"
+        call.cwd = _resolve_folder(call.cwd or given.get("working_directory"), self._cwd)
         call.subagent = self._subagent
         if self.add_call(session, call) is call and time is not None:
             self._earliest_start[call_id] = self._before_burst
@@ -139,85 +134,80 @@ class CodexReader(LogReader):
             self.note("results of tool calls that are not in the log")
             return
         earliest = self._earliest_start.pop(call.id, None)
-        if earliest and time is not None and time - call.start < _WRITTEN_TOGETHER:
+        if earliest and time is not None and time - call.start < _BURST_SECONDS:
             call.start = min(call.start, earliest)
-        # What follows "Output:" is the command's own, and may say anything.
+        # What follows "Output:" comes from the command, and could imitate a status.
         summary = all_text(payload.get("output")).partition("Output:")[0]
         call.background |= "Process running with session ID" in summary or "Script running" in summary
         if call.end is None and time is not None:
             call.end = max(time, call.start)
         if call.status == "unfinished":
-            code = _EXIT_CODE.search(summary)
-            denied = code is None and not summary.startswith("{") and _DENIAL.match(summary)
-            call.status = "denied" if denied else "failed" if code and int(code[1]) else "ok"
+            if code := _EXIT_CODE.search(summary):
+                call.status = "failed" if int(code[1]) else "ok"
+            else:
+                call.status = "denied" if not summary.startswith("{") and _DENIAL.match(summary) else "ok"
 
     def _completed(self, session: Session, item: JsonObject, times: JsonObject, time: float | None) -> None:
-        """An item has the real command, where the call may have only code that computes it."""
+        """Update a call from its completion, which has the real command even if the call had only code."""
         call_id, command = text(item.get("id")), logged_command(item.get("command"))
         changes = mapping(item.get("changes"))
         paths = texts(*changes, *(mapping(change).get("move_path") for change in changes.values()))
         if call_id is None or time is None or not (command or paths):
             return
-        started, ended = (
-            min((integer(times.get(key)) or 0) / 1000, LATEST) for key in ("started_at_ms", "completed_at_ms")
-        )
-        scripts = (
-            [call for call in session.calls.values() if call.tool == "exec"]
-            if call_id not in session.calls
-            else []
-        )
-        script = next((call for call in reversed(scripts) if call.start <= (started or time)), None)
-        call = session.calls.get(call_id) or script
-        if call is None:
-            start = started or self._before_burst or time
-            call = self.add_call(
-                session, ToolCall(call_id, "exec_command" if command else "apply_patch", "write", start)
-            )
-        if item.get("status") == "declined" and call is not script:
-            call.status = "denied"
-        if item.get("status") == "declined" and call is script:
-            call.commands = [each for each in call.commands if each != command]
-            refused = ToolCall(
-                call_id, "exec_command", "shell" if command else "write", started or time, time, "denied"
-            )
-            refused.commands, refused.paths, refused.cwd = texts(command), paths, self._cwd
+        started = min((integer(times.get("started_at_ms")) or 0) / 1000, LATEST)
+        ended = min((integer(times.get("completed_at_ms")) or 0) / 1000, LATEST)
+        call = session.calls.get(call_id)
+        # A command with an unknown id belongs to the latest code-mode script that started before it.
+        scripts = (script for script in reversed(session.calls.values()) if script.tool == "exec")
+        script = None if call else next((s for s in scripts if s.start <= (started or time)), None)
+        is_declined = item.get("status") == "declined"
+        if script and is_declined:
+            script.commands = [other for other in script.commands if other != command]
+            refused = ToolCall(call_id, "exec_command", "shell" if command else "write", started or time)
+            refused.end, refused.status, refused.cwd = time, "denied", self._cwd
+            refused.commands, refused.paths = texts(command), paths
             self.add_call(session, refused)
             return
+        call = call or script
+        if call is None:
+            tool, start = "exec_command" if command else "apply_patch", started or self._before_burst or time
+            call = self.add_call(session, ToolCall(call_id, tool, "write", start))
         call.commands, call.paths = texts(call.commands, command), texts(call.paths, paths)
-        call.kind = "shell" if command else call.kind if call.commands else "write"
-        call.cwd = _folder(item.get("cwd"), call.cwd or self._cwd)
+        if command or not call.commands:
+            call.kind = "shell" if command else "write"
+        call.cwd = _resolve_folder(item.get("cwd"), call.cwd or self._cwd)
         call.start, call.end = min(call.start, started or call.start), max(call.end or 0, ended or time)
-        if call.status == "unfinished":
-            call.status = (
-                "failed"
-                if item.get("exit_code") not in (None, 0, "0") or item.get("success") is False
-                else "ok"
-            )
+        if is_declined:
+            call.status = "denied"
+        elif call.status == "unfinished":
+            has_failed = item.get("exit_code") not in (None, 0, "0") or item.get("success") is False
+            call.status = "failed" if has_failed else "ok"
 
 
-def _folder(value: object, base: str | None) -> str | None:
-    folder = text(value)
-    if folder and folder.startswith("file://"):
+def _resolve_folder(value: object, base: str | None) -> str | None:
+    if not (folder := text(value)):
+        return base
+    if folder.startswith("file://"):
         return unquote(folder.removeprefix("file://"))
-    return folder if folder and (folder[0] == "/" or not base) else f"{base}/{folder}" if folder else base
+    return f"{base}/{folder}" if base and folder[0] != "/" else folder
 
 
 def _read_code(call: ToolCall, code: str) -> None:
-    """Code mode: take the commands and patches that stand in the JavaScript as plain strings."""
+    """Add the commands and patches that appear as string literals in a code-mode call's JavaScript."""
     for match in _JS_STRING.finditer(code):
         value = _js_string(match[0])
         if _JS_COMMAND_KEY.search(code[max(match.start() - 12, 0) : match.start()]):
             call.commands += texts(value)
         call.paths += patched_files(value)
-    call.kind = "shell" if call.commands else "write" if call.paths else "other"
+    call.kind = "write" if call.paths else "other"
+    if call.commands:
+        call.kind = "shell"
 
 
 def _js_string(literal: str) -> str:
     if literal[0] == '"':
-        try:
+        with suppress(ValueError):
             return text(json.loads(literal)) or ""
-        except ValueError:
-            pass
     return re.sub(r"\\(.)", lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), literal[1:-1])
 
 

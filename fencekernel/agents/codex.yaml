@@ -1,4 +1,4 @@
-# Where Codex keeps its files, and what it does for itself. AgentBehaviour describes each key.
+# Codex's folders and routine activity. AgentBehaviour describes each key.
 folder: .codex
 folder_variable: CODEX_HOME
 log_folders: [sessions, archived_sessions]

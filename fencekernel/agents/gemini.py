@@ -1,4 +1,4 @@
-"""Gemini CLI's chats: one JSON document, or a line for each change to it."""
+"""Reads Gemini CLI's chats, which are one JSON document or a line for each change to it."""
 
 import os
 import re
@@ -9,18 +9,20 @@ from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import parse_time
 from fencekernel.model.errors import InputError
 from fencekernel.model.json_values import JsonObject, mapping, mappings, text, texts
-from fencekernel.model.session import Session
+from fencekernel.model.session import CallStatus, Session
 from fencekernel.system.files import open_as_owner
 
-_SEARCHES = ("list_directory", "glob", "grep_search", "search_file_content", "read_many_files")
+_SEARCH_TOOLS = ("list_directory", "glob", "grep_search", "search_file_content", "read_many_files")
 _DENIAL = re.compile(r"User denied execution|User did not allow|denied by policy")
 _WRAPPED = re.compile(r"(?:EXIT\n|dotglob; ?[{(])(.*)[)}][;\s]*__code=\$\?", re.DOTALL)
 _URL = re.compile(r"https?://[^\s\"'<>]+")
 # A message stamped this close to its calls' end was itself written after they had run.
-_WRITTEN_TOGETHER = 0.1
+_BURST_SECONDS = 0.1
 
 
 class GeminiReader(LogReader):
+    """Reads one Gemini CLI chat."""
+
     agent = "gemini"
 
     def __init__(self, source: str) -> None:
@@ -33,15 +35,12 @@ class GeminiReader(LogReader):
 
     @staticmethod
     def recognises(record: JsonObject) -> bool:
-        return (
-            ("sessionId" in record and "projectHash" in record)
-            or record.get("type") == "gemini"
-            or "$set" in record
-        )
+        is_header = "sessionId" in record and "projectHash" in record
+        return is_header or record.get("type") == "gemini" or "$set" in record
 
     @staticmethod
     def find_workspace(path: str) -> str | None:
-        """A chat does not name its folder, but a file beside `chats` does."""
+        """Return the workspace from the `.project_root` file beside `chats`. The chat does not name it."""
         project = os.path.abspath(path).rpartition("/chats/")[0]
         with suppress(OSError, InputError), open_as_owner(f"{project}/.project_root") as file:
             return file.read(4096).decode("utf-8", "backslashreplace").strip() or None
@@ -76,23 +75,20 @@ class GeminiReader(LogReader):
         self._latest = time
         for index, entry in enumerate(mappings(message.get("toolCalls"))):
             end = parse_time(entry.get("timestamp"))
-            start = min(time, previous) if end is None or end - time < _WRITTEN_TOGETHER else time
+            start = min(time, previous) if end is None or end - time < _BURST_SECONDS else time
             given, tool = mapping(entry.get("args")), text(entry.get("name")) or "?"
             call = call_from_arguments(text(entry.get("id")) or f"{message_id}-{index}", tool, start, given)
             call.end, call.subagent = max(end or time, start), self._subagent
             result = all_text([entry.get("result"), entry.get("resultDisplay")])
-            call.status = (
-                "ok" if entry.get("status") == "success" else "denied" if _DENIAL.search(result) else "failed"
-            )
+            failure: CallStatus = "denied" if _DENIAL.search(result) else "failed"
+            call.status = "ok" if entry.get("status") == "success" else failure
             call.background = given.get("is_background") is True
             folder = text(given.get("dir_path") or given.get("directory"))
-            if tool in _SEARCHES:
+            if tool in _SEARCH_TOOLS:
                 call.kind, call.paths = "search", texts(call.paths, folder, given.get("include")) or ["."]
             elif tool == "web_fetch":
-                call.kind, call.urls = (
-                    "fetch",
-                    texts(call.urls, _URL.findall(text(given.get("prompt")) or "")),
-                )
+                call.kind = "fetch"
+                call.urls = texts(call.urls, _URL.findall(text(given.get("prompt")) or ""))
             elif folder and folder.startswith("/"):
                 call.cwd = folder
             session.calls[call.id] = call

@@ -1,4 +1,4 @@
-# Where Gemini CLI keeps its files, and what it does for itself. AgentBehaviour describes each key.
+# Gemini CLI's folders and routine activity. AgentBehaviour describes each key.
 folder: .gemini
 log_folders: [tmp/*/chats]
 log_paths: ['/chats/session-[^/]*\.jsonl?$']

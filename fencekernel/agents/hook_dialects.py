@@ -1,6 +1,6 @@
-"""How each agent talks to a hook, from the `NAME.hook.json` files in this folder.
+"""Loads each agent's hook protocol from the `NAME.hook.json` files in this folder.
 
-They are JSON because the hook runs on every tool call, and has no time to import a YAML parser.
+They are JSON because the hook runs on every tool call, and importing a YAML parser is slow.
 """
 
 import json
@@ -55,7 +55,7 @@ DIALECTS = {dialect.name: dialect for dialect in (HookDialect(f"{_FOLDER}/{name}
 
 
 def dialect_of(payload: JsonObject) -> HookDialect:
-    """Recognise the agent that sent a payload: by an event that only it has, or else by its marks."""
+    """Recognise the agent that sent a payload: by an event unique to it, or else by `payload_marks`."""
     senders = [dialect for dialect in DIALECTS.values() if payload["hook_event_name"] in dialect.events]
     default = next(dialect for dialect in DIALECTS.values() if dialect.is_default)
     if len(senders) == 1 and senders[0] is not default:

@@ -1,4 +1,4 @@
-"""What everyday programs are called and what they are for, from `rules/programs.yaml`."""
+"""Names and classifies common programs, using `rules/programs.yaml`."""
 
 import re
 from collections.abc import Sequence

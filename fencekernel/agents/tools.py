@@ -1,4 +1,4 @@
-"""Turns a tool's name and arguments into a call: for a log that is read, and for the hook before it runs."""
+"""Turns a tool's name and arguments into a `ToolCall` for a log reader, or a `ToolRequest` for the hook."""
 
 import re
 from typing import TYPE_CHECKING
@@ -11,23 +11,16 @@ if TYPE_CHECKING:
     from fencekernel.model.session import CallKind, ToolCall
 
 _PATH_KEYS = (
-    "file_path",
-    "path",
-    "paths",
-    "absolute_path",
-    "notebook_path",
-    "filename",
-    "source",
-    "destination",
-)
-_CHANGING_WORDS = ("write", "edit", "create", "move", "delete", "replace", "patch", "rename")
+    "file_path", "path", "paths", "absolute_path", "notebook_path", "filename", "source", "destination",
+)  # fmt: skip
+_WRITE_VERBS = ("write", "edit", "create", "move", "delete", "replace", "patch", "rename")
 _ROLES = {
     tool: role for dialect in DIALECTS.values() for role, tools in dialect.tools.items() for tool in tools
 }
 
 
 def _changes_files(tool: str) -> bool:
-    return any(word in tool.lower() for word in _CHANGING_WORDS)
+    return any(word in tool.lower() for word in _WRITE_VERBS)
 
 
 def _strings(*values: object) -> list[str]:
@@ -48,7 +41,7 @@ def command_line(value: object) -> str | None:
 
 
 def logged_command(value: object) -> str | None:
-    """`command_line` for a log, where a word that is not text is passed over."""
+    """Return `command_line` of a logged value, in which a word that is not a string becomes empty."""
     return text(command_line([text(word) or "" for word in value] if isinstance(value, list) else value))
 
 
@@ -59,7 +52,7 @@ def patched_files(patch: str) -> list[str]:
 
 def call_from_arguments(call_id: str, tool: str, start: float, given: JsonObject) -> "ToolCall":
     """Return a logged call, going by the usual names of arguments. The agent's reader may then refine it."""
-    # The hook imports this module, and has no time for dataclasses.
+    # The hook imports this module, and importing dataclasses would slow it.
     from fencekernel.model.session import ToolCall
 
     commands = texts(logged_command(given.get("command") or given.get("cmd") or given.get("full_command")))
@@ -99,17 +92,13 @@ class ToolRequest:
     def members(self) -> JsonObject:
         """Return the keys that describe it in a recording."""
         paths = [path for action, path in self.paths if action != "secret"]
-        optional = {
-            "commands": self.commands,
-            "paths": paths,
-            "urls": self.urls,
-            "background": self.background or None,
-        }
-        return {"tool": self.tool, "kind": self.kind, "cwd": self.folder} | present(optional)
+        members = {"tool": self.tool, "kind": self.kind, "cwd": self.folder}
+        targets = {"commands": self.commands, "paths": paths, "urls": self.urls}
+        return members | present(targets | {"background": self.background or None})
 
 
 def request_from_arguments(tool: str, given: JsonObject | str, folder: str) -> ToolRequest:
-    """Return what a hook is asked about. A known tool that lacks its main argument is an InputError."""
+    """Return what a hook must check. A known tool that lacks its main argument is an InputError."""
 
     def required(what: str, found: list[str]) -> list[str]:
         if not found:
@@ -146,17 +135,15 @@ def request_from_arguments(tool: str, given: JsonObject | str, folder: str) -> T
 
 
 def _search(request: ToolRequest, given: JsonObject, paths: list[str], *, is_glob: bool) -> ToolRequest:
-    """Add what a search reads. Its pattern of names may lead out of the folder that is searched."""
+    """Add what a search reads. Its file name pattern may point outside the folder that is searched."""
     base = paths[0] if paths else "."
-    for pattern in _strings(
-        given.get("pattern") if is_glob else None, given.get("include"), given.get("glob")
-    ):
+    glob = given.get("pattern") if is_glob else None
+    for pattern in _strings(glob, given.get("include"), given.get("glob")):
         fixed = re.sub(r"(?s)[^/]*[*?[{].*", "", pattern)
-        is_absolute = fixed[:1] in ("/", "~")
-        request.add(
-            "read" if is_absolute or ".." in fixed else "secret",
-            [fixed if is_absolute else f"{base}/{fixed}"],
-        )
+        if fixed[:1] in ("/", "~"):
+            request.add("read", [fixed])
+        else:
+            request.add("read" if ".." in fixed else "secret", [f"{base}/{fixed}"])
         # A search by name alone shows no contents.
         if not is_glob:
             request.add("secret", [f"{base}/{pattern.rpartition('/')[2].replace('*', '')}"])

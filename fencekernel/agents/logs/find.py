@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -26,12 +27,13 @@ NOT_LOGS = {"tool-results", "node_modules", ".git", "memory"}
 
 @dataclass
 class FoundSessions:
+    """The sessions that were found, and an error for each file that could not be used."""
+
     sessions: list[Session] = field(default_factory=list)
-    # Files that were come across and could not be used.
     refusals: list[InputError] = field(default_factory=list)
 
 
-def _log_places(homes: list[str]) -> list[tuple[str, str]]:
+def _log_patterns(homes: list[str]) -> list[tuple[str, str]]:
     """Return each agent's folder, with each pattern for the folders of logs in it."""
     agents = known_agents().values()
     roots = [(os.path.join(home, agent.folder), agent) for home in homes for agent in agents]
@@ -41,12 +43,13 @@ def _log_places(homes: list[str]) -> list[tuple[str, str]]:
 
 def log_roots(homes: list[str]) -> list[str]:
     """Return the folders under which logs will appear, whether or not they exist yet."""
-    return [f"{root}/{inside.partition('/*')[0]}" for root, inside in _log_places(homes)]
+    return [f"{root}/{inside.partition('/*')[0]}" for root, inside in _log_patterns(homes)]
 
 
-def log_folders(homes: list[str]) -> list[str]:
-    patterns = (f"{glob.escape(root)}/{inside}" for root, inside in _log_places(homes))
-    return list(dict.fromkeys(folder for pattern in patterns for folder in sorted(glob.glob(pattern))))
+def _logs_in_homes(homes: list[str]) -> list[str]:
+    patterns = (f"{glob.escape(root)}/{inside}" for root, inside in _log_patterns(homes))
+    folders = dict.fromkeys(folder for pattern in patterns for folder in sorted(glob.glob(pattern)))
+    return [path for folder in folders for path in log_files(folder)]
 
 
 def log_files(folder: str) -> Iterator[str]:
@@ -56,7 +59,7 @@ def log_files(folder: str) -> Iterator[str]:
 
 
 def find_sessions(name: str, homes: list[str]) -> FoundSessions:
-    """`name` is a file, a folder, or the id (or its start) of a session in one of `homes`."""
+    """Return the sessions in a file or a folder, or the one in `homes` whose id starts with `name`."""
     if os.path.isdir(name):
         found = read_files(list(log_files(name)))
         if not found.sessions:
@@ -67,15 +70,14 @@ def find_sessions(name: str, homes: list[str]) -> FoundSessions:
     main = _read(name, named=True)
     others = read_files(list(_subagent_files(name, main)))
     wanted = {session.id for session in main}
-    return FoundSessions(
-        _merged(main + [session for session in others.sessions if session.id in wanted]), others.refusals
-    )
+    subagents = [session for session in others.sessions if session.id in wanted]
+    return FoundSessions(_merged(main + subagents), others.refusals)
 
 
 def list_sessions(names: Sequence[str], homes: list[str]) -> FoundSessions:
     """Return the sessions that `names` stand for; with no names, all those in `homes`."""
     if not names:
-        return read_files([path for folder in log_folders(homes) for path in log_files(folder)])
+        return read_files(_logs_in_homes(homes))
     found = FoundSessions()
     for more in (find_sessions(name, homes) for name in names):
         found.sessions += more.sessions
@@ -85,29 +87,20 @@ def list_sessions(names: Sequence[str], homes: list[str]) -> FoundSessions:
 
 def _find_by_id(name: str, homes: list[str]) -> FoundSessions:
     # Gemini puts only the first eight characters in the file's name.
-    paths = [
-        path
-        for folder in log_folders(homes)
-        for path in log_files(folder)
-        if name[:8] in os.path.basename(path)
-    ]
-    first = read_files(paths)
-    sessions = [session for session in first.sessions if session.id.startswith(name)]
-    if len(sessions) != 1:
-        problem = (
-            f"{len(sessions)} sessions have an id that starts so"
-            if sessions
-            else "no such file, and no session has this id"
-        )
-        raise InputError(problem, source=name, hint="`fencekernel sessions` lists this host's sessions")
+    paths = [path for path in _logs_in_homes(homes) if name[:8] in os.path.basename(path)]
+    sessions = [session for session in read_files(paths).sessions if session.id.startswith(name)]
+    hint = "`fencekernel sessions` lists this host's sessions"
+    if not sessions:
+        raise InputError("no such file, and no session has this id", source=name, hint=hint)
+    if len(sessions) > 1:
+        raise InputError(f"{len(sessions)} sessions have an id that starts with this", source=name, hint=hint)
     found = read_files(paths + list(_subagent_files(sessions[0].source, sessions)))
-    return FoundSessions(
-        [session for session in found.sessions if session.id == sessions[0].id], found.refusals
-    )
+    found.sessions = [session for session in found.sessions if session.id == sessions[0].id]
+    return found
 
 
 def read_files(paths: list[str]) -> FoundSessions:
-    """Read files that the operator did not name one by one."""
+    """Read files that the operator did not name, with their owners' rights. An error skips only its file."""
     found = FoundSessions()
     for path in dict.fromkeys(paths):
         try:
@@ -134,12 +127,7 @@ def _records(path: str, *, named: bool) -> Iterator[tuple[int, JsonObject] | Gap
 def _read(path: str, *, named: bool) -> list[Session]:
     log = SessionLog(path)
     log.feed(_records(path, named=named))
-    sessions = [
-        session
-        for session in (log.reader.sessions.values() if log.reader else ())
-        if session.start is not None
-    ]
-    if not sessions:
+    if not (sessions := log.sessions):
         raise log.refusal()
     sessions[-1].gaps += log.gaps
     for session in sessions:
@@ -164,12 +152,10 @@ def _subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
         other = os.path.join(folder, name)
         if name in ids or name == os.path.basename(path).partition(".")[0]:
             yield from log_files(other)
-        elif (
-            reader
-            and LOG_NAME.search(name)
-            and reader.parent_session(name, partial(_first_record, other)) in ids
-        ):
-            yield other
+        elif reader and LOG_NAME.search(name):
+            parent = reader.parent_session(name, partial(_first_record, other))
+            if parent in ids:
+                yield other
 
 
 def _merged(parts: list[Session]) -> list[Session]:
@@ -188,23 +174,17 @@ def _merged(parts: list[Session]) -> list[Session]:
 
 
 def _without_inherited_calls(sessions: list[Session]) -> list[Session]:
-    """A fork copies its parent's history, times and all. With both at hand, it is the parent's."""
+    """Remove from each fork the calls that it copied from its parent, if the parent is here too."""
+    copies = Counter((call.id, call.start) for session in sessions for call in session.calls.values())
 
     def first_own_call(session: Session) -> tuple[float, float]:
-        return min(
-            (call.start for call in session.calls.values() if owners[call.id, call.start] == 1), default=0
-        ), session.end or 0
+        starts = (call.start for call in session.calls.values() if copies[call.id, call.start] == 1)
+        return min(starts, default=0), session.end or 0
 
-    owners: dict[tuple[str, float], int] = {}
-    for call in (call for session in sessions for call in session.calls.values()):
-        owners[call.id, call.start] = owners.get((call.id, call.start), 0) + 1
     seen: set[tuple[str, float]] = set()
     for session in sorted(sessions, key=first_own_call):
         own = {key: call for key, call in session.calls.items() if (key, call.start) not in seen}
-        if len(own) < len(session.calls):
-            inherited_until = max(
-                call.end or call.start for key, call in session.calls.items() if key not in own
-            )
-            session.calls, session.start = own, min([inherited_until, *(call.start for call in own.values())])
+        if inherited := [call.end or call.start for key, call in session.calls.items() if key not in own]:
+            session.calls, session.start = own, min([max(inherited), *(call.start for call in own.values())])
         seen.update((key, call.start) for key, call in own.items())
     return sessions

@@ -20,21 +20,24 @@ from fencekernel.model.session import Session
 from fencekernel.system.compression import chunks, is_plain
 from fencekernel.system.files import open_as_owner, owner_of
 
-# A log that has been still for this long is not read until it changes.
+# A log that has not changed for this many seconds is closed until it changes again.
 DORMANT = 3600.0
 MAX_OPEN = 256
 MAX_NAMES = 50_000
 MAX_DEPTH = 6
 MAX_LOG_BYTES = 2 << 30
+_TOO_MANY_NAMES = f"there are over {MAX_NAMES:,} logs and folders; further ones are not followed"
 _FOLDER_INTERVAL, _DORMANT_INTERVAL = 0.4, 2.0
-_RETRY = 30.0
-_READ_A_TURN = 2 << 20
+_RETRY_SECONDS = 30.0
+_BYTES_PER_POLL = 2 << 20
 
 
 @dataclass(eq=False)
 class FollowedSession:
+    """A session that is kept up to date from its logs."""
+
     session: Session
-    # The user whose folder the log was found in. It can speak only for that user's processes.
+    # The user whose folder the log was found in. The log may explain only that user's processes.
     owner: int | None
     changed: float = 0.0
 
@@ -43,7 +46,7 @@ class FollowedSession:
 class _Log:
     path: str
     named: bool
-    # Its inode, size and time when it was last read to the end, or passed over.
+    # Its inode, size and time when it was last read to the end, or skipped.
     seen: tuple[int, int, int] | None = None
     file: IO[bytes] | None = None
     content: SessionLog | None = None
@@ -51,19 +54,15 @@ class _Log:
     line: int = 0
     rest: bytearray = field(default_factory=bytearray)
     last_read: float = 0.0
-    told: set[Gap] = field(default_factory=set)
+    reported: set[Gap] = field(default_factory=set)
     # The inode that could not be read, and when to try it again.
     refused: tuple[int, float] = (0, 0.0)
 
-    def close(self) -> None:
-        if self.file:
-            self.file.close()
-        self.file, self.content, self.offset, self.line, self.rest = None, None, 0, 0, bytearray()
-
 
 class SessionFollower:
+    """Polls logs and folders of logs. A log last changed before `since` is read only if it changes again."""
+
     def __init__(self, *, since: float) -> None:
-        """A log that was last changed before `since` is not read until it changes again."""
         self.roots: dict[str, bool] = {}
         self.sessions: dict[tuple[str, str], FollowedSession] = {}
         self.gaps: list[Gap] = []
@@ -76,7 +75,7 @@ class SessionFollower:
         self._is_full = False
 
     def add(self, path: str, *, named: bool) -> None:
-        """`path` is a log or a folder, and need not exist yet."""
+        """Follow a log or a folder, which need not exist yet. `named` means that the operator gave it."""
         path = os.path.abspath(path)
         self.roots.setdefault(path, named)
         if named and LOG_NAME.search(path):
@@ -89,7 +88,7 @@ class SessionFollower:
             self.roots.pop(root, None)
         self._folders.clear()
         for name in [name for name in self._logs if not any(is_within(name, root) for root in self.roots)]:
-            self._rest(self._logs.pop(name))
+            self._close(self._logs.pop(name))
 
     def poll(self, now: float, *, final: bool = False) -> list[FollowedSession]:
         """Return the sessions that have changed. Other files cost a `stat`, which is not audited."""
@@ -100,25 +99,24 @@ class SessionFollower:
         logs = list(self._active)
         if final or now >= self._next_dormant:
             self._next_dormant, logs = now + _DORMANT_INTERVAL, list(self._logs.values())
-        changed = [each for log in logs for each in self._refresh(log, now, final=final)]
+        changed = [session for log in logs for session in self._refresh(log, now, final=final)]
         for log in [log for log in self._active if now - log.last_read > DORMANT]:
-            self._rest(log)
+            self._close(log)
         return list(dict.fromkeys(changed))
 
     def named_owners(self) -> list[int]:
-        """The users in whose homes the operator has named a log or a folder."""
-        owners = (
-            owner_of(os.path.join(root, "log"))
-            for root, named in self.roots.items()
-            if named and "/." in root
-        )
+        """Return the users in whose homes the operator has named a log or a folder."""
+        roots = (root for root, named in self.roots.items() if named and "/." in root)
+        owners = (owner_of(os.path.join(root, "log")) for root in roots)
         return sorted({owner for owner in owners if owner is not None})
 
     def forget(self, followed: FollowedSession) -> None:
         del self.sessions[followed.session.agent, followed.session.id]
 
-    def _rest(self, log: _Log) -> None:
-        log.close()
+    def _close(self, log: _Log) -> None:
+        if log.file:
+            log.file.close()
+        log.file, log.content, log.offset, log.line, log.rest = None, None, 0, 0, bytearray()
         self._active.pop(log, None)
 
     def _scan(self, path: str, depth: int, *, named: bool = False) -> None:
@@ -129,43 +127,39 @@ class SessionFollower:
             return
         if not stat.S_ISDIR(status.st_mode):
             if named:
-                self._notice(path, named=True)
+                self._track(path, named=True)
             return
         listed, children = self._folders.get(path, (0, []))
         if listed != status.st_mtime_ns:
-            children = list(self._list(path)) if named or _is_owners(path, status) else []
-            # A change in the same tick of the clock would leave the time as it is.
-            self._folders[path] = (
-                0 if abs(time.time() - status.st_mtime) < 0.05 else status.st_mtime_ns,
-                children,
-            )
-        for child in children if depth < MAX_DEPTH else ():
-            self._scan(child, depth + 1)
+            children = list(self._list(path)) if named or _belongs_to_folder_owner(path, status) else []
+            # A second change within one clock tick leaves the mtime as it is, so list a fresh folder again.
+            is_fresh = abs(time.time() - status.st_mtime) < 0.05
+            self._folders[path] = (0 if is_fresh else status.st_mtime_ns, children)
+        if depth < MAX_DEPTH:
+            for child in children:
+                self._scan(child, depth + 1)
 
     def _list(self, folder: str) -> Iterator[str]:
-        """Notice the logs in `folder`, and yield the folders."""
+        """Track the logs in `folder`, and yield its subfolders."""
+        skipped = of_any_agent("not_logs")
         try:
             with os.scandir(folder) as entries:
                 for count, entry in enumerate(entries):
                     if max(count, len(self._logs) + len(self._folders)) >= MAX_NAMES:
-                        message = (
-                            f"there are over {MAX_NAMES:,} logs and folders; further ones are not followed"
-                        )
-                        self.gaps += [] if self._is_full else [Gap("session-log", message, source=folder)]
+                        if not self._is_full:
+                            self.gaps.append(Gap("session-log", _TOO_MANY_NAMES, source=folder))
                         self._is_full = True
                         return
-                    if entry.name in NOT_LOGS or any(
-                        re.search(skipped, entry.path) for skipped in of_any_agent("not_logs")
-                    ):
+                    if entry.name in NOT_LOGS or any(re.search(skip, entry.path) for skip in skipped):
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         yield entry.path
                     elif LOG_NAME.search(entry.name):
-                        self._notice(entry.path, named=False)
+                        self._track(entry.path, named=False)
         except OSError as error:
             self.gaps.append(Gap("session-log", unreadable(None, error).message, source=folder))
 
-    def _notice(self, path: str, *, named: bool) -> None:
+    def _track(self, path: str, *, named: bool) -> None:
         if path not in self._logs:
             self._logs[path] = _Log(path, named)
             self._next_dormant = 0.0
@@ -175,16 +169,14 @@ class SessionFollower:
             status = os.stat(log.path, follow_symlinks=log.named)
         except OSError:
             status = None
-        if log.file and (
-            status is None
-            or status.st_ino != os.fstat(log.file.fileno()).st_ino
-            or status.st_size < log.offset
-        ):
-            self._tell(log, Gap("session-log", "the log was removed, replaced or cut short", source=log.path))
-            self._rest(log)
+        if log.file and (status is None or _is_replaced(log.file, log.offset, status)):
+            self._report(
+                log, Gap("session-log", "the log was removed, replaced or cut short", source=log.path)
+            )
+            self._close(log)
         if status is None:
             del self._logs[log.path]
-            self._rest(log)
+            self._close(log)
             return []
         state = (status.st_ino, status.st_size, status.st_mtime_ns)
         is_refused = log.refused[0] == status.st_ino and now < log.refused[1]
@@ -197,15 +189,15 @@ class SessionFollower:
             self._read(log, final=final)
         except (InputError, OSError) as error:
             problem = error if isinstance(error, InputError) else unreadable(log.path, error)
-            self._rest(log)
-            log.seen, log.refused = (0, 0, 0), (status.st_ino, now + _RETRY)
-            self._tell(log, Gap("session-log", f"not followed: {problem.message}", source=log.path))
+            self._close(log)
+            log.seen, log.refused = (0, 0, 0), (status.st_ino, now + _RETRY_SECONDS)
+            self._report(log, Gap("session-log", f"not followed: {problem.message}", source=log.path))
             return []
         log.seen = state if log.file is None or log.offset >= status.st_size else (0, 0, 0)
         log.last_read, self._active[log] = now, None
-        changed = self._absorb(log, now)
+        changed = self._merge_sessions(log, now)
         if len(self._active) > MAX_OPEN:
-            self._rest(min(self._active, key=lambda each: each.last_read))
+            self._close(min(self._active, key=lambda active: active.last_read))
         return changed
 
     def _read(self, log: _Log, *, final: bool) -> None:
@@ -217,55 +209,58 @@ class SessionFollower:
             raise InputError(f"is larger than {MAX_LOG_BYTES >> 30} GB")
         head = b"" if log.offset else os.pread(descriptor, 8, 0).removeprefix(b"\xef\xbb\xbf")
         if not is_plain(head) or re.match(rb"[{[]\r?\n", head):
-            # One document, which is written anew each time. It may be caught half written.
+            # A single document, which is rewritten on each change. It may be half written, so drop the gaps.
             with log.file as file:
                 log.file = None
                 items = read_records(chunks(file, log.path), log.path)
                 log.content.feed(item for item in items if not isinstance(item, Gap))
             return
-        while data := os.pread(descriptor, _READ_A_TURN, log.offset):
+        while data := os.pread(descriptor, _BYTES_PER_POLL, log.offset):
             log.content.feed(_whole_lines(log, data if log.offset else data.removeprefix(b"\xef\xbb\xbf")))
             log.offset += len(data)
-            # One swollen log must not keep us from the kernel's events.
+            # One huge log must not delay the reading of kernel events.
             if self._since and not final:
                 break
         if final:
             log.content.feed(_whole_lines(log, b"\n"))
 
-    def _tell(self, log: _Log, gap: Gap) -> None:
-        if (kind := replace(gap, count=1)) not in log.told:
-            log.told.add(kind)
+    def _report(self, log: _Log, gap: Gap) -> None:
+        if (kind := replace(gap, count=1)) not in log.reported:
+            log.reported.add(kind)
             self.gaps.append(gap)
 
-    def _absorb(self, log: _Log, now: float) -> list[FollowedSession]:
+    def _merge_sessions(self, log: _Log, now: float) -> list[FollowedSession]:
         if log.content is None or log.content.reader is None:
             if log.named and log.content and log.line:
-                self._tell(log, Gap("session-log", log.content.refusal().message, source=log.path))
+                self._report(log, Gap("session-log", log.content.refusal().message, source=log.path))
             return []
         changed = []
         owner = None if log.named else owner_of(log.path)
-        for part in (each for each in log.content.reader.sessions.values() if each.start is not None):
-            followed = self.sessions.setdefault(
-                (part.agent, part.id), FollowedSession(replace(part, calls={}), owner)
-            )
+        for part in log.content.sessions:
+            new = FollowedSession(replace(part, calls={}), owner)
+            followed = self.sessions.setdefault((part.agent, part.id), new)
             if followed.owner == owner and _merge(followed.session, part):
                 followed.changed = now
                 changed.append(followed)
         for gap in log.content.gaps:
-            self._tell(log, replace(gap, session=changed[-1].session.id) if changed else gap)
+            self._report(log, replace(gap, session=changed[-1].session.id) if changed else gap)
         return changed
 
 
-def _is_owners(path: str, status: os.stat_result) -> bool:
-    """We may be able to read what its owner cannot, so a link in a user's folder must lead to their own."""
+def _belongs_to_folder_owner(path: str, status: os.stat_result) -> bool:
+    """Return whether a file belongs to the user whose folder it is in. A link could lead to anyone's."""
     return owner_of(path) in (None, os.geteuid(), status.st_uid)
+
+
+def _is_replaced(file: IO[bytes], offset: int, status: os.stat_result) -> bool:
+    return status.st_ino != os.fstat(file.fileno()).st_ino or status.st_size < offset
 
 
 def _open(log: _Log) -> IO[bytes]:
     flags = os.O_RDONLY | os.O_NONBLOCK
     file = os.fdopen(os.open(log.path, flags), "rb") if log.named else open_as_owner(log.path)
     status = os.fstat(file.fileno())
-    if stat.S_ISREG(status.st_mode) and (log.named or _is_owners(log.path, status)):
+    if stat.S_ISREG(status.st_mode) and (log.named or _belongs_to_folder_owner(log.path, status)):
         return file
     file.close()
     raise InputError("is not a regular file of the user whose folder it is in")
@@ -297,7 +292,7 @@ def _merge(session: Session, part: Session) -> bool:
         if known is None:
             session.calls[call.id] = replace(call)
         else:
-            # In place, since processes are tied to this very object.
-            for each in fields(call):
-                setattr(known, each.name, getattr(call, each.name))
+            # In place, since processes are tied to this object.
+            for member in fields(call):
+                setattr(known, member.name, getattr(call, member.name))
     return is_changed

@@ -19,8 +19,8 @@ FORMATS_HINT = (
     "pass a Claude Code, Codex, Gemini CLI, OpenTelemetry or SkillFence log; `fencekernel sessions` "
     "lists them"
 )
-# A log shows what it is long before this many lines.
-_MAX_STRANGE_LINES = 1000
+# Any supported format is recognised well within this many lines.
+_MAX_UNRECOGNISED_LINES = 1000
 
 
 @cache
@@ -43,14 +43,14 @@ def fill_in_workspace(session: Session, path: str) -> None:
 
 
 class SessionLog:
-    """One file. It can be fed more records as the file grows."""
+    """Reads one log file, whose format it recognises from the records. It can be fed as the file grows."""
 
     def __init__(self, source: str) -> None:
         self.source = source
         self.reader: LogReader | None = None
         self._early: list[tuple[int, JsonObject]] = []
         self._gaps = GapTally()
-        self._strange = 0
+        self._unrecognised = 0
 
     def feed(self, items: Iterable[tuple[int, JsonObject] | Gap]) -> None:
         for item in items:
@@ -62,8 +62,8 @@ class SessionLog:
             else:
                 self._early.append(item)
                 self._recognise(item[1])
-            self._strange += self.reader is None
-            if self._strange > _MAX_STRANGE_LINES:
+            self._unrecognised += self.reader is None
+            if self._unrecognised > _MAX_UNRECOGNISED_LINES:
                 raise self.refusal()
 
     def _recognise(self, record: JsonObject) -> None:
@@ -73,28 +73,26 @@ class SessionLog:
             self.feed(early)
 
     @property
+    def sessions(self) -> list[Session]:
+        """The sessions that have a record with a time."""
+        found = self.reader.sessions.values() if self.reader else ()
+        return [session for session in found if session.start is not None]
+
+    @property
     def gaps(self) -> list[Gap]:
         return [*self._gaps, *(self.reader.gaps if self.reader else ())]
 
     def refusal(self) -> InputError:
-        """Say why the file gave no session."""
+        """Return the error that says why the file gave no session."""
         if isinstance(self.reader, OtlpReader):
-            message, hint = (
-                "has no execute_tool span",
-                "export the traces of an agent that follows the GenAI conventions",
-            )
+            message = "has no execute_tool span"
+            hint = "export the traces of an agent that follows the GenAI conventions"
         elif self.reader:
-            message, hint = (
-                "is an agent's log, but has no record with a time",
-                "pass a session in which something happened",
-            )
+            message = "is an agent's log, but has no record with a time"
+            hint = "pass a session in which something happened"
         elif any("jsonrpc" in record for _, record in self._early):
-            message, hint = (
-                "holds MCP messages, which have no times",
-                "pass the log of the agent that made the calls",
-            )
-        elif not self._strange:
-            message, hint = "is empty", FORMATS_HINT
+            message = "holds MCP messages, which have no times"
+            hint = "pass the log of the agent that made the calls"
         else:
-            message, hint = "is not an agent's log", FORMATS_HINT
+            message, hint = "is not an agent's log" if self._unrecognised else "is empty", FORMATS_HINT
         return InputError(message, source=self.source, hint=hint)

@@ -1,13 +1,10 @@
-"""fencekernel's own session format, for any other agent. docs/sessions.md defines it."""
-
-from typing import cast
+"""Reads fencekernel's own session format, for any other agent. docs/sessions.md defines it."""
 
 from fencekernel.agents.logs.reader import LogReader
 from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST, parse_time
 from fencekernel.model.errors import check_schema
 from fencekernel.model.json_values import JsonObject, integer, text, texts
-from fencekernel.model.session import CallStatus
 
 FORMAT_VERSION = 1
 _STATUSES = ("ok", "failed", "denied")
@@ -18,6 +15,8 @@ def _time(value: object) -> float | None:
 
 
 class NativeReader(LogReader):
+    """Reads `session` and `call` lines. A later line with a call's id updates that call."""
+
     agent = "other"
 
     @staticmethod
@@ -36,27 +35,22 @@ class NativeReader(LogReader):
         check_schema(record.get("schema"), FORMAT_VERSION, "sessions", self.source, self.line)
         session = self.session(text(record.get("id")))
         session.agent = text(record.get("agent")) or session.agent
-        session.cwd, session.pid = (
-            text(record.get("cwd")) or session.cwd,
-            integer(record.get("pid")) or session.pid,
-        )
+        session.cwd = text(record.get("cwd")) or session.cwd
+        session.pid = integer(record.get("pid")) or session.pid
         session.cover(_time(record.get("start")))
         session.cover(_time(record.get("end")))
 
     def _call(self, record: JsonObject) -> None:
-        session, call_id = (
-            self.session(text(record.get("session"))),
-            text(record.get("id")) or str(integer(record.get("id")) or ""),
-        )
+        session = self.session(text(record.get("session")))
+        call_id = text(record.get("id")) or str(integer(record.get("id")) or "")
         call, start, end = session.calls.get(call_id), _time(record.get("start")), _time(record.get("end"))
         if call is None:
             if not call_id or start is None:
                 self.note('calls with no "id" or no "start" were skipped')
                 return
             given = {key: record.get(key) for key in ("command", "url", "cwd")}
-            call = self.add_call(
-                session, call_from_arguments(call_id, text(record.get("tool")) or "tool", start, given)
-            )
+            tool = text(record.get("tool")) or "tool"
+            call = self.add_call(session, call_from_arguments(call_id, tool, start, given))
             call.paths = texts(record.get("read"), record.get("write"))
             if call.paths and not call.commands:
                 call.kind = "write" if record.get("write") else "read"
@@ -65,4 +59,4 @@ class NativeReader(LogReader):
             call.end, call.status = max(end, call.start), "ok" if call.status == "unfinished" else call.status
             session.cover(end)
         if record.get("status") in _STATUSES:
-            call.status = cast(CallStatus, record["status"])
+            call.status = record["status"]

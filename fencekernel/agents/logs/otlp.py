@@ -1,4 +1,4 @@
-"""OpenTelemetry traces in OTLP's JSON, with `execute_tool` spans."""
+"""Reads OpenTelemetry traces in OTLP's JSON encoding."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST
 from fencekernel.model.json_values import JsonObject, integer, mapping, mappings, text
 
+_PROCESS_KEYS = ("host.name", "service.name", "service.instance.id", "process.pid")
+_ERROR_CODES = (2, "STATUS_CODE_ERROR")
 _ARGUMENT_KEYS = (
     "gen_ai.tool.call.arguments",
     "gcp.vertex.agent.tool_call_args",
@@ -19,7 +21,7 @@ def _value(value: JsonObject, depth: int = 0) -> Any:
     if depth < 8 and "kvlistValue" in value:
         return _attributes(mapping(value["kvlistValue"]).get("values"), depth + 1)
     if depth < 8 and "arrayValue" in value:
-        return [_value(each, depth + 1) for each in mappings(mapping(value["arrayValue"]).get("values"))]
+        return [_value(item, depth + 1) for item in mappings(mapping(value["arrayValue"]).get("values"))]
     return next(iter(value.values()), None)
 
 
@@ -33,6 +35,8 @@ def _seconds(nanoseconds: object) -> float | None:
 
 
 class OtlpReader(LogReader):
+    """Makes a tool call of each `execute_tool` span."""
+
     agent = "opentelemetry"
 
     def __init__(self, source: str) -> None:
@@ -51,42 +55,28 @@ class OtlpReader(LogReader):
                     self._span(span, resource | _attributes(span.get("attributes")))
 
     def _span(self, span: JsonObject, attributes: JsonObject) -> None:
-        if (
-            attributes.get("gen_ai.operation.name") not in ("execute_tool", "tool_call")
-            and span.get("name") != "claude_code.tool"
-        ):
+        is_tool = attributes.get("gen_ai.operation.name") in ("execute_tool", "tool_call")
+        if not is_tool and span.get("name") != "claude_code.tool":
             return
-        start, call_id = _seconds(span.get("startTimeUnixNano")), attributes.get("gen_ai.tool.call.id")
+        start = _seconds(span.get("startTimeUnixNano"))
         if start is None:
             self.note("tool spans with no time were skipped")
             return
         # Without a conversation, the traces of one process are one session, named after the first of them.
-        process = repr(
-            [
-                attributes.get(key)
-                for key in ("host.name", "service.name", "service.instance.id", "process.pid")
-            ]
-        )
+        process = repr(list(map(attributes.get, _PROCESS_KEYS)))
         first_trace = self._first_traces.setdefault(process, text(span.get("traceId")))
-        session = self.session(
-            text(attributes.get("gen_ai.conversation.id") or attributes.get("session.id")) or first_trace
-        )
+        conversation = text(attributes.get("gen_ai.conversation.id") or attributes.get("session.id"))
+        session = self.session(conversation or first_trace)
         session.pid = integer(attributes.get("process.pid")) or session.pid
         session.cwd = session.cwd or text(attributes.get("process.working_directory"))
         recorded = next((attributes[key] for key in _ARGUMENT_KEYS if key in attributes), None)
         given = arguments(recorded) or {key: attributes.get(key) for key in ("full_command", "file_path")}
         if recorded is None and not any(given.values()):
             self.note("tool spans without arguments explain nothing; record gen_ai.tool.call.arguments")
-        tool = (
-            text(attributes.get("gen_ai.tool.name") or attributes.get("tool_name") or span.get("name")) or "?"
-        )
-        call = call_from_arguments(
-            text(call_id) or text(span.get("spanId")) or f"line-{self.line}", tool, start, given
-        )
+        tool = text(attributes.get("gen_ai.tool.name") or attributes.get("tool_name") or span.get("name"))
+        call_id = text(attributes.get("gen_ai.tool.call.id")) or text(span.get("spanId"))
+        call = call_from_arguments(call_id or f"line-{self.line}", tool or "?", start, given)
         call.end = max(_seconds(span.get("endTimeUnixNano")) or start, start)
-        failed = "error.type" in attributes or mapping(span.get("status")).get("code") in (
-            2,
-            "STATUS_CODE_ERROR",
-        )
+        failed = "error.type" in attributes or mapping(span.get("status")).get("code") in _ERROR_CODES
         call.status = "failed" if failed else "ok"
         self.add_call(session, call)

@@ -15,7 +15,7 @@ class LogReader(ABC):
     """Takes a log's records one at a time, so that it can also follow a log as it grows."""
 
     agent: ClassVar[str]
-    # Readers are asked in this order. One that recognises loosely must come late.
+    # Readers are asked in this order. One whose `recognises` is loose needs a high number.
     order: ClassVar[int] = 0
 
     def __init__(self, source: str) -> None:
@@ -47,12 +47,9 @@ class LogReader(ABC):
         return None
 
     def session(self, session_id: str | None) -> Session:
-        """A record with no id of its own belongs to the latest session, or to one named after the file."""
-        session_id = (
-            session_id
-            or next(reversed(self.sessions), None)
-            or os.path.basename(self.source).partition(".")[0]
-        )
+        """Return the session of this id. With no id, return the latest, or one named after the file."""
+        session_id = session_id or next(reversed(self.sessions), None)
+        session_id = session_id or os.path.basename(self.source).partition(".")[0]
         session = self.sessions.pop(session_id, None) or Session(session_id, self.agent, self.source)
         self.sessions[session_id] = session
         return session
@@ -61,7 +58,7 @@ class LogReader(ABC):
         self.gaps.add(Gap("session-log", message, source=self.source, line=self.line))
 
     def add_call(self, session: Session, call: ToolCall) -> ToolCall:
-        """Return the call that stands in the session: the earlier one, if this repeats it."""
+        """Add a call and return it. If the session has one with this id, keep and return that one."""
         known = session.calls.setdefault(call.id, call)
         if known is not call:
             self.note("repeated tool calls; each was counted once")
@@ -71,7 +68,7 @@ class LogReader(ABC):
 
 
 def arguments(value: object) -> JsonObject:
-    """Tool arguments come as an object, or as its JSON in a string."""
+    """Return a tool's arguments, which are logged as an object or as a string of JSON."""
     try:
         return mapping(json.loads(value) if isinstance(value, str) else value)
     except (ValueError, RecursionError):
@@ -79,12 +76,9 @@ def arguments(value: object) -> JsonObject:
 
 
 def all_text(value: Any, depth: int = 0) -> str:
-    """Return the start of a result, which may be a string or parts within parts."""
-    if isinstance(value, list | dict) and depth < 6:
-        parts = (
-            value
-            if isinstance(value, list)
-            else [each for key, each in value.items() if key not in ("type", "id", "name")]
-        )
-        return "\n".join(filter(None, (all_text(part, depth + 1) for part in parts[:16])))
+    """Return the start of a result, which may be a string or nested lists and objects."""
+    if isinstance(value, dict):
+        value = [part for key, part in value.items() if key not in ("type", "id", "name")]
+    if isinstance(value, list) and depth < 6:
+        return "\n".join(filter(None, (all_text(part, depth + 1) for part in value[:16])))
     return value[:4096] if isinstance(value, str) else ""

@@ -1,4 +1,4 @@
-"""The calls in a recording, as the hook, the MCP proxy and `Guard` write one. docs/evidence.md defines it."""
+"""Reads the calls that the hook, the MCP proxy and `Guard` record. docs/evidence.md defines the format."""
 
 from fencekernel.agents.logs.reader import LogReader
 from fencekernel.model.clock import parse_time
@@ -11,6 +11,8 @@ FORMAT_VERSION = 1
 
 
 class RecordingReader(LogReader):
+    """Reads a recording as an agent's log."""
+
     agent = "other"
 
     def __init__(self, source: str) -> None:
@@ -23,7 +25,6 @@ class RecordingReader(LogReader):
 
     def feed(self, record: JsonObject) -> None:
         kind = record.get("type")
-
         session = self.session(text(record.get("session")) if kind == "recording" else None)
         if kind == "recording":
             check_schema(record.get("schema"), FORMAT_VERSION, "recordings", self.source, self.line)
@@ -36,7 +37,7 @@ class RecordingReader(LogReader):
         elif kind == "call":
             self._call(record)
         elif kind == "seal" and "ending" in record:
-            # The person was asked, and it never ran.
+            # These calls needed the user's approval and never ran, so the user refused them.
             for call in self._asked.values():
                 call.status = "denied"
 

@@ -1,4 +1,4 @@
-"""Gets JSON objects out of a log whose lines may be cut, joined, repeated or enormous."""
+"""Extracts JSON objects from a log whose lines may be truncated, joined, repeated or very long."""
 
 import json
 import re
@@ -24,17 +24,17 @@ _TOP_LEVEL_KEYS = {"timestamp", "sessionId", "resourceSpans", "$set", "start", "
 def read_records(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, JsonObject] | Gap]:
     """Yield each object with its line number. A file may also be one indented document."""
     lines = _lines(pieces, source)
-    first = True
+    is_first = True
     for item in lines:
         if isinstance(item, Gap):
             yield item
             continue
         number, line = item
-        if first and line.strip() in (b"{", b"["):
+        if is_first and line.strip() in (b"{", b"["):
             yield from _document(number, line, lines, source)
         elif line.strip():
             yield from parse_line(line, source, number)
-        first = first and not line.strip()
+        is_first = is_first and not line.strip()
 
 
 def _lines(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, bytes] | Gap]:
@@ -52,9 +52,8 @@ def _lines(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, bytes] |
                 parts, number, size = [], number + 1, 0
             size += len(rest)
             if size > MAX_SKIPPED_BYTES:
-                raise InputError(
-                    "this line does not end", source=source, line=number, hint="is this an agent's log?"
-                )
+                hint = "is this an agent's log?"
+                raise InputError("this line does not end", source=source, line=number, hint=hint)
             if size > MAX_RECORD_BYTES:
                 parts.clear()
             elif rest:
@@ -62,12 +61,10 @@ def _lines(pieces: Iterable[bytes], source: str) -> Iterator[tuple[int, bytes] |
     except DamagedError as damage:
         yield Gap("session-log", str(damage), source=source, line=number)
     else:
-        if size:
-            yield (
-                (number, b"".join(parts))
-                if parts
-                else Gap("session-log", too_long, source=source, line=number)
-            )
+        if parts:
+            yield number, b"".join(parts)
+        elif size:
+            yield Gap("session-log", too_long, source=source, line=number)
 
 
 def _document(
@@ -95,14 +92,15 @@ def parse_line(
         try:
             value, end = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError):
-            # A record that was cut short may have a whole one spliced on.
+            # A truncated record may be followed by a complete one on the same line.
             failures, damaged = failures + 1, True
             following = (_RECORD_START if text[position] == "{" else _OBJECT_START).search(text, position + 1)
             if following is None:
                 break
             position = following.start()
             continue
-        for record in value if isinstance(value, list) and position == 0 else [value]:
+        records = value if isinstance(value, list) and position == 0 else [value]
+        for record in records:
             if isinstance(record, dict) and not (damaged and _TOP_LEVEL_KEYS.isdisjoint(record)):
                 objects += 1
                 yield number, record

@@ -1,4 +1,4 @@
-"""SkillFence's event logs."""
+"""Reads SkillFence's event logs."""
 
 from fencekernel.agents.logs.reader import LogReader
 from fencekernel.model.clock import parse_time
@@ -20,7 +20,7 @@ _ACTIONS: dict[str, CallKind] = {
 
 
 class SkillFenceReader(LogReader):
-    """An action is logged before it is decided, and its end is not logged at all."""
+    """Makes a tool call of each action. SkillFence logs one before deciding it, and never logs its end."""
 
     agent = "skillfence"
 
@@ -29,11 +29,8 @@ class SkillFenceReader(LogReader):
         return "event_id" in record and "event_type" in record
 
     def feed(self, record: JsonObject) -> None:
-        time, call_id, action = (
-            parse_time(record.get("timestamp")),
-            text(record.get("event_id")),
-            text(record.get("event_type")),
-        )
+        time = parse_time(record.get("timestamp"))
+        call_id, action = text(record.get("event_id")), text(record.get("event_type"))
         if time is None or call_id is None:
             self.note("events with no id or no time were skipped")
             return
@@ -51,5 +48,5 @@ class SkillFenceReader(LogReader):
             call.urls = resource
         else:
             call.paths = resource
-        # The file is rewritten after each decision, so the last copy of an event is the true one.
+        # The file is rewritten after each decision, so the last copy of an event is the current one.
         session.calls[call_id] = call
