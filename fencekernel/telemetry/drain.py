@@ -1,4 +1,4 @@
-"""Empties a socket as fast as it fills, into a queue. Its own buffer is small, and its writer never waits."""
+"""Drains a socket into a large queue, because its own buffer is small and its writer never waits."""
 
 import errno
 import os
@@ -12,21 +12,23 @@ from fencekernel.system.children import PIPE_BYTES, shared_counters, start_child
 
 QUEUE_BYTES = 32 << 20
 _DROPPED, _OVERFLOWS, _STOP = range(3)
-_READS_A_TURN = 4096
+_READS_PER_POLL = 4096
 
 
 class Drain:
+    """A child process that copies whole lines from a socket to the pipe `descriptor`."""
+
     def __init__(self, link: socket.socket, receive: Callable[[socket.socket], bytes | None]) -> None:
         """`receive` returns None at the end of the input."""
         self._link, self._receive = link, receive
-        self._counters, self._told = shared_counters(3), (0, 0)
+        self._counters, self._reported = shared_counters(3), (0, 0)
         self.descriptor, self._pipe = wide_pipe()
         self._pid = start_child(self._run, (link.fileno(), self._pipe))
         os.close(self._pipe)
         link.close()
 
     def stop(self) -> None:
-        """Take in what is waiting now, and no more. `descriptor` then comes to its end."""
+        """Queue what is waiting now and no more. `descriptor` reaches end of file after that."""
         self._counters[_STOP] = 1
 
     def close(self) -> None:
@@ -34,9 +36,9 @@ class Drain:
         os.waitpid(self._pid, 0)
 
     def losses(self) -> tuple[int, int]:
-        """Return the records that our queue dropped, and the kernel's overflows, since the last time."""
-        before, self._told = self._told, (self._counters[_DROPPED], self._counters[_OVERFLOWS])
-        return self._told[0] - before[0], self._told[1] - before[1]
+        """Return the counts of records dropped from the queue, and of socket overflows, since last asked."""
+        before, self._reported = self._reported, (self._counters[_DROPPED], self._counters[_OVERFLOWS])
+        return self._reported[0] - before[0], self._reported[1] - before[1]
 
     def _run(self) -> int:
         self._link.setblocking(False)
@@ -50,8 +52,8 @@ class Drain:
                 poll.register(self._link, select.POLLIN)
             if dict(poll.poll(100)).get(self._pipe, 0) & select.POLLERR:
                 break
-            is_last = self._counters[_STOP]
-            is_open = is_open and self._fill(_READS_A_TURN * (16 if is_last else 1)) and not is_last
+            is_stopping = self._counters[_STOP]
+            is_open = is_open and self._fill(_READS_PER_POLL * (16 if is_stopping else 1)) and not is_stopping
             with suppress(BlockingIOError, BrokenPipeError):
                 del self._queue[: os.write(self._pipe, self._queue[:PIPE_BYTES])]
         return 0

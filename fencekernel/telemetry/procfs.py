@@ -1,6 +1,7 @@
-"""What /proc says of the processes that are running now."""
+"""Reads the running processes from /proc."""
 
 import os
+import re
 import time
 from contextlib import suppress
 
@@ -9,7 +10,7 @@ from fencekernel.telemetry.audit import fields
 from fencekernel.text.display import from_bytes
 
 _KERNEL_THREAD = 0x00200000
-# The inode number that the kernel keeps for the first pid namespace.
+# The inode number that the kernel reserves for the initial pid namespace.
 _HOST_PIDS = "pid:[4026531836]"
 
 
@@ -21,10 +22,6 @@ def _read(pid: int | str, name: str) -> bytes:
         return b""
 
 
-def _status(pid: int | str, key: bytes) -> bytes:
-    return next(iter(_read(pid, "status").partition(b"\n%s:" % key)[2].split()), b"")
-
-
 def link(pid: int | str, name: str) -> str | None:
     try:
         return from_bytes(os.readlink(os.fsencode(f"/proc/{pid}/{name}")))
@@ -33,7 +30,7 @@ def link(pid: int | str, name: str) -> str | None:
 
 
 def is_alive(pid: int) -> bool:
-    """It opens nothing, and so leaves no audit record."""
+    """Return whether the process exists. This opens nothing, so it leaves no audit record."""
     return os.path.exists(f"/proc/{pid}")
 
 
@@ -51,12 +48,13 @@ def _process(pid: int) -> Event | None:
     if len(numbers) < 20 or numbers[0] == b"Z" or int(numbers[6]) & _KERNEL_THREAD:
         return None
     argv = from_bytes(_read(pid, "cmdline").removesuffix(b"\0")).split("\0")
+    uid = re.search(rb"\nUid:\s*(\S+)", _read(pid, "status"))
     actor = Actor(
         pid,
         int(numbers[1]),
-        fields.identifier(_status(pid, b"Uid")),
+        fields.identifier(uid[1] if uid else None),
         fields.identifier(_read(pid, "sessionid")),
-        # Another user's link is closed to all but root.
+        # Only root can read another user's link.
         link(pid, "exe") or (argv[0] if argv[0][:1] == "/" else None),
         from_bytes(name),
         fields.label(_read(pid, "attr/apparmor/current").strip()),
@@ -73,9 +71,10 @@ def actor_of(pid: int) -> Actor | None:
 
 
 def running() -> list[Event]:
-    """Return the exec that would have made each process what it is now, parents first."""
+    """Return a made-up exec event for each running process, parents first."""
     found: list[Event] = []
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(ValueError):
-            found += filter(None, [_process(int(name))])
+            if event := _process(int(name)):
+                found.append(event)
     return sorted(found, key=lambda event: (round(event.time, 1), event.actor.pid))

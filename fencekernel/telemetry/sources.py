@@ -20,33 +20,35 @@ _SMALL_BUFFER = 8 << 20
 
 
 class Source(ABC):
+    """A live supply of events and gaps, which is polled and never blocks."""
+
     kind = name = ""
-    # Its pids are those of /proc, and its times those of our clock.
+    # Its pids and times are comparable with /proc and the local clock.
     is_this_host = True
     uses_audit = True
     # Nothing is lost if it is left unread for a while.
     can_wait = False
-    # The earliest time that it may tell of.
-    since = 0.0
 
     def __init__(self) -> None:
+        # The earliest time that its events may have.
         self.since = time.time()
         self.has_ended = self.is_idle = False
-        # Its own troubles, as opposed to those that its records tell of.
+        # Gaps in the source itself, as opposed to those found in its records.
         self.gaps: list[Gap] = []
         self.warnings: list[str] = []
 
     @property
     def unfinished(self) -> int:
+        """The position of the first input that `read` has not yet returned."""
         return 0
 
     def select(self, profiles: Set[str], pid: int | None, log_roots: Iterable[str]) -> None:
-        """Say what is watched, for a source that filters. It is called again every few seconds."""
+        """Set what is watched, for a source that filters. It is called again every few seconds."""
         return
 
     @abstractmethod
     def read(self, now: float, *, final: bool = False) -> list[PositionedItem]:
-        """Return what has become whole since the last time."""
+        """Return the events and gaps that have been completed since the last call."""
 
     def stop(self) -> None:
         """From now on, read only what is already there, and then set `has_ended`."""
@@ -76,37 +78,38 @@ class _RecordSource(Source):
 
 
 class FileSource(_RecordSource):
+    """An audit log that is still being written."""
+
     kind, can_wait = "file", True
 
     def __init__(self, path: str, log: LogFollower, since: float) -> None:
-        """`log` stands where reading is to begin, which is at about the time `since`."""
+        """`log` is already positioned where reading begins, at about the time `since`."""
         super().__init__()
         self.name, self.log, self.since = path, log, since
-        self.is_this_host = os.path.dirname(os.path.realpath(path)) == os.path.realpath(
-            os.path.dirname(auditd.log_file())
-        )
+        auditd_folder = os.path.realpath(os.path.dirname(auditd.log_file()))
+        self.is_this_host = os.path.dirname(os.path.realpath(path)) == auditd_folder
         self._stop_at: int | None = None
-
         self._stream = AuditStream(path, self.log.position)
 
     def _next_bytes(self, now: float) -> bytes:
-        piece = self.log.read()
-        if piece.starts_file:
+        data, starts_file = self.log.read()
+        if starts_file:
             self._stream.end_line(now)
         self.gaps += self.log.gaps
         self.log.gaps.clear()
         if self._stop_at is not None:
-            self.has_ended = not piece.data or self.log.position >= self._stop_at
-        return piece.data
+            self.has_ended = not data or self.log.position >= self._stop_at
+        return data
 
     def stop(self) -> None:
         self._stop_at = self.log.position + self.log.unread()
 
 
 class PipeSource(_RecordSource):
-    """Standard input, as from `zcat` or `ssh`. Whoever writes it can wait for us."""
+    """Standard input, as from `zcat` or `ssh`. The writer blocks while it is not read."""
 
-    kind, name, can_wait, is_this_host = "stdin", "standard input", True, False
+    kind, name = "stdin", "standard input"
+    can_wait, is_this_host = True, False
 
     def __init__(self, descriptor: int = 0) -> None:
         super().__init__()
@@ -120,7 +123,7 @@ class PipeSource(_RecordSource):
             more = os.read(self._descriptor, CHUNK)
             data, self.has_ended = data + more, not more
         if not self.unfinished and not is_plain(data):
-            hint = "unpack it on the way, as with zcat; or give it to `fencekernel correlate`"
+            hint = "decompress it first, as with zcat, or pass it to `fencekernel correlate`"
             raise InputError("is compressed, or UTF-16", source=self.name, hint=hint)
         if self._reads_left is not None:
             self._reads_left -= 1
@@ -133,6 +136,8 @@ class PipeSource(_RecordSource):
 
 
 class _DrainedSource(PipeSource):
+    """A socket whose writer never waits, read through a `Drain`."""
+
     can_wait, is_this_host = False, True
 
     def __init__(self, drain: Drain) -> None:
@@ -142,14 +147,8 @@ class _DrainedSource(PipeSource):
     def _next_bytes(self, now: float) -> bytes:
         dropped, overflows = self._drain.losses()
         if dropped:
-            self.gaps.append(
-                Gap(
-                    "lost",
-                    "records came faster than they could be judged, and were dropped",
-                    dropped,
-                    time.time(),
-                )
-            )
+            message = "records came faster than they could be judged, and were dropped"
+            self.gaps.append(Gap("lost", message, dropped, time.time()))
         if overflows:
             self.gaps.append(Gap("lost", "the netlink socket overflowed (ENOBUFS)", overflows, time.time()))
         return super()._next_bytes(now)
@@ -161,31 +160,28 @@ class _DrainedSource(PipeSource):
         self._drain.close()
 
 
-class PluginSource(_DrainedSource):
-    """auditd gives a plugin one end of a socket pair."""
-
-    def __init__(self) -> None:
-        super().__init__(Drain(socket.socket(fileno=os.dup(0)), lambda link: link.recv(CHUNK) or None))
-
-
 class NetlinkSource(_DrainedSource):
+    """The kernel's audit multicast group."""
+
     kind, name = "netlink", "the audit multicast group"
 
     def __init__(self) -> None:
         link = netlink.listen()
-        room = link.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        buffer_bytes = link.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         super().__init__(Drain(link, netlink.receive_line))
         self._is_stopping = False
-        if room < _SMALL_BUFFER:
+        if buffer_bytes < _SMALL_BUFFER:
             self.warnings.append(
-                f"the socket holds only {room >> 10} kB, so a burst may overflow it. To raise that: "
+                f"the socket holds only {buffer_bytes >> 10} kB, so a burst may overflow it. To raise that: "
                 f"sudo sysctl net.core.rmem_max={netlink.WANTED_BUFFER}"
             )
 
     def _next_bytes(self, now: float) -> bytes:
         data = super()._next_bytes(now)
         if self.has_ended and not self._is_stopping:
-            raise CannotSeeError("the process that reads the audit group has died", hint="start again")
+            raise CannotSeeError(
+                "the process that reads the audit group has died", hint="restart fencekernel"
+            )
         return data
 
     def stop(self) -> None:
@@ -196,4 +192,7 @@ class NetlinkSource(_DrainedSource):
 def standard_input() -> Source:
     if os.isatty(0):
         raise InputError("standard input is a terminal", hint="pipe audit records in, or name a log")
-    return PluginSource() if stat.S_ISSOCK(os.fstat(0).st_mode) else PipeSource()
+    if not stat.S_ISSOCK(os.fstat(0).st_mode):
+        return PipeSource()
+    # auditd gives a plugin one end of a socket pair.
+    return _DrainedSource(Drain(socket.socket(fileno=os.dup(0)), lambda link: link.recv(CHUNK) or None))

@@ -24,18 +24,16 @@ _SENTENCE = re.compile(
 
 
 def is_apparmor(record_type: bytes, body: bytes) -> bool:
-    """SELinux writes AVC records too."""
+    """Return whether AppArmor wrote the record. SELinux writes AVC records too."""
     return record_type.startswith(b"APPARMOR") or (record_type == b"AVC" and body.startswith(b"apparmor="))
 
 
 def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | AuditedAccess | None, Actor]:
-    """Return the refusal or audited access in a record, and the little that it says of the process."""
+    """Return the denial or audited access in a record, and what it says of the process."""
     if sentence := _SENTENCE.match(body):
-        verb, mask, name, comm, pid, active = (
-            from_bytes(part) if part else None for part in sentence.groups()
-        )
-        verdict = AppArmorRecord(_OUTCOMES[str(verb).encode()], None, active, name, mask, mask)
-        return verdict, Actor(pid=int(pid) if pid else None, comm=comm, label=active)
+        mask, name, comm, pid, active = (from_bytes(part) if part else None for part in sentence.groups()[1:])
+        record = AppArmorRecord(_OUTCOMES[sentence[1]], None, active, name, mask, mask)
+        return record, Actor(pid=int(pid) if pid else None, comm=comm, label=active)
 
     found = fields.parse(fields.split_tail(body)[0])
     profile = fields.string(found.get(b"profile") or found.get(b"label"))
@@ -53,7 +51,7 @@ def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | Audit
         return AuditedAccess(operation or "", name, requested or ""), actor
     if mode not in _OUTCOMES:
         return None, actor
-    verdict = AppArmorRecord(
+    record = AppArmorRecord(
         _OUTCOMES[mode],
         operation,
         profile,
@@ -68,4 +66,4 @@ def read_record(record_type: bytes, body: bytes) -> tuple[AppArmorRecord | Audit
         signal=fields.word(found.get(b"signal")),
         info=fields.word(found.get(b"info")),
     )
-    return verdict, actor
+    return record, actor

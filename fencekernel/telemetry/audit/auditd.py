@@ -1,4 +1,4 @@
-"""auditd's own settings on this host."""
+"""Reads auditd's settings on this host."""
 
 import re
 from contextlib import suppress

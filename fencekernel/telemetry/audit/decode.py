@@ -1,30 +1,16 @@
-"""Makes one `Event` of the records that share an id.
+"""Decodes the audit records that share an id into one `Event`.
 
-The input is their text in auditd's raw form, each line led (not ended) by a newline.
+The input is their text in auditd's raw form, with a newline before each line and not after it.
 """
 
 import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from fencekernel.model.event import (
-    Actor,
-    AppArmorRecord,
-    AuditedAccess,
-    ConfigChange,
-    Event,
-    EventKind,
-    Outcome,
-)
+from fencekernel.model.event import Actor, AppArmorRecord, AuditedAccess, ConfigChange, Event, EventKind
 from fencekernel.telemetry.audit import apparmor, fields, operands
 from fencekernel.telemetry.audit.operands import AT_FDCWD, UNKNOWN_DIRECTORY
-from fencekernel.telemetry.audit.syscalls import (
-    ARCHITECTURES,
-    SOCKETCALLS,
-    UNKNOWN_ARCHITECTURE,
-    URING_OPERATIONS,
-    Architecture,
-)
+from fencekernel.telemetry.audit.syscalls import ARCHITECTURES, UNKNOWN_ARCHITECTURE, Architecture
 from fencekernel.telemetry.ebpf import saved
 from fencekernel.text.display import from_bytes
 
@@ -38,7 +24,7 @@ _SYSCALL = re.compile(
     rb" success=(yes|no) exit=(-?\d{1,20}) a0=([0-9a-f]{1,16}) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16})"
     rb" a3=\w+ items=\d+ (.* key=.*)"
 )
-# Most of any log: an open of one existing file, or of none, with nothing else to say.
+# The fast path, for most of any log: an open of one existing or missing file, with no other records.
 _PLAIN_OPEN = re.compile(
     rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): arch=(\w+ syscall=\d{1,4})"
     rb" success=(?:yes exit=(\d{1,9})|no exit=(-\d{1,4}))"
@@ -48,7 +34,7 @@ _PLAIN_OPEN = re.compile(
     rb"ouid=\d+ ogid=\d+ rdev=[\w:]+ nametype=NORMAL|nametype=UNKNOWN) .*"
     rb"\ntype=PROCTITLE (?:msg=\S+ proctitle=(.*)|.*)"
 )
-_HERE = (b"ffffff9c", b"ffffffffffffff9c")
+_AT_FDCWD_HEX = (b"ffffff9c", b"ffffffffffffff9c")
 _OPENS = {
     b"%s syscall=%d" % (arch, number): (name, architecture)
     for arch, architecture in ARCHITECTURES.items()
@@ -66,6 +52,8 @@ _CHANGES = {
 }
 _RULE_KEY = re.compile(rb' key="([^"]*)"')
 _SECCOMP_CALL = re.compile(rb" syscall=(\d{1,10}) compat=(\d)")
+_SOCKETCALLS = {1: "socket", 2: "bind", 3: "connect"}
+_URING_OPERATIONS = {16: "connect", 18: "openat", 28: "openat2", 35: "renameat", 36: "unlinkat"}
 _CLONE_THREAD = 0x10000
 _EINTR, _EINPROGRESS, _EALREADY = -4, -115, -114
 
@@ -82,24 +70,24 @@ KINDS: dict[str, EventKind] = {
 # Records that only add to a syscall's; alone, they mean that its own record was lost.
 COMPANIONS = frozenset(("CWD", "PATH", "PROCTITLE", "EXECVE", "SOCKADDR", "SOCKETCALL", "OPENAT2", "EOE"))
 
-_directory = lru_cache(maxsize=256)(fields.string)
+_decode_cwd = lru_cache(maxsize=256)(fields.string)
 
 
 def decode(text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
-    """Return the event, or None for an open that `wants_open` turns down."""
+    """Return the event, or None for an open that `wants_open` rejects."""
     raw, node = text, None
     if prefix := _NODE.match(text):
         text, node = text.replace(b"\n" + prefix[1], b"\n"), from_bytes(prefix[2])
     plain = _PLAIN_OPEN.fullmatch(text)
-    if plain and (known := _OPENS.get(plain[3])) and (known[0] == "open" or plain[6] in _HERE):
+    if plain and (known := _OPENS.get(plain[3])) and (known[0] == "open" or plain[6] in _AT_FDCWD_HEX):
         stamp, time, _, descriptor, error, _, a1, a2, identity, cwd, name, mode, title = plain.groups()
         syscall, architecture = known
         actor = fields.actor(identity)
         if wants_open and not wants_open(node, actor, text):
             return None
-        outcome: Outcome = "failed" if error else "ok"
-        event = Event(stamp.decode(), float(time), "open", actor, node, syscall, None, outcome)
-        event.result, event.cwd, event.proctitle = int(error or descriptor), _directory(cwd), title or b""
+        event = Event(stamp.decode(), float(time), "open", actor, node, syscall)
+        event.outcome, event.result = "failed" if error else "ok", int(error or descriptor)
+        event.cwd, event.proctitle = _decode_cwd(cwd), title or b""
         event.path, event.path_resolved = operands.locate_short(name, event.cwd)
         event.directory, event.raw = bool(mode) and len(mode) == 5 and mode[:1] == b"4", raw
         operands.read_flags(event, int(a1 if syscall == "open" else a2, 16), architecture)
@@ -125,25 +113,26 @@ def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenF
         actor = _with_stacked_label(actor, text)
     if wants_open and kind == "open" and not wants_open(node, actor, text):
         return None
-    outcome: Outcome = "ok" if success == b"yes" else "failed"
-    event = Event(stamp.decode(), float(time), kind, actor, node, name, None, outcome, int(result), raw=raw)
+    event = Event(stamp.decode(), float(time), kind, actor, node, name, raw=raw)
+    event.outcome, event.result = "ok" if success == b"yes" else "failed", int(result)
     _read_operands(event, text, architecture, (int(a0, 16), int(a1, 16), int(a2, 16)))
     return event
 
 
 def _with_stacked_label(actor: Actor, text: bytes) -> Actor:
-    """With several security modules, `subj=?` leaves the label to a record of its own."""
+    """Add the label from its own record, where several security modules leave `subj=?`."""
     if b"subj_apparmor=" in text and (context := _CONTEXT.search(text)):
         return actor._replace(label=fields.label(fields.split_tail(context[1])[0].partition(b" subj_")[0]))
     return actor
 
 
 def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
-    records = [(kind, body) for kind, _, _, body in _RECORD.findall(text)]
-    first = _RECORD.search(text)
-    if first is None:
+    matches = _RECORD.findall(text)
+    if not matches:
         return None
-    event = Event(first[2].decode(), float(first[3]), "other", Actor(), node, raw=raw)
+    _, stamp, time, _ = matches[0]
+    event = Event(stamp.decode(), float(time), "other", Actor(), node, raw=raw)
+    records = [(kind, body) for kind, _, _, body in matches]
     bodies = dict(reversed(records))
     readings = [
         apparmor.read_record(kind, body) for kind, body in records if apparmor.is_apparmor(kind, body)
@@ -164,13 +153,14 @@ def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
         event.actor, event.record = readings[0][1], "AVC"
         event.kind = "denial" if event.apparmor else "other"
     else:
-        kind = own[0] if own else b"AVC" if b"AVC" in bodies else records[0][0]
+        fallback = b"AVC" if b"AVC" in bodies else records[0][0]
+        kind = own[0] if own else fallback
         event.record = from_bytes(kind)
         _read_lone_records(event, text, bodies[kind] if event.record not in COMPANIONS else b"")
     if event.actor.label is None:
         event.actor = _with_stacked_label(event.actor, text)
     if event.apparmor:
-        _apply_verdicts(event)
+        _apply_apparmor(event)
     if event.record == "CONFIG_CHANGE":
         event.config_change = _config_change(bodies[b"CONFIG_CHANGE"])
     elif event.record == "SECCOMP" and (call := _SECCOMP_CALL.search(bodies[b"SECCOMP"])):
@@ -186,13 +176,13 @@ def _config_change(body: bytes) -> ConfigChange | None:
     return _CHANGES[found[found.lastindex or 0]]._replace(key=from_bytes(key[1]) if key else None)
 
 
-def _whole_fields(body: bytes) -> bytes:
+def _without_cut_field(body: bytes) -> bytes:
     """Drop the last field of a record that was cut short: half a pid is another process's."""
     return body if b" key=" in body or b" exe=" in body else body.rpartition(b" ")[0]
 
 
 def _read_syscall(event: Event, text: bytes, body: bytes) -> None:
-    body = _whole_fields(body)
+    body = _without_cut_field(body)
     found = fields.parse(fields.split_tail(body)[0])
     architecture = ARCHITECTURES.get(found.get(b"arch", b"").lower(), UNKNOWN_ARCHITECTURE)
     number = fields.identifier(found.get(b"syscall"))
@@ -211,11 +201,11 @@ def _read_result(event: Event, found: dict[bytes, bytes]) -> None:
 
 
 def _read_uring(event: Event, text: bytes, body: bytes) -> None:
-    """An io_uring operation logs no arguments, so only absolute paths can be placed."""
+    """Read an io_uring operation. It logs no arguments, so only absolute paths can be resolved."""
     found = fields.parse(fields.split_tail(body)[0])
     event.actor, event.record = fields.actor(body), "URINGOP"
     _read_result(event, found)
-    kind = KINDS.get(URING_OPERATIONS.get(fields.number(found.get(b"uring_op")) or 0, ""), "other")
+    kind = KINDS.get(_URING_OPERATIONS.get(fields.number(found.get(b"uring_op")) or 0, ""), "other")
     if kind == "rename":
         operands.read_two_files(event, text, UNKNOWN_DIRECTORY, UNKNOWN_DIRECTORY)
     else:
@@ -239,14 +229,14 @@ def _read_lone_records(event: Event, text: bytes, body: bytes) -> None:
 def _read_operands(event: Event, text: bytes, architecture: Architecture, args: tuple[int, int, int]) -> None:
     cwd = operands.working_directory(text)
     if cwd:
-        event.cwd = _directory(cwd) if len(cwd) < 512 else fields.string(cwd)
+        event.cwd = _decode_cwd(cwd) if len(cwd) < 512 else fields.string(cwd)
     name = event.syscall or ""
     first, second, third = args
     if name == "openat":
         operands.read_open(event, text, first & 0xFFFFFFFF, third, architecture)
         return
     if name == "socketcall":
-        name = event.syscall = SOCKETCALLS.get(first, name)
+        name = event.syscall = _SOCKETCALLS.get(first, name)
         event.kind = KINDS.get(name, "other")
     has_dirfd = name.endswith(("at", "at2")) and name != "creat"
     dirfd = first & 0xFFFFFFFF if has_dirfd else AT_FDCWD
@@ -266,9 +256,8 @@ def _read_operands(event: Event, text: bytes, architecture: Architecture, args: 
                 event.kind = "other"
         case "link" if name.startswith("symlink"):
             # A link's text is relative to the link, not to the caller.
-            operands.read_two_files(
-                event, text, UNKNOWN_DIRECTORY, second & 0xFFFFFFFF if has_dirfd else dirfd
-            )
+            link_dirfd = second & 0xFFFFFFFF if has_dirfd else dirfd
+            operands.read_two_files(event, text, UNKNOWN_DIRECTORY, link_dirfd)
         case "rename" | "link":
             operands.read_two_files(event, text, dirfd, third & 0xFFFFFFFF if has_dirfd else dirfd)
         case "delete":
@@ -280,14 +269,14 @@ def _read_operands(event: Event, text: bytes, architecture: Architecture, args: 
             operands.read_address(event, text, architecture)
 
 
-def _apply_verdicts(event: Event) -> None:
-    """A syscall can succeed beside a refusal, as an exec does when only an inherited descriptor is closed."""
-    denials = [verdict for verdict in event.apparmor if verdict.outcome == "denied"]
-    decisive: AppArmorRecord
+def _apply_apparmor(event: Event) -> None:
+    """Set the event's outcome and path from the AppArmor record that decided it."""
+    denials = [record for record in event.apparmor if record.outcome == "denied"]
+    # A syscall can succeed despite a denial, as an exec does when only an inherited descriptor is closed.
     if denials and event.outcome not in ("ok", "pending"):
         decisive = denials[-1] if event.syscall else denials[0]
     elif len(denials) < len(event.apparmor):
-        decisive = next(verdict for verdict in event.apparmor if verdict.outcome == "would-deny")
+        decisive = next(record for record in event.apparmor if record.outcome == "would-deny")
     else:
         return
     event.outcome = decisive.outcome
@@ -308,4 +297,7 @@ def _apply_verdicts(event: Event) -> None:
         event.directory = name.endswith("/")
     if event.kind == "denial" and decisive.requested:
         reads, writes = "r" in decisive.requested, not set(decisive.requested).isdisjoint("wacd")
-        event.access = "read-write" if reads and writes else "read" if reads else "write" if writes else None
+        if writes:
+            event.access = "read-write" if reads else "write"
+        else:
+            event.access = "read" if reads else None

@@ -22,7 +22,7 @@ _UNSET = 4294967295
 
 
 def split_tail(body: bytes) -> tuple[bytes, bytes]:
-    """Part what the kernel wrote from what auditd added."""
+    """Split a record into what the kernel wrote and what auditd added."""
     kernel, separator, tail = body.partition(b"\x1d")
     if not separator and (b"ID=" in body or b"ARCH=" in body or b"#035" in body):
         for match in _QUOTED_OR_TAIL.finditer(body):
@@ -74,11 +74,13 @@ def identifier(value: bytes | None) -> int | None:
 def label(value: bytes) -> str | None:
     """Return the profile in any of the forms of `subj=`, without its mode."""
     text = _MODE.sub("", from_bytes(value).strip(' "').removeprefix("="))
-    return None if text in ("", "?") else "unconfined" if text == "_unconfined" else text
+    if text == "_unconfined":
+        return "unconfined"
+    return None if text in ("", "?") else text
 
 
 def profiles_in(text: str | None) -> set[str]:
-    """Return the names that a label answers to: itself, each profile stacked in it, and their parents."""
+    """Return the names that match a label: itself, each profile stacked in it, and their parents."""
     stacked = text.split("//&") if text else []
     return {text or "", *stacked, *(profile.partition("//")[0] for profile in stacked)} - {""}
 

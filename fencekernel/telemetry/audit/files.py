@@ -14,7 +14,6 @@ from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, DamagedError, chunks
 from fencekernel.telemetry.ebpf import saved
 
-STANDARD_INPUT = "standard input"
 # The kernel's longest record is under 9 kB, and a few times that as the journal's JSON.
 MAX_LINE_BYTES = 1 << 20
 MAX_SKIPPED_LINE_BYTES = 64 << 20
@@ -25,25 +24,27 @@ _WHOLE_LAST_LINE = re.compile(rb"""["')}]$|type=(?!SYSCALL|EXECVE|CWD|SOCKADDR)[
 
 
 class Block(NamedTuple):
-    """Whole lines, each led by a newline. `line` numbers the first; `offset` is its place in the content."""
+    """Whole lines, each starting with a newline. `line` and `offset` locate the first in the content."""
 
     data: bytes
     source: str
     line: int
     offset: int = 0
-    # Where `line` counts from the middle of a file, this counts the lines before, which takes a while.
+    # If `line` counts from the middle of a file, this counts the lines before that point. It is slow.
     lines_before: Callable[[], int] = int
 
 
 class LogFile(NamedTuple):
+    """A log to read: a file, or "-" for standard input. `size` is None unless it is a regular file."""
+
     path: str
-    # Other files in a log folder are passed over; one that the user named must be a log.
+    # Other files in a log folder are skipped; one that the user named must be a log.
     named: bool
     size: int | None
 
     @property
     def source(self) -> str:
-        return STANDARD_INPUT if self.path == "-" else self.path
+        return "standard input" if self.path == "-" else self.path
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
         if self.path == "-":
@@ -72,14 +73,14 @@ def find_logs(names: Sequence[str]) -> list[LogFile]:
                 found.setdefault((status.st_dev, status.st_ino), LogFile(path, not in_folder, size))
         except OSError as error:
             raise unreadable(name, error) from None
-    return sorted(found.values(), key=_age) if len(found) > 1 else list(found.values())
+    return sorted(found.values(), key=_sort_key) if len(found) > 1 else list(found.values())
 
 
 def times_in(data: bytes) -> list[float]:
     return [float(raw or journal) for raw, journal in _TIME.findall(data)]
 
 
-def _age(log: LogFile) -> tuple[float, int]:
+def _sort_key(log: LogFile) -> tuple[float, int]:
     """Order by content, since copies lose their names and times. The rotation number breaks ties."""
     rotation = _ROTATION.search(log.path)
     times: list[float] = []
@@ -101,7 +102,7 @@ def read_blocks(log: LogFile, on_read: Callable[[int], None] = lambda _: None) -
 
 
 def last_safe_cut(data: bytes) -> int:
-    """Return the last newline that cannot be inside a socket's name (see `forms.disarm_socket_names`)."""
+    """Return the last newline that cannot be inside a socket's name (see `flatten_socket_names`)."""
     end = data.rfind(b"\n")
     for _ in range(4):
         address = data.rfind(b"\x1dSADDR=", max(end - _MAX_ADDRESS_BYTES, 0), max(end, 0))
@@ -112,10 +113,12 @@ def last_safe_cut(data: bytes) -> int:
 
 
 def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
-    blocks = _cut(pieces, source)
+    blocks = _text_blocks(pieces, source)
     first = next(blocks, None)
+    if first is None:
+        return
     is_saved = isinstance(first, Block) and saved.is_stream(first.data)
-    for block in chain([first], blocks) if first else ():
+    for block in chain([first], blocks):
         if isinstance(block, Gap) or not is_saved:
             yield block
             continue
@@ -125,18 +128,18 @@ def cut_into_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Ga
             yield block._replace(data=data)
 
 
-def _cut(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
+def _text_blocks(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
     rest, line, offset, skipped = b"\n", 1, 0, 0
     try:
         for piece in pieces:
             newline = piece.find(b"\n")
-            if skipped or len(rest) + (newline if newline >= 0 else len(piece)) > MAX_LINE_BYTES:
-                skipped, rest = skipped + len(rest) + (newline if newline >= 0 else len(piece)), b""
+            line_bytes = len(rest) + (newline if newline >= 0 else len(piece))
+            if skipped or line_bytes > MAX_LINE_BYTES:
+                skipped, rest = skipped + line_bytes, b""
                 if skipped > MAX_SKIPPED_LINE_BYTES:
                     message = f"this line is longer than {MAX_SKIPPED_LINE_BYTES >> 20} MB"
-                    raise InputError(
-                        message, source=source, line=line, hint="check that this is an audit log"
-                    )
+                    hint = "check that this is an audit log"
+                    raise InputError(message, source=source, line=line, hint=hint)
                 if newline < 0:
                     continue
                 yield too_long(source, line)
@@ -160,9 +163,8 @@ def _cut(pieces: Iterable[bytes], source: str) -> Iterator[Block | Gap]:
 
 
 def too_long(source: str, line: int | None) -> Gap:
-    return Gap(
-        "unreadable", f"lines longer than {MAX_LINE_BYTES >> 20} MB were skipped", source=source, line=line
-    )
+    message = f"lines longer than {MAX_LINE_BYTES >> 20} MB were skipped"
+    return Gap("unreadable", message, source=source, line=line)
 
 
 # Takes the bytes read so far and their total, which is None for a pipe; and (None, None) at the end.

@@ -35,7 +35,7 @@ def gap_in(event: Event) -> Gap | None:
         kind, message = "auditd", _DAEMON[record]
     elif record in COMPANIONS:
         kind, message = "incomplete", "events lack their SYSCALL record, so their process is unknown"
-    # A run's rules come and go with its processes, so nobody's activity is missed for them.
+    # A run's rules come and go with its processes, so their changes hide no activity.
     elif change and not _RUN_KEY.fullmatch(change.key or ""):
         kind, message = "rules", _CHANGES[change.kind]
     else:

@@ -1,4 +1,4 @@
-"""Audit logs as numbered blocks that can be read in any order, for going straight to one session."""
+"""Indexes audit logs as numbered blocks, so that a reader can go straight to one session."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from functools import cache
 from itertools import pairwise
 from typing import IO, NamedTuple
 
-from fencekernel.model.errors import InputError
+from fencekernel.model.errors import InputError, reason_for
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, chunks, is_plain
@@ -20,7 +20,7 @@ from fencekernel.telemetry.ebpf import saved
 
 BlockFilter = Callable[[int, bytes], bool]
 _MAX_PREFIXES = 64
-_WINDOW = 1 << 14
+_WINDOW_BYTES = 1 << 14
 
 
 class _Extent(NamedTuple):
@@ -39,23 +39,22 @@ def _read(extent: _Extent) -> bytes:
     return os.pread(extent.descriptor, extent.length, extent.position)
 
 
-def _cut_by_seeking(descriptor: int, size: int, source: str) -> list[_Extent] | None:
-    """Find the blocks of a plain file without reading it all. A long or cut line needs the thorough way."""
+def _cut_by_seeking(descriptor: int, size: int, source: str) -> list[_Extent]:
+    """Return a plain file's blocks without reading it all; none if it is small or has a long or cut line."""
     cuts = [-1]
     for position in range(CHUNK, size, CHUNK):
-        cut = last_safe_cut(os.pread(descriptor, _WINDOW, position - _WINDOW))
-        if cut < _WINDOW // 8:
-            return None
-        cuts.append(position - _WINDOW + cut)
+        cut = last_safe_cut(os.pread(descriptor, _WINDOW_BYTES, position - _WINDOW_BYTES))
+        if cut < _WINDOW_BYTES // 8:
+            return []
+        cuts.append(position - _WINDOW_BYTES + cut)
     if size < CHUNK or os.pread(descriptor, 1, size - 1) != b"\n":
-        return None
-    return [
-        _Extent(descriptor, start, end - start, source, None) for start, end in pairwise([*cuts, size - 1])
-    ]
+        return []
+    cuts.append(size - 1)
+    return [_Extent(descriptor, start, end - start, source, None) for start, end in pairwise(cuts)]
 
 
 class LogIndex:
-    """A plain file is read in place. Anything else is unpacked once, into a temporary file with no name."""
+    """The blocks of some logs. Plain files are read in place; others are unpacked to a temporary file."""
 
     def __init__(self, logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None) -> None:
         self._files = ExitStack()
@@ -83,45 +82,37 @@ class LogIndex:
         return Block(_read(extent), extent.source, 1, lines_before=lambda: self._lines_before(extent))
 
     def _lines_before(self, extent: _Extent) -> int:
-        earlier = (
-            each
-            for each in self._extents
-            if each.descriptor == extent.descriptor and each.position < extent.position
-        )
-        return sum(map(self._lines_in, earlier))
+        same_file = (other for other in self._extents if other.descriptor == extent.descriptor)
+        return sum(self._lines_in(other) for other in same_file if other.position < extent.position)
 
     def _index(self, log: LogFile) -> InputError | None:
         stream = self._files.enter_context(log.open())
-        head = os.pread(stream.fileno(), 64, 0) if log.size is not None else None
-        in_place = (
-            head is not None
-            and is_plain(head)
-            and not head.startswith(b"\xef\xbb\xbf")
-            and not saved.is_stream(head)
-        )
-        extents = (_cut_by_seeking(stream.fileno(), log.size or 0, log.source) if in_place else None) or []
+        in_place = False
+        if log.size is not None:
+            head = os.pread(stream.fileno(), 64, 0)
+            in_place = is_plain(head) and not head.startswith(b"\xef\xbb\xbf") and not saved.is_stream(head)
+        extents = _cut_by_seeking(stream.fileno(), log.size or 0, log.source) if in_place else []
         gaps = []
-        for block in (
-            () if extents else cut_into_blocks(chunks(stream, log.source, self._on_read), log.source)
-        ):
-            if isinstance(block, Gap):
-                gaps.append(block)
-            else:
-                place = (stream.fileno(), block.offset - 1) if in_place else self._keep(block.data)
-                extents.append(_Extent(*place, len(block.data), block.source, block.line))
-        probe = Assembler()
+        if not extents:
+            for block in cut_into_blocks(chunks(stream, log.source, self._on_read), log.source):
+                if isinstance(block, Gap):
+                    gaps.append(block)
+                else:
+                    place = (stream.fileno(), block.offset - 1) if in_place else self._spool_block(block.data)
+                    extents.append(_Extent(*place, len(block.data), block.source, block.line))
+        assembler = Assembler()
         for extent in extents:
-            probe.feed(Block(_read(extent), extent.source, extent.line or 1))
-            if probe.runs:
+            assembler.feed(Block(_read(extent), extent.source, extent.line or 1))
+            if assembler.runs:
                 self._extents += extents
                 self.gaps += gaps
                 return None
-        problem = probe.refusal or no_records(log.source, empty=not (extents or gaps))
+        problem = assembler.format_error or no_records(log.source, empty=not (extents or gaps))
         if log.named and (extents or gaps):
             raise problem
         return problem
 
-    def _keep(self, data: bytes) -> tuple[int, int]:
+    def _spool_block(self, data: bytes) -> tuple[int, int]:
         import tempfile
 
         try:
@@ -132,7 +123,7 @@ class LogIndex:
         except OSError as error:
             with suppress(OSError):
                 self.close()
-            message = f"cannot unpack the log: {(error.strerror or '').lower()}"
+            message = f"cannot unpack the log: {reason_for(error)}"
             raise InputError(message, hint="set TMPDIR to a folder with more room") from None
         return self._spool.fileno(), position
 
@@ -148,22 +139,19 @@ class LogIndex:
     def read(
         self, start: int, wanted: BlockFilter, wants_open: OpenFilter | None = None
     ) -> Iterator[tuple[int, Iterable[Event | Gap] | None]]:
-        """Yield the events of the wanted blocks and their neighbours, with the number of the block in hand.
+        """Yield the events of the wanted blocks and their neighbours, with the current block's number.
 
         Before a stretch is skipped, it yields None and then asks again, since what the reader was still
         holding may change what it wants.
         """
         assembler, fed, was_wanted = Assembler(), None, False
-        # The times of events that the edge of a skipped stretch cuts in two. They are no fault of the log's.
+        # The times of events that skipping cuts in two. These are not gaps in the log.
         cut: set[float] = set()
 
         def decoded(batch: list[RawEvent]) -> Iterator[Event | Gap]:
-            items = decode_batch(batch, wants_open)
-            return (
-                item
-                for item in items
-                if not (type(item) is Gap and item.kind == "incomplete" and item.time in cut)
-            )
+            for item in decode_batch(batch, wants_open):
+                if not (type(item) is Gap and item.kind == "incomplete" and item.time in cut):
+                    yield item
 
         for index in range(start, len(self)):
             block = self[index]
@@ -179,7 +167,7 @@ class LogIndex:
             # An event's records can lie on both sides of a block's edge.
             if index and fed != index - 1:
                 margin = self[index - 1]
-                cut.update(times_in(margin.data[:_WINDOW])[:1] if index > 1 else ())
+                cut.update(times_in(margin.data[:_WINDOW_BYTES])[:1] if index > 1 else ())
                 yield index, decoded(assembler.feed(margin))
             yield index, decoded(assembler.feed(block))
             fed, was_wanted = index, is_wanted

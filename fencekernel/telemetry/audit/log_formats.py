@@ -37,13 +37,13 @@ _PREFIX = re.compile(
     + _UPTIME
     + rb"{0,2}(?:(?:audit|kernel): *)?"
 )
-_HARMLESS = (
+_IGNORABLE = (
     rb"[ \t]*(?:\n|\Z)|----|time->|<no matches>|#|\$ |-- |```|\{"
     rb"|(?:\([\w.-]{1,40}\) )?\[?[\w.-]{1,64}@.{1,200}?[$#%] "
     rb"|(?:<\d{1,3}>(?:1 )?)?(?:" + _DATE + rb"|" + _UPTIME + rb")"
 )
-_NOT_HARMLESS = re.compile(rb"\n(?!" + _HARMLESS + rb")")
-_IS_HARMLESS = re.compile(_HARMLESS)
+_UNEXPECTED_LINE = re.compile(rb"\n(?!" + _IGNORABLE + rb")")
+_IGNORABLE_LINE = re.compile(_IGNORABLE)
 _CANDIDATE = re.compile(rb"audit|AUDIT")
 _RAW = re.compile(rb"type=[A-Z_][A-Z_0-9]{1,39} msg=audit\(" + STAMP + rb"\): ")
 _KERNEL_LOSS = re.compile(
@@ -59,17 +59,19 @@ _JOURNAL_TEXT = re.compile(rb" audit(?:\[\d+\])?: (?:SYSCALL arch=|AVC apparmor=
 
 @dataclass
 class Rewritten:
+    """A block's records in raw form, and the gaps that were found in it."""
+
     lines: list[bytes] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    # Why a file that turns out to have no usable record has none.
-    refusal: InputError | None = None
+    # The error to raise if the file turns out to have no usable record.
+    format_error: InputError | None = None
 
 
-def disarm_socket_names(data: bytes) -> bytes:
-    """auditd's enriched format prints a Unix socket's name as it is, line breaks and all.
+def flatten_socket_names(data: bytes) -> bytes:
+    """Replace the line breaks in Unix socket names with spaces.
 
-    Any user could so add lines of their own to the log, by connecting to a name that looks like a record.
-    The kernel's hex copy of the name says which line breaks are the name's; they become spaces.
+    auditd's enriched format prints a name as it is, so any user could forge a record by connecting to a name
+    that holds one. The kernel's hex copy of the name says which line breaks belong to it.
     """
     at = 0
     while (at := data.find(b"\x1dSADDR=", at + 1)) > 0:
@@ -92,9 +94,9 @@ def rewrite(block: Block) -> Rewritten:
         mention = _CANDIDATE.search(data, position)
         start = data.rfind(b"\n", position, mention.start()) if mention else len(data)
         if start > position:
-            if stray := _NOT_HARMLESS.search(data, position, start):
+            if stray := _UNEXPECTED_LINE.search(data, position, start):
                 first_unreadable = first_unreadable or line_number + data.count(b"\n", position, stray.end())
-                unreadable += len(_NOT_HARMLESS.findall(data, position, start))
+                unreadable += len(_UNEXPECTED_LINE.findall(data, position, start))
             line_number += data.count(b"\n", position, start)
         if mention is None:
             break
@@ -133,23 +135,16 @@ def _rewrite_line(line: bytes, result: Rewritten, source: str, line_number: int)
         return True
     head = line[:_MAX_PREFIX_BYTES]
     if _INTERPRETED.match(head):
-        result.refusal = InputError(
-            "this is `ausearch -i` output, which has lost the time zone and the boundaries of arguments",
-            source=source,
-            line=line_number,
-            hint="run the same search without -i: ausearch --raw ... > audit.log",
-        )
-        return False
-    if _JOURNAL_TEXT.search(head) or head.lstrip().startswith(b'"_AUDIT_ID" :'):
-        result.refusal = InputError(
-            "this form of the journal does not keep each record on a line with its event id",
-            source=source,
-            line=line_number,
-            hint="export it with: journalctl -o json --all _TRANSPORT=audit > audit.json",
-        )
-        return False
-    _note_loss(head, result, source, line_number)
-    return _IS_HARMLESS.match(head) is not None
+        message = "this is `ausearch -i` output, which has lost the time zone and the boundaries of arguments"
+        hint = "run the same search without -i: ausearch --raw ... > audit.log"
+    elif _JOURNAL_TEXT.search(head) or head.lstrip().startswith(b'"_AUDIT_ID" :'):
+        message = "this form of the journal does not keep each record on a line with its event id"
+        hint = "export it with: journalctl -o json --all _TRANSPORT=audit > audit.json"
+    else:
+        _note_loss(head, result, source, line_number)
+        return _IGNORABLE_LINE.match(head) is not None
+    result.format_error = InputError(message, source=source, line=line_number, hint=hint)
+    return False
 
 
 def _find_record(line: bytes, host: bytes | None) -> bytes | None:
@@ -161,9 +156,8 @@ def _find_record(line: bytes, host: bytes | None) -> bytes | None:
     if header is None or prefix is None:
         return None
     record_type = header["type"] or header["late_type"] or b"APPARMOR"
-    return raw_line(
-        header["node"] or prefix["host"] or host, record_type, header["stamp"], line[header.end() :]
-    )
+    node = header["node"] or prefix["host"] or host
+    return raw_line(node, record_type, header["stamp"], line[header.end() :])
 
 
 def _note_loss(message: bytes, result: Rewritten, source: str, line_number: int) -> None:
@@ -175,7 +169,7 @@ def _note_loss(message: bytes, result: Rewritten, source: str, line_number: int)
 
 
 def _journal_bytes(value: object) -> bytes:
-    """The journal writes a field that is not clean text as a list of byte values."""
+    """Return a journal field's bytes. One that is not clean text is written as a list of byte values."""
     if isinstance(value, list) and all(isinstance(byte, int) and 0 <= byte < 256 for byte in value):
         return bytes(value)
     return value.encode("utf-8", "backslashreplace") if isinstance(value, str) else b""

@@ -6,9 +6,10 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
-from fencekernel.model.errors import FencekernelError
+from fencekernel.model.errors import FencekernelError, reason_for
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.log_formats import TYPE_NAMES
 from fencekernel.text.display import from_bytes
@@ -28,6 +29,8 @@ _LISTS = {1: "task", 4: "exit"}
 
 
 class AuditStatus(NamedTuple):
+    """The kernel's audit settings and counters, as `auditctl -s` shows them."""
+
     enabled: int
     failure: int
     pid: int
@@ -37,6 +40,8 @@ class AuditStatus(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """One `-F` comparison of an audit rule."""
+
     field: str
     operator: int
     value: int | str
@@ -50,6 +55,8 @@ class Condition(NamedTuple):
 
 
 class AuditRule(NamedTuple):
+    """An audit rule that is loaded in the kernel."""
+
     list: str
     always: bool
     # A bit for each syscall.
@@ -68,7 +75,7 @@ def listen() -> socket.socket:
         if (passed.family, passed.proto) == (socket.AF_NETLINK, _NETLINK_AUDIT):
             return passed
         passed.detach()
-    # The kernel would let us join there, and send nothing.
+    # In another network namespace, joining succeeds but no record arrives.
     if procfs.link(1, "ns/net") not in (None, procfs.link("self", "ns/net")):
         raise FencekernelError("audit records do not reach this network namespace", hint="run it on the host")
     try:
@@ -76,23 +83,17 @@ def listen() -> socket.socket:
         link.bind((0, _READ_LOG_GROUP))
     except OSError as error:
         hint = "it needs CAP_AUDIT_READ, outside any container: run it with sudo"
-        raise FencekernelError(
-            f"cannot join the audit group: {(error.strerror or '').lower()}", hint=hint
-        ) from None
+        raise FencekernelError(f"cannot join the audit group: {reason_for(error)}", hint=hint) from None
     link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, WANTED_BUFFER)
     with suppress(PermissionError):
         link.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, WANTED_BUFFER)
     return link
 
 
-class _LineStarts(dict[bytes, bytes]):
-    def __missing__(self, number: bytes) -> bytes:
-        (kind,) = struct.unpack("=H", number)
-        start = self[number] = f"type={TYPE_NAMES.get(kind) or f'UNKNOWN[{kind}]'} msg=".encode()
-        return start
-
-
-_LINE_STARTS = _LineStarts()
+@cache
+def _line_prefix(packed_type: bytes) -> bytes:
+    (kind,) = struct.unpack("=H", packed_type)
+    return f"type={TYPE_NAMES.get(kind) or f'UNKNOWN[{kind}]'} msg=".encode()
 
 
 def receive_line(link: socket.socket) -> bytes:
@@ -101,10 +102,10 @@ def receive_line(link: socket.socket) -> bytes:
     if sender:
         return b""
     # A user-space record may hold a line break, and must not pass for two.
-    return _LINE_STARTS[data[4:6]] + data[_HEADER.size :].rstrip(b"\0").replace(b"\n", b" ") + b"\n"
+    return _line_prefix(data[4:6]) + data[_HEADER.size :].rstrip(b"\0").replace(b"\n", b" ") + b"\n"
 
 
-def _ask(kind: int) -> Iterator[bytes]:
+def _request(kind: int) -> Iterator[bytes]:
     with _socket() as link:
         link.settimeout(2)
         link.sendto(_HEADER.pack(_HEADER.size, kind, _REQUEST, 1, 0), (0, 0))
@@ -121,16 +122,16 @@ def _ask(kind: int) -> Iterator[bytes]:
 
 
 def status() -> AuditStatus | None:
-    """None without CAP_AUDIT_CONTROL."""
+    """Return the audit status, or None without CAP_AUDIT_CONTROL."""
     try:
-        return AuditStatus(*struct.unpack_from("=6I", next(_ask(_GET)), 4))
+        return AuditStatus(*struct.unpack_from("=6I", next(_request(_GET)), 4))
     except OSError:
         return None
 
 
 def rules() -> list[AuditRule] | None:
     try:
-        return [read_rule(data) for data in _ask(_LIST_RULES)]
+        return [read_rule(data) for data in _request(_LIST_RULES)]
     except OSError:
         return None
 

@@ -31,7 +31,7 @@ _OBJ_PID = re.compile(_HEAD % b"OBJ_PID" + rb"opid=(\d{1,10}) ")
 
 AT_FDCWD = 0xFFFFFF9C
 UNKNOWN_DIRECTORY = -1
-O_CREAT, O_TRUNC, O_PATH, O_TMPFILE = 0x40, 0x200, 0x200000, 0x400000
+O_TRUNC, O_PATH = 0x200, 0x200000
 _ACCESS: tuple[Access, ...] = ("read", "write", "read-write", "read-write")
 # Linux allows far fewer arguments than this; a larger argc is not worth a list of blanks.
 _MAX_MISSING_ARGUMENTS = 4096
@@ -74,7 +74,7 @@ def _items(text: bytes) -> list[PathRecord]:
 
 
 def read_file(event: Event, text: bytes, dirfd: int) -> None:
-    """The one file that the call names."""
+    """Set the path of a call that names one file."""
     items = _items(text)
     for _, name, mode, role in items:
         # Kernels with no nametype list the parent first, ending in a slash.
@@ -93,12 +93,10 @@ def read_file(event: Event, text: bytes, dirfd: int) -> None:
 
 def read_open(event: Event, text: bytes, dirfd: int, flags: int | None, architecture: Architecture) -> None:
     read_file(event, text, dirfd)
-    if flags is None:
-        how = _OPENAT2.search(text)
-        if how is None:
-            return
-        flags = int(how[1], 8)
-    read_flags(event, flags, architecture)
+    if flags is None and (openat2 := _OPENAT2.search(text)):
+        flags = int(openat2[1], 8)
+    if flags is not None:
+        read_flags(event, flags, architecture)
 
 
 def read_flags(event: Event, flags: int, architecture: Architecture) -> None:
@@ -110,7 +108,7 @@ def read_flags(event: Event, flags: int, architecture: Architecture) -> None:
 
 
 def read_two_files(event: Event, text: bytes, old_dirfd: int, new_dirfd: int) -> None:
-    """A rename or a link: the existing name, and the one that it creates."""
+    """Set the existing path and the new one, for a rename or a link."""
     named = [item for item in _items(text) if item[3] != b"P" and item[1] != b"(null)"]
     old = next((item for item in named if item[3] != b"C"), None)
     others = [item for item in named if item is not old]
@@ -153,23 +151,21 @@ def read_argv(event: Event, text: bytes) -> None:
     for index in indices or sorted(pieces):
         parts = pieces.get(index, {})
         argument = b"".join(parts[piece] for piece in sorted(parts))
-        if parts and (
-            max(parts) >= len(parts) or (index in lengths and _falls_short(argument, lengths[index]))
-        ):
+        if parts and (max(parts) >= len(parts) or _is_truncated(argument, lengths.get(index, 0))):
             complete = False
         argv.append(from_bytes(argument))
-    while not complete and argv and len(argv) > last:
-        argv.pop()
+    if not complete:
+        del argv[last:]
     event.argv, event.argv_complete = argv, complete and indices is not None
 
 
 def _may_hide_a_record(bodies: list[bytes], pieces: dict[int, dict[int, bytes]]) -> bool:
-    """Whether an argument is missing just where one record ends and the next begins."""
+    """Return whether an argument is missing just where one record ends and the next begins."""
     starts = (int(first[1]) for body in bodies if (first := _ARGUMENT.search(body)) and not first[2])
     return any(start > 0 and start - 1 not in pieces for start in starts)
 
 
-def _falls_short(argument: bytes, stated: int) -> bool:
+def _is_truncated(argument: bytes, stated: int) -> bool:
     """`aN_len` counts bytes or hex digits, and some kernels double it again for each full record."""
     if not argument:
         return stated > 0
@@ -178,14 +174,12 @@ def _falls_short(argument: bytes, stated: int) -> bool:
 
 
 def read_address(event: Event, text: bytes, architecture: Architecture) -> None:
-    match = _SOCKADDR.search(text)
-    if match is None:
-        return
-    order = None if architecture is UNKNOWN_ARCHITECTURE else architecture.byte_order
-    event.address = place_address(format_address(unhexlify(match[1]), order), event.cwd)
+    if match := _SOCKADDR.search(text):
+        order = None if architecture is UNKNOWN_ARCHITECTURE else architecture.byte_order
+        event.address = absolute_address(format_address(unhexlify(match[1]), order), event.cwd)
 
 
-def place_address(address: str, cwd: str | None) -> str:
+def absolute_address(address: str, cwd: str | None) -> str:
     """Make a Unix socket's path absolute."""
     name = address.removeprefix("unix:")
     if name != address and name and name[0] != "@" and (name[0] == "/" or cwd):
@@ -194,5 +188,7 @@ def place_address(address: str, cwd: str | None) -> str:
 
 
 def read_peer(event: Event, text: bytes, argument: int) -> None:
-    match = _OBJ_PID.search(text)
-    event.peer_pid = int(match[1]) if match else argument if 0 < argument < 1 << 22 else None
+    if match := _OBJ_PID.search(text):
+        event.peer_pid = int(match[1])
+    elif 0 < argument < 1 << 22:
+        event.peer_pid = argument

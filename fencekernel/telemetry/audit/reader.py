@@ -12,11 +12,8 @@ from fencekernel.telemetry.audit.gaps import gap_in
 
 
 def no_records(source: str, *, empty: bool) -> InputError:
-    return InputError(
-        "is empty" if empty else "has no audit records",
-        source=source,
-        hint="pass auditd's log (/var/log/audit/audit.log), `ausearch --raw` output, or a kernel log",
-    )
+    hint = "pass auditd's log (/var/log/audit/audit.log), `ausearch --raw` output, or a kernel log"
+    return InputError("is empty" if empty else "has no audit records", source=source, hint=hint)
 
 
 def read_batches(
@@ -26,7 +23,7 @@ def read_batches(
     assembler = Assembler()
     problem = None
     for log in logs:
-        runs_before, empty, assembler.refusal = assembler.runs, True, None
+        runs_before, empty, assembler.format_error = assembler.runs, True, None
         for block in read_blocks(log, on_read):
             empty = False
             if isinstance(block, Gap):
@@ -34,7 +31,7 @@ def read_batches(
             elif batch := assembler.feed(block):
                 yield batch
         if assembler.runs == runs_before:
-            problem = assembler.refusal or no_records(log.source, empty=empty)
+            problem = assembler.format_error or no_records(log.source, empty=empty)
             # A fresh audit.log beside its rotated files is empty for a while.
             if log.named and not empty:
                 raise problem

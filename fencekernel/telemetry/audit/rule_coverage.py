@@ -11,7 +11,7 @@ _MACHINES = {"i686": "i386", "armv7l": "arm"}
 
 
 class AuditTarget(NamedTuple):
-    """Whose processes are to be seen. What is None could be anything."""
+    """The processes that must be audited. A field that is None can have any value."""
 
     label: str | None = None
     uid: int | None = None
@@ -20,43 +20,40 @@ class AuditTarget(NamedTuple):
     def __str__(self) -> str:
         if self.pid:
             return f"pid {self.pid}"
-        return (
-            f"the profile {self.label}"
-            if self.label
-            else "the agents"
-            if self.uid is None
-            else f"uid {self.uid}"
-        )
+        if self.label:
+            return f"the profile {self.label}"
+        return "the agents" if self.uid is None else f"uid {self.uid}"
 
 
 def turns_auditing_off(rule: AuditRule) -> bool:
-    """`-a never,task` makes every later process invisible to syscall rules."""
-    return rule.list == "task" and not rule.always and all(each.field == "key" for each in rule.conditions)
+    """Return whether this is `-a never,task`, which hides every later process from syscall rules."""
+    return rule.list == "task" and not rule.always and all(test.field == "key" for test in rule.conditions)
 
 
 def uncovered(rules: list[AuditRule], target: AuditTarget, machine: str = os.uname().machine) -> list[str]:
+    """Return the kinds of event that `rules` would not log for `target`."""
     if any(map(turns_auditing_off, rules)):
         return list(_NEEDED)
-    known = next(
-        (each for each in ARCHITECTURES.items() if each[1].name == _MACHINES.get(machine, machine)), None
-    )
-    if known is None:
+    machine = _MACHINES.get(machine, machine)
+    arch = next((key for key, known in ARCHITECTURES.items() if known.name == machine), None)
+    if arch is None:
         return []
-    numbers = {name: number for number, name in reversed(known[1].syscalls.items())}
-    facts = {"arch": int(known[0], 16), "subj_role": target.label, "key": None}
+    numbers = {name: number for number, name in reversed(ARCHITECTURES[arch].syscalls.items())}
+    facts = {"arch": int(arch, 16), "subj_role": target.label, "key": None}
     facts |= dict.fromkeys(("uid", "euid", "auid"), target.uid)
 
     def is_logged(syscall: str) -> bool:
-        # The first rule that fits decides. One on a path or a result logs only some of the calls.
-        for rule in (each for each in rules if each.list == "exit" and each.syscalls >> numbers[syscall] & 1):
-            unknown = [each.field for each in rule.conditions if facts.get(each.field) is None]
-            if not all(
-                each.admits(value) for each in rule.conditions if (value := facts.get(each.field)) is not None
-            ):
+        # The first rule that matches decides. One on a path or a result logs only some of the calls.
+        for rule in rules:
+            if rule.list != "exit" or not rule.syscalls >> numbers[syscall] & 1:
                 continue
-            if rule.always and set(unknown) <= {*facts, "sessionid"}:
+            tests = [(test, facts.get(test.field)) for test in rule.conditions]
+            if not all(value is None or test.admits(value) for test, value in tests):
+                continue
+            unknown = {test.field for test, value in tests if value is None}
+            if rule.always and unknown <= {*facts, "sessionid"}:
                 return True
-            if not rule.always and set(unknown) <= {"key"}:
+            if not rule.always and unknown <= {"key"}:
                 return False
         return False
 
@@ -64,10 +61,8 @@ def uncovered(rules: list[AuditRule], target: AuditTarget, machine: str = os.una
 
 
 def load_rules_command(target: AuditTarget) -> str:
-    whose = (
-        f"--profile {target.label}"
-        if target.label and not target.pid
-        else f"--user {'NAME' if target.uid is None else target.uid}"
-    )
-    keep = "sudo tee -a /etc/audit/rules.d/80-agents.rules && sudo augenrules --load"
-    return f"fencekernel audit-rules {whose} | {keep}"
+    option = f"--user {'NAME' if target.uid is None else target.uid}"
+    if target.label and not target.pid:
+        option = f"--profile {target.label}"
+    install = "sudo tee -a /etc/audit/rules.d/80-agents.rules && sudo augenrules --load"
+    return f"fencekernel audit-rules {option} | {install}"

@@ -10,7 +10,7 @@ _MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 
 
 def format_address(data: bytes, byte_order: Literal["little", "big"] | None) -> str:
-    """`byte_order` is the logging machine's; without it, the family's zero byte gives it away."""
+    """Return the address as text. Without the logging host's `byte_order`, infer it from the family."""
     if len(data) < 2:
         return f"malformed:{data.hex()}"
     order = byte_order or ("big" if data[0] == 0 else "little")

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 
 class Architecture(NamedTuple):
+    """The syscall numbers and conventions of one processor architecture."""
+
     name: str
     byte_order: Literal["little", "big"]
     syscalls: dict[int, str]
@@ -56,6 +58,3 @@ ARCHITECTURES = {
     b"16": Architecture("s390", "big", _table(_HISTORIC, _S390), clone_flags_argument=1),
 }
 UNKNOWN_ARCHITECTURE = Architecture("unknown", "little", {})
-
-SOCKETCALLS = {1: "socket", 2: "bind", 3: "connect"}
-URING_OPERATIONS = {16: "connect", 18: "openat", 28: "openat2", 35: "renameat", 36: "unlinkat"}

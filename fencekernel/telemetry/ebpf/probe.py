@@ -1,4 +1,4 @@
-"""Loads the BPF program with BCC, tells it what to watch, and empties its ring."""
+"""Loads the BPF program with BCC, tells it what to watch, and reads its ring buffer."""
 
 import ctypes
 import importlib.util
@@ -24,9 +24,9 @@ RING_BYTES = 16 << 20
 MAX_ARGUMENT_BYTES = 256 << 10
 MAX_WATCHED = 32_768
 # Without it, nothing can be attached to a function's return.
-_TYPE_INFORMATION = "/sys/kernel/btf/vmlinux"
+_BTF_FILE = "/sys/kernel/btf/vmlinux"
 _NAME_SIZE = 128
-_RECORDS_A_TURN = 2048
+_RECORDS_PER_READ = 2048
 WITHOUT_HOOKS = (
     "this kernel cannot probe security_file_open, so tracepoints are used: AppArmor's refusals show only as "
     "failed, with the name as given; io_uring's work is not seen; and a program can change a name or an "
@@ -39,20 +39,16 @@ def missing_packages() -> list[str]:
     """Return what to install. BCC comes only from the distribution: PyPI's `bcc` is another project."""
     release = os.uname().release
     spec = importlib.util.find_spec("bcc")
-    has_bcc = SYSTEM_BCC.exists() or bool(
-        spec and spec.origin and Path(spec.origin).with_name("libbcc.py").exists()
-    )
-    headers = (
-        f"/lib/modules/{release}/build",
-        "/sys/kernel/kheaders.tar.xz",
-        os.environ.get("BCC_KERNEL_SOURCE"),
-    )
-    has_headers = any(place and os.path.exists(place) for place in headers)
-    return ["python3-bpfcc"] * (not has_bcc) + [f"linux-headers-{release}"] * (not has_headers)
+    is_importable = spec and spec.origin and Path(spec.origin).with_name("libbcc.py").exists()
+    packages = [] if SYSTEM_BCC.exists() or is_importable else ["python3-bpfcc"]
+    headers = (f"/lib/modules/{release}/build", "/sys/kernel/kheaders.tar.xz", os.getenv("BCC_KERNEL_SOURCE"))
+    if not any(path and os.path.exists(path) for path in headers):
+        packages.append(f"linux-headers-{release}")
+    return packages
 
 
 def _import_bcc() -> Any:
-    """BCC's module is plain Python over a shared library, so a venv can load the system's."""
+    """Import the system's BCC. It is plain Python over a shared library, so a venv can load it."""
     spec = importlib.util.spec_from_file_location("bcc", SYSTEM_BCC) if SYSTEM_BCC.exists() else None
     if spec is None or spec.loader is None:
         return importlib.import_module("bcc")
@@ -62,61 +58,57 @@ def _import_bcc() -> Any:
 
 
 def _require_ready_host() -> None:
-    other = "or use --source netlink"
     if packages := missing_packages():
-        hint = f"sudo apt install {' '.join(packages)}\nThat serves a venv too. PyPI's bcc is another project"
+        hint = f"sudo apt install {' '.join(packages)}\nIt works in a venv too. PyPI's bcc is another project"
         raise FencekernelError(f"the eBPF source needs {' and '.join(packages)}", hint=hint)
     if os.uname().machine != "x86_64":
         raise FencekernelError("the eBPF source runs only on x86_64", hint="use --source netlink")
     if not (has_capability(_CAP_SYS_ADMIN) or all(map(has_capability, (_CAP_BPF, _CAP_PERFMON)))):
-        raise FencekernelError(
-            "the eBPF source needs CAP_BPF and CAP_PERFMON", hint=f"run it with sudo, {other}"
-        )
+        hint = "run it with sudo, or use --source netlink"
+        raise FencekernelError("the eBPF source needs CAP_BPF and CAP_PERFMON", hint=hint)
     if not procfs.sees_all_pids():
         raise FencekernelError("the eBPF source cannot run in a pid namespace", hint="run it on the host")
 
 
 @contextmanager
 def _compiler_output() -> Iterator[Any]:
-    """clang writes to the descriptor, past sys.stderr."""
+    """Redirect descriptor 2 to a temporary file, since clang bypasses sys.stderr."""
     sys.stderr.flush()
-    kept = os.dup(2)
-    with tempfile.TemporaryFile() as said:
-        os.dup2(said.fileno(), 2)
+    saved_stderr = os.dup(2)
+    with tempfile.TemporaryFile() as output:
+        os.dup2(output.fileno(), 2)
         try:
-            yield said
+            yield output
         finally:
-            os.dup2(kept, 2)
-            os.close(kept)
+            os.dup2(saved_stderr, 2)
+            os.close(saved_stderr)
 
 
 def _compile(bcc: Any, files: list[str], *, follows_logs: bool) -> Any:
     constants = CONSTANTS | {
         "RING_PAGES": RING_BYTES // os.sysconf("SC_PAGE_SIZE"),
-        "MOST_ARGUMENT_BYTES": MAX_ARGUMENT_BYTES,
-        "MOST_WATCHED": MAX_WATCHED,
+        "MAX_ARGUMENT_BYTES": MAX_ARGUMENT_BYTES,
+        "MAX_WATCHED": MAX_WATCHED,
         "NAME_SIZE": _NAME_SIZE,
         "READER_PID": os.getpid(),
         "FOLLOWS_LOGS": int(follows_logs),
     }
-    # After the includes, since the kernel's headers use some of the same words.
-    text = "".join(Path(__file__).with_name(name).read_text() for name in files).replace(
-        "\n#define FIELD",
-        "".join(f"\n#undef {name}\n#define {name} {value}" for name, value in constants.items())
-        + "\n#define FIELD",
-    )
-    with _compiler_output() as said:
+    defines = "".join(f"\n#undef {name}\n#define {name} {value}" for name, value in constants.items())
+    text = "".join(Path(__file__).with_name(name).read_text() for name in files)
+    # The constants go after the includes, since the kernel's headers use some of the same names.
+    text = text.replace("\n#define FIELD", f"{defines}\n#define FIELD")
+    with _compiler_output() as output:
         try:
             return bcc.BPF(text=text.encode(), cflags=["-w"])
-        # BCC raises nothing more particular.
+        # BCC raises a plain Exception.
         except Exception as error:
-            said.seek(0)
-            last = said.read().decode(errors="replace").strip().splitlines()[-12:]
+            output.seek(0)
+            last = output.read().decode(errors="replace").strip().splitlines()[-12:]
             hint = "\n".join([*last, "use --source netlink on this kernel"])
             raise FencekernelError(f"cannot load the BPF program: {error}", hint=hint) from None
 
 
-def _whereabouts(pid: int) -> ProcessPaths:
+def _process_paths(pid: int) -> ProcessPaths:
     return ProcessPaths(procfs.link(pid, "exe"), procfs.link(pid, "cwd"))
 
 
@@ -129,18 +121,19 @@ def _put(table: Any, key: bytes, value: bytes) -> None:
 
 
 class Probe:
+    """The loaded BPF program, with the tables that select what it watches."""
+
     def __init__(self, *, follows_logs: bool) -> None:
         _require_ready_host()
         bcc = _import_bcc()
-        with_hooks: Any = None
-        if os.path.exists(_TYPE_INFORMATION):
+        self._bpf: Any = None
+        if os.path.exists(_BTF_FILE):
             with suppress(FencekernelError):
-                with_hooks = _compile(bcc, ["program.c", "hooks.c"], follows_logs=follows_logs)
-        self.has_hooks = with_hooks is not None
-        self._bpf: Any = (
-            with_hooks if self.has_hooks else _compile(bcc, ["program.c"], follows_logs=follows_logs)
-        )
-        self._decoder = Decoder(procfs.boot_time(), _whereabouts)
+                self._bpf = _compile(bcc, ["program.c", "hooks.c"], follows_logs=follows_logs)
+        self.has_hooks = self._bpf is not None
+        if not self.has_hooks:
+            self._bpf = _compile(bcc, ["program.c"], follows_logs=follows_logs)
+        self._decoder = Decoder(procfs.boot_time(), _process_paths)
         self._records: list[bytes] = []
         self._lost, self.is_behind = 0, False
         self._bpf["records"].open_ring_buffer(self._receive)
@@ -151,7 +144,8 @@ class Probe:
 
     def _label_number(self, label: str | None) -> int:
         labels = self._decoder.labels
-        labels += [] if label in labels else [label]
+        if label not in labels:
+            labels.append(label)
         return labels.index(label)
 
     def watch_profile(self, name: str) -> None:
@@ -170,12 +164,12 @@ class Probe:
                 _put(self._bpf["log_names"], os.fsencode(os.path.basename(path))[: _NAME_SIZE - 1], b"\1")
 
     def watch_process(self, pid: int, label: str | None) -> bool:
-        """Return whether it was not watched before."""
+        """Watch a process, and return whether it was not watched before."""
         table = self._bpf["watched"]
         if table.Key(pid) in table:
             return False
         _put(table, struct.pack("I", pid), struct.pack("3H", 1, self._label_number(label), 0))
-        # Had it ended meanwhile, its entry would wait for the next process with that pid.
+        # If it has just exited, its entry would apply to the next process with that pid.
         if not procfs.is_alive(pid):
             with suppress(KeyError):
                 del table[table.Key(pid)]
@@ -184,28 +178,22 @@ class Probe:
     def _receive(self, _context: int, data: int, size: int) -> int:
         self._records.append(ctypes.string_at(data, size))
         # Under a flood the library would never return by itself.
-        return -1 if len(self._records) >= _RECORDS_A_TURN else 0
+        return -1 if len(self._records) >= _RECORDS_PER_READ else 0
 
     def read(self, *, final: bool = False) -> list[Event | Gap]:
         self._bpf.ring_buffer_consume()
         records, self._records = self._records, []
         self._decoder.boot_time = procfs.boot_time()
         items: list[Event | Gap] = [event for record in records for event in self._decoder.feed(record)]
-        self.is_behind = len(records) >= _RECORDS_A_TURN
-        if self.is_behind and not final:
-            # Under a flood that never ends, the loss must still be told.
-            return items + (
-                self._losses() if self._bpf["lost"][0].value > self._lost + _RECORDS_A_TURN * 64 else []
-            )
-        items += self._decoder.overdue(float("inf") if final else time.time())
-        # What was lost came after what the ring held.
-        return items + self._losses()
-
-    def _losses(self) -> list[Gap]:
-        before, self._lost = self._lost, self._bpf["lost"][0].value
-        if self._lost == before:
-            return []
-        self._decoder.forget_processes()
-        return [
-            Gap("lost", "the eBPF ring was full, and records were dropped", self._lost - before, time.time())
-        ]
+        self.is_behind = len(records) >= _RECORDS_PER_READ
+        # While behind, put off a small loss, since it came after what the ring still holds.
+        # A large one is reported at once, since a flood may never end.
+        tolerated = _RECORDS_PER_READ * 64
+        if final or not self.is_behind:
+            items += self._decoder.overdue(float("inf") if final else time.time())
+            tolerated = 0
+        if (lost := self._bpf["lost"][0].value - self._lost) > tolerated:
+            self._lost += lost
+            self._decoder.forget_processes()
+            items.append(Gap("lost", "the eBPF ring was full, and records were dropped", lost, time.time()))
+        return items

@@ -1,4 +1,4 @@
-// Reports what watched processes do. Tracepoints alone give a whole picture; hooks.c adds what they cannot see.
+// Reports what watched processes do. It works with tracepoints alone; hooks.c adds what they cannot see.
 // records.py defines the constants in capitals, and reads `struct head`.
 #include <linux/binfmts.h>
 #include <linux/cred.h>
@@ -47,7 +47,7 @@ struct comm { char text[16]; };
 
 BPF_RINGBUF_OUTPUT(records, RING_PAGES);
 BPF_ARRAY(lost, u64, 1);
-BPF_HASH(watched, u32, struct watch, MOST_WATCHED);
+BPF_HASH(watched, u32, struct watch, MAX_WATCHED);
 BPF_HASH(profiles, struct name, u16, 1024);
 BPF_HASH(agent_programs, struct comm, u8, 64);
 BPF_HASH(log_names, struct name, u8, 1024);
@@ -55,7 +55,7 @@ BPF_HASH(log_folders, u64, u8, 4096);
 BPF_ARRAY(shapes, struct shape, 2 * COMPAT_OFFSET);
 // Threads whose present syscall a hook has reported, and whether its result is still wanted.
 BPF_TABLE("lru_hash", u32, u8, reported, 4096);
-// A hook can be preempted by another, so each kind of record is built in a place of its own.
+// A hook can be preempted by another, so each kind of record is built in its own buffer.
 BPF_PERCPU_ARRAY(scratch, struct record, 2 * KINDS);
 
 static __always_inline void count_lost(void) {
@@ -283,7 +283,7 @@ RAW_TRACEPOINT_PROBE(sched_process_exec) {
     if (watch->next_label) watch->label = watch->next_label;
     void *memory = FIELD(task_struct, bpf_get_current_task(), mm), *file = FIELD(mm_struct, memory, exe_file);
     u64 start = FIELD(mm_struct, memory, arg_start), total = FIELD(mm_struct, memory, arg_end) - start;
-    for (u64 done = 0; done < MOST_ARGUMENT_BYTES && done < total; done += ROOM / 2) {
+    for (u64 done = 0; done < MAX_ARGUMENT_BYTES && done < total; done += ROOM / 2) {
         struct record *piece = begin(watch, ARGUMENTS, 0, done);
         u64 size = BOUND(total - done > ROOM / 2 ? ROOM / 2 : total - done, ROOM - 1);
         if (!piece || bpf_probe_read_user(piece->data, size, (void *)(start + done))) break;

@@ -1,4 +1,4 @@
-"""Makes events of the records that program.c and hooks.c send."""
+"""Decodes the records that program.c and hooks.c send into events."""
 
 import errno
 import socket
@@ -17,11 +17,13 @@ from fencekernel.text.display import from_bytes
 
 
 class RingRecord(IntEnum):
+    """The kind of a record in the ring buffer."""
+
     OPEN, TRUNCATE, EXEC, ARGUMENTS, FAILED_EXEC, CONNECT, SOCKETCALL, SOCKET, RENAME, LINK = range(1, 11)
     SYMLINK, DELETE, MKDIR, CHDIR, FORK, EXIT, WRITE, OTHER, RESULT = range(11, 20)
 
 
-# A record's marks. The first two are shifted by the number of the part that they describe.
+# The flags in a record's `marks`. The first two are shifted by the number of the part that they describe.
 WALKED, CUT, FROM_HOOK, UNFINISHED, CREATED = 1, 1 << 4, 1 << 8, 1 << 9, 1 << 10
 COMPAT_OFFSET = 512
 CONSTANTS = {
@@ -53,7 +55,7 @@ SYSCALLS = {
 
 
 class Shape(NamedTuple):
-    """Which argument of a syscall is what, counted from 1."""
+    """The positions of a syscall's arguments, counted from 1. 0 means that it has no such argument."""
 
     kind: RingRecord
     folder: int = 0
@@ -91,7 +93,7 @@ SHAPES = {
     "io_uring_setup": Shape(RingRecord.OTHER),
 }
 # Each record's kind of event, and AppArmor's word for the operation.
-_MEANINGS: dict[int, tuple[EventKind, str]] = {
+_KIND_AND_OPERATION: dict[int, tuple[EventKind, str]] = {
     RingRecord.OPEN: ("open", "open"),
     RingRecord.TRUNCATE: ("open", "truncate"),
     RingRecord.EXEC: ("exec", "exec"),
@@ -110,8 +112,8 @@ _MEANINGS: dict[int, tuple[EventKind, str]] = {
 }
 # The kernel's own ERESTARTSYS is among those that leave a connect in progress.
 _IN_PROGRESS = (-errno.EINPROGRESS, -errno.EALREADY, -errno.EINTR, -512)
-_FAMILIES: dict[int, str] = {each: each.name.removeprefix("AF_").lower() for each in socket.AddressFamily}
-_SOCKET_TYPES: dict[int, str] = {each: each.name.removeprefix("SOCK_").lower() for each in socket.SocketKind}
+_FAMILIES = {family.value: family.name.removeprefix("AF_").lower() for family in socket.AddressFamily}
+_SOCKET_TYPES = {kind.value: kind.name.removeprefix("SOCK_").lower() for kind in socket.SocketKind}
 _UNSET = 0xFFFFFFFF
 _MAX_PROCESSES = 65_536
 # A connect can block for minutes, and io_uring has no syscall to end with.
@@ -119,6 +121,8 @@ _MAX_RESULT_WAIT_SECONDS = 1.0
 
 
 class ProcessPaths(NamedTuple):
+    """A process's program and working directory."""
+
     exe: str | None = None
     cwd: str | None = None
 
@@ -132,10 +136,12 @@ def _parts(data: bytes, ends: tuple[int, ...]) -> list[bytes]:
 
 
 def _path(parts: list[bytes], marks: int, first: int) -> tuple[str | None, bool]:
-    """Join a folder, whose names come last first, and a name in it."""
+    """Join part `first` (a folder, leaf first) and the name after it. Also return whether it is resolved."""
     name = from_bytes(parts[first + 1].removesuffix(b"\0"))
-    if name[:1] == "/" or not marks & WALKED << first:
-        return (normalise(name), True) if name[:1] == "/" else (name or None, not name)
+    if name[:1] == "/":
+        return normalise(name), True
+    if not marks & WALKED << first:
+        return name or None, not name
     folder = from_bytes(b"/".join(reversed(parts[first].split(b"\0"))))
     if marks & CUT << first:
         return normalise(f"{folder}/{name}").lstrip("/"), False
@@ -143,6 +149,8 @@ def _path(parts: list[bytes], marks: int, first: int) -> tuple[str | None, bool]
 
 
 class Decoder:
+    """Turns records into events, keeping track of each process's program and working directory."""
+
     def __init__(self, boot_time: float, look_up: Callable[[int], ProcessPaths]) -> None:
         self.boot_time = boot_time
         self.labels: list[str | None] = [None]
@@ -153,7 +161,7 @@ class Decoder:
         self._serial = 0
 
     def forget_processes(self) -> None:
-        """After a loss, a process may have run another program unseen."""
+        """Drop what is known of processes. After a loss, one may have run another program unseen."""
         self._known.clear()
         self._arguments.clear()
 
@@ -177,48 +185,51 @@ class Decoder:
         if kind in (RingRecord.ARGUMENTS, RingRecord.RESULT):
             return
         parts = _parts(data, tuple(ends))
-        exe, cwd = self._follow(kind, pid, result, parts, marks)
+        exe, cwd = self._track_process(kind, pid, result, parts, marks)
         if kind == RingRecord.CHDIR:
             return
         name = from_bytes(comm.partition(b"\0")[0])
         actor = Actor(pid, ppid, uid, None if ses == _UNSET else ses, exe, name, self.labels[label])
         time = round(self.boot_time + nanoseconds / 1e9, 3)
         self._serial += 1
-        event = Event(
-            f"bpf:{time:.3f}:{self._serial}", time, _MEANINGS[kind][0], actor, cwd=cwd, source="ebpf"
-        )
+        event_id = f"bpf:{time:.3f}:{self._serial}"
+        event = Event(event_id, time, _KIND_AND_OPERATION[kind][0], actor, cwd=cwd, source="ebpf")
         if kind not in (RingRecord.EXEC, RingRecord.FORK, RingRecord.EXIT) and not marks & FROM_HOOK:
             event.syscall = _syscall(number)
         if kind != RingRecord.EXIT:
             _set_result(event, result)
         self._read_operands(event, kind, parts, marks, detail)
         if marks & FROM_HOOK and result == -errno.EACCES and actor.label not in (None, "unconfined"):
-            _mark_refused(event, kind, detail)
+            _mark_denied(event, kind, detail)
         if marks & UNFINISHED:
             event.outcome, event.result = "pending" if event.kind == "connect" else "ok", None
             self._unfinished[tid] = event
         else:
             yield event
 
-    def _follow(self, kind: int, pid: int, result: int, parts: list[bytes], marks: int) -> ProcessPaths:
+    def _track_process(
+        self, kind: int, pid: int, result: int, parts: list[bytes], marks: int
+    ) -> ProcessPaths:
         known = self._known
         if len(known) > _MAX_PROCESSES:
             self.forget_processes()
         folder = _path([parts[0], b""], marks, 0)[0] if kind in (RingRecord.EXEC, RingRecord.CHDIR) else None
         if kind == RingRecord.EXEC:
-            here = ProcessPaths(_path(parts, marks, 2)[0], folder)
+            paths = ProcessPaths(_path(parts, marks, 2)[0], folder)
         else:
-            here = known.get(pid) or self._look_up(pid)
-        known[pid] = here = here._replace(cwd=folder) if kind == RingRecord.CHDIR else here
+            paths = known.get(pid) or self._look_up(pid)
+        if kind == RingRecord.CHDIR:
+            paths = paths._replace(cwd=folder)
+        known[pid] = paths
         if kind == RingRecord.FORK:
-            known[result] = here
+            known[result] = paths
         elif kind == RingRecord.EXIT:
             del known[pid]
-        return here
+        return paths
 
     def _read_operands(self, event: Event, kind: int, parts: list[bytes], marks: int, detail: int) -> None:
         if event.kind == "connect":
-            event.address = operands.place_address(format_address(parts[1], sys.byteorder), event.cwd)
+            event.address = operands.absolute_address(format_address(parts[1], sys.byteorder), event.cwd)
             return
         event.path, event.path_resolved = _path(parts, marks, 0)
         if event.kind == "open":
@@ -226,7 +237,7 @@ class Decoder:
             writes = kind == RingRecord.TRUNCATE or event.syscall == "creat"
             operands.read_flags(event, 1 if writes else detail, _NATIVE)
             if marks & FROM_HOOK:
-                # The hook's verdict is no descriptor, and its name for a pipe is all the name there is.
+                # A hook returns no descriptor, and its name for a pipe cannot be resolved further.
                 event.result, event.path_resolved = event.result or None, not marks & CUT
         elif kind == RingRecord.EXEC:
             text = self._arguments.pop(event.actor.pid or 0, b"")
@@ -234,7 +245,7 @@ class Decoder:
             event.syscall, event.argv_complete = "execve", len(text) == detail
         elif event.kind in ("rename", "link"):
             event.target, event.target_resolved = _path(parts, marks, 2)
-            event.syscall = event.syscall or _MEANINGS[kind][1]
+            event.syscall = event.syscall or _KIND_AND_OPERATION[kind][1]
         elif kind == RingRecord.OTHER and 0 < detail < 1 << 22:
             event.peer_pid = detail
 
@@ -244,16 +255,17 @@ def _syscall(number: int) -> str:
 
 
 def _set_result(event: Event, result: int) -> None:
-    is_pending = event.kind == "connect" and result in _IN_PROGRESS
-    event.result, event.outcome = result, "ok" if result >= 0 else "pending" if is_pending else "failed"
+    event.result, event.outcome = result, "ok" if result >= 0 else "failed"
+    if event.kind == "connect" and result in _IN_PROGRESS:
+        event.outcome = "pending"
 
 
-def _mark_refused(event: Event, kind: int, detail: int) -> None:
-    verdict = AppArmorRecord("denied", _MEANINGS[kind][1], event.actor.label, event.target or event.path)
+def _mark_denied(event: Event, kind: int, detail: int) -> None:
+    operation = _KIND_AND_OPERATION[kind][1]
+    denial = AppArmorRecord("denied", operation, event.actor.label, event.target or event.path)
     if kind == RingRecord.SOCKET:
-        verdict = verdict._replace(
-            family=_FAMILIES.get(detail & _UNSET), sock_type=_SOCKET_TYPES.get(detail >> 32)
-        )
+        family, sock_type = _FAMILIES.get(detail & _UNSET), _SOCKET_TYPES.get(detail >> 32)
+        denial = denial._replace(family=family, sock_type=sock_type)
     elif kind == RingRecord.MKDIR:
         event.access, event.directory = "write", True
-    event.outcome, event.apparmor = "denied", (verdict,)
+    event.outcome, event.apparmor = "denied", (denial,)

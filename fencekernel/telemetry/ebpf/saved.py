@@ -11,7 +11,7 @@ from fencekernel.model.gap import Gap
 
 STREAM_VERSION = 1
 STREAM_HEADER = {"type": "ebpf-stream", "schema": STREAM_VERSION}
-# Within a run, a saved event is dressed as an audit record, so that one index serves both kinds of log.
+# A saved event is wrapped in an audit record's header as it is read, so one index serves both kinds of log.
 RECORD_START = b"\ntype=EBPF msg=audit("
 _STREAM_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{ ?"(?:id": ?"bpf:|type": ?"ebpf-stream")')
 
@@ -21,7 +21,7 @@ def is_stream(head: bytes) -> bool:
 
 
 def as_records(lines: Iterable[tuple[int, bytes]], source: str) -> Iterator[bytes | Gap]:
-    """Yield each saved event as a record, led by a newline."""
+    """Yield each saved event as an audit record that starts with a newline."""
     for number, line in lines:
         try:
             members = json.loads(line) if line.strip() else STREAM_HEADER
@@ -32,13 +32,12 @@ def as_records(lines: Iterable[tuple[int, bytes]], source: str) -> Iterator[byte
             else:
                 event = event_from_json(members)
                 actor, text = event.actor, json.dumps(members)
-                # The words by which a search for a process passes over whole blocks.
-                marks = f"ppid={actor.ppid} pid={actor.pid} ses={actor.ses} "
-                yield RECORD_START + f"{event.id.removeprefix('bpf:')}): {marks}{text}".encode()
+                # A search for a process looks for these fields, and skips the blocks that lack them.
+                ids = f"ppid={actor.ppid} pid={actor.pid} ses={actor.ses} "
+                yield RECORD_START + f"{event.id.removeprefix('bpf:')}): {ids}{text}".encode()
         except (ValueError, AttributeError, RecursionError):
-            yield Gap(
-                "unreadable", "lines that are not saved events were skipped", source=source, line=number
-            )
+            message = "lines that are not saved events were skipped"
+            yield Gap("unreadable", message, source=source, line=number)
 
 
 def decode_record(text: bytes) -> Event | None:

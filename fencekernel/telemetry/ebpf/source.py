@@ -1,4 +1,4 @@
-"""The eBPF source of events. It keeps the kernel's list of watched processes up to date."""
+"""Supplies live events from eBPF, and keeps the kernel's list of watched processes up to date."""
 
 import os
 from collections.abc import Iterable, Set
@@ -14,12 +14,14 @@ from fencekernel.telemetry.audit.stream import PositionedItem
 from fencekernel.telemetry.ebpf.probe import WITHOUT_HOOKS, Probe
 from fencekernel.telemetry.sources import Source
 
-_MAX_SWEEPS = 8
-# More than a full ring takes.
-_READS_AT_THE_END = 128
+_MAX_SCANS = 8
+# More than enough to empty a full ring buffer.
+_READS_AFTER_STOP = 128
 
 
 class EbpfSource(Source):
+    """The events of the watched processes and their descendants, from the BPF program."""
+
     kind, name, uses_audit = "ebpf", "eBPF", False
 
     def __init__(self, *, follows_logs: bool) -> None:
@@ -41,13 +43,16 @@ class EbpfSource(Source):
             return
         for profile in profiles:
             self._probe.watch_profile(profile)
-        pid, self._selected = None if self._selected else pid, selected
-        # A process may fork between our reading /proc and the kernel's watching it.
-        for _ in range(_MAX_SWEEPS):
-            if not self._sweep(profiles, pid, roots):
+        if self._selected:
+            pid = None
+        self._selected = selected
+        # A process may fork after /proc is read and before the kernel starts to watch it.
+        for _ in range(_MAX_SCANS):
+            if not self._watch_running(profiles, pid, roots):
                 break
 
-    def _sweep(self, profiles: Set[str], pid: int | None, roots: tuple[str, ...]) -> bool:
+    def _watch_running(self, profiles: Set[str], pid: int | None, roots: tuple[str, ...]) -> bool:
+        """Watch the selected processes and their descendants. Return whether any was new."""
         running = procfs.running()
         parents = {event.actor.pid: event.actor.ppid for event in running}
         chosen = {
@@ -77,7 +82,7 @@ class EbpfSource(Source):
         return list(enumerate(items, first))
 
     def stop(self) -> None:
-        self._reads_left = _READS_AT_THE_END
+        self._reads_left = _READS_AFTER_STOP
 
 
 def _is_an_agent(event: Event, log_roots: tuple[str, ...]) -> bool:
