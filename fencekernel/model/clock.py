@@ -14,7 +14,9 @@ def _whole_second(seconds: int) -> str:
 
 
 def rfc3339(time: float) -> str:
-    millis = round(time * 1000) if 0 <= time <= LATEST else 0 if time < 0 else LATEST * 1000
+    if not 0 <= time <= LATEST:
+        time = 0 if time < 0 else LATEST
+    millis = round(time * 1000)
     return f"{_whole_second(millis // 1000)}.{millis % 1000:03}Z"
 
 
@@ -22,7 +24,7 @@ def parse_time(text: object) -> float | None:
     """Read an ISO 8601 time; one with no zone is UTC."""
     if not isinstance(text, str):
         return None
-    # The hook only writes times, and has none to spare for this import.
+    # The hook only writes times, and this import would slow its start.
     from datetime import UTC, datetime
 
     try:

@@ -61,11 +61,8 @@ def event_members(event: Event, *, masked: bool = True) -> str:
     if event.cwd is not None:
         line += f', "cwd": {text(event.cwd)}'
     if event.syscall:
-        line += (
-            f', "syscall_number": {event.syscall}'
-            if event.syscall.isdigit()
-            else f', "syscall": "{event.syscall}"'
-        )
+        name = event.syscall
+        line += f', "syscall_number": {name}' if name.isdigit() else f', "syscall": "{name}"'
     if event.record:
         line += f', "record": {quote(event.record)}'
     if event.outcome:
@@ -103,13 +100,11 @@ def event_members(event: Event, *, masked: bool = True) -> str:
     if event.peer_pid:
         line += f', "peer_pid": {event.peer_pid}'
     if event.apparmor:
-        verdicts = (
-            ", ".join(
-                f'"{key}": {text(value)}' for key, value in verdict._asdict().items() if value is not None
-            )
-            for verdict in event.apparmor
-        )
-        line += f', "apparmor": [{{{"}, {".join(verdicts)}}}]'
+        records = []
+        for record in event.apparmor:
+            pairs = record._asdict().items()
+            records.append(", ".join(f'"{key}": {text(value)}' for key, value in pairs if value is not None))
+        line += f', "apparmor": [{{{"}, {".join(records)}}}]'
     return line
 
 
@@ -259,20 +254,11 @@ def gap_from_json(members: JsonObject) -> Gap:
 
 
 def call_object(call: ToolCall) -> JsonObject:
+    about = {"id": call.id, "tool": call.tool, "kind": call.kind, "status": call.status}
     times = {"start": rfc3339(call.start), "end": _time_or_none(call.end)}
     subjects = {"commands": call.commands, "paths": call.paths, "urls": call.urls}
     more = {"cwd": call.cwd, "background": call.background or None, "subagent": call.subagent}
-    return present(
-        {
-            "id": call.id,
-            "tool": call.tool,
-            "kind": call.kind,
-            "status": call.status,
-            **times,
-            **subjects,
-            **more,
-        }
-    )
+    return present({**about, **times, **subjects, **more})
 
 
 def call_from_json(members: JsonObject) -> ToolCall:
@@ -294,9 +280,8 @@ def _session_members(session: Session) -> JsonObject:
 
 
 def session_object(session: Session, *, masked: bool) -> JsonObject:
-    return _masked_if(
-        masked, _session_members(session) | {"calls": list(map(call_object, session.calls.values()))}
-    )
+    calls = list(map(call_object, session.calls.values()))
+    return _masked_if(masked, _session_members(session) | {"calls": calls})
 
 
 def summary_members(summary: SessionSummary) -> JsonObject:

@@ -1,4 +1,4 @@
-"""A lead for a responder, never a verdict."""
+"""Defines findings and their severities."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -25,6 +25,8 @@ class Step(NamedTuple):
 
 @dataclass(slots=True)
 class Finding:
+    """A lead that a rule raised for a responder to check. It is not a verdict."""
+
     rule: str
     title: str
     severity: Severity

@@ -6,14 +6,14 @@ JsonObject = dict[str, Any]
 
 
 def text(value: object) -> str | None:
-    """JSON can spell half a surrogate pair, which no output could encode."""
+    """Return a non-empty string, or None. Escape lone surrogates, which JSON allows and UTF-8 does not."""
     if not isinstance(value, str) or not value:
         return None
     return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
 
 
 def texts(*values: object) -> list[str]:
-    flat = (each for value in values for each in (value if isinstance(value, list) else [value]))
+    flat = (item for value in values for item in (value if isinstance(value, list) else [value]))
     return list(dict.fromkeys(filter(None, map(text, flat))))
 
 
@@ -22,7 +22,7 @@ def mapping(value: object) -> JsonObject:
 
 
 def mappings(value: object) -> list[JsonObject]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def integer(value: object) -> int | None:
@@ -37,7 +37,7 @@ def typed(members: dict[str, Any], key: str, kind: type, default: Any = None) ->
     if value is None:
         return default
     items = value if isinstance(value, list) else ()
-    if type(value) is not kind or not all(type(each) in (str, dict) for each in items):
+    if type(value) is not kind or not all(type(item) in (str, dict) for item in items):
         raise ValueError(key)
     return value
 

@@ -13,6 +13,8 @@ from fencekernel.model.session import Session
 
 
 class AgentProcess(NamedTuple):
+    """A process that was identified as a session's agent, and the evidence for that."""
+
     pid: int
     exe: str | None
     node: str | None
@@ -22,6 +24,8 @@ class AgentProcess(NamedTuple):
 
 @dataclass
 class SessionSummary:
+    """A session, with its agent processes, event counts, findings and gaps."""
+
     session: Session
     processes: list[AgentProcess]
     home: str | None = None
@@ -86,9 +90,8 @@ class Report:
         active.sort(
             key=lambda one: (-rank(one.severity), -CONFIDENCES.index(one.confidence), one.time, one.rule)
         )
-        return cls(
-            sessions, active, [finding for finding in found if finding.suppressed is not None], list(gaps)
-        )
+        suppressed = [finding for finding in found if finding.suppressed is not None]
+        return cls(sessions, active, suppressed, list(gaps))
 
     def reaches(self, severity: Severity | None) -> bool:
         """Return whether a finding is at least this severe."""

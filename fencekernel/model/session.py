@@ -14,6 +14,8 @@ MCP_SERVER = "mcp-server"
 
 @dataclass(slots=True)
 class ToolCall:
+    """One thing that the model asked the agent to do."""
+
     id: str
     tool: str
     kind: CallKind
@@ -39,6 +41,8 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Session:
+    """One conversation in an agent's log."""
+
     id: str
     agent: str
     source: str

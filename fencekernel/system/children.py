@@ -1,4 +1,4 @@
-"""Small helper processes, for the reading and writing that must never wait for us, nor we for it."""
+"""Forks small helper processes, so that reading or writing and the main process never block each other."""
 
 import fcntl
 import mmap

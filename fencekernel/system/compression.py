@@ -3,12 +3,12 @@
 import codecs
 import io
 from collections.abc import Callable, Iterator
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from fencekernel.model.errors import InputError, unreadable
 
 CHUNK = 1 << 18
-# Real logs shrink 15 to 300 times. Past both limits, the file is taken for a bomb.
+# Real logs shrink 15 to 300 times. Past both limits, the file counts as a decompression bomb.
 MAX_RATIO = 900
 RATIO_FREE_BYTES = 32 << 20
 _MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
@@ -64,7 +64,7 @@ def _decompressor(kind: str, stream: Any) -> tuple[Callable[[int], bytes], tuple
 
 
 def _zstd_reader(decompressor: Any, stream: IO[bytes]) -> Callable[[int], bytes]:
-    """The library's own stream reader takes a cut file for a whole one."""
+    """Return a read function that detects truncation, which the library's stream reader does not."""
 
     def pieces() -> Iterator[bytes]:
         frame = None
@@ -101,21 +101,19 @@ def chunks(
 
 
 def _inflated(kind: str, counted: _Counted, source: str) -> Iterator[bytes]:
-    read, faults = _decompressor(kind, cast(IO[bytes], counted))
+    read, damage_errors = _decompressor(kind, counted)
     size = 0
     hint = "if you trust it, decompress it yourself and pass the result"
     try:
         while chunk := read(CHUNK):
             size += len(chunk)
             if size > RATIO_FREE_BYTES and size > counted.count * MAX_RATIO:
-                raise InputError(
-                    f"expands more than {MAX_RATIO} times, as no log does", source=source, hint=hint
-                )
+                message = f"expands more than {MAX_RATIO} times, as no log does"
+                raise InputError(message, source=source, hint=hint)
             yield chunk
-    except faults:
-        raise DamagedError(
-            f"the {kind} data is cut or damaged; what came before the damage was read"
-        ) from None
+    except damage_errors:
+        message = f"the {kind} data is cut or damaged; what came before the damage was read"
+        raise DamagedError(message) from None
     except MemoryError:
         raise InputError(f"its {kind} header asks for too much memory", source=source, hint=hint) from None
 

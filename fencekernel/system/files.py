@@ -39,9 +39,8 @@ def stored_json(
         check_schema(members["schema"], schema, what, path, line)
         yield members
     except (ValueError, LookupError, TypeError, RecursionError, OverflowError) as error:
-        raise InputError(
-            f"is not {what}", source=path, line=line or getattr(error, "lineno", None), hint=hint
-        ) from None
+        line = line or getattr(error, "lineno", None)
+        raise InputError(f"is not {what}", source=path, line=line, hint=hint) from None
 
 
 def read_regular(path: str, limit: int, folder: int | None = None) -> bytes:
@@ -193,9 +192,8 @@ class ResultFile:
             return
         with writing(path, "name a file that is no link, in a folder that exists"):
             is_new = not os.path.lexists(path)
-            self._descriptor = _open_with_owners_rights(
-                path, os.O_WRONLY | (os.O_CREAT | os.O_EXCL if is_new else 0)
-            )
+            flags = os.O_WRONLY | (os.O_CREAT | os.O_EXCL if is_new else 0)
+            self._descriptor = _open_with_owners_rights(path, flags)
             owner, caller = os.fstat(self._descriptor).st_uid, int(os.environ.get("SUDO_UID", 0))
             # In a folder like /tmp, anyone could have put it there.
             if in_shared_folder(os.path.abspath(path)) and owner not in (0, os.geteuid(), caller):

@@ -24,7 +24,7 @@ def enter_network(namespace: int) -> None:
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
-    texts = (os.fsencode(each) or None for each in (source, target, kind))
+    texts = (os.fsencode(text) or None for text in (source, target, kind))
     _check(_libc.mount(*texts, ctypes.c_ulong(flags), options.encode() or None), target)
 
 
@@ -34,7 +34,7 @@ def unmount(target: str) -> None:
 
 
 def die_with_parent() -> None:
-    """Call this after changing ids, which undoes it."""
+    """Ask for SIGKILL when the parent exits. Call this after changing ids, which clears the request."""
     _check(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(9)))
 
 
@@ -45,6 +45,6 @@ def become(uid: int, gid: int, groups: list[int]) -> None:
 
 
 def close_all_but(kept: set[int]) -> None:
-    """The three standard streams stay too."""
+    """Close every descriptor except `kept` and the three standard streams."""
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *kept}:
         os.closerange(descriptor, descriptor + 1)

@@ -16,7 +16,7 @@ Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 # Small inputs are done before a worker would have started.
-_BATCHES_DONE_ALONE = 4
+_BATCHES_BEFORE_FORKING = 4
 # One process feeds them all, and cannot keep more busy.
 _MAX_WORKERS = 3
 
@@ -24,7 +24,7 @@ _MAX_WORKERS = 3
 def map_in_order(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> Generator[Result, None, None]:
     remaining = iter(batches)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    yield from map(work, islice(remaining, _BATCHES_DONE_ALONE) if cores > 1 else remaining)
+    yield from map(work, islice(remaining, _BATCHES_BEFORE_FORKING) if cores > 1 else remaining)
     busy: deque[Connection] = deque()
     workers: dict[int, Connection] = {}
     try:
@@ -40,9 +40,8 @@ def map_in_order(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> G
         for connection in busy:
             yield connection.recv()
     except (EOFError, ConnectionError):
-        raise FencekernelError(
-            "a worker process died", hint="check the kernel log for lack of memory"
-        ) from None
+        hint = "check the kernel log for lack of memory"
+        raise FencekernelError("a worker process died", hint=hint) from None
     finally:
         for pid, connection in workers.items():
             connection.close()

@@ -1,4 +1,4 @@
-"""Reads YAML that someone else wrote: bounded, and with a line number for every complaint."""
+"""Reads YAML that someone else wrote: bounded, and with a line number in every error."""
 
 import codecs
 import re
@@ -23,13 +23,11 @@ def read_text(path: str) -> str:
 
 def decode(data: bytes, path: str) -> str:
     if len(data) > MAX_FILE_BYTES:
-        raise InputError(
-            f"is larger than {MAX_FILE_BYTES >> 20} MB", source=path, hint="is this the right file?"
-        )
+        message = f"is larger than {MAX_FILE_BYTES >> 20} MB"
+        raise InputError(message, source=path, hint="is this the right file?")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode(
-            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError("is not UTF-8 text", source=path, line=line, hint="save it as UTF-8") from None
@@ -44,9 +42,8 @@ def _compose(text: str, source: str) -> list[yaml.Node]:
         mark = error.problem_mark or error.context_mark
         problem = " ".join(part for part in (error.context, error.problem) if part)
         hint = "indent with spaces, and put quotes round text that has * { [ : or #"
-        raise InputError(
-            f"not valid YAML: {problem}", source=source, line=mark.line + 1 if mark else None, hint=hint
-        ) from None
+        line = mark.line + 1 if mark else None
+        raise InputError(f"not valid YAML: {problem}", source=source, line=line, hint=hint) from None
     except (yaml.YAMLError, ValueError) as error:
         line = text.encode().count(b"\n", 0, getattr(error, "position", 0)) + 1
         raise InputError("not valid YAML: it has control characters", source=source, line=line) from None
@@ -167,9 +164,9 @@ class YamlFile:
         is_plain = node.tag != "tag:yaml.org,2002:str"
         if is_plain and node.value.lower() in ("true", "false"):
             return bool(node.value.lower() == "true")
-        return (
-            int(node.value) if is_plain and re.fullmatch(r"-?(?:0|[1-9]\d{0,18})", node.value) else node.value
-        )
+        if is_plain and re.fullmatch(r"-?(?:0|[1-9]\d{0,18})", node.value):
+            return int(node.value)
+        return node.value
 
 
 def items_of(node: yaml.Node | None) -> list[yaml.Node]:

@@ -19,7 +19,8 @@ def from_bytes(data: bytes) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def first_and_count(items: Sequence[str], limit: int, note: str = "") -> list[str]:

@@ -11,6 +11,7 @@ _FLAGS = "|".join(
     for region in ("gbeng", "gbsct", "gbwls")
 )
 _JOINERS, _BREAK = "\u200c\u200d", "\u200b"
+_HEBREW_START = "\u0590"
 _DIRECTIONS = "\u061c\u200e\u200f\u202a\u202b\u202c\u2066\u2067\u2068\u2069"
 _SUSPECTS = re.compile(
     f"{_FLAGS}|([\x00-\x08\x1b\u034f\u115f\u1160\u180e\u202d\u202e\u2060-\u2064\u206a-\u206f\u3164\ufeff\uffa0"
@@ -49,15 +50,12 @@ class Hidden(NamedTuple):
 
 
 def _is_ordinary(run: str, before: str, after: str, *, has_right_to_left: bool) -> bool:
-    def is_foreign(char: str) -> bool:
-        return char > "\u058f"
-
     if run == "\ufeff":
         return not before
     if run in ("\ufe0e", "\ufe0f"):
         return not before.isascii() or after == "\u20e3"
     if run in (*_JOINERS, "\ufe0f\u200d"):
-        return is_foreign(before) and (is_foreign(after) or before > "\u08ff")
+        return before >= _HEBREW_START and (after >= _HEBREW_START or before > "\u08ff")
     if run == _BREAK:
         return bool(_UNSPACED.match(before))
     if len(run) <= 2 and not run.strip(_DIRECTIONS):

@@ -12,7 +12,7 @@ _SECRET_WORD = (
 )
 _VALUE = r"""(?!\[masked\])(?:"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|["']?[^\s&;"']+)"""
 
-# (words of which one must occur, pattern whose group 1 is kept). The words spare most text the patterns.
+# (words of which one must occur, pattern whose group 1 is kept). Most text has none of the words.
 # Every repeat that can fail is bounded, so the cost is linear in the text.
 _BY_CONTEXT = (
     (("authorization",), r"""(?i)(authorization["']?[:=] ?["']?(?:(?:bearer|basic|token) )?)[^\s"']+"""),
@@ -56,7 +56,9 @@ def mask(text: str, *, program: str = "") -> str:
     """Hide the tokens, keys and passwords in `text`. `program` is the command that it is an argument of."""
     folded = f"{program} {text}".lower() if program else text.lower()
     present = {word for word in _WORDS if word in folded}
-    for words, pattern in _PATTERNS if present else ():
+    if not present:
+        return text
+    for words, pattern in _PATTERNS:
         if not present.isdisjoint(words):
             text = _replace(pattern, text)
     return text
@@ -83,9 +85,7 @@ def _replace(pattern: str, text: str) -> str:
     return "".join((*pieces, text[position:]))
 
 
-@lru_cache(maxsize=8192)
-def _mask_short(text: str) -> str:
-    return mask(text)
+_mask_short = lru_cache(maxsize=8192)(mask)
 
 
 def mask_name(text: str) -> str:
