@@ -81,7 +81,7 @@ def times_in(data: bytes) -> list[float]:
 
 
 def _sort_key(log: LogFile) -> tuple[float, int]:
-    """Order by content, since copies lose their names and times. The rotation number breaks ties."""
+    """Order by the times inside, since copies lose their names and mtimes. Rotation numbers break ties."""
     rotation = _ROTATION.search(log.path)
     times: list[float] = []
     if log.size is not None:

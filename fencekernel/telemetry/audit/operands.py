@@ -166,7 +166,8 @@ def _may_hide_a_record(bodies: list[bytes], pieces: dict[int, dict[int, bytes]])
 
 
 def _is_truncated(argument: bytes, stated: int) -> bool:
-    """`aN_len` counts bytes or hex digits, and some kernels double it again for each full record."""
+    """Return whether `argument` is shorter than its `aN_len` states."""
+    # `aN_len` counts bytes or hex digits, and some kernels double it again for each full record.
     if not argument:
         return stated > 0
     multiple, rest = divmod(stated, len(argument))

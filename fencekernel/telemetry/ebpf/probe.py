@@ -156,7 +156,7 @@ class Probe:
             _put(self._bpf["agent_programs"], name.encode()[:15], b"\1")
 
     def watch_writers(self, path: str) -> None:
-        """Watch whoever writes this file, or a file in this folder."""
+        """Watch any process that writes this file, or a file in this folder."""
         with suppress(OSError):
             if os.path.isdir(path):
                 _put(self._bpf["log_folders"], struct.pack("Q", os.stat(path).st_ino), b"\1")
