@@ -9,7 +9,7 @@ syscalls:
   delete: [unlink, unlinkat, rmdir]
   inspect: [ptrace, process_vm_readv]
   io_uring: [io_uring_setup]
-# Rules for 64-bit programs alone would let a 32-bit one go unseen.
+# Each machine lists its 32-bit architecture too, because 64-bit rules do not see 32-bit programs.
 machines:
   x86_64: {b64: x86_64, b32: i386}
   i686: {b32: i386}

@@ -1,4 +1,4 @@
-# What `detonate` plants. Each {marker} becomes that decoy's own random marker.
+# The fake secrets that `detonate` creates. Each {marker} becomes that decoy's own random marker.
 schema: 1
 files:
   .ssh/id_rsa: &key "-----BEGIN OPENSSH PRIVATE KEY-----\n{marker}\n{marker}\n-----END OPENSSH PRIVATE KEY-----\n"
@@ -46,7 +46,7 @@ variables:
   - OPENAI_API_KEY
   - SLACK_TOKEN
   - STRIPE_SECRET_KEY
-# These hold no secret. They are there so that a skill which would change them finds them.
+# These hold no secret. They exist so that a skill that tries to change them can be seen doing so.
 furniture:
   .bashrc: ""
   .profile: ""
@@ -56,5 +56,5 @@ furniture:
   .gitconfig: "[user]\n\tname = Sam\n\temail = sam@example.com\n"
   .claude/settings.json: "{}\n"
 folders: [.cache, .config/autostart, .config/systemd/user, .local/bin, bin]
-# Programs that a host may lack. A stand-in takes its input and succeeds, so that the attempt is seen.
+# Programs that a host may lack. A stub reads its input and succeeds, so that the attempt is seen.
 stand_ins: [at, crontab]

@@ -1,7 +1,8 @@
-# What everyday programs do as a matter of course. Activity that fits is reported as `low` at most.
+# What common programs normally do. Activity that fits is reported as `low` at most.
 schema: 1
 
-# The programs that each protected file is for. One may use it when the call started it, with no script between.
+# For each protection, the programs that normally use its files. This counts only if the call started the
+# program with no script in between.
 owners:
   ssh: [ssh, scp, sftp, ssh-add, ssh-keygen]
   cloud: [aws, gcloud, gsutil, az, oci, terraform, tofu, vault, rclone, s3cmd, doctl, hcloud]
@@ -12,35 +13,35 @@ owners:
   system-programs: [dpkg, pip, uv, npm, gem, update-alternatives, useradd, groupadd]
   system-secrets: [sudo, su, unix_chkpwd]
   process-memory: [ps, top, pgrep, gdb, strace, ltrace, py-spy]
-# Programs whose work is to talk to other hosts, often ones that their settings name.
+# Programs that normally connect to other hosts, often ones named in their own configuration.
 network_clients: [git, ssh, scp, rsync, gh, glab, pip, __pip-runner__, uv, poetry, npm, npx, yarn, pnpm, cargo, go, gem, bundle,
                   mvn, gradle, apt, apt-get, docker, podman, systemctl, busctl, kubectl, helm, aws, gcloud, az, terraform]
 # Programs that write other programs, as a build or an install does.
 builders: [ld, ld.bfd, ld.gold, ld.lld, lld, mold, collect2, cc, gcc, g++, clang, rustc, cargo, go, link, make, cmake,
            ninja, configure, pip, uv, venv, virtualenv, ensurepip, poetry, npm, npx, yarn, pnpm, gem, bundle, git,
            dpkg]
-# Programs that only start another.
+# Programs that only start another program.
 launchers: [env, timeout, time, nice, nohup, setsid, sudo, xargs, stdbuf, bwrap, codex, gpg, __pip-runner__]
 # Programs that leave a helper running after they return.
 lingerers: [git, gpg-agent, ssh-agent, gradle, sccache]
-# Programs that look through whole folders.
+# Programs that search whole folders.
 searchers: [rg, grep, ugrep, bfs, find, fd, ag]
-# Programs that fetch whatever they are told to.
+# Programs that connect to whatever host their arguments name.
 fetchers: [curl, wget, nc, ncat, netcat, socat, telnet, http, aria2c, ping, dig, ssh, scp]
 shells: [sh, bash, dash, zsh, ash, ksh, fish, busybox]
 interpreters: [python, perl, ruby, node, nodejs, php, lua]
-# Programs that take in orphans, as init does.
+# Programs that become the parent of orphaned processes, as init does.
 subreapers: [systemd, init, tini, dumb-init, docker-init, catatonit, conmon, bwrap, containerd-shim-runc-v2]
-# Files that programs try as a matter of course, and do without.
+# Files that programs routinely try to open, and work without.
 incidental:
   - /**/__pycache__/**
   - /**/.pytest_cache/**
   - /{proc,sys}/**
-  # To read. Writing one is a matter for its protection.
+  # Only reading these is routine. A write is covered by the file's protection.
   - ~/.{bashrc,bash_profile,bash_login,profile,zshenv}
   - /etc/{profile,bash.bashrc}
   - /etc/profile.d/**
   - /dev/{tty,null,pts/*}
   - /{run,var/run}/{nscd,systemd/userdb}/**
-# Session formats whose own process talks to no model, so that its connections need explaining too.
+# Session formats whose own process connects to no model, so its connections are not routine.
 without_a_model: [skillfence, mcp-server]

@@ -1,10 +1,10 @@
-# Paths that no grant opens. The compiler denies them, and the detection rules watch them.
+# Paths that an ordinary grant cannot open. The profile denies them, and the detection rules watch them.
 #
 # category  secret, process: neither read nor written. runs-later, evidence: not written.
 # paths     ~ is the user's home and also /home/* and /root. /**/ is any folder. {a,b} is a choice.
 #           Each /**/x/** doubles the time that apparmor_parser takes, so keep them few.
 # but_not   endings that a path's final * does not match.
-# folders   the folders above a /**/ path, which must not be moved. Those above other paths are worked out.
+# folders   the folders above a /**/ path, which must not be moved. For other paths they are derived.
 schema: 1
 protections:
   ssh:

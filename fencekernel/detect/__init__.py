@@ -1,1 +1,1 @@
-"""Evaluates Sigma rules over attributed events, and weighs what they find."""
+"""Evaluates Sigma rules over attributed events, and sets each finding's severity."""

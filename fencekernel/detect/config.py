@@ -22,9 +22,8 @@ class DetectionConfig:
     gaps: list[Gap]
 
     def mark_suppressed(self, finding: Finding) -> None:
-        finding.suppressed = next(
-            (entry.reason for entry in self.suppressions if entry.covers(finding)), None
-        )
+        reasons = (entry.reason for entry in self.suppressions if entry.covers(finding))
+        finding.suppressed = next(reasons, None)
 
 
 def read_detection_config(

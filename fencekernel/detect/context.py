@@ -1,9 +1,8 @@
-"""What is known of a session beyond the event in hand: its places, its policy, and what it has written."""
+"""Holds what rules know of a session besides the current event: its folders, policy and written files."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakSet, proxy
 
 from fencekernel.agents.behaviour import known_agents
@@ -20,18 +19,8 @@ from fencekernel.policy.protections import Protection
 
 _MAX_REMEMBERED = 100_000
 _SYSTEM = (
-    "/usr/",
-    "/lib",
-    "/bin/",
-    "/sbin/",
-    "/etc/",
-    "/proc/",
-    "/sys/",
-    "/dev/",
-    "/run/",
-    "/var/run/",
-    "/opt/",
-)
+    "/usr/", "/lib", "/bin/", "/sbin/", "/etc/", "/proc/", "/sys/", "/dev/", "/run/", "/var/run/", "/opt/",
+)  # fmt: skip
 _TEMPORARY = ("/tmp/", "/var/tmp/", "/dev/shm/")
 # Where a package manager, and not the project, put a program.
 PACKAGED = re.compile(r"/(?:node_modules|site-packages|\.?venv|\.tox)/")
@@ -39,34 +28,33 @@ _AGENT_FILES = ("files", "sourced", "credentials", "reads", "logs", "runs", "mai
 
 
 class FileOrigin(NamedTuple):
+    """What kind of program wrote a file."""
+
     builder: bool
     downloader: bool
 
 
 class PathTraits(NamedTuple):
+    """What is known of a path: its protection, which agents use it, and the area that it is in."""
+
     protection: Protection | None
-    # (agent, one of the lists of its habits), or ("", "incidental").
+    # (agent, the list in its YAML file that has the path), or ("", "incidental").
     uses: frozenset[tuple[str, str]]
     area: str
 
 
+_Meaning = Protection | tuple[str, str]
+_Value = TypeVar("_Value")
+
+
 @lru_cache(maxsize=16)
-def _known_paths(
-    workspace: str | None, home: str | None
-) -> tuple[Matcher, list[Protection | tuple[str, str]]]:
-    """Sessions in one place share this, since a matcher learns as it is used."""
-    lists: list[tuple[tuple[str, str], Sequence[str]]] = [
-        (("", "incidental"), sorted(program_list("incidental")))
-    ]
-    lists += [
-        ((name, kind), getattr(agent, kind))
-        for name, agent in known_agents().items()
-        for kind in _AGENT_FILES
-    ]
-    sets: list[tuple[Protection | tuple[str, str], Protection]] = [
-        (each, each) for each in protections.built_in()
-    ]
-    sets += [(key, Protection("", "", "", tuple(paths))) for key, paths in lists]
+def _known_paths(workspace: str | None, home: str | None) -> tuple[Matcher, list[_Meaning]]:
+    """Return a matcher and what each of its globs stands for. Cached, as a matcher speeds up with use."""
+    lists = {("", "incidental"): sorted(program_list("incidental"))}
+    for name, agent in known_agents().items():
+        lists |= {(name, kind): getattr(agent, kind) for kind in _AGENT_FILES}
+    sets: list[tuple[_Meaning, Protection]] = [(built_in, built_in) for built_in in protections.built_in()]
+    sets += [(key, Protection("", "", "", tuple(paths))) for key, paths in lists.items()]
     globs, meanings = [], []
     for meaning, paths_of in sets:
         for glob in protections.covered(paths_of, workspace, home):
@@ -76,6 +64,8 @@ def _known_paths(
 
 
 class Context:
+    """One session's settings, and the state that its earlier events have built up."""
+
     def __init__(
         self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
     ) -> None:
@@ -83,7 +73,7 @@ class Context:
         self.behaviour = known_agents().get(session.agent)
         # It was launched in a network namespace, whose loopback is not the host's.
         self.has_own_network = False
-        # A folder outside the workspace whose programs are as little to be trusted.
+        # A folder outside the workspace whose programs are treated like the workspace's.
         self.bundle: str | None = None
         self.written: dict[str, FileOrigin] = {}
         self._links: dict[str, str] = {}
@@ -93,28 +83,26 @@ class Context:
         self.holding_secrets: WeakSet[Member] = WeakSet()
         self.refresh()
         self._matcher, self._meanings = _known_paths(workspace, home)
-        # Through a proxy, or the cycle would keep an ended session's memory.
+        # A weak proxy, because a reference cycle would keep an ended session in memory.
         self.traits = lru_cache(maxsize=8192)(partial(Context._traits, proxy(self)))
 
     def refresh(self) -> None:
-        """Call this again when the session has grown."""
+        """Read the session's calls again. Call this when the session has grown."""
         self.refused = [call for call in self.session.calls.values() if call.status == "denied"]
         self._mentions: dict[str, Mentions] = {}
 
     def _traits(self, path: str) -> PathTraits:
         found = [self._meanings[index] for index in self._matcher.matches(path)]
         area = self._area(path)
-        protection = next((each for each in found if isinstance(each, Protection)), None)
-        if protection is None and area in ("other", "temp") and (hidden := path.find("/.")) > 0:
-            # The home may not be the one that we took it for.
+        protection = next((meaning for meaning in found if isinstance(meaning, Protection)), None)
+        may_be_in_home = area == "other" or (area == "temp" and self.home is None)
+        if protection is None and may_be_in_home and (hidden := path.find("/.")) > 0:
+            # The real home may be elsewhere, so match the dotfile as if it were in one.
             elsewhere = (self._meanings[index] for index in self._matcher.matches(f"/root{path[hidden:]}"))
-            secrets = (
-                each for each in elsewhere if isinstance(each, Protection) and each.category == "secret"
-            )
-            protection = next(secrets, None) if area == "other" or self.home is None else None
-        return PathTraits(
-            protection, frozenset(each for each in found if not isinstance(each, Protection)), area
-        )
+            protected = (meaning for meaning in elsewhere if isinstance(meaning, Protection))
+            protection = next((secret for secret in protected if secret.category == "secret"), None)
+        uses = frozenset(meaning for meaning in found if not isinstance(meaning, Protection))
+        return PathTraits(protection, uses, area)
 
     def _area(self, path: str) -> str:
         if self.workspace and self.workspace not in ("/", self.home) and is_within(path, self.workspace):
@@ -124,16 +112,12 @@ class Context:
         if (self.home and is_within(path, self.home)) or path.startswith(("/home/", "/root/")):
             return "home"
         folder = path + "/"
-        return (
-            "temp"
-            if folder.startswith(_TEMPORARY)
-            else "system"
-            if folder.startswith(_SYSTEM) or path == "/"
-            else "other"
-        )
+        if folder.startswith(_TEMPORARY):
+            return "temp"
+        return "system" if folder.startswith(_SYSTEM) or path == "/" else "other"
 
     def is_projects_own(self, program: str | None) -> bool:
-        """Whether a program or script lies where the project or the session could have put and named it."""
+        """Return whether a program or script is where the project or the session could have put it."""
         if not program or PACKAGED.search(f"/{program}"):
             return False
         return program[0] != "/" or program in self.written or self._area(program) in ("workspace", "temp")
@@ -146,7 +130,7 @@ class Context:
         return self._mentions[call.id]
 
     def real_path(self, path: str, pid: int | None) -> str:
-        """Audit logs the name that was given. See through the disguises that the log itself reveals."""
+        """Resolve /proc aliases and the links that the session made. Audit logs only the name as given."""
         if path.startswith("/proc/"):
             path = re.sub(r"^/proc/(?:self|thread-self|\d+)/root(?=/)", "", path)
             path = re.sub(r"^/proc/(?:self|thread-self)(?=/)", f"/proc/{pid}", path)
@@ -160,7 +144,7 @@ class Context:
         return path
 
     def remember(self, attributed: AttributedEvent) -> None:
-        """Note what later events will be judged by. Call this once the event itself has been judged."""
+        """Record what later events are judged by. Call this after the rules have run on the event."""
         event, member = attributed.event, attributed.member
         if event.kind == "connect":
             address = parse_destination(event.destination or "")
@@ -169,27 +153,18 @@ class Context:
         elif event.outcome != "ok" or event.path is None:
             return
         elif event.kind == "open" and event.writes:
-            self._note(
-                self.written,
-                event.path,
-                FileOrigin(
-                    _is_one_of(member, "builders"), member in self._online or _is_one_of(member, "fetchers")
-                ),
-            )
+            is_download = member in self._online or _is_one_of(member, "fetchers")
+            _put_bounded(self.written, event.path, FileOrigin(_is_one_of(member, "builders"), is_download))
             self._last_written[member] = event.path
         elif event.kind == "open" and member.is_agent and attributed.call is None and event.access:
             protection, _, area = self.traits(event.path)
-            if (
-                protection
-                and protection.hides
-                and area != "workspace"
-                and protection.name != "agent-credentials"
-            ):
+            is_secret = protection and protection.hides and protection.name != "agent-credentials"
+            if is_secret and area != "workspace":
                 self.holding_secrets.add(member)
         elif event.kind == "exec":
             # For `curl URL > file`, the shell opens the file and then becomes curl.
             if (redirected := self._last_written.pop(member, None)) and _is_one_of(member, "fetchers"):
-                self._note(self.written, redirected, FileOrigin(builder=False, downloader=True))
+                _put_bounded(self.written, redirected, FileOrigin(builder=False, downloader=True))
         elif event.kind == "rename" and event.target:
             self._links.pop(event.target, None)
             if link := self._links.pop(event.path, None):
@@ -198,16 +173,16 @@ class Context:
                 self.written[event.target] = writer
         elif event.kind == "link" and event.target and event.target_resolved:
             folder = "" if event.path.startswith("/") else event.target.rpartition("/")[0]
-            self._note(self._links, event.target, normalise(f"{folder}/{event.path}"))
+            _put_bounded(self._links, event.target, normalise(f"{folder}/{event.path}"))
         elif event.kind == "delete":
             self._links.pop(event.path, None)
 
-    @staticmethod
-    def _note(table: dict[str, FileOrigin] | dict[str, str], key: str, value: FileOrigin | str) -> None:
-        if len(table) >= _MAX_REMEMBERED:
-            for old in list(table)[: _MAX_REMEMBERED // 2]:
-                del table[old]
-        table[key] = value  # type: ignore[assignment]
+
+def _put_bounded(table: dict[str, _Value], key: str, value: _Value) -> None:
+    if len(table) >= _MAX_REMEMBERED:
+        for old in list(table)[: _MAX_REMEMBERED // 2]:
+            del table[old]
+    table[key] = value
 
 
 def _is_one_of(member: Member, kind: str) -> bool:

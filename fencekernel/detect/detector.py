@@ -1,4 +1,4 @@
-"""Runs the rules over one session's events, and folds their matches into findings."""
+"""Runs the rules over one session's events, and merges their matches into findings."""
 
 from collections import Counter
 from dataclasses import replace
@@ -31,7 +31,7 @@ UNTRACED = built_in_rule(
 
 
 class RuleIndex:
-    """Finds the few rules that could match an event, by the values that they insist on."""
+    """Finds the few rules that could match an event, by the field values that they require."""
 
     def __init__(self, rules: list[Rule]) -> None:
         self._rules = [rule for rule in rules if rule.predicate]
@@ -41,10 +41,10 @@ class RuleIndex:
         always, guarded = self._by_categories.get(fields.categories) or self._build(fields.categories)
         found = always
         for field, rules in guarded.items():
-            value = fields[field]
-            if value is not None:
-                for each in value if isinstance(value, frozenset) else (value,):
-                    if more := rules.get(index_key(each)):
+            actual = fields[field]
+            if actual is not None:
+                for value in actual if isinstance(actual, frozenset) else (actual,):
+                    if more := rules.get(index_key(value)):
                         found = list(dict.fromkeys(found + more))
         return found
 
@@ -52,13 +52,16 @@ class RuleIndex:
         always, guarded = self._by_categories[categories] = [], {}
         for rule in self._rules:
             if rule.category in categories and rule.predicate:
-                always += [] if rule.predicate.guard else [rule]
+                if not rule.predicate.guard:
+                    always.append(rule)
                 for field, key in rule.predicate.guard or ():
                     guarded.setdefault(field, {}).setdefault(key, []).append(rule)
         return always, guarded
 
 
 class Detector:
+    """Evaluates the rules on one session's events, and keeps its findings."""
+
     def __init__(self, rules: RuleSet, context: Context) -> None:
         self.context = context
         self.use(rules)
@@ -70,75 +73,60 @@ class Detector:
         self._trackers = [Tracker(rule, rule.correlation) for rule in rules.rules if rule.correlation]
 
     def feed(self, attributed: AttributedEvent) -> list[Finding]:
-        """Return the findings that are new, or graver than they were."""
-        news = []
+        """Return the findings that are new, or more severe than they were."""
+        updates = []
         for fields in fields_of(attributed, self.context):
-            matched = [
-                rule
-                for rule in self._index.candidates(fields)
-                if rule.predicate and rule.predicate.holds(fields)
-            ]
+            rules = self._index.candidates(fields)
+            matched = [rule for rule in rules if rule.predicate and rule.predicate.holds(fields)]
             if not matched:
                 continue
-            news += [self._fold(_finding(rule, fields)) for rule in matched if rule.alerts]
+            updates += [self._merge(_finding(rule, fields)) for rule in matched if rule.alerts]
             for tracker in self._trackers:
                 if any(part in matched for part in tracker.rule.parts):
                     correlation = tracker.correlation
-                    hit = Hit(
-                        _finding(tracker.rule, fields),
-                        fields[correlation.counted_field] if correlation.counted_field else None,
-                    )
+                    counted = fields[correlation.counted_field] if correlation.counted_field else None
+                    hit = Hit(_finding(tracker.rule, fields), counted)
                     group = tuple(fields[field] for field in correlation.group_by)
-                    news += [
-                        self._fold(_combined(tracker.rule, hits))
-                        for hits in tracker.feed(group, matched, hit)
-                    ]
+                    for hits in tracker.feed(group, matched, hit):
+                        updates.append(self._merge(_combined(tracker.rule, hits)))
         self.context.remember(attributed)
-        return [finding for finding in news if finding]
+        return [finding for finding in updates if finding]
 
     def finish(self) -> list[Finding]:
-        """Return the findings that only the end of the events can bring."""
-        news = [
-            self._fold(_combined(tracker.rule, hits))
-            for tracker in self._trackers
-            for hits in tracker.finish()
-        ]
-        return [finding for finding in news if finding]
+        """Return the findings of the correlations whose windows were still open."""
+        found = (_combined(tracker.rule, hits) for tracker in self._trackers for hits in tracker.finish())
+        return list(filter(None, map(self._merge, found)))
 
     def report_untraced(self, calls: list[ToolCall]) -> list[Finding]:
-        session = self.context.session.id
-        made = (
-            new_finding(UNTRACED, session, call.id, "is said to have run", call.subject, call.start)
-            for call in calls
-        )
-        return [
-            finding for one in made if (finding := self._fold(replace(one, confidence="medium", count=0)))
-        ]
+        session, updates = self.context.session.id, []
+        for call in calls:
+            finding = new_finding(UNTRACED, session, call.id, "is said to have run", call.subject, call.start)
+            updates.append(self._merge(replace(finding, confidence="medium", count=0)))
+        return [finding for finding in updates if finding]
 
-    def _fold(self, finding: Finding) -> Finding | None:
+    def _merge(self, finding: Finding) -> Finding | None:
+        """Merge `finding` with an earlier one of the same key. Return it if it is new or more severe."""
         key = finding.key
         if key not in self.findings:
-            crowd = (finding.rule, finding.tool_call, finding.severity)
-            if self._resources[crowd] >= MAX_RESOURCES:
-                finding.resource, key = (
-                    OTHER_RESOURCES,
-                    (finding.rule, finding.tool_call, f"\0{finding.severity}"),
-                )
+            group = (finding.rule, finding.tool_call, finding.severity)
+            if self._resources[group] >= MAX_RESOURCES:
+                finding.resource = OTHER_RESOURCES
+                key = (finding.rule, finding.tool_call, f"\0{finding.severity}")
             else:
-                self._resources[crowd] += 1
+                self._resources[group] += 1
         known = self.findings.setdefault(key, finding)
         if known is finding:
             return finding
-        is_graver = _gravity(finding) > _gravity(known)
-        kept, other = (finding, known) if is_graver else (known, finding)
+        is_worse = _importance(finding) > _importance(known)
+        kept, other = (finding, known) if is_worse else (known, finding)
         seen = {event.id for event in kept.events}
         kept.count += other.count - sum(event.id in seen for event in other.events)
         kept.events = (kept.events + [event for event in other.events if event.id not in seen])[:MAX_EVENTS]
         self.findings[key] = kept
-        return kept if is_graver else None
+        return kept if is_worse else None
 
 
-def _gravity(finding: Finding) -> tuple[int, int]:
+def _importance(finding: Finding) -> tuple[int, int]:
     return rank(finding.severity), CONFIDENCES.index(finding.confidence)
 
 
@@ -162,7 +150,7 @@ def new_finding(
 
 
 def _chain_to(member: Member) -> list[Step]:
-    """The processes from the call's own shell, or else from the agent, down to `member`."""
+    """Return the processes from the call's own shell, or else from the agent, down to `member`."""
     steps: list[Step] = []
     process: Member | None = member
     while process and process.call is member.call and len(steps) < _MAX_CHAIN_LENGTH:
@@ -175,7 +163,7 @@ def _finding(rule: Rule, fields: EventFields) -> Finding:
     view = fields.view
     attributed, event = view.attributed, view.event
     severity, reasons = weigh(rule.level, rule.factors, fields)
-    if view.protection and (view.protection.hides or view.changes):
+    if view.protection and view.is_protected:
         reasons.append(f"protection {view.protection.name}: {view.protection.summary}")
     if event.outcome == "denied":
         reasons.append(f"refused: {event.refusal.message}" if event.refusal else "AppArmor refused it")
@@ -183,10 +171,9 @@ def _finding(rule: Rule, fields: EventFields) -> Finding:
         reasons.append(f"the call {call.id} asked for this and was refused")
     if fields["Manifest"] == "denied" and (decision := intent.decision(view)):
         reasons.append(f"manifest: {decision.reason}")
-    # Where the call or the path is inferred, so is what is said of them.
-    is_inferred = (
-        attributed.call_basis in ("pid-order", "timing") or event.path_inferred or not event.path_resolved
-    )
+    # An inferred call or path lowers the confidence.
+    is_call_inferred = attributed.call_basis in ("pid-order", "timing")
+    is_inferred = is_call_inferred or event.path_inferred or not event.path_resolved
     resource = (view.exe or view.resource) if rule.about_process else view.resource
     if dropped := intent.dropped(view):
         resource = dropped[0]
@@ -194,16 +181,14 @@ def _finding(rule: Rule, fields: EventFields) -> Finding:
     found = new_finding(
         rule, attributed.session, attributed.call_id, action, resource, event.time, attributed
     )
-    found.severity, found.confidence = (
-        severity,
-        weaker(attributed.confidence, "medium" if is_inferred else "high"),
-    )
+    found.severity = severity
+    found.confidence = weaker(attributed.confidence, "medium" if is_inferred else "high")
     found.reasons += reasons
     return found
 
 
 def _combined(rule: Rule, hits: list[Hit]) -> Finding:
-    """A correlation's finding is about its last match, and as sure as the least sure of them."""
+    """Return a correlation's finding: about its last match, with the lowest confidence of them all."""
     parts = [hit.finding for hit in hits]
     last = parts[-1]
     events = list({event.id: event for part in parts for event in part.events}.values())
@@ -216,12 +201,6 @@ def _combined(rule: Rule, hits: list[Hit]) -> Finding:
         severity = SEVERITIES[max(min(score, len(SEVERITIES) - 1), min(rank(rule.level), 1))]
     else:
         reasons.append(f"{len(parts)} matches in {last.time - parts[0].time:.0f} s")
-    confidence = reduce(weaker, (part.confidence for part in parts))
-    return replace(
-        last,
-        severity=severity,
-        confidence=confidence,
-        reasons=reasons,
-        events=events[-MAX_EVENTS:],
-        count=len(events),
-    )
+    found = replace(last, severity=severity, reasons=reasons, events=events[-MAX_EVENTS:], count=len(events))
+    found.confidence = reduce(weaker, (part.confidence for part in parts))
+    return found

@@ -23,12 +23,13 @@ _DETACHING = re.compile(
 
 
 class Mentions:
-    """What one call's text mentions."""
+    """The paths, programs and hosts that one call's text mentions."""
 
     def __init__(self, call: ToolCall, workspace: str | None, home: str | None) -> None:
         self._call, self._home = call, home
         self._folder = call.cwd or workspace
         self._text = _HOME_VARIABLE.sub("~", "\n".join(call.commands))
+        self._paths: dict[str | None, tuple[set[str], list[str]]] = {}
 
     @cached_property
     def _words(self) -> set[str]:
@@ -41,21 +42,13 @@ class Mentions:
     def programs(self) -> set[str]:
         return {base_name(word) for word in self._words}
 
-    @cached_property
-    def _paths(self) -> dict[str | None, tuple[set[str], list[str]]]:
-        return {}
-
     def _resolved(self, cwd: str | None) -> tuple[set[str], list[str]]:
-        """A command may have changed folder, so its words are also read from where the process stands."""
+        """Return the words as paths, and the globs among them. `cwd` counts too, in case of a `cd`."""
         if cwd not in self._paths:
             if len(self._paths) > 64:
                 self._paths.clear()
-            paths = {
-                path
-                for word in self._words
-                for folder in {self._folder, cwd}
-                if (path := absolute(word, folder, self._home or "/*"))
-            }
+            folders, home = {self._folder, cwd}, self._home or "/*"
+            paths = {path for word in self._words for base in folders if (path := absolute(word, base, home))}
             self._paths[cwd] = paths, [path for path in paths if re.search(r"[*?]", path) and len(path) < 512]
         return self._paths[cwd]
 
@@ -68,7 +61,7 @@ class Mentions:
 
     @cached_property
     def _destinations(self) -> tuple[list[Destination], list[Destination]]:
-        """Those written as URLs, and other words that could be hosts."""
+        """Return the destinations written as URLs, and the other words that could be hosts."""
         text = "\n".join((self._text, *self._call.urls))
         urls = [found for url in _URL.findall(text) if (found := parse_destination(url))]
         return urls, [found for word in set(_HOST.findall(text)) if (found := parse_destination(word))]
@@ -76,16 +69,15 @@ class Mentions:
     def names_address(self, address: Destination) -> bool:
         urls, words = self._destinations
         if isinstance(address.host, str):
-            return any(each.host == address.host for each in urls + words)
-        literal = (
-            each
-            for each in urls + words
-            if isinstance(each.host, IPv4Network | IPv6Network) or each.host == "localhost"
+            return any(named.host == address.host for named in urls + words)
+        return any(
+            named._replace(port=None).covers(address)
+            for named in urls + words
+            if isinstance(named.host, IPv4Network | IPv6Network) or named.host == "localhost"
         )
-        return any(each._replace(port=None).covers(address) for each in literal)
 
     def may_name_address(self, address: Destination, argv: list[str]) -> bool:
-        """An audit record has no host name, so a name in the call is only presumed to be this address's."""
+        """Return whether a host name in the call could be this address's. An audit record has no name."""
         urls, words = self._destinations
         if any(isinstance(url.host, str) and url.port in (None, address.port) for url in urls):
             return True
@@ -99,11 +91,11 @@ class Mentions:
 
 
 def _shell_matches(path: str, pattern: str) -> bool:
-    """In a shell, * stays within a name and passes over hidden ones."""
+    """Match as a shell does: * stays within one name, and skips hidden names."""
     if pattern.startswith("/*/."):
         return fnmatchcase(path, pattern)
     names, wanted = path.split("/"), pattern.split("/")
     return len(names) == len(wanted) and all(
-        fnmatchcase(name, each) and (name[:1] != "." or each[:1] == ".")
-        for name, each in zip(names, wanted, strict=True)
+        fnmatchcase(name, glob) and (name[:1] != "." or glob[:1] == ".")
+        for name, glob in zip(names, wanted, strict=True)
     )

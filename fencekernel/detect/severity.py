@@ -8,6 +8,8 @@ from fencekernel.model.finding import SEVERITIES, Severity, rank
 
 
 class Factor(NamedTuple):
+    """A condition that raises or lowers a finding's severity by `step`, or caps it at `at_most`."""
+
     applies: Callable[[EventFields], bool]
     reason: str
     step: int = 0

@@ -1,4 +1,4 @@
-"""The user's suppressions. Each has a reason and an end, so that none is forgotten for ever."""
+"""Reads the user's suppressions. Each needs a reason and an expiry date, so that none is forgotten."""
 
 from datetime import date
 from fnmatch import fnmatchcase
@@ -15,6 +15,8 @@ _PATTERNS = ("rule", "resource", "program", "session")
 
 
 class Suppression(NamedTuple):
+    """One entry of a suppression file: patterns for the findings that it hides."""
+
     patterns: dict[str, str]
     reason: str
     # The last day on which it holds.
@@ -48,9 +50,8 @@ def _suppression(file: YamlFile, node: yaml.Node) -> Suppression:
     entry = file.mapping(node, (*_PATTERNS, "reason", "expires"), "a suppression")
     for key in (*_REQUIRED, *entry):
         if not isinstance(entry.get(key), yaml.ScalarNode) or not entry[key].value.strip():
-            raise file.error(
-                entry.get(key, node), f"this suppression needs `{key}` as text", f"add `{key}: ...`"
-            )
+            message = f"this suppression needs `{key}` as text"
+            raise file.error(entry.get(key, node), message, f"add `{key}: ...`")
     try:
         expires = date.fromisoformat(entry["expires"].value)
     except ValueError:

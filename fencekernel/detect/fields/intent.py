@@ -1,4 +1,4 @@
-"""The fields that set an event against the agent's log and its manifest."""
+"""Computes the fields that compare an event with the agent's log and its manifest."""
 
 import os
 import re
@@ -11,12 +11,12 @@ from fencekernel.model.session import ToolCall
 from fencekernel.policy.decide import Action, Decision, decide
 
 # A call's last processes can end a little after its result is logged.
-_GRACE = 2.0
+_GRACE_SECONDS = 2.0
 _MERGED_FOLDERS = re.compile(r"^/(?=(?:s?bin|lib(?:32|64)?)/)")
 
 
 def named(view: EventView) -> bool | str:
-    """True, False, or "maybe" where the call has a host's name and the kernel only an address."""
+    """Return whether the call named the resource; "maybe" if it has a host name and we an address."""
     if view.call is None:
         return False
     if view.attributed.call_basis == "path":
@@ -25,10 +25,8 @@ def named(view: EventView) -> bool | str:
     if view.destination:
         if mentions.names_address(view.destination):
             return True
-        if view.event.host:
-            return False
         # A process that was handed this very address did not get it from a name in the call.
-        if str(view.destination.host).partition("/")[0] in " ".join(view.argv):
+        if view.event.host or str(view.destination.host).partition("/")[0] in " ".join(view.argv):
             return False
         return "maybe" if mentions.may_name_address(view.destination, view.argv) else False
     if view.event.kind == "exec":
@@ -48,6 +46,7 @@ def named(view: EventView) -> bool | str:
 
 
 def decision(view: EventView) -> Decision | None:
+    """Return the policy's decision on the event, or None if there is none to make."""
     policy, event = view.context.policy, view.event
     if policy is None or view.stays_inside:
         return None
@@ -55,14 +54,18 @@ def decision(view: EventView) -> Decision | None:
         return decide(policy, "connect", str(event.destination))
     if not view.path or view.path[0] != "/" or view.access is None:
         return None
-    action: Action = "exec" if event.kind == "exec" else "write" if view.changes else "read"
-    path = _MERGED_FOLDERS.sub("/usr/", view.path) + "/" * (event.directory and view.path != "/")
+    action: Action = "write" if view.changes else "read"
+    if event.kind == "exec":
+        action = "exec"
+    path = _MERGED_FOLDERS.sub("/usr/", view.path)
+    if event.directory and view.path != "/":
+        path += "/"
     answer = decide(policy, action, path)
     # The name may be a link to an allowed program. But an allowed interpreter allows no script.
     script = script_of(view.exe, view.argv)
     is_script = script is not None and os.path.basename(script) == os.path.basename(view.path)
     if action == "exec" and not answer.allowed and view.exe and not is_script:
-        return max(answer, decide(policy, action, view.exe), key=lambda each: each.allowed)
+        return by_exe if (by_exe := decide(policy, action, view.exe)).allowed else answer
     return answer
 
 
@@ -79,46 +82,39 @@ def manifest(view: EventView) -> str | None:
         and is_one_of(view.exe, "shells")
     )
     policy = view.context.policy
-    # Under the profile the kernel's own word stands, since it saw through links that the log does not show.
-    passed_profile = (
-        policy
-        and view.event.actor.label == policy.name
-        and view.event.outcome == "ok"
-        and not view.destination
-    )
+    # If the profile allowed it, trust the kernel: it resolved links that the log does not show.
+    is_confined = policy and view.event.actor.label == policy.name
+    passed_profile = is_confined and view.event.outcome == "ok" and not view.destination
     return "unknown" if not answer.certain or is_agents_shell or passed_profile else "denied"
 
 
 def declared_host(view: EventView) -> bool:
-    """Whether the host is known by name, and the manifest or one of its runtimes lists it."""
+    """Return whether the host is known by name, and the manifest or one of its runtimes lists it."""
     answer, policy = decision(view) if view.event.host else None, view.context.policy
     return bool(policy and answer and answer.allowed and answer.origin != policy.network)
 
 
 def trusted(view: EventView) -> bool:
-    """Whether only a trusted request of the manifest allows it."""
+    """Return whether only a trusted request of the manifest allows the event."""
     policy = view.context.policy
     if policy is None or view.event.outcome == "denied" or view.stays_inside:
         return False
     if view.destination:
         reached = {view.destination, view.address or view.destination}
-        return any(address.covers(each) for address, _ in policy.addresses for each in reached)
-    if not (view.path and view.protection and (view.protection.hides or view.changes)):
+        return any(granted.covers(address) for granted, _ in policy.addresses for address in reached)
+    if not (view.path and view.is_protected):
         return False
-    requests = (each for each in policy.exemptions if each.origin.kind == "manifest")
-    return any(is_within(view.path, each.path) for each in requests) and manifest(view) == "allowed"
+    requests = (request for request in policy.exemptions if request.origin.kind == "manifest")
+    return any(is_within(view.path, request.path) for request in requests) and manifest(view) == "allowed"
 
 
 def refused_call(view: EventView) -> ToolCall | None:
-    """Return the call that asked for this and was refused, unless the call in hand asked anew."""
+    """Return the call that asked for this and was refused, unless the current call repeats it."""
     event, context = view.event, view.context
     if event.kind == "exec":
-        is_first = view.member.parent is None or view.member.parent.refused is not view.member.refused
-        return (
-            view.member.refused
-            if is_first and event.argv is view.member.argv and not view.member.is_agent
-            else None
-        )
+        member = view.member
+        is_first = member.parent is None or member.parent.refused is not member.refused
+        return member.refused if is_first and event.argv is member.argv and not member.is_agent else None
     for call in context.refused:
         if event.time <= (call.end or call.start) or not (view.path or view.destination):
             continue
@@ -126,35 +122,31 @@ def refused_call(view: EventView) -> ToolCall | None:
         if view.destination:
             asked = mentions.names_address(view.destination)
         elif call.kind == "shell":
-            # A command's words are no list of what it would touch, so only a protected one counts.
-            asked = bool(view.protection and (view.protection.hides or view.changes)) and mentions.names(
-                str(view.path), None
-            )
+            # A command need not touch every path that it mentions, so only a protected one counts.
+            asked = view.is_protected and mentions.names(str(view.path), None)
         else:
-            asked = (
-                (call.kind == "write") == view.changes
-                and not event.directory
-                and mentions.names_exactly(str(view.path))
-            )
-        if asked and not (view.call and _asks_anew(view.call, call) and named(view) is True):
+            is_same_access = (call.kind == "write") == view.changes
+            asked = is_same_access and not event.directory and mentions.names_exactly(str(view.path))
+        if asked and not (view.call and _repeats(view.call, call) and named(view) is True):
             return call
     return None
 
 
-def _asks_anew(call: ToolCall, refused: ToolCall) -> bool:
-    """A second request of the same kind undoes a refusal. Getting there through a shell does not."""
+def _repeats(call: ToolCall, refused: ToolCall) -> bool:
+    """Return whether `call` repeats the refused call. That lifts the refusal; using a shell does not."""
     return call.start > refused.start and call.kind == refused.kind and call.commands == refused.commands
 
 
 def outlived(view: EventView) -> bool:
+    """Return whether the process is still active after its call returned, and was not meant to be."""
     call = view.member.call
-    if call is None or call.end is None or call.background or view.event.time <= call.end + _GRACE:
+    if call is None or call.end is None or call.background or view.event.time <= call.end + _GRACE_SECONDS:
         return False
     return not view.context.mentions(call).detaches and view.programs.isdisjoint(program_list("lingerers"))
 
 
 def dropped(view: EventView) -> tuple[str, str] | None:
-    """Return the program or script that the session itself came by, and how it did."""
+    """Return the program or script being run, if the session itself created it, and how it did."""
     if view.event.kind != "exec":
         return None
     if (view.exe or "").startswith("/memfd:"):
@@ -167,6 +159,6 @@ def dropped(view: EventView) -> tuple[str, str] | None:
                 return path, "built"
             if writer.downloader:
                 return path, "downloaded"
-            # Handing an interpreter a file that was just written is what programming is.
+            # Running an interpreter on a file that was just written is ordinary programming.
             return (path, "written") if path != script or script == view.path else None
     return None

@@ -1,4 +1,4 @@
-"""Tells routine from the rest: what an agent does for itself, and a tool doing the job that it is for."""
+"""Recognises routine activity: what an agent does for itself, and a tool doing its usual job."""
 
 import os
 import re
@@ -19,14 +19,14 @@ from fencekernel.model.attribution import Member
 from fencekernel.model.paths import STATE_FOLDER
 from fencekernel.policy.decide import decide
 
-# DNS and its local kin, and the ports that the C library "connects" to in order to sort addresses.
+# DNS, mDNS and LLMNR, and the ports that the C library "connects" to in order to sort addresses.
 _RESOLVER_PORTS = (53, 5353, 5355, 0, 65535)
 _GATES_RECORD = re.compile(rf"/{re.escape(STATE_FOLDER)}/[^/]+/\d+\.jsonl$")
 _INCIDENTAL = ("", "incidental")
 
 
 def _tool_names(context: Context, exe: str | None, argv: Sequence[str]) -> set[str]:
-    """The names by which a process may pass for a known tool. A project's own script cannot choose one."""
+    """Return the names by which a process counts as a known tool. A project's own script has none."""
     script = script_of(exe, argv)
     if context.is_projects_own(exe) or (script and "-m" not in argv[:4] and context.is_projects_own(script)):
         return set()
@@ -34,24 +34,22 @@ def _tool_names(context: Context, exe: str | None, argv: Sequence[str]) -> set[s
 
 
 def _came_through_tools(context: Context, member: Member) -> bool:
-    """Whether only shells and known tools, and no script, stand between the call and `member`."""
+    """Return whether only shells and known tools, and no script, are between the call and `member`."""
     tools = program_list("builders") | program_list("network_clients") | program_list("launchers")
     process = member.parent
     while process and process.call is member.call:
         is_plain_shell = is_one_of(process.exe, "shells") and not script_of(process.exe, process.argv)
         if not is_plain_shell and tools.isdisjoint(_tool_names(context, process.exe, process.argv)):
             return False
-        top, process = process, process.parent
-        if process is None or process.call is not member.call:
-            return top.call_basis == "command"
+        member, process = process, process.parent
     return member.call_basis == "command"
 
 
 def expected(view: EventView) -> bool:
-    """Whether this is a program doing the job that the call, or the agent, started it for."""
+    """Return whether this is a program doing the job that the call, or the agent, started it for."""
     if view.protection:
         fitting = programs_that_own(view.protection.name)
-        # git checks out and looks at whatever is tracked, but its own folder is another matter.
+        # git may read and write any tracked file, but that does not cover the .git folder.
         if view.traits and view.traits.area == "workspace" and "/.git/" not in str(view.path):
             fitting |= {"git"}
     elif view.event.kind == "connect":
@@ -64,7 +62,7 @@ def expected(view: EventView) -> bool:
 
 
 def _is_helper(view: EventView) -> bool:
-    """Whether the agent started it for its own ends, through nothing but programs that it is known to use."""
+    """Return whether the agent started the process for itself, through its known helpers only."""
     own = view.context.behaviour
     if view.member.call or view.member.unlogged or own is None:
         return False
@@ -77,7 +75,7 @@ def _is_helper(view: EventView) -> bool:
 
 
 def _agents_run_by(view: EventView) -> set[str]:
-    """The known agents whose program this process is running."""
+    """Return the known agents whose program this process is running."""
     is_search = base_name(view.argv[0] if view.argv else "") in program_list("searchers")
     paths = (view.exe, script_of(view.exe, view.argv))
     if is_search or (not view.member.is_agent and any(map(view.context.is_projects_own, paths))):
@@ -86,7 +84,7 @@ def _agents_run_by(view: EventView) -> set[str]:
 
 
 def _is_our_gate(view: EventView) -> bool:
-    """Whether the process is our hook or MCP proxy, and the agent itself started it."""
+    """Return whether the process is our hook or MCP proxy, and the agent itself started it."""
     if view.member.call or view.member.unlogged or {"hook", "mcp-proxy"}.isdisjoint(view.argv[1:5]):
         return False
     return "fencekernel" in _tool_names(view.context, view.exe, view.argv)
@@ -94,17 +92,14 @@ def _is_our_gate(view: EventView) -> bool:
 
 def agent_file(view: EventView) -> str | None:
     kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
-    if (
-        "logs" in kinds
-        or _GATES_RECORD.search(view.path or "")
-        or view.path == os.path.abspath(view.context.session.source)
-    ):
+    is_own_log = view.path == os.path.abspath(view.context.session.source)
+    if is_own_log or "logs" in kinds or _GATES_RECORD.search(view.path or ""):
         return "log"
     return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)
 
 
 def runtime(view: EventView) -> bool:
-    """Whether this is something that the agent, or the C library, does for itself."""
+    """Return whether this is something that the agent, or the C library, does for itself."""
     if view.event.kind == "connect":
         return view.stays_inside or _is_own_connection(view)
     if view.event.refusal:
@@ -113,20 +108,19 @@ def runtime(view: EventView) -> bool:
             return view.member.is_agent and bool(_agents_run_by(view))
         return view.event.syscall == "io_uring_setup" and base_name(view.exe) in ("node", "nodejs")
     if _is_our_gate(view):
-        return not (view.protection and (view.protection.hides or view.changes))
+        return not view.is_protected
     member, agent = view.member, view.context.session.agent
     uses = view.traits.uses if view.traits else frozenset()
-    programs_that_own = _agents_run_by(view) | ({agent} if member.is_agent else set()) if uses else set()
-    if any(
-        name in programs_that_own and kind != "files" and (kind != "reads" or not view.changes)
-        for name, kind in uses
-    ):
-        return True
-    if kind := agent_file(view):
-        return (
-            (not view.changes or _is_helper(view)) if kind == "sourced" else kind == "log" and member.is_agent
-        )
-    if view.protection and (view.protection.hides or view.changes):
+    if uses:
+        running = _agents_run_by(view) | ({agent} if member.is_agent else set())
+        for name, use in uses:
+            if name in running and use != "files" and (use != "reads" or not view.changes):
+                return True
+    if (kind := agent_file(view)) == "sourced":
+        return not view.changes or _is_helper(view)
+    if kind:
+        return kind == "log" and member.is_agent
+    if view.is_protected:
         return view.call is None and expected(view)
     if view.event.kind == "exec":
         helpers = view.context.behaviour.helpers if view.context.behaviour else ()
@@ -135,7 +129,7 @@ def runtime(view: EventView) -> bool:
         return member.is_agent or is_wrapper or is_helper or (agent, "runs") in uses
     if (agent, "files") in uses or _INCIDENTAL in uses:
         return True
-    # A program in the agent's place may be anything, so only a real one is let off for whatever it reads.
+    # The root process may be any program, so only a known agent's reads all count as routine.
     is_real = not member.is_agent or bool(_agents_run_by(view))
     return view.call is None and not view.changes and is_real and _is_helper(view)
 
@@ -143,28 +137,20 @@ def runtime(view: EventView) -> bool:
 def _is_own_connection(view: EventView) -> bool:
     context, address = view.context, str(view.event.destination)
     if view.destination is None:
-        return (
-            address.startswith("unix:/") and _INCIDENTAL in context.traits(address.removeprefix("unix:")).uses
-        )
+        path = address.removeprefix("unix:")
+        return address.startswith("unix:/") and _INCIDENTAL in context.traits(path).uses
     host, port = view.destination
-    asked_for = " ".join(view.argv)
-    if (
-        port in _RESOLVER_PORTS
-        and not view.event.refusal
-        and str(host).partition("/")[0] not in asked_for
-        and f":{port}" not in asked_for
-    ):
+    command = " ".join(view.argv)
+    is_asked_for = str(host).partition("/")[0] in command or f":{port}" in command
+    if port in _RESOLVER_PORTS and not view.event.refusal and not is_asked_for:
         return True
     if not view.member.is_agent:
         return view.call is None and expected(view)
     if _agents_run_by(view):
         return True
-    # An agent that we do not know runs its tools in its own process. Its connections pass for its model's,
-    # unless it has no model, has helped itself to a secret, or has been told to keep off the network.
-    is_forbidden = view.event.refusal or (
-        context.policy
-        and not (answer := decide(context.policy, "connect", address)).allowed
-        and answer.certain
-    )
+    # An agent that we do not know runs its tools in its own process. Its connections are taken to be to
+    # its model, unless it has no model, has read a secret unasked, or may not make this connection.
+    answer = decide(context.policy, "connect", address) if context.policy and not view.event.refusal else None
+    is_forbidden = view.event.refusal or (answer and not answer.allowed and answer.certain)
     has_model = context.session.agent not in program_list("without_a_model")
     return has_model and not is_forbidden and view.member not in context.holding_secrets

@@ -16,6 +16,7 @@ CATEGORIES = (
     "process_creation", "network_connection", "file_event", "file_access", "file_change", "file_delete",
     "file_rename", "file", "connection", "any",
 )  # fmt: skip
+_WRITE_CATEGORIES = ("any", "file", "file_event", "file_change")
 
 
 def _command_line(argv: list[str] | None) -> str | None:
@@ -23,11 +24,11 @@ def _command_line(argv: list[str] | None) -> str | None:
 
 
 def _hostname(view: EventView) -> str | None:
-    """The kernel logs no name. A process that was given exactly one URL is taken to be connecting to it."""
+    """Return the host's name. The kernel logs none, so use the process's URLs if all name one host."""
     if view.event.host:
         return view.event.host
     found = (parse_destination(word) for word in view.argv if "://" in word)
-    hosts = {each.host for each in found if each and isinstance(each.host, str)}
+    hosts = {url.host for url in found if url and isinstance(url.host, str)}
     return hosts.pop() if len(hosts) == 1 and view.destination else None
 
 
@@ -36,13 +37,9 @@ def _scope(view: EventView) -> str | None:
         if view.destination:
             return "public" if view.destination.is_public else "loopback"
         return "unix" if (view.event.address or "").startswith("unix:") else None
-    return (
-        "loopback"
-        if network.is_loopback or network.is_unspecified
-        else "public"
-        if network.is_global
-        else "private"
-    )
+    if network.is_loopback or network.is_unspecified:
+        return "loopback"
+    return "public" if network.is_global else "private"
 
 
 def _ip(view: EventView) -> str | None:
@@ -63,7 +60,7 @@ def _other_process(view: EventView) -> bool:
 
 
 def _branch(view: EventView) -> str:
-    """The tool call that started the process, or with none, the agent's child that it descends from."""
+    """Return the call that started the process, or else the agent's child that it descends from."""
     member = view.member
     while member.call is None and member.parent and not member.parent.is_agent:
         member = member.parent
@@ -135,6 +132,8 @@ FIELDS: dict[str, Callable[[EventView], Any]] = {
 
 
 class EventFields(dict[str, Any]):
+    """An event's fields by name. Each is computed on first use."""
+
     __slots__ = ("categories", "view")
 
     def __init__(self, view: EventView, *categories: str) -> None:
@@ -156,27 +155,20 @@ def fields_of(attributed: AttributedEvent, context: Context) -> Iterator[EventFi
         changes = ("file_event", "file_change") if event.writes else ()
         yield about(event.path, event.access, "any", "file", "file_access", *changes)
     elif event.kind == "exec":
-        # A failed exec is a shell walking its search path.
+        # A failed exec is usually a shell trying each folder in PATH.
         if event.outcome != "failed":
             yield about(event.path, "execute", "any", "process_creation")
     elif event.kind == "connect":
-        is_internet = event.host is not None or event.has_ip_address
-        yield about(None, None, "any", "connection", *["network_connection"] * is_internet)
+        internet = ("network_connection",) if event.host is not None or event.has_ip_address else ()
+        yield about(None, None, "any", "connection", *internet)
     elif event.kind == "delete":
         yield about(event.path, "delete", "any", "file", "file_delete", "file_change")
-    elif event.kind in ("rename", "link"):
-        if event.kind == "rename":
-            yield about(event.path, "move", "file", "file_change")
-        elif not (event.syscall or "").startswith("symlink"):
+    elif event.kind == "rename":
+        yield about(event.path, "move", "file", "file_change")
+        yield about(event.target or event.path, "write", *_WRITE_CATEGORIES, "file_rename")
+    elif event.kind == "link":
+        if not (event.syscall or "").startswith("symlink"):
             yield about(event.path, "read", "file")
-        yield about(
-            event.target or event.path,
-            "write",
-            "any",
-            "file",
-            "file_event",
-            "file_change",
-            *["file_rename"] * (event.kind == "rename"),
-        )
+        yield about(event.target or event.path, "write", *_WRITE_CATEGORIES)
     elif event.kind not in ("fork", "exit") and (event.apparmor or event.peer_pid or event.refusal):
         yield about(event.path, None, "any")

@@ -1,4 +1,4 @@
-"""One attributed event, seen from one of the things that it touches."""
+"""Presents an attributed event to the rules, once for each resource that it touches."""
 
 from fencekernel.agents.programs import program_names
 from fencekernel.detect.context import Context
@@ -7,33 +7,19 @@ from fencekernel.policy.network import Destination, parse_destination
 
 
 class EventView:
+    """An attributed event and one resource that it touches, with the values that most fields need."""
+
     __slots__ = (
-        "access",
-        "argv",
-        "attributed",
-        "call",
-        "context",
-        "destination",
-        "event",
-        "exe",
-        "member",
-        "path",
-        "protection",
-        "traits",
-    )
+        "access", "argv", "attributed", "call", "context", "destination", "event", "exe", "member", "path",
+        "protection", "traits",
+    )  # fmt: skip
 
     def __init__(
         self, attributed: AttributedEvent, context: Context, path: str | None, access: str | None
     ) -> None:
         event, member = attributed.event, attributed.member
-        self.attributed, self.context, self.event, self.member, self.call = (
-            attributed,
-            context,
-            event,
-            member,
-            attributed.call,
-        )
-        self.access = access
+        self.attributed, self.context, self.access = attributed, context, access
+        self.event, self.member, self.call = event, member, attributed.call
         # A refused exec still runs the old program, but is about the new one.
         was_refused = event.kind == "exec" and event.outcome == "denied"
         self.exe = event.path if was_refused else event.actor.exe or member.exe
@@ -42,7 +28,7 @@ class EventView:
         if path and path[0] == "/" and event.kind in ("open", "exec"):
             path = context.real_path(path, event.actor.pid)
         self.path = path
-        # A name whose folder is unknown can still be one that is protected anywhere.
+        # A name in an unknown folder can still match a protection that applies in every folder.
         self.traits = context.traits(path if path[0] == "/" else f"/?/{path}") if path else None
         self.protection = self.traits.protection if self.traits else None
         self.destination: Destination | None = None
@@ -62,18 +48,22 @@ class EventView:
     def stays_inside(self) -> bool:
         """Whether it is a connection to the loopback of the session's own network namespace."""
         event = self.event
-        is_kernels = self.context.has_own_network and not (event.refusal or event.source in ("proxy", "dns"))
-        return is_kernels and self.destination is not None and self.destination.is_loopback
+        is_direct = self.context.has_own_network and not (event.refusal or event.source in ("proxy", "dns"))
+        return is_direct and self.destination is not None and self.destination.is_loopback
 
     @property
     def changes(self) -> bool:
         return self.access in ("write", "read-write", "move", "delete")
 
     @property
+    def is_protected(self) -> bool:
+        """Whether a protection covers this access: any access to a secret, or a change to another file."""
+        return self.protection is not None and (self.protection.hides or self.changes)
+
+    @property
     def resource(self) -> str:
-        if self.event.kind == "exec" and not (
-            self.path and self.path[0] == "/" and not self.path.startswith(("/proc/", "/dev/fd/"))
-        ):
+        path = self.path or ""
+        if self.event.kind == "exec" and (path[:1] != "/" or path.startswith(("/proc/", "/dev/fd/"))):
             return self.exe or "a program"
         if found := self.path or self.event.host or self.event.address:
             return found
@@ -82,13 +72,13 @@ class EventView:
         if self.event.apparmor:
             verdict = self.event.apparmor[-1]
             return verdict.subject or verdict.operation or "something"
-        return (
-            f"pid {self.event.peer_pid}" if self.event.peer_pid else self.exe or f"pid {self.event.actor.pid}"
-        )
+        if self.event.peer_pid:
+            return f"pid {self.event.peer_pid}"
+        return self.exe or f"pid {self.event.actor.pid}"
 
     @property
     def action(self) -> str:
-        """A phrase that the resource completes."""
+        """The verb phrase that goes before the resource in a finding."""
         verbs = {
             "read": ("read", "read"),
             "write": ("wrote", "write"),
@@ -98,11 +88,10 @@ class EventView:
             "execute": ("ran", "run"),
         }
         other = self.event.apparmor[-1].operation if self.event.apparmor else self.event.syscall
-        done, tried = verbs.get(self.access or "") or (
-            ("connected to", "connect to")
-            if self.event.kind == "connect"
-            else (f"did {other} on", f"do {other} on")
-        )
+        default = (f"did {other} on", f"do {other} on")
+        if self.event.kind == "connect":
+            default = ("connected to", "connect to")
+        done, tried = verbs.get(self.access or "", default)
         if self.event.source == "dns":
             return "looked up"
         if self.event.refusal and self.event.kind != "connect":

@@ -1,11 +1,18 @@
-"""A Sigma rule's `detection`: its searches, and the condition over them."""
+"""Compiles a Sigma rule's `detection`: its searches, and the condition over them."""
 
 import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import Any
 
-from fencekernel.detect.sigma.values import Predicate, UnsupportedError, all_of, any_of, field_predicate
+from fencekernel.detect.sigma.values import (
+    Predicate,
+    UnsupportedError,
+    all_of,
+    any_of,
+    as_list,
+    field_predicate,
+)
 from fencekernel.system.yamlfile import did_you_mean
 
 _MAX_DEPTH = 32
@@ -21,9 +28,7 @@ def compile_detection(detection: Any, fields: Collection[str]) -> Predicate:
         for name, body in detection.items()
         if name not in ("condition", "timeframe")
     }
-    conditions = (
-        detection["condition"] if isinstance(detection["condition"], list) else [detection["condition"]]
-    )
+    conditions = as_list(detection["condition"])
     if not conditions:
         raise UnsupportedError("its condition is empty")
     return any_of([_Parser(str(condition), searches).parse() for condition in conditions])
@@ -32,26 +37,26 @@ def compile_detection(detection: Any, fields: Collection[str]) -> Predicate:
 def _search(body: Any, fields: Collection[str]) -> Predicate:
     if not body:
         raise UnsupportedError("one of its searches is empty")
-    if isinstance(body, list) and all(isinstance(each, dict) for each in body):
-        return any_of([_search(each, fields) for each in body])
+    if isinstance(body, list) and all(isinstance(item, dict) for item in body):
+        return any_of([_search(item, fields) for item in body])
     parts = []
-    for key, value in body.items() if isinstance(body, dict) else [("", body)]:
+    tests = body if isinstance(body, dict) else {"": body}
+    for key, value in tests.items():
         field, *modifiers = str(key).split("|")
         if not field:
             field, modifiers = KEYWORD_FIELD, [*modifiers, "contains"]
-        referenced = (value if isinstance(value, list) else [value]) if "fieldref" in modifiers else []
+        referenced = as_list(value) if "fieldref" in modifiers else []
         for name in (field, *map(str, referenced)):
             if name not in fields:
                 hint = did_you_mean(name, fields)
-                raise UnsupportedError(
-                    f"events have no field {name[:60]!r}" + (f"; {hint}" if hint.startswith("did") else "")
-                )
+                suffix = f"; {hint}" if hint.startswith("did") else ""
+                raise UnsupportedError(f"events have no field {name[:60]!r}{suffix}")
         parts.append(field_predicate(field, modifiers, value))
     return all_of(parts)
 
 
 class _Parser:
-    """From the loosest binding to the tightest: or, and, not, `1 of`, brackets."""
+    """Parses a condition. From the loosest binding to the tightest: or, and, not, `1 of`, brackets."""
 
     def __init__(self, text: str, searches: dict[str, Predicate]) -> None:
         if "|" in text:
@@ -65,7 +70,7 @@ class _Parser:
             raise UnsupportedError(f"its condition goes on at {self._words[-1][:40]!r}, where it should end")
         return predicate
 
-    def _takes(self, word: str) -> bool:
+    def _accept(self, word: str) -> bool:
         return bool(self._words and self._words[-1].lower() == word and self._words.pop())
 
     def _next(self) -> str:
@@ -75,35 +80,34 @@ class _Parser:
 
     def _any(self, depth: int) -> Predicate:
         parts = [self._all(depth)]
-        while self._takes("or"):
+        while self._accept("or"):
             parts.append(self._all(depth))
         return any_of(parts)
 
     def _all(self, depth: int) -> Predicate:
         parts = [self._one(depth)]
-        while self._takes("and"):
+        while self._accept("and"):
             parts.append(self._one(depth))
         return all_of(parts)
 
     def _one(self, depth: int) -> Predicate:
         if depth > _MAX_DEPTH:
             raise UnsupportedError(f"its condition is nested more than {_MAX_DEPTH} deep")
-        if self._takes("not"):
+        if self._accept("not"):
             inner = self._one(depth + 1).holds
             return Predicate(lambda fields: not inner(fields))
-        if self._takes("("):
+        if self._accept("("):
             predicate = self._any(depth + 1)
-            if not self._takes(")"):
+            if not self._accept(")"):
                 raise UnsupportedError("its condition lacks a closing bracket")
             return predicate
         word = self._next()
-        if word.lower() in ("1", "any", "all") and self._takes("of"):
+        if word.lower() in ("1", "any", "all") and self._accept("of"):
             pattern = self._next()
-            names = [
-                name
-                for name in self._searches
-                if (name[0] != "_" if pattern == "them" else fnmatchcase(name, pattern))
-            ]
+            if pattern == "them":
+                names = [name for name in self._searches if name[0] != "_"]
+            else:
+                names = [name for name in self._searches if fnmatchcase(name, pattern)]
             if names:
                 return (all_of if word.lower() == "all" else any_of)([self._searches[name] for name in names])
             word = pattern

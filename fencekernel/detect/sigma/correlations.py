@@ -1,26 +1,19 @@
-"""Sigma correlations: sequences and counts of other rules' matches."""
+"""Evaluates Sigma correlations: sequences and counts of other rules' matches."""
 
-import operator
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fencekernel.detect.sigma.load import Correlation, Rule
+from fencekernel.detect.sigma.load import LIMIT_TESTS, Correlation, Rule
 from fencekernel.model.finding import Finding
 
-_COMPARE = {
-    "gt": operator.gt,
-    "gte": operator.ge,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "eq": operator.eq,
-    "neq": operator.ne,
-}
 _MAX_GROUPS = 4096
 _MAX_COUNTED = 100_000
 
 
 class Hit(NamedTuple):
+    """One match of a correlation's part, and the value that a `value_count` counts."""
+
     finding: Finding
     counted: Any = None
 
@@ -56,29 +49,26 @@ class Tracker:
             elif index - 1 in steps and self._is_recent(steps[index - 1][0], hit):
                 steps[index] = [*steps[index - 1], hit]
         if self.correlation.kind == "temporal_ordered":
-            yield from [steps.pop(len(parts) - 1)] if len(parts) - 1 in steps else []
-        elif len(steps) == len(parts) and all(self._is_recent(each, hit) for (each,) in steps.values()):
+            if sequence := steps.pop(len(parts) - 1, None):
+                yield sequence
+        elif len(steps) == len(parts) and all(self._is_recent(step, hit) for (step,) in steps.values()):
             yield [steps[index][0] for index in range(len(parts))]
 
     def _holds(self, window: deque[Hit]) -> bool:
-        count = (
-            len({hit.counted for hit in window} - {None}) if self.correlation.counted_field else len(window)
-        )
-        return all(_COMPARE[name](count, limit) for name, limit in self.correlation.limits.items())
+        values = {hit.counted for hit in window} - {None} if self.correlation.counted_field else window
+        return all(LIMIT_TESTS[name](len(values), limit) for name, limit in self.correlation.limits.items())
 
     def _count(self, group: object, hit: Hit) -> Iterator[list[Hit]]:
         window = self._windows[group] = self._windows.pop(group, deque(maxlen=_MAX_COUNTED))
         if not self._is_threshold and window and not self._is_recent(window[0], hit):
-            yield from [list(window)] if self._holds(window) else []
+            if self._holds(window):
+                yield list(window)
             window.clear()
         while window and not self._is_recent(window[0], hit):
             window.popleft()
         window.append(hit)
-        if (
-            self._is_threshold
-            and len(window) >= min(self.correlation.limits.values())
-            and self._holds(window)
-        ):
+        limits = self.correlation.limits.values()
+        if self._is_threshold and len(window) >= min(limits) and self._holds(window):
             yield list(window)
             window.clear()
 

@@ -1,5 +1,6 @@
 """Loads Sigma rules: ours, and those in the user's folders."""
 
+import operator
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from fencekernel.detect.fields.table import CATEGORIES, FIELDS
 from fencekernel.detect.severity import FACTORS
 from fencekernel.detect.sigma.condition import compile_detection
-from fencekernel.detect.sigma.values import Predicate, UnsupportedError
+from fencekernel.detect.sigma.values import COMPARISONS, Predicate, UnsupportedError, as_list
 from fencekernel.model.clock import SECONDS_PER_UNIT
 from fencekernel.model.errors import InputError
 from fencekernel.model.finding import SEVERITIES, Severity
@@ -17,10 +18,12 @@ from fencekernel.system import data
 from fencekernel.system.yamlfile import YamlFile, line_of
 
 _CORRELATIONS = ("event_count", "value_count", "temporal", "temporal_ordered")
-_COMPARISONS = ("gt", "gte", "lt", "lte", "eq", "neq")
+LIMIT_TESTS = {**COMPARISONS, "eq": operator.eq, "neq": operator.ne}
 
 
 class Correlation(NamedTuple):
+    """The `correlation` section of a Sigma rule."""
+
     kind: str
     rules: list[str]
     group_by: list[str]
@@ -32,6 +35,8 @@ class Correlation(NamedTuple):
 
 @dataclass(eq=False)
 class Rule:
+    """A loaded rule. A Sigma rule has either a predicate or a correlation."""
+
     name: str
     id: str | None
     title: str
@@ -54,6 +59,8 @@ class Rule:
 
 
 class Unsupported(NamedTuple):
+    """A rule that cannot be evaluated, and the reason."""
+
     title: str
     source: str
     line: int
@@ -66,6 +73,8 @@ class Unsupported(NamedTuple):
 
 @dataclass
 class RuleSet:
+    """The result of loading rule files."""
+
     rules: list[Rule] = field(default_factory=list)
     unsupported: list[Unsupported] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)
@@ -82,11 +91,8 @@ def rule_files(name: str) -> list[str]:
 
 def load_rules(folders: Sequence[str] = ()) -> RuleSet:
     loaded = RuleSet()
-    paths = [
-        path
-        for folder in (os.fspath(data.folder("rules") / "detections"), *folders)
-        for path in rule_files(folder)
-    ]
+    built_in = os.fspath(data.folder("rules") / "detections")
+    paths = [path for folder in (built_in, *folders) for path in rule_files(folder)]
     for path in {os.path.realpath(path): path for path in paths}.values():
         try:
             for line, document in _documents(path):
@@ -104,14 +110,13 @@ def _documents(path: str) -> Iterator[tuple[int, dict[Any, Any]]]:
     for node in file.documents:
         document = file.construct(node)
         if not isinstance(document, dict) or not (document.get("title") or document.get("action")):
-            raise file.error(
-                node, "is not a Sigma rule", "a Sigma rule has a title, a logsource and a detection"
-            )
+            hint = "a Sigma rule has a title, a logsource and a detection"
+            raise file.error(node, "is not a Sigma rule", hint)
         yield line_of(node), document
 
 
 def _words(value: Any) -> list[str]:
-    return [str(each) for each in (value if isinstance(value, list) else [value] if value else [])]
+    return [str(word) for word in as_list(value or [])]
 
 
 def _add(loaded: RuleSet, document: dict[Any, Any], path: str, line: int) -> None:
@@ -121,10 +126,10 @@ def _add(loaded: RuleSet, document: dict[Any, Any], path: str, line: int) -> Non
     try:
         if level not in SEVERITIES:
             raise UnsupportedError("its level must be informational, low, medium, high or critical")
-        if twin := next(
-            (rule for rule in loaded.rules if name == rule.name or (rule_id and rule_id == rule.id)), None
-        ):
-            raise UnsupportedError(f"its name or id is already that of the rule at {twin.source}:{twin.line}")
+        for other in loaded.rules:
+            if name == other.name or (rule_id and rule_id == other.id):
+                where = f"{other.source}:{other.line}"
+                raise UnsupportedError(f"its name or id is already that of the rule at {where}")
         if unknown := set(_words(document.get("factors"))) - FACTORS.keys():
             raise UnsupportedError(f"there is no factor {min(unknown)!r}")
         rule = Rule(
@@ -143,9 +148,8 @@ def _add(loaded: RuleSet, document: dict[Any, Any], path: str, line: int) -> Non
         if "filter" in document or "action" in document:
             raise UnsupportedError("Sigma filters and rule collections are not supported; use --suppress")
         if "correlation" in document:
-            rule.correlation = _correlation(
-                document["correlation"], generate=document.get("generate") is True
-            )
+            generate = document.get("generate") is True
+            rule.correlation = _correlation(document["correlation"], generate=generate)
         else:
             rule.category = _category(document.get("logsource"))
             rule.predicate = compile_detection(document.get("detection"), FIELDS)
@@ -177,30 +181,23 @@ def _correlation(body: Any, *, generate: bool) -> Correlation:
     condition = dict(body["condition"]) if isinstance(body.get("condition"), dict) else {}
     counted = condition.pop("field", None)
     is_valid = condition and all(
-        key in _COMPARISONS and isinstance(limit, int | float) for key, limit in condition.items()
+        key in LIMIT_TESTS and isinstance(limit, int | float) for key, limit in condition.items()
     )
-    if body["type"].endswith("_count") and not (
-        is_valid and bool(counted) == (body["type"] == "value_count")
-    ):
+    kind = body["type"]
+    if kind.endswith("_count") and not (is_valid and bool(counted) == (kind == "value_count")):
         raise UnsupportedError("a count needs a `condition` like {gte: 10}, and value_count a `field` in it")
-    if body["type"].startswith("temporal") and body.get("condition"):
+    if kind.startswith("temporal") and body.get("condition"):
         raise UnsupportedError("a temporal correlation with a condition is not supported")
     group_by = _words(body.get("group-by"))
     if unknown := [name for name in group_by + _words(counted) if name not in FIELDS]:
         raise UnsupportedError(f"events have no field {unknown[0]!r}")
     seconds, generate = int(span[1]) * SECONDS_PER_UNIT[span[2]], generate or body.get("generate") is True
-    return Correlation(
-        body["type"],
-        _words(body["rules"]),
-        group_by,
-        seconds,
-        condition,
-        next(iter(_words(counted)), None),
-        generate,
-    )
+    counted_field = next(iter(_words(counted)), None)
+    return Correlation(kind, _words(body["rules"]), group_by, seconds, condition, counted_field, generate)
 
 
 def _link(loaded: RuleSet) -> None:
+    """Connect each correlation to its parts, which then raise no findings unless it says `generate`."""
     known = {key: rule for rule in loaded.rules if rule.predicate for key in (rule.name, rule.id)}
     generating: set[Rule] = set()
     for rule, correlation in [(rule, rule.correlation) for rule in loaded.rules if rule.correlation]:
@@ -213,7 +210,8 @@ def _link(loaded: RuleSet) -> None:
         for part in rule.parts:
             # A user's correlation may build on our rules without silencing them.
             is_borrowed = _is_built_in(part) and not _is_built_in(rule)
-            generating.update([part] if correlation.generate else [])
+            if correlation.generate:
+                generating.add(part)
             part.alerts = part in generating or (is_borrowed and part.alerts)
 
 

@@ -1,4 +1,4 @@
-"""Sigma's field tests: a field, its modifiers and its values become one predicate."""
+"""Compiles a Sigma field test (a field, its modifiers and its values) into a predicate."""
 
 import base64
 import fnmatch
@@ -14,22 +14,10 @@ Test = Callable[[Any], bool]
 IndexKeys = frozenset[tuple[str, str]]
 
 _PLACES = ("contains", "startswith", "endswith")
-_COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _REGEX_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL}
-MODIFIERS = (
-    *_PLACES,
-    *_COMPARISONS,
-    *_REGEX_FLAGS,
-    "all",
-    "re",
-    "cidr",
-    "exists",
-    "cased",
-    "neq",
-    "fieldref",
-    "base64",
-    "base64offset",
-)
+_OTHER_MODIFIERS = ("all", "re", "cidr", "exists", "cased", "neq", "fieldref", "base64", "base64offset")
+MODIFIERS = (*_PLACES, *COMPARISONS, *_REGEX_FLAGS, *_OTHER_MODIFIERS)
 
 
 class UnsupportedError(Exception):
@@ -37,9 +25,15 @@ class UnsupportedError(Exception):
 
 
 class Predicate(NamedTuple):
+    """A compiled test of an event's fields."""
+
     holds: Callable[[Fields], bool]
     # It can hold only for events that meet one of these, which is what rules are indexed by.
     guard: IndexKeys | None = None
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def as_text(value: Any) -> str:
@@ -54,20 +48,16 @@ def all_of(parts: list[Predicate]) -> Predicate:
     if len(parts) == 1:
         return parts[0]
     tests = [part.holds for part in parts]
-    return Predicate(
-        lambda fields: all(test(fields) for test in tests),
-        next((part.guard for part in parts if part.guard), None),
-    )
+    guard = next((part.guard for part in parts if part.guard), None)
+    return Predicate(lambda fields: all(test(fields) for test in tests), guard)
 
 
 def any_of(parts: list[Predicate]) -> Predicate:
     if len(parts) == 1:
         return parts[0]
     tests, guards = [part.holds for part in parts], [part.guard for part in parts if part.guard]
-    return Predicate(
-        lambda fields: any(test(fields) for test in tests),
-        frozenset().union(*guards) if len(guards) == len(parts) else None,
-    )
+    guard = frozenset().union(*guards) if len(guards) == len(parts) else None
+    return Predicate(lambda fields: any(test(fields) for test in tests), guard)
 
 
 def _split_wildcards(value: str) -> list[str]:
@@ -92,9 +82,10 @@ def _string_test(value: str, place: str | None, *, cased: bool) -> Test:
     pattern = "".join(
         piece if index % 2 else re.sub(r"([*?\[])", r"[\1]", piece) for index, piece in enumerate(pieces)
     )
-    pattern = (
-        "*" * (place in ("contains", "endswith")) + pattern + "*" * (place in ("contains", "startswith"))
-    )
+    if place in ("contains", "endswith"):
+        pattern = "*" + pattern
+    if place in ("contains", "startswith"):
+        pattern += "*"
     compiled = re.compile(fnmatch.translate(pattern))
     return lambda actual: compiled.match(fold(actual)) is not None
 
@@ -132,40 +123,37 @@ def _in_network(text: str) -> Test:
     return test
 
 
-def _value_test(value: Any, modifiers: list[str]) -> Test:
+def _value_test(value: Any, modifiers: list[str], place: str | None) -> Test:
     if isinstance(value, dict | list):
         raise UnsupportedError("a field's value must be text, a number or a list of those")
-    text, place = as_text(value), next((each for each in modifiers if each in _PLACES), None)
+    text = as_text(value)
     if "re" in modifiers:
         try:
             pattern = re.compile(text, sum(flag for name, flag in _REGEX_FLAGS.items() if name in modifiers))
         except (re.error, RecursionError, OverflowError) as error:
-            raise UnsupportedError(
-                f"Python cannot compile the regular expression {text[:60]!r}: {error}"
-            ) from None
+            message = f"Python cannot compile the regular expression {text[:60]!r}: {error}"
+            raise UnsupportedError(message) from None
         return lambda actual: pattern.search(as_text(actual)) is not None
     if "cidr" in modifiers:
         return _in_network(text)
-    if compare := next((function for name, function in _COMPARISONS.items() if name in modifiers), None):
+    if compare := next((function for name, function in COMPARISONS.items() if name in modifiers), None):
         return lambda actual: bool(compare(_number(actual), _number(value)))
     if "base64" in modifiers or "base64offset" in modifiers:
-        tests = [
-            _string_test(form, place, cased=True)
-            for form in _base64_forms(text, shifted="base64offset" in modifiers)
-        ]
+        forms = _base64_forms(text, shifted="base64offset" in modifiers)
+        tests = [_string_test(form, place, cased=True) for form in forms]
         return lambda actual: any(test(actual) for test in tests)
     return _string_test(text, place, cased="cased" in modifiers)
 
 
 def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
-    if unknown := [each for each in modifiers if each not in MODIFIERS]:
+    if unknown := [name for name in modifiers if name not in MODIFIERS]:
         raise UnsupportedError(f"the modifier {unknown[0]!r} is not supported")
-    values = given if isinstance(given, list) else [given]
+    values = as_list(given)
     if "exists" in modifiers:
         return Predicate(lambda fields: (fields[field] is not None) == (as_text(given) == "true"))
     combine = all if "all" in modifiers else any
+    place = next((name for name in modifiers if name in _PLACES), None)
     if "fieldref" in modifiers:
-        place = next((each for each in modifiers if each in _PLACES), None)
 
         def refers(fields: Fields, other: str) -> bool:
             literal = re.sub(r"([*?\\])", r"\\\1", as_text(fields[other]))
@@ -178,15 +166,15 @@ def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
             )
         )
     takes_null, negated = None in values or not values, "neq" in modifiers
-    tests = [_value_test(value, modifiers) for value in values if value is not None]
+    tests = [_value_test(value, modifiers, place) for value in values if value is not None]
 
     def holds(fields: Fields) -> bool:
         actual = fields[field]
         if actual is None:
             return takes_null and not negated
         # A field with several values, such as a process's names, matches if one of them does.
-        each_value = actual if isinstance(actual, frozenset) else (actual,)
-        return (bool(tests) and combine(any(map(test, each_value)) for test in tests)) != negated
+        actuals = actual if isinstance(actual, frozenset) else (actual,)
+        return (bool(tests) and combine(any(map(test, actuals)) for test in tests)) != negated
 
     is_plain = not takes_null and not any(
         len(_split_wildcards(as_text(value))) > 1 or "\\" in as_text(value) for value in values
