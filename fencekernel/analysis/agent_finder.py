@@ -1,4 +1,4 @@
-"""Finds a followed session's agent among the events that are passing, or have just passed."""
+"""Finds a followed session's agent among current and recent events."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,19 +12,21 @@ from fencekernel.correlate.history import MAX_LAUNCHERS, is_shebang_of
 from fencekernel.correlate.locate import Location, Locator
 from fencekernel.correlate.processes import Process
 
-_BEFORE = 30.0
-# How long fair evidence waits for good evidence, in seconds.
+_LEAD_SECONDS = 30.0
+# How long a match of medium confidence waits for a better one.
 _CONFIRMATION_SECONDS = 5.0
 
 
 class AgentStart(NamedTuple):
-    """An agent's process, and its exec, if that is still at hand."""
+    """An agent's process, and its exec event if that is still in memory."""
 
     process: Process
     birth: QueuedEvent | None
 
 
 class AgentFinder:
+    """Searches live events for the process that is one followed session's agent."""
+
     def __init__(self, followed: FollowedSession, pid: int | None) -> None:
         self.followed, self.session = followed, followed.session
         self.live: LiveSession | None = None
@@ -36,13 +38,13 @@ class AgentFinder:
         self._behaviour = known_agents().get(self.session.agent)
         self._calls = CallIndex(self.session)
         self._locator = Locator(self._calls, pid=pid)
-        self._doubtful_since: tuple[float, float] | None = None
+        self._unconfirmed_since: tuple[float, float] | None = None
 
     def covers(self, time: float) -> bool:
-        return (self.session.start or 0) - _BEFORE <= time <= (self.session.end or 0) + OPEN_END
+        return (self.session.start or 0) - _LEAD_SECONDS <= time <= (self.session.end or 0) + OPEN_END
 
     def refresh(self, recent: Iterable[QueuedEvent]) -> None:
-        """The log has grown. `recent` are the entries that it may now explain."""
+        """Take account of new calls in the log. `recent` are the entries that they may explain."""
         self._calls.refresh()
         if self.live:
             self.live.refresh()
@@ -58,36 +60,34 @@ class AgentFinder:
 
     def found(self, now: float, time: float, *, final: bool = False) -> Location | None:
         """Return a process of the agent's that was not known before."""
-        if not (self._locator.has_new_evidence or self._doubtful_since or final):
+        if not (self._locator.has_new_evidence or self._unconfirmed_since or final):
             return None
-        location = next((each for each in self._locator.locate() if self._is_plausible(each)), None)
+        location = next(filter(self._is_plausible, self._locator.locate()), None)
         if location is None or (location.confidence == "low" and not final):
-            self._doubtful_since = None
+            self._unconfirmed_since = None
             return None
         if location.confidence != "high" and not final:
-            since = self._doubtful_since = self._doubtful_since or (now, time)
+            since = self._unconfirmed_since = self._unconfirmed_since or (now, time)
             if max(now - since[0], time - since[1]) < _CONFIRMATION_SECONDS:
                 return None
-        self._locator, self._doubtful_since = Locator(self._calls, pid=self._pid), None
+        self._locator, self._unconfirmed_since = Locator(self._calls, pid=self._pid), None
         return location
 
     @property
     def writer(self) -> Process | None:
         """The process that was seen to write the session's log."""
-        return (
-            self.location.candidate.process if self.location and self.location.candidate.writes_log else None
-        )
+        candidate = self.location.candidate if self.location else None
+        return candidate.process if candidate and candidate.writes_log else None
 
     def _is_plausible(self, location: Location) -> bool:
         candidate, earlier, live = location.candidate, self.location, self.live
         if live and any(family.root is candidate.process for _, family in live.correlator.families):
             return False
         if earlier and live and live.has_agent:
-            # A resumed session is run by the same program. A twin may well run the same commands.
+            # A resumed session is run by the same program. Another agent may run the same commands.
             is_resumed = candidate.writes_log and candidate.exe == earlier.candidate.exe
-            return is_resumed or bool(
-                candidate.calls and not (earlier.candidate.writes_log or live.attributor.shells)
-            )
+            is_confirmed = earlier.candidate.writes_log or live.attributor.shells
+            return is_resumed or bool(candidate.calls and not is_confirmed)
         if candidate.calls or candidate.named or self._behaviour is None:
             return True
         # Anyone may copy a log into place.
@@ -99,7 +99,7 @@ class AgentFinder:
         if location.is_forced:
             return AgentStart(process, None)
         execs = _execs_of(process, past, location.candidate.event.time)
-        for _ in range(MAX_LAUNCHERS if self._behaviour else 0):
+        for _ in range(MAX_LAUNCHERS):
             parent = process.parent
             above = _execs_of(parent, past, process.first_time) if parent else []
             if not (parent and above and self._behaviour and parent.ses == process.ses):
@@ -113,11 +113,5 @@ class AgentFinder:
 
 
 def _execs_of(process: Process, past: Sequence[QueuedEvent], until: float) -> list[QueuedEvent]:
-    return [
-        entry
-        for entry in past
-        if entry.process is process
-        and entry.event.argv
-        and entry.event.outcome == "ok"
-        and entry.event.time <= until
-    ]
+    own = (entry for entry in past if entry.process is process and entry.event.time <= until)
+    return [entry for entry in own if entry.event.argv and entry.event.outcome == "ok"]

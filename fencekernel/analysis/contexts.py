@@ -21,12 +21,14 @@ from fencekernel.telemetry.audit.fields import profiles_in
 
 @dataclass
 class ContextFactory:
+    """Makes the `Context` of each live session."""
+
     # By the profile's name.
     manifests: dict[str, Manifest] = field(default_factory=dict)
     installed: dict[str, Policy] = field(default_factory=dict)
     # A workspace or a home in these is absolute, and holds for every session.
     options: ManifestOptions = field(default_factory=ManifestOptions)
-    # As in `correlate`, a lone manifest is for each session, confined or not.
+    # The only manifest applies to every session, confined or not, as it does in `correlate`.
     holds_all: bool = False
     is_this_host: bool = False
     on_gap: Callable[[Gap], None] = lambda _: None
@@ -58,7 +60,6 @@ class ContextFactory:
         try:
             return Context(session, workspace, home, self.policy_for(name, workspace, home) if name else None)
         except InputError as error:
-            self.on_gap(
-                Gap("manifest", f"the session is not held to its manifest: {error}", session=session.id)
-            )
+            message = f"the session is not held to its manifest: {error}"
+            self.on_gap(Gap("manifest", message, session=session.id))
             return Context(session, workspace, home, None)

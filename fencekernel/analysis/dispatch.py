@@ -1,9 +1,10 @@
-"""Gives each event to its sessions: those with a log, or else the watched process tree that it is in."""
+"""Routes each live event to its sessions: those with a log, or else the watched process tree it is in."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import NamedTuple
 
 from fencekernel.agents.behaviour import agent_running
 from fencekernel.agents.logs.follow import FollowedSession
@@ -32,7 +33,7 @@ _MAX_GAPS = 256
 
 @dataclass
 class WatchConfig:
-    """What is watched, and by what it is judged. A reload changes it in place."""
+    """What to watch, and the rules to apply. A reload changes it in place."""
 
     detection: DetectionConfig
     # Makes a session's context from its agent's first event, and the home that its log is in, if any.
@@ -42,6 +43,12 @@ class WatchConfig:
     follows_logs: bool = False
     hold: float = 10.0
     log_grace: float = LOG_GRACE
+
+
+class _QueuedGap(NamedTuple):
+    position: int
+    arrived: float
+    gap: Gap
 
 
 class Dispatcher:
@@ -58,27 +65,27 @@ class Dispatcher:
         self.sessions: list[LiveSession] = []
         self.finders: dict[FollowedSession, AgentFinder] = {}
         self.first_time: float | None = None
-        # Of the latest event that has been taken in, that has a process, and that its sessions have had.
+        # The time of the latest event that was taken in, that was queued, and that was dispatched.
         self.latest_time = self.queued_time = self.dispatched_time = 0.0
         self.are_forks_logged = False
         self._tables = ProcessTables()
-        self._settling: deque[QueuedEvent | tuple[int, float, Gap]] = deque()
+        self._settling: deque[QueuedEvent | _QueuedGap] = deque()
         self._running: list[QueuedEvent] = []
         self._past: deque[QueuedEvent] = deque(maxlen=MAX_REMEMBERED)
         self._gaps: deque[Gap] = deque(maxlen=_MAX_GAPS)
-        self._timely: tuple[int, list[AgentFinder]] | None = None
+        self._active_finders: tuple[int, list[AgentFinder]] | None = None
         self._is_pid_found = False
 
     @property
     def unfinished(self) -> int | None:
-        """The position of the oldest event that is still to be judged."""
+        """The position of the oldest event that has not been analysed."""
         heads = [live.held[0].position for live in self.sessions if live.held]
-        for first in (self._settling[0],) if self._settling else ():
-            heads.append(first.position if isinstance(first, QueuedEvent) else first[0])
+        if self._settling:
+            heads.append(self._settling[0].position)
         return min(heads, default=None)
 
     def oldest_needed(self, default: int) -> int:
-        """The position from which reading again would bring back all that is known, or may yet be claimed."""
+        """Return the log position from which a restart would have to read to rebuild the current state."""
         unclaimed = [self._past[0].position] if self._past and self.config.follows_logs else []
         return min([live.first_position for live in self.sessions] + unclaimed, default=default)
 
@@ -87,49 +94,44 @@ class Dispatcher:
             if item.kind == "reboot":
                 self._tables.pop(item.node, None)
             if item.kind != "io_uring":
-                self._settling.append((position, now, item))
+                self._settling.append(_QueuedGap(position, now, item))
             return
         table = self._tables[item.node]
         if process := table.observe(item):
             self._settling.append(QueuedEvent(position, now, item, process, table.order))
-            self.queued_time = self.queued_time if item.source == "proc" else max(self.queued_time, item.time)
+            if item.source != "proc":
+                self.queued_time = max(self.queued_time, item.time)
             self.are_forks_logged |= item.kind in ("fork", "exit") or item.syscall in ("clone", "clone3")
         if item.source != "proc":
             self.first_time = self.first_time or item.time
             self.latest_time = max(self.latest_time, item.time)
 
     def notice(self, followed: FollowedSession) -> None:
-        """A session is new, or its log has grown."""
-        finder = self.finders.get(followed) or self.finders.setdefault(
-            followed, AgentFinder(followed, self.config.pid)
-        )
+        """Take account of a session that is new, or whose log has grown."""
+        if followed not in self.finders:
+            self.finders[followed] = AgentFinder(followed, self.config.pid)
+        finder = self.finders[followed]
         since = self.latest_time - OPEN_END - self.config.hold
         recent = list(takewhile(lambda entry: entry.event.time >= since, reversed(self._past)))[::-1]
-        is_current = not self.latest_time or finder.covers(self.latest_time)
-        finder.refresh(
-            [*self._running * is_current, *(each for each in recent if finder.covers(each.event.time))]
-        )
-        self._timely = None
+        running = self._running if not self.latest_time or finder.covers(self.latest_time) else []
+        finder.refresh(running + [entry for entry in recent if finder.covers(entry.event.time)])
+        self._active_finders = None
 
     def release(self, now: float, *, final: bool = False) -> None:
         """Dispatch the events that have settled, and have each session analyse those that it can."""
         settling = self._settling
         while settling:
             first = settling[0]
-            if (
-                not final
-                and now - (first.arrived if isinstance(first, QueuedEvent) else first[1]) < SETTLE_SECONDS
-                and len(settling) <= LOOKAHEAD
-            ):
+            if not final and now - first.arrived < SETTLE_SECONDS and len(settling) <= LOOKAHEAD:
                 break
             settling.popleft()
             if isinstance(first, QueuedEvent):
                 self._dispatch(first, now)
             else:
-                self.spread(first[2])
-                self._on_gap(first[2], first[0])
+                self.spread(first.gap)
+                self._on_gap(first.gap, first.position)
         for finder in self.finders.values():
-            self._try(finder, now, self.latest_time, final=final)
+            self._attach_agent(finder, now, self.latest_time, final=final)
         hurry = sum(len(live.held) for live in self.sessions) > MAX_HELD
         for live in self.sessions:
             live.release(now, hurry=hurry, final=final)
@@ -141,7 +143,7 @@ class Dispatcher:
                 finder.live, finder.seen_until = None, self.dispatched_time
 
     def forget_processes(self, silent_since: float, is_alive: Callable[[int], bool]) -> None:
-        """With no exit records the table only grows, and each new session must look through all of it."""
+        """Drop silent, dead processes. With no exit records the table grows, and slows new sessions."""
         for table in self._tables.values():
             table.by_pid = {
                 pid: process
@@ -153,9 +155,10 @@ class Dispatcher:
 
     def forget(self, followed: FollowedSession) -> None:
         del self.finders[followed]
-        self._timely = None
+        self._active_finders = None
 
     def spread(self, gap: Gap) -> None:
+        """Pass a gap of the whole host to every session."""
         self._gaps.append(gap)
         for live in self.sessions:
             live.note_gap(gap)
@@ -164,18 +167,15 @@ class Dispatcher:
 
     def _dispatch(self, entry: QueuedEvent, now: float) -> None:
         event = entry.event
-        self.dispatched_time = (
-            self.dispatched_time if event.source == "proc" else max(self.dispatched_time, event.time)
-        )
+        if event.source != "proc":
+            self.dispatched_time = max(self.dispatched_time, event.time)
         second = int(self.latest_time if event.source == "proc" else event.time)
-        if self._timely is None or self._timely[0] != second:
-            self._timely = (
-                second,
-                [each for each in self.finders.values() if not second or each.covers(second)],
-            )
-        for finder in self._timely[1]:
+        if self._active_finders is None or self._active_finders[0] != second:
+            finders = [finder for finder in self.finders.values() if not second or finder.covers(second)]
+            self._active_finders = second, finders
+        for finder in self._active_finders[1]:
             finder.observe(entry)
-            self._try(finder, now, event.time)
+            self._attach_agent(finder, now, event.time)
         profile = profile_among(event.actor.label, self.config.profiles)
         if profile and self._is_launch(entry):
             for other in (other for live in self.sessions for other in live.families_on(event.node)):
@@ -186,24 +186,23 @@ class Dispatcher:
             # Most events are of a process that one tree has already.
             trees = [live for live in trees if live.has(entry.process) and live.claimant(entry)] or trees
             claims = [(live, family) for live in trees if (family := live.claimant(entry))]
-            surest = max(claims, key=lambda claim: claim[1].is_descendant(entry.process), default=None)
-            if surest := surest or self._open_process_session(entry, profile, now):
-                surest[0].offer(entry, surest[1], now)
+            best = max(claims, key=lambda claim: claim[1].is_descendant(entry.process), default=None)
+            if best := best or self._open_process_session(entry, profile, now):
+                best[0].offer(entry, best[1], now)
         (self._running if event.source == "proc" else self._past).append(entry)
 
     def _is_launch(self, entry: QueuedEvent) -> bool:
-        """Where forks are logged, a process that appears under the profile with none was put there anew."""
+        """Return whether the process started with no fork, though forks are logged: it came from outside."""
         process, event = entry.process, entry.event
         is_birth = event.kind == "exec" and event.outcome == "ok" and process.first_time == event.time
-        has_lost = (
-            bool(self._gaps) and self._gaps[-1].kind == "lost" and event.time - (self._gaps[-1].time or 0) < 5
-        )
-        return (
-            self.are_forks_logged and is_birth and not (process.forked or has_lost or event.source == "proc")
-        )
+        gap = self._gaps[-1] if self._gaps else None
+        has_lost = gap and gap.kind == "lost" and event.time - (gap.time or 0) < 5
+        is_unforked = not (process.forked or has_lost or event.source == "proc")
+        return self.are_forks_logged and is_birth and is_unforked
 
     def _offer(self, sessions: list[LiveSession], entry: QueuedEvent, now: float) -> None:
-        """A session within another's call is in both. Of those that one process serves, one is chosen."""
+        """Give the entry to the sessions that claim it. Of those that share an agent, only the best fit."""
+        # A session that runs inside another's call has its own root, so both get the entry.
         rivals: dict[Process, list[tuple[LiveSession, Family]]] = {}
         for live in sessions:
             if family := live.claimant(entry):
@@ -235,7 +234,7 @@ class Dispatcher:
     ) -> tuple[LiveSession, Family] | None:
         """Open a session with no log, if the entry's process is one of those watched."""
         event, root = entry.event, entry.process
-        named = (each for each in (root, root.parent) if each and each.pid == self.config.pid)
+        named = (process for process in (root, root.parent) if process and process.pid == self.config.pid)
         if not self._is_pid_found and (chosen := next(named, None)):
             root, profile, self._is_pid_found = chosen, None, True
         elif profile is None or event.kind == "exit":
@@ -254,17 +253,17 @@ class Dispatcher:
         live.add_family(family, AgentProcess(root.pid, event.actor.exe, event.node, "high", evidence))
         return live, family
 
-    def _try(self, finder: AgentFinder, now: float, time: float, *, final: bool = False) -> None:
+    def _attach_agent(self, finder: AgentFinder, now: float, time: float, *, final: bool = False) -> None:
+        """If the finder has found its agent, add that family to its session and replay its past events."""
         location = finder.found(now, time, final=final)
-        if location is None or self._is_anothers(location, finder):
+        if location is None or self._is_other_sessions(location, finder):
             return
         past = [*self._running, *self._past]
         root, birth = finder.origin(location, past)
         candidate = location.candidate
         past = past[past.index(birth) :] if birth else past
-        family = Family(
-            root, self._tables[candidate.node], location.confidence, since=birth.order if birth else 0
-        )
+        since = birth.order if birth else 0
+        family = Family(root, self._tables[candidate.node], location.confidence, since=since)
         root.alive_until = candidate.last_time
         if finder.live is None:
             own = (entry for entry in past if entry.process is root)
@@ -279,10 +278,11 @@ class Dispatcher:
                 continue
             is_claimed = family.claims(entry.process, finder.session.cwd)
             finder.live.offer(entry, family if is_claimed else None, now)
-            entry.agents += (root,) * is_claimed
+            if is_claimed:
+                entry.agents += (root,)
 
-    def _is_anothers(self, location: Location, finder: AgentFinder) -> bool:
-        """Twins run the same commands at once. One that writes another session's log is not ours."""
+    def _is_other_sessions(self, location: Location, finder: AgentFinder) -> bool:
+        """Return whether the process writes another session's log. Two agents may run the same commands."""
         candidate = location.candidate
         return not (candidate.writes_log or candidate.named) and any(
             other is not finder and other.writer is candidate.process for other in self.finders.values()

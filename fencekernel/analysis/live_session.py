@@ -1,4 +1,4 @@
-"""One session as it happens: its events wait briefly for its log, and are then attributed and judged."""
+"""Analyses one session as it happens. Its events wait briefly for the agent's log to catch up."""
 
 import time
 from collections import deque
@@ -19,7 +19,7 @@ from fencekernel.model.session import ToolCall
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.gaps import gap_in
 
-# The least that an event waits, here and before it is given to a session, for the records that explain it.
+# The minimum wait for the records that explain an event, both in the dispatcher and again in its session.
 SETTLE_SECONDS = 0.75
 _MAX_FOLLOWED_PROCESSES = 4096
 _MAX_LAG_SECONDS = 30.0
@@ -27,6 +27,8 @@ _MAX_LAG_SECONDS = 30.0
 
 @dataclass(slots=True, eq=False)
 class QueuedEvent:
+    """An event that waits to be analysed, with its log position and its process."""
+
     position: int
     arrived: float
     event: Event
@@ -43,11 +45,11 @@ class LiveSession(SessionAnalysis):
 
     def __init__(self, context: Context, detection: DetectionConfig, *, hold: float, position: int) -> None:
         super().__init__(context, detection, (), is_live=True)
-        # Where the log must be read from, to know all that is known of this session.
+        # The log position from which a restart must read to rebuild this session.
         self.first_position = position
-        # The log position of the event that sinks are being told of. None for a result that no event brought.
+        # The log position of the event being passed to the sinks. None for a result with no event.
         self.position: int | None = None
-        # The profile whose processes it is, if it was opened for one and has no log.
+        # For a session with no log, the profile that it was opened for.
         self.profile: str | None = None
         self.held: deque[QueuedEvent] = deque()
         # Nothing is analysed before this time: a process tree waits to see whether a log turns up for it.
@@ -70,41 +72,39 @@ class LiveSession(SessionAnalysis):
         self._gaps.add(gap)
 
     def take_gaps(self) -> list[Gap]:
-        """Return the host's gaps since the last time, but for those that came after the session's end."""
+        """Return the host's gaps since the last time, except those from after the session's end."""
         gaps, self._gaps = self._gaps, GapTally()
         self.prune()
         last = self.held[-1].event.time if self.held else self.coverage.last_time
-        # A loss is noticed only at the next event, however much later that is.
+        # Keep every loss: it is noticed only at the next event, which may be much later.
         return [gap for gap in gaps if self._processes or gap.kind == "lost" or (gap.time or 0) <= last]
 
     def end_host(self, node: str | None) -> None:
-        """The host has restarted."""
+        """Forget the families and processes of a host that has restarted."""
         ended = self.families_on(node)
         self.correlator.forget_host(node)
-        self._processes = {
-            process: family for process, family in self._processes.items() if family not in ended
-        }
+        self._processes = {process: owner for process, owner in self._processes.items() if owner not in ended}
 
     def families_on(self, node: str | None) -> list[Family]:
         return [family for host, family in self.correlator.families if host == node]
 
     def claimant(self, entry: QueuedEvent) -> Family | None:
-        """The family that is sure enough of the entry's process for no other session to be opened for it."""
+        """Return the family that claims the entry's process, so that no other session is opened for it."""
         families = self.families_on(entry.event.node)
-        return next((each for each in families if each.claims(entry.process, self.session.cwd)), None)
+        return next((family for family in families if family.claims(entry.process, self.session.cwd)), None)
 
     def fit(self, entry: QueuedEvent) -> tuple[bool, bool, bool, float]:
-        """How well the entry fits here, against another session of the same process. The greater wins."""
+        """Return how well the entry fits here, to compare sessions of one process. The greatest wins."""
         event, process = entry.event, entry.process
         return (
-            any(each in self._shells for each in (process, *process.ancestors())),
+            any(above in self._shells for above in process.lineage()),
             self._starts_a_call(event),
             (self.session.start or 0) <= event.time + SETTLE_SECONDS,
             self.session.end or 0,
         )
 
     def _starts_a_call(self, event: Event) -> bool:
-        return event.kind == "exec" and any(each.call.ran for each in self.calls.match_command(event))
+        return event.kind == "exec" and any(match.call.ran for match in self.calls.match_command(event))
 
     def offer(self, entry: QueuedEvent, family: Family | None, now: float) -> None:
         if not self.correlator.add(entry.event, entry.process):
@@ -126,7 +126,7 @@ class LiveSession(SessionAnalysis):
         self.attributor.bind_late()
 
     def notice_deaths(self, read_until: float) -> None:
-        """A process that a signal killed leaves no audit record, so ask /proc. Its last events may lag."""
+        """Drop the processes that /proc lacks, once their events are in. A kill leaves no audit record."""
         now = time.time()
         self._vanished = {
             process: self._vanished.get(process, now)
@@ -161,12 +161,11 @@ class LiveSession(SessionAnalysis):
 
     @property
     def current_call(self) -> ToolCall | None:
-        return next(
-            (call for call in reversed(self.session.calls.values()) if call.status == "unfinished"), None
-        )
+        calls = reversed(self.session.calls.values())
+        return next((call for call in calls if call.status == "unfinished"), None)
 
     def _awaits_log(self, event: Event) -> bool:
-        """Whether a call that is not in the log yet could explain the event."""
+        """Return whether a call that is not in the log yet could explain the event."""
         if not self.session.has_log:
             return False
         if event.kind == "exec" and self.attributor.is_tool_shell(event):

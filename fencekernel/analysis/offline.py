@@ -53,9 +53,8 @@ def correlate_logs(
             try:
                 located = OfflineSession(session, index, pid=settings.pid, node=settings.node, label=label)
                 context = _context(located, manifest, options, warn)
-                summaries.append(
-                    located.analyse(SessionAnalysis(context, detection, sinks, calls=located.calls))
-                )
+                analysis = SessionAnalysis(context, detection, sinks, calls=located.calls)
+                summaries.append(located.analyse(analysis))
             except CannotSeeError as error:
                 unseen.append((session, error))
     if not summaries:

@@ -24,8 +24,8 @@ from fencekernel.model.report import AgentProcess, SessionSummary
 from fencekernel.model.session import Session
 from fencekernel.telemetry.audit.index import LogIndex, time_filter
 
-# How far outside its logged times a session's activity is looked at in full, in seconds.
-_BEFORE, _AFTER = 30.0, 30.0
+# How far outside its logged times a session's activity is read in full.
+_MARGIN_SECONDS = 30.0
 # Reading starts this many blocks early, to see the login and who else is in it.
 _BLOCKS_BEFORE = 4
 
@@ -39,20 +39,25 @@ class OfflineSession:
         self.session, self._log, self._node = session, log, node
         self.calls = CallIndex(session)
         self._log_range = log.time_range()
-        self._span = (
-            (session.start or 0) - _BEFORE,
-            max([(session.end or 0) + _AFTER, *map(self.calls.end_of, session.calls.values())]),
-        )
+        end = max([(session.end or 0) + _MARGIN_SECONDS, *map(self.calls.end_of, session.calls.values())])
+        self._span = (session.start or 0) - _MARGIN_SECONDS, end
         in_span = time_filter(*self._span)
         self._in_span = {index for index in range(len(log)) if in_span(log[index].data)}
-        locations = self._locate(pid, label)
         behaviour = known_agents().get(session.agent)
-        self.anchors = sorted(
-            (find_anchor(log, each, behaviour) for each in locations), key=lambda anchor: anchor.event.time
-        )
+        anchors = (find_anchor(log, location, behaviour) for location in self._locate(pid, label))
+        self.anchors = sorted(anchors, key=lambda anchor: anchor.event.time)
         self._tables = ProcessTables()
         self._pending = list(self.anchors)
-        self._watched: Callable[[bytes], bool] | None = None
+        self._is_relevant: Callable[[bytes], bool] | None = None
+
+    def _read_span(
+        self, wants_open: Callable[[str | None, Actor, bytes], bool] | None
+    ) -> Iterator[tuple[int, Event | Gap]]:
+        """Yield the items in the blocks of the session's time, each with its block's position."""
+        start = min(self._in_span, default=len(self._log))
+        for position, items in self._log.read(start, lambda index, _: index in self._in_span, wants_open):
+            for item in items or ():
+                yield position, item
 
     def _locate(self, pid: int | None, label: str | None) -> list[Location]:
         marks = [mark.encode("utf-8", "surrogateescape") for mark in log_marks(self.session)]
@@ -62,29 +67,21 @@ class OfflineSession:
             return any(map(text.__contains__, marks))
 
         kinds: set[str] = set()
-        # Most sessions give themselves away without the cost of decoding every open.
+        start, end = self._span
+        # Decoding every open is slow, and most agents can be found without it.
         for wants_open in (opens_its_log, None):
             locator, hosts = Locator(self.calls, pid=pid, label=label), ProcessTables()
-            for position, items in self._log.read(
-                min(self._in_span, default=len(self._log)),
-                lambda index, _: index in self._in_span,
-                wants_open,
-            ):
-                for item in items or ():
-                    if isinstance(item, Gap):
-                        if item.kind == "reboot":
-                            hosts.pop(item.node, None)
-                        continue
-                    process = hosts[item.node].observe(item)
-                    if (
-                        process
-                        and self._node in (None, item.node)
-                        and self._span[0] <= item.time <= self._span[1]
-                    ):
-                        kinds.add(item.kind if item.outcome != "denied" else "denial")
-                        locator.observe(item, process, position)
+            for position, item in self._read_span(wants_open):
+                if isinstance(item, Gap):
+                    if item.kind == "reboot":
+                        hosts.pop(item.node, None)
+                    continue
+                process = hosts[item.node].observe(item)
+                if process and self._node in (None, item.node) and start <= item.time <= end:
+                    kinds.add(item.kind if item.outcome != "denied" else "denial")
+                    locator.observe(item, process, position)
             found = locator.locate()
-            if found and all(each.confidence == "high" for each in found):
+            if found and all(location.confidence == "high" for location in found):
                 break
         needs_exec = any(call.ran and call.kind == "shell" for call in self.session.calls.values())
         if not found or (needs_exec and "exec" not in kinds):
@@ -102,19 +99,16 @@ class OfflineSession:
         elif needs_exec and "exec" not in kinds:
             message, hint = f"it made shell calls, but the log has no exec record from its time, {when}", ""
         elif pid:
-            message, hint = (
-                f"the log has no process {pid} in its time, {when}",
-                "check --pid, or leave it out",
-            )
+            message = f"the log has no process {pid} in its time, {when}"
+            hint = "check --pid, or leave it out"
         else:
             message = "no process in the log ran its commands, opened its files or wrote its log"
             hint = "if you know the agent's process, pass --pid"
-        return CannotSeeError(
-            f"cannot see session {session.id}: {message}", hint=f"{hint}\n{RULES_HINT}".strip()
-        )
+        hint = f"{hint}\n{RULES_HINT}".strip()
+        return CannotSeeError(f"cannot see session {session.id}: {message}", hint=hint)
 
     def home(self) -> str | None:
-        """The home of the agent's user, by the logs alone: they may come from another host."""
+        """Return the home of the agent's user, from the logs alone: they may come from another host."""
         anchor = self.anchors[0]
         actor = anchor.location.candidate.event.actor
         if anchor.location.candidate.home:
@@ -127,25 +121,21 @@ class OfflineSession:
         def opens_in_a_home(_node: str | None, opener: Actor, text: bytes) -> bool:
             return opener.uid == actor.uid and b'"/home/' in text
 
-        batches = self._log.read(min(self._in_span), lambda index, _: index in self._in_span, opens_in_a_home)
-        events = (item for _, items in batches for item in items or () if isinstance(item, Event))
-        homes = Counter(
-            filter(None, (home_containing(event.path) for event in events if event.actor.uid == actor.uid))
-        )
+        events = (item for _, item in self._read_span(opens_in_a_home) if isinstance(item, Event))
+        paths = (event.path for event in events if event.actor.uid == actor.uid)
+        homes = Counter(filter(None, map(home_containing, paths)))
         by_name = f"/home/{actor.user}" if actor.user else None
         return by_name if by_name in homes or not homes else homes.most_common(1)[0][0]
 
     def folder(self) -> str | None:
-        """Where the agent stood, for a log that does not say."""
+        """Return the agent's working directory, for a log that does not give one."""
         return self.anchors[0].location.candidate.event.cwd or self.anchors[0].event.cwd
 
     def analyse(self, analysis: SessionAnalysis) -> SessionSummary:
         self._correlator, analysis.coverage.log_range = analysis.correlator, self._log_range
         for anchor in self.anchors:
-            location = anchor.location
-            agent = AgentProcess(
-                anchor.pid, anchor.exe, anchor.event.node, location.confidence, location.evidence
-            )
+            found = anchor.location
+            agent = AgentProcess(anchor.pid, anchor.exe, anchor.event.node, found.confidence, found.evidence)
             analysis.summary.processes.append(agent)
         start = max(min(anchor.position for anchor in self.anchors) - _BLOCKS_BEFORE, 0)
         for _, items in self._log.read(start, self._wants_block, self._wants_open):
@@ -153,23 +143,23 @@ class OfflineSession:
                 analysis.drain()
             for item in items or ():
                 self._take(item, analysis)
-            self._watched = None
+            self._is_relevant = None
             if not self._pending and not self._correlator.families:
                 break
         analysis.drain()
         if not analysis.has_events:
             message = f"cannot see session {self.session.id}: its process has no event that could be read"
             raise CannotSeeError(message, hint=RULES_HINT)
-        doubts = (replace(gap, session=self.session.id) for gap in self._doubts(analysis.attributor))
+        doubts = (
+            replace(gap, session=self.session.id) for gap in self._attribution_gaps(analysis.attributor)
+        )
         analysis.summary.gaps = [*self.session.gaps, *doubts, *analysis.coverage.gaps()]
         return analysis.finish()
 
     def _take(self, item: Event | Gap, analysis: SessionAnalysis) -> None:
         if isinstance(item, Gap):
-            if item.kind != "io_uring" and item.node in {
-                None,
-                *(anchor.event.node for anchor in self.anchors),
-            }:
+            nodes = {None, *(anchor.event.node for anchor in self.anchors)}
+            if item.kind != "io_uring" and item.node in nodes:
                 analysis.coverage.add_gap(item)
             if item.kind == "reboot":
                 self._tables.pop(item.node, None)
@@ -186,37 +176,31 @@ class OfflineSession:
         if root is not None:
             root.alive_until = anchor.location.candidate.last_time
             table = self._tables[anchor.event.node]
-            # A process first met in mid-life keeps the children that were met before it.
+            # If its exec was not seen, children that were logged before it count as its own.
             is_birth = root is process and anchor.event.kind == "exec" and not anchor.location.is_forced
             family = Family(root, table, anchor.location.confidence, since=None if is_birth else 0)
             self._correlator.families.append((anchor.event.node, family))
 
     def _wants_open(self, node: str | None, actor: Actor, text: bytes) -> bool:
         process = self._tables[node].by_pid.get(cast(int, actor.pid))
-        if (
-            process is None
-            or process.actor is not actor
-            or process.exited
-            or self._correlator.may_be_ours(node, process)
-        ):
+        if process is None or process.actor is not actor or process.exited:
+            return True
+        if self._correlator.may_be_ours(node, process):
             return True
         return any(actor.pid == anchor.event.actor.pid for anchor in self._pending)
 
     def _wants_block(self, index: int, data: bytes) -> bool:
-        if any(
-            0 <= anchor.position - index <= _BLOCKS_BEFORE * 3 or anchor.position < index
-            for anchor in self._pending
-        ):
+        if any(anchor.position - index <= _BLOCKS_BEFORE * 3 for anchor in self._pending):
             return True
         if not self._correlator.families:
             return False
         if index in self._in_span:
             return True
-        self._watched = self._watched or self._watch()
-        return self._watched(data)
+        self._is_relevant = self._is_relevant or self._block_filter()
+        return self._is_relevant(data)
 
-    def _watch(self) -> Callable[[bytes], bool]:
-        """Outside the session's time, only blocks that name one of its processes or marks are decoded."""
+    def _block_filter(self) -> Callable[[bytes], bool]:
+        """Return a test for blocks outside the session's time: do they name its processes or marks?"""
         needles, pids = [b"SYSTEM_BOOT "], set[int]()
         for _, family in self._correlator.families:
             if (ses := family.exclusive_mark("audit-session")) is not None:
@@ -224,11 +208,11 @@ class OfflineSession:
                 continue
             if label := family.exclusive_mark("label"):
                 needles.append(str(label).encode())
-            pids.update(each.pid for each in family.table.by_pid.values() if each.kept and not each.exited)
+            pids.update(pid for pid, known in family.table.by_pid.items() if known.kept and not known.exited)
         pattern = re.compile(b"pid=(?:%s) " % b"|".join(b"%d" % pid for pid in sorted(pids)))
         return lambda data: any(needle in data for needle in needles) or bool(pids and pattern.search(data))
 
-    def _doubts(self, attributor: Attributor) -> Iterator[Gap]:
+    def _attribution_gaps(self, attributor: Attributor) -> Iterator[Gap]:
         """Yield a gap for each reason to doubt the attribution."""
         for candidate, confidence, evidence, rivals, _ in (anchor.location for anchor in self.anchors):
             if rivals:
@@ -236,10 +220,8 @@ class OfflineSession:
                 advice = "The first is shown, at low confidence; choose with --pid"
                 yield Gap("ambiguous", f"{names} fit this session equally. {advice}")
             elif confidence == "low":
-                yield Gap(
-                    "ambiguous",
-                    f"{candidate} is only a guess for the agent: {evidence}. Confirm it with --pid",
-                )
+                message = f"{candidate} is only a guess for the agent: {evidence}. Confirm it with --pid"
+                yield Gap("ambiguous", message)
         if count := attributor.outside_session:
             message = "the agent's process ran commands before or after this session"
             yield Gap("outside-session", f"{message}; they are shown at low confidence", count)

@@ -1,4 +1,4 @@
-"""The one path from a session's events to its findings: attribute, detect, finish."""
+"""Turns a session's events into findings: attribute, detect, finish."""
 
 import math
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class SessionAnalysis:
             self.drain(keep=LOOKAHEAD)
 
     def drain(self, *, keep: int = 0) -> None:
-        """Analyse the queued events, but for the last `keep`."""
+        """Analyse the queued events, except the last `keep`."""
         for attributed in self.correlator.release(keep=keep):
             self.analyse(attributed)
 
