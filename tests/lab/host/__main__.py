@@ -26,7 +26,8 @@ def run_tests(options):
         selection.append("tests/lab")
     job = runner.pytest_job(selection + options.rest, ["tests/lab/install_second_boot.py"])
     share = _new_share(options)
-    status = vm.run(options.suite, share, job, with_agents=options.full, minutes=300 if options.full else 30)
+    disks = {"with_agents": options.full, "with_toolchains": options.toolchains}
+    status = vm.run(options.suite, share, job, **disks, minutes=300 if options.full else 30)
     passed, detail = runner.judge(share, status)
     print(f"lab on {options.suite}: {detail}")
     return 0 if passed else 1
@@ -76,6 +77,7 @@ def _parse_arguments():
 
     test = add_job("test", run_tests, "run the quick tests; other arguments go to pytest")
     test.add_argument("--full", action="store_true", help="also the tests marked slow or agents")
+    test.add_argument("--toolchains", action="store_true", help="boot the system that has the compilers")
     full = add_job("full", run_parts, "run parts of the full lab, by default on both suites", suite=None)
     full.add_argument("names", nargs="*", metavar="PART", help="by default, every part")
     full.add_argument("--jobs", type=int, default=1, help="how many guests run at once")

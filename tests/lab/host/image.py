@@ -1,4 +1,4 @@
-"""Builds the lab's disks once and keeps them in a cache: a Debian system, and the agent CLIs."""
+"""Builds the lab's disks once and keeps them in a cache: Debian, with toolchains or not, and the agents."""
 
 import fcntl
 import hashlib
@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from host import toolchains
 
 CACHE = Path(
     os.environ.get("FENCEKERNEL_LAB_CACHE")
@@ -64,11 +66,15 @@ def _cached(name, recipe, build):
     return folder
 
 
-def system(suite):
+def system(suite, *, with_toolchains=False):
     """Return a folder with `kernel`, `initrd` and `disk.img` for a Debian suite."""
+    packages = PACKAGES + toolchains.PACKAGES if with_toolchains else PACKAGES
 
     def build(root, folder):
-        _run("mmdebstrap", "--variant=minbase", f"--include={','.join(PACKAGES)}", suite, root)
+        hooks = [f"--customize-hook={hook}" for hook in toolchains.HOOKS] if with_toolchains else []
+        _run("mmdebstrap", "--variant=minbase", f"--include={','.join(packages)}", *hooks, suite, root)
+        if with_toolchains:
+            toolchains.add_downloads(root / "opt/third-party", folder / "pip")
         _run("chroot", root, "useradd", "--create-home", "--shell=/bin/bash", "agent")
         (root / "etc/hostname").write_text("lab\n")
         (root / "etc/hosts").write_text("127.0.0.1 localhost lab\n::1 localhost\n")
@@ -77,8 +83,10 @@ def system(suite):
         _run("chroot", root, "systemctl", "--quiet", "enable", "lab-job.service")
         shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
         shutil.copy(next(root.glob("boot/initrd.img-*")), folder / "initrd")
-        _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "6G")
+        _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "10G" if with_toolchains else "6G")
 
+    if with_toolchains:
+        return _cached(f"toolchains-{suite}", (packages, JOB_UNIT, toolchains.RECIPE), build)
     return _cached(suite, (PACKAGES, JOB_UNIT), build)
 
 

@@ -35,6 +35,8 @@ class Part:
     second_boot: str | None = None
     # Whether the guest gets the disk with the agent CLIs and MCP packages.
     agents: bool = False
+    # Whether the guest's system has the compilers and third-party projects of toolchains.py.
+    toolchains: bool = False
     # The packages that the guest gets, in place of an install from the checkout.
     packages: tuple[str, ...] = ()
 

@@ -64,6 +64,7 @@ def _test_in_guest(part, suite, share, *, echo):
         share,
         pytest_job(first_boot, second_boot),
         with_agents=part.agents,
+        with_toolchains=part.toolchains,
         installed=not part.packages,
         minutes=_TIMEOUT_MINUTES,
         echo=echo,
@@ -85,7 +86,7 @@ def run_part(part, suite, *, rerun=False, echo=True, output=OUTPUT):
             _fill_share(part, share)
             # The guest has its copy now, so only a change made up to here can reach it.
             dirty = dirty or current_revision() != revision
-            vm.build_images(suite, with_agents=part.agents)
+            vm.build_images(suite, with_agents=part.agents, with_toolchains=part.toolchains)
             began = time.monotonic()
             passed, detail = _test_in_guest(part, suite, share, echo=echo)
         except (LabError, OSError, subprocess.CalledProcessError, ElementTree.ParseError) as error:

@@ -40,8 +40,8 @@ chmod 755 /usr/local/bin/fencekernel
 python3 -m compileall -q /opt/fencekernel/fencekernel"""
 
 
-def _qemu(suite, share, with_agents):
-    system = image.system(suite)
+def _qemu(suite, share, with_agents, with_toolchains):
+    system = image.system(suite, with_toolchains=with_toolchains)
     # KVM can be present and still hang, so it is used only on request.
     accelerator = "kvm" if os.environ.get("FENCEKERNEL_LAB_KVM") else "tcg"
     # A guest that outlived a killed lab would write into the next run's folder.
@@ -58,8 +58,8 @@ def _qemu(suite, share, with_agents):
     return argv
 
 
-def build_images(suite, *, with_agents):
-    image.system(suite)
+def build_images(suite, *, with_agents, with_toolchains):
+    image.system(suite, with_toolchains=with_toolchains)
     if with_agents:
         image.agents()
 
@@ -72,14 +72,14 @@ def copy_checkout(share):
             )
 
 
-def run(suite, share, commands, *, with_agents=False, installed=True, minutes=25, echo=True):
+def run(suite, share, commands, *, with_agents=False, with_toolchains=False, installed=True, minutes=25, echo=True):
     """Return the job's exit status. Call `copy_checkout` first.
 
     The guest sees the folder `share` as /mnt, and has no network.
     """
     (share / "job.sh").write_text(_JOB.format(commands=commands, install=_FROM_CHECKOUT if installed else ""))
     (share / "output.log").touch()
-    argv = _qemu(suite, share, with_agents)
+    argv = _qemu(suite, share, with_agents, with_toolchains)
     deadline = time.monotonic() + minutes * 60
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as qemu, open(share / "output.log", "rb") as output:
         try:
