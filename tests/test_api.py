@@ -44,6 +44,8 @@ def test_a_report_equals_the_commands_json():
     )
     assert len(seen) == report.to_dict()["sessions"][0]["events"] == 1798
     assert (report.reaches("critical"), report.reaches(None)) == (True, False)
+    with pytest.raises(ValueError, match="'HIGH' is not a severity; use one of: info, low"):
+        report.reaches("HIGH")
 
 
 def test_events_equal_the_commands_lines():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Confidence
-from fencekernel.model.finding import Finding, Severity, rank
+from fencekernel.model.finding import SEVERITIES, Finding, Severity, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.json_values import JsonObject
 from fencekernel.model.session import Session
@@ -95,6 +95,8 @@ class Report:
 
     def reaches(self, severity: Severity | None) -> bool:
         """Return whether a finding is at least this severe."""
+        if severity is not None and severity not in SEVERITIES:
+            raise ValueError(f"{severity!r} is not a severity; use one of: {', '.join(SEVERITIES)}")
         return severity is not None and any(
             rank(finding.severity) >= rank(severity) for finding in self.findings
         )
