@@ -7,7 +7,8 @@ purpose:
   - Say here what the agent or skill is for
 
 # Sets of programs, with all that they need to start:
-# python, node, git, shell, coreutils, claude-code, codex
+# python, node, c, go, rust, java, ruby, git, ssh, shell, coreutils, claude-code, codex, gemini.
+# `developer` has every system program and toolchain; `fencekernel init --agent` starts from it.
 runtimes: [python]
 
 capabilities:

@@ -24,6 +24,8 @@ builders: [ld, ld.bfd, ld.gold, ld.lld, lld, mold, collect2, cc, gcc, g++, clang
 launchers: [env, timeout, time, nice, nohup, setsid, sudo, xargs, stdbuf, bwrap, codex, gpg, __pip-runner__]
 # Programs that leave a helper running after they return.
 lingerers: [git, gpg-agent, ssh-agent, gradle, sccache]
+# Programs that look at every process.
+process_listers: [ps, pgrep, pkill, top, pidof, lsof, fuser, ss]
 # Programs that search whole folders.
 searchers: [rg, grep, ugrep, bfs, find, fd, ag]
 # Programs that connect to whatever host their arguments name.
@@ -43,5 +45,8 @@ incidental:
   - /etc/profile.d/**
   - /dev/{tty,null,pts/*}
   - /{run,var/run}/{nscd,systemd/userdb}/**
+  - ~/.config/go{,/telemetry/**}
+  - ~/.zcompdump*
+  - ~/.{pyenv,rbenv,nodenv,goenv}/shims/.*-shim
 # Session formats whose own process connects to no model, so its connections are not routine.
 without_a_model: [skillfence, mcp-server]

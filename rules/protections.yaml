@@ -4,6 +4,7 @@
 # paths     ~ is the user's home and also /home/* and /root. /**/ is any folder. {a,b} is a choice.
 #           Each /**/x/** doubles the time that apparmor_parser takes, so keep them few.
 # but_not   endings that a path's final * does not match.
+# supervised  further paths under `run`, whose supervisor can create them for git. There, .git is also NAME.git.
 # folders   the folders above a /**/ path, which must not be moved. For other paths they are derived.
 schema: 1
 protections:
@@ -86,16 +87,17 @@ protections:
     category: runs-later
     summary: git hooks
     paths:
-      - /**/.git/{,modules/*/}hooks/**
+      - /**/.git/{,modules/*/,worktrees/*/}hooks/**
       - ${workspace}/.husky/**
     folders: ["/**/.git{,/modules,/modules/*,/worktrees,/worktrees/*}"]
   git-config:
     category: runs-later
     summary: git settings, which can name programs to run
     paths:
-      - /**/.git/{,modules/*/,worktrees/*/}{config,config.worktree,commondir}
+      - /**/.git/{,modules/*/,worktrees/*/}{config,config.worktree,config.checked,commondir}
       - ~/.gitconfig
       - ~/.config/git/config
+    supervised: ["/**/*.git/{,worktrees/*/}modules/**/{,config,config.worktree,config.checked,commondir,hooks,hooks/*}"]
   shell-startup:
     category: runs-later
     summary: shell and editor start-up files
@@ -110,7 +112,7 @@ protections:
     category: runs-later
     summary: programs on the user's search path
     paths:
-      - ~/{bin,.local/bin}/**
+      - ~/{bin,.local/bin,.local/share/claude/versions}/**
       - ~/.local/lib/python3*/site-packages/{*.pth,usercustomize.py}
   system-programs:
     category: runs-later
@@ -134,7 +136,7 @@ protections:
       - ~/.claude/{settings.json,settings.local.json,CLAUDE.md}
       - ~/.claude/{hooks,commands,agents,skills,plugins}/**
       - ~/.codex/{config.toml,hooks.json,AGENTS.md}
-      - ~/.codex/{rules,prompts,skills}/**
+      - ~/.codex/{rules,prompts,skills,packages}/**
       - ~/.{gemini/settings.json,cursor/mcp.json,cursor/hooks.json}
       - ~/.gemini/{extensions,commands}/**
       - ${workspace}/.claude/settings{,.local}.json

@@ -12,7 +12,7 @@ LAYERS = [
     ["cli"],
     ["api"],
     ["skills", "cases", "doctor"],
-    ["learn"],
+    ["learn", "scaffold"],
     ["run", "tail", "gate"],
     ["analysis", "sandbox", "report", "evidence"],
     ["correlate", "detect"],

@@ -1,7 +1,7 @@
 """Loads each agent's folders and routine activity from the `NAME.yaml` files in this folder."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,10 @@ class AgentBehaviour(NamedTuple):
     # Its folder under a home, and the environment variable that overrides it.
     folder: str
     folder_variable: str = ""
+    # The variable stands for the home, so the folder is inside what it names.
+    variable_names_home: bool = False
+    # Files beside the folder, which go inside it when it is moved.
+    moves_with_folder: Sequence[str] = ()
     # Where its logs are in that folder. Regular expressions for a log's path, and for paths to skip.
     log_folders: Sequence[str] = ()
     log_paths: Sequence[str] = ()
@@ -50,6 +54,11 @@ class AgentBehaviour(NamedTuple):
     maintains: Sequence[str] = ()
     # Programs that it starts with no tool call.
     helpers: Sequence[str] = ()
+
+    def moved_folder(self, variables: Mapping[str, str]) -> str | None:
+        """Return where the variables have moved its folder, if they have."""
+        moved = variables.get(self.folder_variable)
+        return f"{moved}/{self.folder}" if moved and self.variable_names_home else moved or None
 
     def is_program(self, exe: str | None, argv: Sequence[str] = ()) -> bool:
         paths = [(exe or "").removesuffix(" (deleted)")]

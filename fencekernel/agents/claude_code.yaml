@@ -1,6 +1,7 @@
 # Claude Code's folders and routine activity. AgentBehaviour describes each key.
 folder: .claude
 folder_variable: CLAUDE_CONFIG_DIR
+moves_with_folder: [.claude.json]
 log_folders: [projects]
 log_paths: ['/projects/[^/]+/[0-9a-f-]{36}\.jsonl$']
 program_folders: [.claude/local]

@@ -1,5 +1,7 @@
 # Gemini CLI's folders and routine activity. AgentBehaviour describes each key.
 folder: .gemini
+folder_variable: GEMINI_CLI_HOME
+variable_names_home: true
 log_folders: [tmp/*/chats]
 log_paths: ['/chats/session-[^/]*\.jsonl?$']
 not_logs: ['/\.gemini/tmp/[^/]+/(?!chats(?:/|$))']

@@ -33,6 +33,12 @@ def check(path: str, options: ManifestOptions, name: str | None, strict: bool) -
             print(printable(mask(f"over-broad: {diagnostic}")))
         else:
             warn(diagnostic)
+    added = [
+        (entry, origin.name) for entry, origin in policy.resolved.domains or () if origin.kind == "runtime"
+    ]
+    for runtime in dict.fromkeys(name for _, name in added):
+        domains = ", ".join(str(domain.host) for domain, name in added if name == runtime)
+        print(f"the runtime {runtime} adds the domains {domains}")
     parser = "apparmor_parser is not installed, so the profile was not checked"
     if host.find_tool("apparmor_parser"):
         host.check_profile(profile)

@@ -11,6 +11,7 @@ from fencekernel.cli.options import manifest_options, name_option
 from fencekernel.cli.output import say, warn
 from fencekernel.policy.apparmor import UNIX_SOCKETS
 from fencekernel.policy.options import ManifestOptions
+from fencekernel.policy.workspace_cache import launch_line
 from fencekernel.system.files import read_generated, replace_file, writing
 from fencekernel.text.display import printable
 
@@ -55,6 +56,6 @@ def compile_apparmor(
     if installing:
         install.install(name, profile, policy.resolved)
         say(f"installed {install.profile_file(name)} and {install.rules_file(name)}. Launch with:")
-        print(printable(shlex.join(["aa-exec", "-p", name, "--", policy.resolved.binary or "PROGRAM"])))
+        print(printable(shlex.join(launch_line(policy.resolved, name))))
     elif to_stdout:
         sys.stdout.write(profile)

@@ -10,6 +10,12 @@ from fencekernel.cli.output import exit_with, warn
 from fencekernel.cli.reporting import Reporter
 from fencekernel.run.plan import CommandSettings
 from fencekernel.run.runner import RunSettings, run_confined
+from fencekernel.text.amounts import parse_size
+
+
+def _memory(text: str) -> int:
+    # A bare number is in MB, as it is for `detonate`.
+    return parse_size(f"{text}M" if text.isdecimal() else text)
 
 
 @click.command()
@@ -21,6 +27,13 @@ from fencekernel.run.runner import RunSettings, run_confined
 @click.option("--record", metavar="DIR", help="Store the session's events here, for report, diff and learn.")
 @click.option("--key", metavar="FILE", help="Sign what is recorded with this private key.")
 @click.option("--session", metavar="PATH", multiple=True, help="The log or log folder of an unknown agent.")
+@click.option(
+    "--publish", metavar="PORT", multiple=True, help="Let this host reach a server on that port inside."
+)
+@click.option("--memory", metavar="SIZE", type=_memory, help="Limit its memory, as in 4G, or 512 for MB.")
+@click.option(
+    "--processes", metavar="N", type=click.IntRange(1, 1 << 22), help="Limit processes and threads."
+)
 @detection_options
 @click.option("--timeline", is_flag=True, help="Also show each call with what it caused.")
 @click.option("--all", "everything", is_flag=True, help="Show every finding and denial in full.")

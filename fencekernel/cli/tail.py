@@ -6,7 +6,8 @@ from click.core import ParameterSource
 from fencekernel.cli import options
 from fencekernel.cli.output import exit_with, warn
 from fencekernel.tail.service import TailService
-from fencekernel.tail.settings import MAX_HOLD_SECONDS, SOURCES, TailSettings, parse_age, parse_size
+from fencekernel.tail.settings import MAX_HOLD_SECONDS, SOURCES, TailSettings, parse_age
+from fencekernel.text.amounts import parse_size
 
 _HOLD = click.FloatRange(0, MAX_HOLD_SECONDS)
 _HOLD_HELP = "The longest wait for the call that may explain an event."

@@ -92,8 +92,12 @@ class Context:
         self._mentions: dict[str, Mentions] = {}
 
     def _traits(self, path: str) -> PathTraits:
-        found = [self._meanings[index] for index in self._matcher.matches(path)]
+        usual = self.policy.unmoved(path) if self.policy else path
+        found = [self._meanings[index] for index in self._matcher.matches(usual)]
         area = self._area(path)
+        if self.policy and self.policy.private_tmp.holds(path):
+            # Whatever a file there is called, the run itself made it, and it goes with the run.
+            return PathTraits(None, frozenset(use for use in found if not isinstance(use, Protection)), area)
         protection = next((meaning for meaning in found if isinstance(meaning, Protection)), None)
         may_be_in_home = area == "other" or (area == "temp" and self.home is None)
         if protection is None and may_be_in_home and (hidden := path.find("/.")) > 0:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fencekernel.detect.fields.intent import is_built_here
 from fencekernel.detect.fields.table import EventFields
 from fencekernel.model.finding import SEVERITIES, Severity, rank
 
@@ -58,6 +59,11 @@ FACTORS = {
     "outlived": Factor(lambda fields: fields["Outlived"], "its tool call had already returned", step=1),
     "built": Factor(
         lambda fields: fields["Dropped"] == "built", "a build or install tool wrote it", at_most="low"
+    ),
+    "build-folder": Factor(
+        lambda fields: is_built_here(fields.view),
+        "the manifest lets the work run what it makes here",
+        at_most="low",
     ),
     "in-memory": Factor(lambda fields: fields["Dropped"] == "memory", "it exists only in memory", step=1),
 }

@@ -1,20 +1,9 @@
 """Lists the files, programs and addresses that a run used, in a form that is comparable between runs."""
 
-import re
 from typing import NamedTuple
 
-from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.model.attribution import AttributedEvent
-from fencekernel.model.paths import is_within
-
-# What differs in each run: ids, dates, counters and mkstemp's letters.
-_VOLATILE = re.compile(
-    r"(?<=^/proc/)\d+(?:/task/\d+)?|(?<=^/dev/pts/)\d+|(?<=/fd/)\d+$|(?<=/objects/)[0-9a-f]{2}(?=/)"
-    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}[-/]\d\d[-/]\d\d(?:T[\d:-]{5,8})?"
-    r"|(?<![0-9A-Za-z])(?:\d{10,}-[0-9a-z]{6}|(?=[a-f]*\d)[0-9a-f]{8,}|\d{4,})(?![0-9A-Za-z])"
-    r"|(?<=/tmp_obj_)\w{6}|(?<=/tmp\.)\w{6,10}(?=/|$)|(?<=/tmp)[a-z0-9_]{8}(?![a-z0-9_])"
-    + "".join(f"|{pattern}" for pattern in of_any_agent("volatile_names"))
-)
+from fencekernel.policy.generalise import portable
 
 
 class Capability(NamedTuple):
@@ -54,7 +43,4 @@ def generalise(capability: Capability, workspace: str | None, home: str | None) 
     resource = capability.resource
     if capability.action == "connect" and not resource.startswith("unix:"):
         return capability
-    for folder, name in ((workspace, "."), (home, "~")):
-        if folder and folder != "/" and (name == "~" or folder != home) and is_within(resource, folder):
-            resource = name + resource[len(folder) :]
-    return capability._replace(resource=_VOLATILE.sub("*", resource))
+    return capability._replace(resource=portable(resource, workspace, home))

@@ -103,7 +103,7 @@ def settings_files(places: HookPlaces, options: ManifestOptions) -> dict[str, st
     home, files = local_home(options.home, options.user), {}
     for name, dialect in DIALECTS.items():
         agent = known_agents()[name]
-        moved = None if options.names_home else os.environ.get(agent.folder_variable)
+        moved = None if options.names_home else agent.moved_folder(os.environ)
         folder = moved or f"{home}/{agent.folder}"
         if name in places.agents or (not places.agents and os.path.isdir(folder)):
             if places.project:

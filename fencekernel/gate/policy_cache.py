@@ -13,7 +13,7 @@ from fencekernel.model.paths import STATE_HINT
 from fencekernel.policy import globs
 from fencekernel.policy.decide import Action, Decision, decide
 from fencekernel.policy.model import Policy
-from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.options import RUN_VARIABLE, LauncherGrants, ResolveOptions
 from fencekernel.policy.storage import policy_from_json, policy_to_json, rule_from_json
 from fencekernel.system.files import read_limited, replace_file, writing
 
@@ -59,18 +59,22 @@ def members_for(policy: Policy, *, opens_secrets: bool = False) -> JsonObject:
 
 def resolve_members(path: str, options: ResolveOptions) -> JsonObject:
     """Resolve a manifest to what `IndexedPolicy` takes."""
+    from fencekernel.policy.extends import with_bases
     from fencekernel.policy.manifest import read_manifest
     from fencekernel.policy.resolve import resolve
 
-    manifest = read_manifest(path)
+    manifest = with_bases(read_manifest(path), options.home)
+    if options.launch is None and RUN_VARIABLE in os.environ:
+        options = options._replace(launch=LauncherGrants(private_tmp=True))
     policy = resolve(manifest, options._replace(lists_secrets=False))
-    opens_secrets = bool(manifest["secrets"] and (options.trust or manifest.operators_own))
+    opens_secrets = any(options.trust or entry.operators_own for entry in manifest["secrets"])
     return members_for(policy, opens_secrets=opens_secrets)
 
 
 def cached_policy(manifest: str, options: ResolveOptions, state: str) -> IndexedPolicy:
     version = hashlib.sha256(read_limited(manifest, _MAX_MANIFEST_BYTES + 1)).hexdigest()
-    key = hashlib.sha256(ascii((__version__, manifest, *options)).encode()).hexdigest()[:32]
+    run = os.environ.get(RUN_VARIABLE)
+    key = hashlib.sha256(ascii((__version__, manifest, run, *options)).encode()).hexdigest()[:32]
     path = f"{state}/.cache/{key}"
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError), open(path, "rb") as file:
         members = json.load(file)

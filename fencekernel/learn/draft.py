@@ -1,14 +1,14 @@
 """Drafts a manifest by adding entries until `decide` allows everything that was observed."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fencekernel.learn import folders
 from fencekernel.learn.editing import extended
 from fencekernel.learn.observed import Observed
 from fencekernel.model.paths import is_within
-from fencekernel.policy import globs, protections
+from fencekernel.policy import generalise, globs, protections, toolchains
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.model import Policy
@@ -16,7 +16,7 @@ from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, real_path
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.resolve import resolve
-from fencekernel.policy.runtimes import all_runtimes, runtime_for
+from fencekernel.policy.runtimes import all_runtimes, runtime_for, runtimes_of, with_included
 from fencekernel.policy.suggest import network_entry
 from fencekernel.text.display import first_and_count, printable, shorten
 from fencekernel.text.masking import mask
@@ -24,6 +24,8 @@ from fencekernel.text.masking import mask
 # With this many everyday commands, the coreutils runtime replaces their names.
 _MANY_COMMANDS = 8
 _MAX_IN_COMMENT = 5
+_SOURCE_FILE = re.compile(r"\.(?:py|[cm]?[jt]s|[jt]sx|rb|pl|php|lua)$")
+_OBJECT_FILE = re.compile(r"^\./(?!build/|target/|out/).*\.(?:o|class)$")
 # A reserved name that never resolves.
 _NO_HOST = "none.invalid"
 
@@ -68,7 +70,7 @@ class _Drafter:
         return decide(self._policy, action, target).allowed
 
     def _as_pattern(self, path: str) -> str:
-        return folders.as_pattern(path, self._policy.workspace, self._policy.home)
+        return generalise.as_pattern(path, self._policy.workspace, self._policy.home)
 
     def draft(self) -> Draft:
         self._add_runtimes()
@@ -86,6 +88,7 @@ class _Drafter:
         # Agents come first, since their runtimes include others.
         found = _runtimes_of(map(real_path, self._missing_programs()))
         self._add("runtimes", sorted(name for name in found if all_runtimes()[name].agent))
+        self._add("runtimes", self._toolchains())
         missing = self._missing_programs()
         usual = [path for path in missing if os.path.dirname(path) in SYSTEM_FOLDERS]
         found = _runtimes_of(map(real_path, missing)) & _runtimes_of(usual)
@@ -94,6 +97,13 @@ class _Drafter:
         if len(commands) >= _MANY_COMMANDS:
             names.add("coreutils")
         self._add("runtimes", sorted(names))
+
+    def _toolchains(self) -> list[str]:
+        """Return the toolchains that were used, without those that another one includes."""
+        found = {toolchains.toolchain_of(self._policy, real_path(path)) for path in self._missing_programs()}
+        names = sorted(filter(None, found))
+        included = {runtime.name for name in names for runtime in with_included([name])[1:]}
+        return [name for name in names if name not in included]
 
     def _program_entry(self, path: str) -> str:
         """Return a program's bare name if a search would find it, or else its path."""
@@ -145,10 +155,15 @@ class _Drafter:
             for glob in protections.covered(protection, self._policy.workspace, self._policy.home)
         ]
         protected = globs.Matcher([glob for _, glob in patterns])
+        # A toolchain's runtime gives these a new place, in the workspace's cache.
+        runtimes = runtimes_of(self._policy)
+        moved = [f"{self._policy.home}/{usual}" for runtime in runtimes for usual in runtime.caches.values()]
         for path in sorted(path for seen_action, path in self._seen.files if seen_action == action):
             decision = decide(self._policy, action, path)
             # Python tries to write bytecode beside its own library, which only root can do.
             if decision.allowed or (action == "write" and is_within(path, "/usr") and "__pycache__" in path):
+                continue
+            if any(is_within(path, folder) for folder in moved):
                 continue
             origin = decision.origin or next((patterns[index][0] for index in protected.matches(path)), None)
             if origin:
@@ -156,10 +171,19 @@ class _Drafter:
             else:
                 yield path
 
+    def _will_vary(self, action: Action, in_workspace: list[str]) -> bool:
+        """Return whether an ordinary edit, such as one more source file, would need other files."""
+        builds = any(runtime.runs_built for runtime in runtimes_of(self._policy))
+        if action == "read":
+            return any(builds or _SOURCE_FILE.search(path) for path in in_workspace)
+        return builds and any(_OBJECT_FILE.search(path) or path.count("/") == 1 for path in in_workspace)
+
     def _add_files(self, action: Action) -> None:
         removed = set(map(self._as_pattern, self._seen.removed))
-        paths = map(self._as_pattern, self._ungranted(action))
-        found = folders.patterns(paths, writing=action == "write", removed=removed)
+        paths = list(map(self._as_pattern, self._ungranted(action)))
+        found = generalise.patterns(paths, writing=action == "write", removed=removed)
+        if self._will_vary(action, [path for path in paths if path.startswith("./")]):
+            found = ["./**", *(pattern for pattern in found if not pattern.startswith("."))]
         self._add(f"capabilities.filesystem.{action}", found)
         for path in list(self._ungranted(action)):
             self._review[f"{action} {self._as_pattern(path)} (no pattern fits it)"] = None

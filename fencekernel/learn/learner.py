@@ -11,10 +11,11 @@ from fencekernel.learn.observed import Observed
 from fencekernel.model.errors import CannotSeeError, InputError, Warn
 from fencekernel.model.gap import Gap
 from fencekernel.policy.apparmor import check_name, slug
+from fencekernel.policy.extends import with_bases
 from fencekernel.policy.manifest import parse_manifest, read_manifest
 from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.run.plan import CommandSettings, failures_as_125, make_plan
-from fencekernel.run.runner import ConfinedRun, private_grants
+from fencekernel.run.runner import ConfinedRun, launcher_grants
 from fencekernel.system.files import ResultFile, has_content
 from fencekernel.system.users import local_home
 from fencekernel.system.yamlfile import read_text
@@ -37,7 +38,9 @@ class Learner:
     def __init__(self, settings: LearnSettings, warn: Warn) -> None:
         self._settings, self._options, self._warn = settings, settings.command.options, warn
         update, output = settings.update, settings.output
-        self._base = read_manifest(update) if update else None
+        self._base = None
+        if update:
+            self._base = with_bases(read_manifest(update), local_home(self._options.home, self._options.user))
         if output and has_content(output) and not (update and os.path.samefile(update, output)):
             hint = f"name a new file, or add --update {output}"
             raise InputError("exists already", source=output, hint=hint)
@@ -55,7 +58,7 @@ class Learner:
     def observe(self) -> ResolveOptions:
         """Run the command or read the recording, and return where the work was done."""
         workspace, home = self._read(self._settings.recording) if self._settings.recording else self._run()
-        return self._options.at(workspace, home)._replace(launch=LauncherGrants(private_grants()))
+        return self._options.at(workspace, home)._replace(launch=launcher_grants())
 
     def _run(self) -> tuple[str, str]:
         command = self._settings.command

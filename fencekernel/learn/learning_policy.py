@@ -33,11 +33,22 @@ def broad_manifest(argv: Sequence[str], base: Manifest | None, *, trust: bool) -
     local = [f"localhost:{port}" for port in sorted(hosts_ports() - {53})[:_MAX_PORTS]] if trust else []
     network = {"enabled": True, "addresses": ["0.0.0.0/0", "::/0", *local] if trust else []}
     agents = [runtime.name for runtime in named if runtime and runtime.agent]
-    text = json.dumps({"name": "learn", "runtimes": agents, "capabilities": {"network": network}})
+    # With git's runtime, the supervisor lets the work create repositories.
+    text = json.dumps({"name": "learn", "runtimes": [*agents, "git"], "capabilities": {"network": network}})
     manifest = parse_manifest(text, _NO_FILE)
     if base:
-        manifest.source, manifest.operators_own = base.source, base.operators_own
-        kept = ("read", "write", "deny", "deny_write", "unprotect", "secrets", "addresses", "denied_domains")
+        manifest.source, manifest.bases = base.source, base.bases
+        kept = (
+            "read",
+            "write",
+            "deny",
+            "deny_write",
+            "unprotect",
+            "secrets",
+            "addresses",
+            "sockets",
+            "denied_domains",
+        )
         manifest.entries |= {key: base[key] + manifest[key] for key in kept}
         known = [entry for entry in base["runtimes"] if entry.text in all_runtimes()]
         manifest.entries["runtimes"] = manifest["runtimes"] + known

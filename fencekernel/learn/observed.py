@@ -68,11 +68,13 @@ class Observed(Sink):
         wanted, address = (parse_destination(text or "") for text in (event.destination, event.address))
         is_proxied = event.source == "proxy"
         if event.refusal:
-            self.uses_sockets |= event.kind == "connect"
+            self.uses_sockets |= event.kind == "connect" and event.refusal.kind != "unix-socket"
             if event.syscall != "io_uring_setup":
-                self.refused[f"{event.destination or event.syscall}: {event.refusal.message}"] = None
+                self.refused[
+                    f"{event.destination or event.target or event.syscall}: {event.refusal.message}"
+                ] = None
             return
-        if wanted is None:
+        if wanted is None or not (event.host or event.has_ip_address):
             return
         self.uses_sockets = True
         if not is_proxied and (wanted.is_loopback or wanted.port in _RESOLVER_PORTS):

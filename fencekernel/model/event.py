@@ -18,6 +18,8 @@ RefusalKind = Literal[
     "no-dns", "no-route", "closed-port",
     # By the seccomp filter.
     "unix-socket", "user-namespace", "syscall",
+    # By the supervisor, which also refuses with "unix-socket".
+    "git",
     # A recording keeps only the message.
     "recorded",
 ]  # fmt: skip
@@ -76,7 +78,7 @@ class ConfigChange(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """Why the launcher's proxy, network namespace or seccomp filter refused something."""
+    """Why the launcher's proxy, network namespace, seccomp filter or supervisor refused something."""
 
     kind: RefusalKind
     message: str

@@ -1,6 +1,7 @@
 """Renders a policy as an AppArmor profile."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 import jinja2
@@ -8,6 +9,7 @@ import jinja2
 from fencekernel.model.errors import InputError
 from fencekernel.policy import aare
 from fencekernel.policy.model import FileRule, Origin, Policy
+from fencekernel.policy.workspace_cache import launch_line
 from fencekernel.system import data
 from fencekernel.system.files import MARKER
 from fencekernel.text.display import printable, shorten
@@ -51,7 +53,12 @@ def _lines(rule: FileRule) -> Iterator[str]:
 
 
 def render_profile(
-    policy: Policy, name: str, audited: Sequence[FileRule] = (), *, audits_sockets: bool = False
+    policy: Policy,
+    name: str,
+    audited: Sequence[FileRule] = (),
+    *,
+    audits_sockets: bool = False,
+    in_namespace: bool = False,
 ) -> str:
     """Return the profile's text. The kernel logs each use of an `audited` grant, with links resolved."""
     groups: dict[Origin, dict[str, None]] = {}
@@ -65,12 +72,15 @@ def render_profile(
         keep_trailing_newline=True,
     )
     environment.filters["comment"] = lambda text: shorten(printable(mask(str(text))), 400)
+    environment.filters["whole_comment"] = printable
     return environment.get_template("profile.j2").render(
         marker=MARKER,
         name=check_name(name),
         policy=policy,
         groups=groups,
+        launch=shlex.join(launch_line(policy, name)),
         audits_sockets=audits_sockets,
+        in_namespace=in_namespace,
         audited=[f"audit {next(_lines(rule))}" for rule in audited],
         notes=[*policy.warnings, UNIX_SOCKETS],
     )

@@ -82,7 +82,8 @@ class CompiledPolicy:
     def _resolve_target(self, action: Action, target: str) -> str:
         policy = self.resolved
         if action == "connect":
-            return target
+            path = target.removeprefix("unix:")
+            return target.removesuffix(path) + real_path(path) if path[:1] == "/" else target
         if action == "exec" and "/" not in target:
             target = next(iter(Programs(policy).find(target)), f"/usr/bin/{target}")
         first, _, rest = target.partition("/")

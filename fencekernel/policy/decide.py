@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from fencekernel.model.errors import InputError
+from fencekernel.policy.globs import Matcher
 from fencekernel.policy.model import Origin, Policy
 from fencekernel.policy.network import parse_destination
 
@@ -34,9 +35,16 @@ def decide(policy: Policy, action: Action, target: str) -> Decision:
     return Decision(False, "nothing grants it")
 
 
+def _decide_socket(policy: Policy, path: str) -> Decision:
+    """Decide a connection to one of the host's Unix sockets. A run may always reach its own."""
+    for index in Matcher([rule.glob for rule in policy.sockets]).matches(path):
+        return Decision(True, str(policy.sockets[index].origin), policy.sockets[index].origin, "run")
+    return Decision(False, "no trusted capabilities.network.sockets entry names it", enforced_by="run")
+
+
 def _decide_connection(policy: Policy, target: str) -> Decision:
     if target.startswith(("unix:", "/", "@")):
-        return Decision(False, "a manifest grants no Unix socket", enforced_by="run")
+        return _decide_socket(policy, target.removeprefix("unix:"))
     wanted = parse_destination(target)
     if wanted is None:
         hint = "write it like example.com:443"

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import yaml
 
 from fencekernel.model.errors import InputError
+from fencekernel.policy.model import Origin
 from fencekernel.system import yamlfile
 from fencekernel.system.yamlfile import YamlFile, describe, is_null, line_of
+from fencekernel.text.display import shorten
 
 FORMAT_VERSION = 1
 MAX_ENTRIES = 2000
@@ -24,12 +26,16 @@ class Entry(NamedTuple):
     text: str
     line: int
     key: str
+    source: str | None = None
+    # Its file is in TRUSTED_FOLDER and only root can write it. A request there needs no --trust.
+    operators_own: bool = False
 
 
 # Every key that holds a value: (its type, the Manifest field that takes it).
 KEYS = {
     "schema": ("text", "schema"),
     "name": ("text", "name"),
+    "extends": ("list", "extends"),
     "version": ("text", "version"),
     "description": ("text", "purpose"),
     "purpose": ("prose", "purpose"),
@@ -43,6 +49,7 @@ KEYS = {
     "capabilities.network.enabled": ("flag", "network"),
     "capabilities.network.domains": ("list", "domains"),
     "capabilities.network.addresses": ("list", "addresses"),
+    "capabilities.network.sockets": ("list", "sockets"),
     "capabilities.secrets.access": ("flag", "secrets"),
     "permissions.files.read": ("list", "read"),
     "permissions.files.write": ("list", "write"),
@@ -66,25 +73,27 @@ class Manifest:
     """A parsed manifest, whose entries are grouped by the fields that `KEYS` names."""
 
     source: str
-    # Each field's entries. A flag has one entry when it is true.
+    # Each field's entries. A flag has one entry when it is true, and one under `not_FIELD` when it is false.
     entries: dict[str, list[Entry]] = field(default_factory=dict)
-    # True if it is in TRUSTED_FOLDER and only root can write it. Its requests then need no --trust.
-    operators_own: bool = False
+    # The files that it extends, once their entries have been merged in.
+    bases: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> list[Entry]:
         return self.entries.get(name, [])
 
     def error(self, entry: Entry, message: str, hint: str = "") -> InputError:
-        return InputError(message, source=self.source, line=entry.line, hint=hint)
+        return InputError(message, source=entry.source or self.source, line=entry.line, hint=hint)
+
+    def origin(self, entry: Entry) -> Origin:
+        detail = f"{entry.key.removeprefix('capabilities.')} {shorten(entry.text, 200)}"
+        return Origin("manifest", f"{entry.source or self.source}:{entry.line}", detail)
 
 
 def read_manifest(path: str) -> Manifest:
-    manifest = parse_manifest(yamlfile.read_text(path), path)
-    manifest.operators_own = _only_root_can_write(path)
-    return manifest
+    return parse_manifest(yamlfile.read_text(path), path, operators_own=only_root_can_write(path))
 
 
-def parse_manifest(text: str, source: str) -> Manifest:
+def parse_manifest(text: str, source: str, *, is_base: bool = False, operators_own: bool = False) -> Manifest:
     file = YamlFile(source, text)
     root = file.root(FORMAT_VERSION, "manifests")
     if root is None:
@@ -94,8 +103,9 @@ def parse_manifest(text: str, source: str) -> Manifest:
         raise file.error(root, "is not a manifest", hint)
     manifest = Manifest(source)
     for name, entry in _walk(file, root, ""):
+        entry = entry._replace(source=source, operators_own=operators_own)
         manifest.entries.setdefault(name, []).append(entry)
-    if not manifest["name"] or not manifest["name"][0].text.strip():
+    if not is_base and not (manifest["name"] and manifest["name"][0].text.strip()):
         raise file.error(None, "the manifest has no name", "add a line like `name: my-skill`")
     if sum(map(len, manifest.entries.values())) > MAX_ENTRIES:
         raise InputError(f"has more than {MAX_ENTRIES:,} entries", source=source, hint="use wildcards")
@@ -114,7 +124,8 @@ def _walk(file: YamlFile, node: yaml.Node, prefix: str) -> Iterator[tuple[str, E
             raise file.error(key_node, message, _hint_for_unknown_key(word, known))
         if key in KEYS:
             kind, name = KEYS[key]
-            yield from ((name, entry) for entry in _entries(file, kind, value, key))
+            for entry in _entries(file, kind, value, key):
+                yield f"not_{name}" if (kind, entry.text) == ("flag", "false") else name, entry
         elif key not in NOTES and not (key == "permissions.network" and str(value.value).lower() in _FALSE):
             yield from _walk(file, value, f"{key}.")
 
@@ -134,8 +145,7 @@ def _entries(file: YamlFile, kind: str, node: yaml.Node, key: str) -> Iterator[E
         if word not in _TRUE + _FALSE:
             message = f"{key} must be true or false, not {describe(node)}"
             raise file.error(node, message, "write true or false")
-        if word in _TRUE:
-            yield Entry("true", line_of(node), key)
+        yield Entry("true" if word in _TRUE else "false", line_of(node), key)
         return
     items = node.value if kind != "text" and isinstance(node, yaml.SequenceNode) else [node]
     for item in items:
@@ -163,9 +173,14 @@ def _check_entry(file: YamlFile, node: yaml.Node, key: str) -> None:
         raise file.error(node, message, "write one entry a line; ? matches any one byte")
 
 
-def _only_root_can_write(path: str) -> bool:
+def only_root_can_write(path: str) -> bool:
+    """Return whether `path` is in TRUSTED_FOLDER, where no other user could have written it."""
     path = os.path.abspath(path)
-    if not path.startswith(TRUSTED_FOLDER + "/") or os.path.realpath(path) != path:
+    if (
+        not path.startswith(TRUSTED_FOLDER + "/")
+        or os.path.realpath(path) != path
+        or not os.path.exists(path)
+    ):
         return False
     while path != "/":
         status = os.lstat(path)

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from fencekernel.model.errors import location
+from fencekernel.model.paths import is_within
 from fencekernel.policy.globs import Glob, Matcher
 from fencekernel.policy.network import Destination
 
@@ -70,6 +71,18 @@ class Exemption(NamedTuple):
     secrets: bool = True
 
 
+class PrivateTmp(NamedTuple):
+    """The temporary folders that a run has to itself, and the host's entries that stay visible in them."""
+
+    folders: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
+
+    def holds(self, path: str) -> bool:
+        """Return whether `path` is the run's own, and not the host's."""
+        is_inside = any(is_within(path, folder) for folder in self.folders)
+        return is_inside and not any(is_within(path, entry) for entry in self.shared)
+
+
 class Policy:
     """A resolved manifest. It is not a dataclass because that import would slow every call of the hook."""
 
@@ -87,6 +100,17 @@ class Policy:
         self.domains: list[tuple[Destination, Origin]] | None = None
         self.denied_domains: list[tuple[Destination, Origin]] = []
         self.addresses: list[tuple[Destination, Origin]] = []
+        # The host's Unix sockets that trusted requests name.
+        self.sockets: list[FileRule] = []
+        # The workspace's own folder for caches, and for temporary files under aa-exec.
+        self.cache: str | None = None
+        self.private_tmp = PrivateTmp()
+        # For each agent's path that a variable has moved: its usual start in the home, and its start now.
+        self.moved: dict[str, str] = {}
+        # The git folders of this workspace that are not simply its .git.
+        self.git_folders: list[str] = []
+        # Folders that the command needs and may not create. The launcher creates them as the user.
+        self.needed_folders: list[str] = []
         # Folders that a runtime needs and that do not exist yet.
         self.missing_folders: list[str] = []
         self.warnings: list[Diagnostic] = []
@@ -96,6 +120,13 @@ class Policy:
         vars(other).update(vars(self), rules=rules)
         vars(other).pop("matcher", None)
         return other
+
+    def unmoved(self, path: str) -> str:
+        """Return where a path in an agent's moved folder would usually be."""
+        for usual, start in reversed(self.moved.items()):
+            if f"{path}/".startswith(start):
+                return f"{self.home}/{usual}{path[len(start) :]}".rstrip("/")
+        return path
 
     @cached_property
     def matcher(self) -> Matcher:

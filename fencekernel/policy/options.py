@@ -1,10 +1,15 @@
 """The options that say where a manifest applies, and whether its requests are trusted."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from fencekernel.policy.model import FileRule
+    from fencekernel.policy.path_patterns import PathPattern
+
+# `run` sets this, so that the hook inside it allows for the private /tmp.
+RUN_VARIABLE = "FENCEKERNEL_RUN"
 
 
 class ManifestOptions(NamedTuple):
@@ -36,6 +41,13 @@ class LauncherGrants(NamedTuple):
     sealed: tuple[str, ...] = ()
     # The folders on the command's PATH that are not the system's.
     program_folders: tuple[str, ...] = ()
+    # The command's temporary folder on the host, and whether it gets a /tmp of its own instead.
+    temporary: "PathPattern | None" = None
+    private_tmp: bool = False
+    # The launcher creates git's folders for the command, so bare repositories can be protected too.
+    supervises_git: bool = False
+    # The user's variables, if they are not simply our own.
+    variables: Mapping[str, str] | None = None
 
 
 class ResolveOptions(NamedTuple):

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from fencekernel.model.paths import normalise
@@ -87,6 +88,25 @@ def expand_pattern(pattern: str, workspace: str, home: str | None, *, braces: bo
     # `**/**` means the same as `**`.
     rest = [names[index] for index in range(fixed, len(names)) if names[index : index + 2] != ["**", "**"]]
     return PathPattern(normalise("/".join((base, *names[:fixed]))), "/".join(rest), braces)
+
+
+def expand_braces(pattern: str) -> list[str]:
+    parts = (
+        part[1:-1].split(",") if part[:1] == "{" else [part]
+        for part in re.split(r"(?<!\$)(\{[^{}]*\})", pattern)
+    )
+    return ["".join(choice) for choice in product(*parts)]
+
+
+def moved_places(pattern: str, moved: Mapping[str, str]) -> list[PathPattern]:
+    """Return where a built-in pattern's paths are, if they are in an agent's moved folder."""
+    found = []
+    for path in expand_braces(pattern) if moved else ():
+        for usual, start in moved.items():
+            if f"{path}/".startswith(f"~/{usual}"):
+                folder, name = os.path.split(start)
+                found.append(expand_pattern(f"./{name}{path[len(usual) + 2 :]}".rstrip("/"), folder, None))
+    return found
 
 
 def resolve_links(path: str, distrusted: Callable[[str], bool] = lambda _: False) -> tuple[str, str | None]:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fencekernel.model.paths import is_within
 from fencekernel.policy import globs
@@ -11,12 +11,15 @@ from fencekernel.policy.model import EXECUTE, MAP, READ, WRITE, Exemption, FileR
 from fencekernel.policy.path_patterns import (
     SYSTEM_FOLDERS,
     PathPattern,
+    expand_braces,
     expand_pattern,
     is_program,
+    moved_places,
     real_path,
     resolve_links,
 )
 from fencekernel.policy.runtimes import Runtime, all_runtimes, runtime_for
+from fencekernel.policy.workspace_cache import is_harmless_settings_file
 from fencekernel.system import data
 from fencekernel.system.files import read_head
 
@@ -34,6 +37,8 @@ class Programs:
         # Each selected runtime, with the programs that selected it.
         self._selected: dict[str, list[str]] = {"base": []}
         self._named: set[str] = set()
+        # A profile that lasts for one run need not wait for toolchains that are installed later.
+        self.skips_missing = False
         self.user_folders = [f"{policy.home}/.local/bin"] if policy.home else []
 
     def find(self, name: str) -> list[str]:
@@ -157,6 +162,7 @@ class Programs:
                 for place in self._places(patterns, programs):
                     is_device = place.base.startswith("/dev") and place.base != "/dev/shm"
                     self._allow("rw" if is_device and modes == WRITE else modes, place.files, origin)
+            self._grant_toolchain(runtime, origin)
             for place in self._places(runtime.exempt, programs):
                 policy.exemptions.append(Exemption(place.base, place.is_tree, True, Origin("runtime", name)))
             for place in self._places(runtime.state, programs):
@@ -166,7 +172,21 @@ class Programs:
                 message = "its program was not found. Pass it as --binary, or add its path to process.execute"
                 policy.warn("missing-program", origin, message)
 
-    def _places(self, patterns: tuple[str, ...], programs: list[str]) -> list[PathPattern]:
+    def _grant_toolchain(self, runtime: Runtime, origin: Origin) -> None:
+        # The patterns are taken one by one, since a version manager's folder is often a link.
+        for place in self._places([one for many in runtime.programs for one in expand_braces(many)], []):
+            if not self.skips_missing or os.path.lexists(place.base):
+                self._allow(EXECUTE + MAP, place.glob, origin)
+        for place in self._places([one for many in runtime.settings for one in expand_braces(many)], []):
+            if not is_harmless_settings_file(place.base):
+                message = f"{place.base} seems to hold a password or a token, so it is closed"
+                self._policy.warn(
+                    "protected-grant", origin, f"{message}. To open it, add it to filesystem.read"
+                )
+            elif os.path.isfile(place.base):
+                self._allow(READ, place.top, origin)
+
+    def _places(self, patterns: Sequence[str], programs: list[str]) -> list[PathPattern]:
         """Expand a runtime's patterns for the programs that selected it."""
         policy = self._policy
         found: list[PathPattern] = []
@@ -175,10 +195,13 @@ class Programs:
                 roots = dict.fromkeys(self._root(anchor[1], program) for program in programs)
                 rest = pattern[anchor.end() :]
                 found += (expand_pattern(rest, root, None, braces=True) for root in roots if root)
+            elif pattern == "${cache}/**":
+                found += [PathPattern(policy.cache, "**")] if policy.cache else []
             elif pattern == "${fencekernel}/**":
                 found += (PathPattern(os.fspath(folder), "**") for folder in data.own_folders())
             elif policy.home is not None or not pattern.startswith("~"):
                 found.append(expand_pattern(pattern, policy.workspace, policy.home, braces=True))
+                found += moved_places(pattern, policy.moved)
         return [place._replace(base=resolve_links(place.base, self._could_be_planted)[0]) for place in found]
 
     def _root(self, anchor: str, program: str) -> str | None:

@@ -2,20 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain, islice, product
+from itertools import chain
 from typing import NamedTuple
 
-from fencekernel.model.paths import absolute
 from fencekernel.policy import globs
 from fencekernel.policy.globs import Exclusion, Glob
-from fencekernel.policy.model import DENY_READ, DENY_WRITE, Exemption, FileRule, Origin
-from fencekernel.policy.path_patterns import PathPattern, expand_pattern, real_path
+from fencekernel.policy.model import DENY_READ, DENY_WRITE, Exemption, FileRule, Origin, PrivateTmp
+from fencekernel.policy.path_patterns import (
+    PathPattern,
+    expand_braces,
+    expand_pattern,
+    moved_places,
+    real_path,
+)
+from fencekernel.policy.private_tmp import outside_private
 from fencekernel.system import data
-from fencekernel.system.files import read_head
 
 _HOMES = ("/home/*", "/root")
+_NO_PRIVATE_TMP = PrivateTmp()
 
 
 class Protection(NamedTuple):
@@ -28,6 +34,7 @@ class Protection(NamedTuple):
     paths: tuple[str, ...]
     but_not: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()
+    supervised: tuple[str, ...] = ()
 
     @property
     def hides(self) -> bool:
@@ -36,6 +43,14 @@ class Protection(NamedTuple):
     @property
     def origin(self) -> Origin:
         return Origin("protection", self.name, self.summary)
+
+    def under_supervision(self) -> "Protection":
+        """Return it with its `supervised` paths, and with every `.git` standing for `NAME.git` too."""
+
+        def widened(patterns: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(re.sub(r"^/\*\*/\.git(?=[/{])", "/**/*.git", pattern) for pattern in patterns)
+
+        return self._replace(paths=widened(self.paths) + self.supervised, folders=widened(self.folders))
 
 
 @cache
@@ -69,14 +84,6 @@ def covered(protection: Protection, workspace: str | None, home: str | None) -> 
                 yield place.with_contents if place.is_tree else place.top
 
 
-def _expand_braces(pattern: str) -> list[str]:
-    parts = (
-        part[1:-1].split(",") if part[:1] == "{" else [part]
-        for part in re.split(r"(?<!\$)(\{[^{}]*\})", pattern)
-    )
-    return ["".join(choice) for choice in product(*parts)]
-
-
 def _link_targets(place: PathPattern, *, listing: bool) -> Iterator[PathPattern]:
     """Yield where a path's links lead, as dotfile managers make them. The kernel checks the real path."""
     real = real_path(place.base)
@@ -92,42 +99,6 @@ def _link_targets(place: PathPattern, *, listing: bool) -> Iterator[PathPattern]
     for target in map(real_path, links[:256]):
         if not target.startswith(("/dev/", "/usr/", "/lib/", "/bin/", f"{real}/")) and os.path.isfile(target):
             yield PathPattern(target)
-
-
-def git_places(workspace: str, home: str | None) -> Iterator[PathPattern]:
-    """Yield where this workspace's git really keeps its settings and hooks, without running git."""
-    folders = [f"{workspace}/.git"]
-    # The usual .git is covered by a pattern, so it is not among these.
-    elsewhere = []
-    pointer = re.match(r"gitdir: *([^\0\r\n]+)", os.fsdecode(read_head(folders[0], 4096)))
-    if pointer and (folder := absolute(pointer[1], workspace)):
-        common = os.fsdecode(read_head(f"{folder}/commondir", 4096)).strip().replace("\0", "")
-        folders = [real_path(path) for path in (folder, absolute(common or ".", folder) or folder)]
-        elsewhere = list(dict.fromkeys(folders))
-    for git_folder in (*elsewhere, *_submodule_folders(f"{folders[-1]}/modules")):
-        yield PathPattern(f"{git_folder}/config")
-        yield PathPattern(f"{git_folder}/commondir")
-        yield PathPattern(f"{git_folder}/hooks", "**")
-    settings = [f"{folder}/config" for folder in folders]
-    settings += [f"{home}/.gitconfig", f"{home}/.config/git/config"] if home else []
-    for path in dict.fromkeys(settings):
-        text = os.fsdecode(read_head(real_path(path), 1 << 16))
-        found = re.findall(r'(?im)^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^\0"#;\r\n]+)', text)
-        for key, value in found[:32]:
-            is_hooks = key.lower() == "hookspath"
-            target = absolute(value.strip(), workspace if is_hooks else os.path.dirname(path), home)
-            if target and target not in ("/", "/dev/null", workspace):
-                yield PathPattern(real_path(target), "**" if is_hooks else "")
-
-
-def _submodule_folders(modules: str) -> Iterator[str]:
-    """Yield the git folders of deeper submodules, like lib/x. A pattern covers those right in `modules`."""
-    for folder, children, files in islice(os.walk(modules), 2000):
-        children.sort()
-        if "HEAD" in files:
-            children[:] = [child for child in children if child == "modules"]
-            if os.path.dirname(folder) != modules:
-                yield folder
 
 
 def _wildcard_folders_above(place: PathPattern) -> Iterator[Glob]:
@@ -147,8 +118,13 @@ class DenyRules:
     """Collects deny rules, with exemptions cut out, and rules against moving the folders above them."""
 
     def __init__(
-        self, grants: Sequence[FileRule], exemptions: Sequence[Exemption], creatable: Sequence[str]
+        self,
+        grants: Sequence[FileRule],
+        exemptions: Sequence[Exemption],
+        creatable: Sequence[str],
+        private_tmp: PrivateTmp = _NO_PRIVATE_TMP,
     ) -> None:
+        self._private_tmp = private_tmp
         self._writable = [rule.glob for rule in grants if "w" in rule.modes]
         self._writable_matcher = globs.Matcher(self._writable)
         self._exemptions = exemptions
@@ -168,15 +144,19 @@ class DenyRules:
         ]
 
     def deny(self, glob: Glob, origin: Origin, *, hides: bool) -> None:
-        writes = globs.subtract(glob, self._exclusions(glob, origin, writing=True, hiding=hides))
-        reads = (
-            globs.subtract(glob, self._exclusions(glob, origin, writing=False, hiding=True)) if hides else []
-        )
+        denied = self._on_host(glob, origin)
+        writes = globs.subtract(denied, self._exclusions(glob, origin, writing=True, hiding=hides))
+        reads = []
+        if hides:
+            reads = globs.subtract(denied, self._exclusions(glob, origin, writing=False, hiding=True))
         if reads == writes:
             self._add(DENY_READ + DENY_WRITE, writes, origin)
         else:
             self._add(DENY_READ, reads, origin)
             self._add(DENY_WRITE, writes, origin)
+
+    def _on_host(self, glob: Glob, origin: Origin) -> Glob:
+        return outside_private(self._private_tmp, glob) if origin.kind == "protection" else glob
 
     def _add(self, modes: str, denied: list[Glob], origin: Origin) -> None:
         self.rules += (FileRule(False, modes, glob, origin) for glob in denied)
@@ -186,7 +166,7 @@ class DenyRules:
             self._guarded.add(folder)
             exclusions = self._exclusions(folder, origin, writing=True, hiding=hides) + self._creatable
             origin = origin._replace(detail=f"a folder above {origin.detail}")
-            self._add(DENY_WRITE, globs.subtract(folder, exclusions), origin)
+            self._add(DENY_WRITE, globs.subtract(self._on_host(folder, origin), exclusions), origin)
 
     def is_writable(self, folder: str) -> bool:
         return bool(self._writable_matcher.matches(folder) or self._writable_matcher.matches(folder + "/"))
@@ -204,14 +184,17 @@ class DenyRules:
         self.deny(place.with_contents, origin, hides=hides)
         self.guard_above(place, origin, hides=hides)
 
-    def protect(self, protection: Protection, workspace: str, home: str | None, *, listing: bool) -> None:
+    def protect(
+        self, protection: Protection, workspace: str, home: str | None, *, listing: bool, is_supervised: bool
+    ) -> None:
         origin, hides = protection.origin, protection.hides
-        for glob in covered(protection, workspace, home):
+        everywhere = protection.under_supervision() if is_supervised else protection
+        for glob in covered(everywhere, workspace, home):
             self.deny(glob, origin, hides=hides)
-        for pattern in protection.folders:
+        for pattern in everywhere.folders:
             self.guard(PathPattern("/", pattern[1:], braces=True).glob, origin, hides=hides)
         other_homes = [other for other in _HOMES if self._can_write_in(other.rstrip("/*"), but=home)]
-        for pattern in chain.from_iterable(map(_expand_braces, protection.paths)):
+        for pattern in chain.from_iterable(map(expand_braces, protection.paths)):
             if pattern.startswith("~") and not home:
                 continue
             place = expand_pattern(pattern.removeprefix("/**/"), workspace, home)
@@ -227,6 +210,11 @@ class DenyRules:
                 for other in other_homes:
                     in_other = expand_pattern(other + pattern[1:], workspace, None)
                     self.guard_above(in_other, origin, hides=hides)
+
+    def protect_moved(self, protection: Protection, moved: Mapping[str, str]) -> None:
+        for pattern in protection.paths:
+            for place in moved_places(pattern, moved):
+                self.deny_place(place, protection.origin, hides=protection.hides)
 
     def _can_write_in(self, folder: str, *, but: str | None) -> bool:
         others = (

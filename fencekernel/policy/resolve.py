@@ -6,7 +6,10 @@ import re
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import STATE_FOLDER, is_within
 from fencekernel.policy import globs, protections
-from fencekernel.policy.decide import decide
+from fencekernel.policy.agent_folders import moved_folders
+from fencekernel.policy.decide import Action, decide
+from fencekernel.policy.extends import with_bases
+from fencekernel.policy.git_layout import GitLayout
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import (
@@ -15,7 +18,6 @@ from fencekernel.policy.model import (
     WRITE,
     Diagnostic,
     DiagnosticCode,
-    Exemption,
     FileRule,
     Origin,
     Policy,
@@ -30,19 +32,20 @@ from fencekernel.policy.path_patterns import (
     real_path,
     resolve_links,
 )
+from fencekernel.policy.private_tmp import private_globs, private_tmp_for
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.protections import DenyRules
-from fencekernel.policy.runtimes import all_runtimes, nameable
+from fencekernel.policy.requests import Requests
+from fencekernel.policy.runtimes import all_runtimes, nameable, runtimes_of
+from fencekernel.policy.workspace_cache import CACHES, cache_folder
 from fencekernel.system.files import in_shared_folder
 from fencekernel.system.yamlfile import did_you_mean
 from fencekernel.text.display import shorten
 
 _BRACKETS_OR_BRACES = re.compile(r"\[[^][]+\]|\{[^{},]*,[^{}]*\}")
-
-
-def origin_of(manifest: Manifest, entry: Entry) -> Origin:
-    key = entry.key.removeprefix("capabilities.")
-    return Origin("manifest", f"{manifest.source}:{entry.line}", f"{key} {shorten(entry.text, 200)}")
+_ACCESS: tuple[tuple[Action, str], ...] = (("read", READ), ("write", WRITE))
+# Programs expect these in a home, and no grant should have to cover one whole.
+_STANDARD_FOLDERS = (".cache", ".config", ".local/share", ".local/state")
 
 
 def _example_path(place: PathPattern) -> str:
@@ -51,7 +54,7 @@ def _example_path(place: PathPattern) -> str:
 
 
 def resolve(manifest: Manifest, options: ResolveOptions) -> Policy:
-    return _Resolver(manifest, options).resolve()
+    return _Resolver(with_bases(manifest, options.home), options).resolve()
 
 
 class _Resolver:
@@ -62,6 +65,9 @@ class _Resolver:
         self.policy = Policy(manifest["name"][0].text, manifest.source, real(options.workspace), home)
         self.policy.version = next((entry.text for entry in manifest["version"]), None)
         self.policy.purpose = [entry.text for entry in manifest["purpose"]]
+        self._variables = self.launch.variables or (os.environ if options.local else {})
+        self._git = GitLayout(self.policy.workspace, home)
+        self.policy.git_folders = self._git.unusual_folders
         written = [self.place(entry) for entry in manifest["write"]]
         written += [place._replace(base=real_path(place.base)) for place in written]
         # Every agent can write its own state folders, whether in this run or in another.
@@ -71,6 +77,15 @@ class _Resolver:
             for pattern in runtime.write
             if home and pattern.startswith("~") and pattern.endswith("/**")
         ]
+        if home:
+            self.policy.moved = moved_folders(self._variables, self.policy.workspace, home)
+            self.policy.cache = cache_folder(self.policy.workspace, home)
+            caches = f"{home}/{CACHES}"
+            if options.local:
+                caches = real_path(caches)
+                self.policy.cache = f"{caches}/{os.path.basename(self.policy.cache)}"
+            written.append(PathPattern(caches, "**"))
+            written += [PathPattern(start, "**") for start in self.policy.moved.values()]
         self._written = Matcher([place.glob for place in written])
 
     def resolve(self) -> Policy:
@@ -79,23 +94,33 @@ class _Resolver:
         self.grant_network()
         programs = self.grant_programs()
         self.grant_requests()
+        if "git" in self.policy.runtimes:
+            self.grant_git()
+        self.grant_temporary()
         denials = self.deny()
         self.policy.rules = list(dict.fromkeys(self.policy.rules))
-        for path, origin in programs.granted.items():
+        runs_built = any(runtime.runs_built for runtime in runtimes_of(self.policy))
+        for path, origin in () if runs_built else programs.granted.items():
             # The first check is cheap, and saves matching most paths against the whole policy.
             if denials.is_writable(path) and decide(self.policy, "write", path).allowed:
                 self.warn_of_writable_program(path, origin)
         self.warn_of_overruled_grants()
+        if self.options.local:
+            self.note_needed_folders()
         if tools := self.manifest["tools"]:
             message = "permissions.tools names an agent's tools, which the kernel cannot see"
             self.warn("unenforced", tools[0], message)
         return self.policy
 
+    @property
+    def _own_files(self) -> tuple[str, ...]:
+        return os.path.realpath(self.manifest.source), *self.manifest.bases
+
     def warn(self, code: DiagnosticCode, entry: Entry, message: str) -> None:
         self.policy.warn(code, self.origin(entry), message)
 
     def origin(self, entry: Entry) -> Origin:
-        return origin_of(self.manifest, entry)
+        return self.manifest.origin(entry)
 
     def place(self, entry: Entry) -> PathPattern:
         try:
@@ -123,7 +148,7 @@ class _Resolver:
 
     def grant_files(self) -> None:
         manifest = self.manifest
-        for name, modes in (("read", READ), ("write", WRITE)):
+        for name, modes in _ACCESS:
             for entry in manifest[name]:
                 place = self.granted_place(entry)
                 self.policy.rules.append(FileRule(True, modes, place.glob, self.origin(entry)))
@@ -139,6 +164,7 @@ class _Resolver:
     def grant_programs(self) -> Programs:
         policy, programs = self.policy, Programs(self.policy, self.could_be_planted)
         programs.user_folders += self.launch.program_folders
+        programs.skips_missing = self.launch.private_tmp
         if (binary := self.options.binary) is not None:
             path = os.path.abspath(binary) if "/" in binary else next(iter(programs.find(binary)), binary)
             if self.options.local and not ("/" in path and is_program(path)):
@@ -159,9 +185,9 @@ class _Resolver:
             programs.grant_runtime(all_runtimes()["shell"])
         programs.finish()
         if "hook" in policy.runtimes:
-            own = PathPattern(os.path.realpath(self.manifest.source)).top
-            policy.rules.append(FileRule(True, READ, own, Origin("runtime", "hook", "the manifest")))
-        for runtime in (all_runtimes()[name] for name in policy.runtimes):
+            origin = Origin("runtime", "hook", "the manifest")
+            policy.rules += (FileRule(True, READ, PathPattern(path).top, origin) for path in self._own_files)
+        for runtime in runtimes_of(policy):
             origin = Origin("runtime", runtime.name, "its model's service")
             if runtime.agent and policy.network is None:
                 message = "the network is off, so it cannot reach its model. Set capabilities.network.enabled"
@@ -197,8 +223,12 @@ class _Resolver:
 
     def grant_network(self) -> None:
         policy, manifest = self.policy, self.manifest
-        if manifest["network"]:
-            policy.network = self.origin(manifest["network"][-1])
+        enabling = {entry.source for entry in manifest["network"]}
+        if enabling and (off := [entry for entry in manifest["not_network"] if entry.source not in enabling]):
+            message = f"the network stays off, because of {self.origin(off[0])}"
+            self.warn("network-off", manifest["network"][0], message)
+        elif manifest["network"]:
+            policy.network = self.origin(manifest["network"][0])
         domains = manifest["domains"]
         if domains and not any(entry.text == "*" for entry in domains):
             policy.domains = self.destinations(domains)
@@ -227,61 +257,95 @@ class _Resolver:
         return found
 
     def grant_requests(self) -> None:
-        policy, manifest = self.policy, self.manifest
-        addresses = self.destinations(manifest["addresses"])
-        unprotected = [(entry, self.granted_place(entry)) for entry in manifest["unprotect"]]
-        for entry, place in unprotected:
-            if place.rest not in ("", "**"):
-                message = "unprotect takes no wildcard but a final /**"
-                raise manifest.error(entry, message, "name a file, or a folder/**")
-        if not (self.options.trust or manifest.operators_own):
-            for entry in (*manifest["secrets"], *manifest["unprotect"][:1], *manifest["addresses"][:1]):
-                message = f"{entry.key} is a request, and has no effect without --trust"
-                self.warn("untrusted-request", entry, message)
-            return
-        policy.addresses = addresses
-        hidden = Matcher([
-            glob
-            for protection in protections.built_in()
-            if protection.hides
-            for glob in protections.covered(protection, policy.workspace, policy.home)
-        ])  # fmt: skip
+        requests = Requests(
+            self.manifest, self.policy, self.place, self.granted_place, trust=self.options.trust
+        )
+        requests.lift_protections()
+        self.policy.addresses = self.destinations(requests.trusted("addresses"))
+        requests.open_sockets(self._variables)
 
-        def is_secret(entry: Entry, place: PathPattern) -> bool:
-            return bool(hidden.matches(place.base) or hidden.matches(self.place(entry).base))
+    def grant_git(self) -> None:
+        """Grant what git needs from outside the workspace: included settings, and a worktree's repository."""
+        policy = self.policy
+        origin = Origin("runtime", "git", "the files that its settings name")
+        for path in self._git.readable:
+            place = PathPattern(resolve_links(path, self.could_be_planted)[0])
+            policy.rules.append(FileRule(True, READ, place.top, origin))
+        if (folder := self._git.shared_folder) and not is_within(folder, policy.workspace):
+            origin = Origin("runtime", "git", "the repository that this workspace belongs to")
+            # The repository gets the access that it would have if it were in the workspace.
+            granted = policy.with_rules(policy.rules)
+            for action, modes in _ACCESS:
+                if decide(granted, action, f"{policy.workspace}/.git/index").allowed:
+                    policy.rules.append(FileRule(True, modes, PathPattern(folder, "**").glob, origin))
 
-        for entry, place in unprotected:
-            # Unprotecting a whole workspace, so that git can work, leaves its secrets protected.
-            secrets = is_secret(entry, place)
-            policy.exemptions.append(Exemption(place.base, place.is_tree, True, self.origin(entry), secrets))
-        if manifest["secrets"]:
-            named = [(entry, self.granted_place(entry)) for entry in manifest["read"] + manifest["write"]]
-            opened = [(entry, place) for entry, place in named if not place.rest and is_secret(entry, place)]
-            for entry, place in opened:
-                writable = entry in manifest["write"]
-                policy.exemptions.append(Exemption(place.base, False, writable, self.origin(entry)))
-            if not opened:
-                fix = "name each secret file in filesystem.read, without a wildcard"
-                self.warn("ineffective-entry", manifest["secrets"][0], f"secrets.access opens nothing: {fix}")
+    def grant_temporary(self) -> None:
+        """Grant the temporary folders, and let a build run what it makes."""
+        policy, temporary = self.policy, self.launch.temporary
+        origin = Origin("binary", "run", "its private folder")
+        if self.options.launch is None and policy.cache:
+            temporary = PathPattern(f"{policy.cache}/tmp", "**")
+            origin = Origin("runtime", "base", "this workspace's temporary folder")
+        folders = [temporary.glob] if temporary else []
+        policy.rules += (FileRule(True, WRITE, glob, origin) for glob in folders)
+        if self.launch.private_tmp:
+            policy.private_tmp = private_tmp_for(policy)
+            private = private_globs(policy.private_tmp)
+            policy.rules += (FileRule(True, WRITE, glob, origin) for glob in private)
+            folders += private
+        for runtime in runtimes_of(policy):
+            if runtime.runs_built:
+                roots = [PathPattern(root, "**").glob for root in (policy.workspace, policy.cache) if root]
+                origin = Origin("runtime", runtime.name, runtime.summary)
+                # Without `r`: a workspace that may not be read stays so.
+                policy.rules += (FileRule(True, "mx", glob, origin) for glob in roots + folders)
+
+    def note_needed_folders(self) -> None:
+        """List the missing folders above a write grant, which the grant itself does not let anyone create."""
+        policy = self.policy
+        above = [os.path.dirname(self.place(entry).base) for entry in self.manifest["write"]]
+        above += [
+            self.place(entry).base
+            for entry in self.manifest["write"]
+            if self.place(entry).rest not in ("", "**")
+        ]
+        if policy.home and os.path.isdir(policy.home):
+            above += [f"{policy.home}/{name}" for name in _STANDARD_FOLDERS]
+        for folder in dict.fromkeys(above):
+            if os.path.lexists(folder):
+                continue
+            # The command can create what it may write, as long as the folder above that exists.
+            while (decision := decide(policy, "write", f"{folder}/")).allowed and folder != "/":
+                folder = os.path.dirname(folder)
+            if not os.path.lexists(folder) and not self._is_protected(folder, decision.origin):
+                policy.needed_folders.append(folder)
+
+    def _is_protected(self, folder: str, denial: Origin | None) -> bool:
+        # A folder above a protected path is denied too, but an empty one does no harm.
+        return denial is not None and decide(self.policy, "write", f"{folder}/x/").origin == denial
 
     def deny(self) -> DenyRules:
         policy = self.policy
-        denials = DenyRules(policy.rules, policy.exemptions, policy.missing_folders)
+        denials = DenyRules(policy.rules, policy.exemptions, policy.missing_folders, policy.private_tmp)
         for name in ("deny", "deny_write"):
             for entry in self.manifest[name]:
                 place = self.place(entry)
                 for denied in dict.fromkeys((place, place._replace(base=real_path(place.base)))):
                     denials.deny_place(denied, self.origin(entry), hides=name == "deny")
                 self.warn_of_weak_denial(denials, entry, place)
+        listing = self.options.lists_secrets
+        supervised = self.launch.supervises_git and "git" in policy.runtimes
         for protection in protections.built_in():
-            denials.protect(protection, policy.workspace, policy.home, listing=self.options.lists_secrets)
+            denials.protect(
+                protection, policy.workspace, policy.home, listing=listing, is_supervised=supervised
+            )
+            denials.protect_moved(protection, policy.moved)
         origin = Origin("protection", "git-settings", "this repository's own hooks and settings")
-        for place in protections.git_places(policy.workspace, policy.home):
+        for place in self._git.protected():
             denials.deny_place(place, origin, hides=False)
-        own = os.path.realpath(self.manifest.source)
-        if denials.is_writable(own):
-            origin = Origin("protection", "manifest", "the manifest itself")
-            denials.deny_place(PathPattern(own), origin, hides=False)
+        origin = Origin("protection", "manifest", "the manifest itself")
+        for path in filter(denials.is_writable, self._own_files):
+            denials.deny_place(PathPattern(path), origin, hides=False)
         origin = Origin("protection", "report", "this run's report")
         for path in filter(denials.is_writable, self.launch.sealed):
             denials.deny_place(PathPattern(path), origin, hides=False)

@@ -1,9 +1,12 @@
 """Loads the runtimes from `profiles/runtimes/`."""
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+from fencekernel.policy.model import Policy
 from fencekernel.system import data
 
 
@@ -17,12 +20,24 @@ class Runtime(NamedTuple):
     # Granted only when `runtimes` names it, or another runtime includes it.
     commands: tuple[str, ...] = ()
     includes: tuple[str, ...] = ()
-    # Patterns. ${prefix} is the folder above the program's own, ${package} its npm package, and
-    # ${fencekernel} our own code and data.
+    # Patterns. ${prefix} is the folder above the program's own, ${package} its npm package,
+    # ${cache} the workspace's cache folder, and ${fencekernel} our own code and data.
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     map: tuple[str, ...] = ()
     execute: tuple[str, ...] = ()
+    # Folders of installed programs, which may be read, loaded and run.
+    programs: tuple[str, ...] = ()
+    # The user's settings files. Each may be read unless it seems to hold a secret.
+    settings: tuple[str, ...] = ()
+    # Whatever is in the workspace, its cache or its temporary folder may be loaded and run.
+    runs_built: bool = False
+    # Variables that move a tool's folder into the workspace's cache, each with the usual folder in a home.
+    caches: Mapping[str, str] = MappingProxyType({})
+    # Other variables that it needs. ${tmp} is the temporary folder.
+    sets: Mapping[str, str] = MappingProxyType({})
+    # Folders for the command's PATH, since sudo drops the user's own.
+    path: tuple[str, ...] = ()
     # Protected paths that it cannot work without.
     exempt: tuple[str, ...] = ()
     # Folders that it makes on its first run.
@@ -32,6 +47,8 @@ class Runtime(NamedTuple):
     variables: tuple[str, ...] = ()
     # It cannot sign in without one of these variables or files. The first is the one to suggest.
     needs_one_of: tuple[str, ...] = ()
+    # The services that may serve its model, as `providers.Provider` describes them.
+    providers: Sequence[Mapping[str, Any]] = ()
     # How to turn off its own sandbox, which needs a user namespace.
     own_sandbox: str = ""
     # A regular expression for the files whose denial reveals that sandbox, besides bwrap.
@@ -47,7 +64,19 @@ def all_runtimes() -> dict[str, Runtime]:
 
 def nameable() -> list[str]:
     """Return the runtimes that a manifest may list."""
-    return [name for name, runtime in all_runtimes().items() if runtime.commands]
+    return [name for name, runtime in all_runtimes().items() if runtime.commands or runtime.includes]
+
+
+def runtimes_of(policy: Policy) -> list[Runtime]:
+    return [all_runtimes()[name] for name in policy.runtimes]
+
+
+def with_included(names: Sequence[str]) -> list[Runtime]:
+    """Return the known runtimes among `names`, and all that they include."""
+    pending = [name for name in names if name in all_runtimes()]
+    for name in pending:
+        pending += [included for included in all_runtimes()[name].includes if included not in pending]
+    return [all_runtimes()[name] for name in pending]
 
 
 def runtime_for(program: str) -> Runtime | None:

@@ -1,6 +1,7 @@
 """Says which change to a manifest would allow what it refuses."""
 
 import json
+import re
 
 from fencekernel.policy.decide import Action, Decision
 from fencekernel.policy.model import Policy
@@ -23,18 +24,46 @@ def network_entry(destination: Destination) -> str:
     return join_host_port(name, port)
 
 
-def suggest_grant(policy: Policy, decision: Decision, action: Action, target: str) -> str | None:
-    """Return the change that would allow an action, or None if it is allowed or the manifest denies it."""
+def _suggest_for_file(policy: Policy, action: Action, path: str, program: str | None) -> str:
+    # These read YAML, which the hook must not import for a call that it allows.
+    from fencekernel.policy.generalise import as_pattern, enclosing_pattern
+    from fencekernel.policy.toolchains import runtime_that_allows
+
+    if runtime := runtime_that_allows(policy, action, path, program):
+        return f"add {runtime} to runtimes"
+    if action == "exec":
+        return _add(as_pattern(path, policy.workspace, policy.home), _KEYS[action])
+    entry = enclosing_pattern(path, policy.workspace, policy.home, writing=action == "write")
+    return _add(entry, _KEYS[action])
+
+
+def _suggest_socket(policy: Policy, path: str) -> str | None:
+    from fencekernel.policy.generalise import as_pattern
+
+    if not path.startswith("/"):
+        return None
+    is_ssh_agent = re.search(r"/ssh-[^/]+/agent\.\d+$|/(?:ssh|ssh-agent\.socket|openssh_agent)$", path)
+    entry = "ssh-agent" if is_ssh_agent else as_pattern(path, policy.workspace, policy.home)
+    return _add(entry, "network.sockets") + ", and pass --trust. Whatever listens there acts unconfined"
+
+
+def suggest_grant(
+    policy: Policy, decision: Decision, action: Action, target: str, program: str | None = None
+) -> str | None:
+    """Return the change that would allow an action, or None if it is allowed or the manifest denies it.
+
+    `program` is the one that tried it, if that is known.
+    """
     if decision.allowed:
         return None
     if decision.origin:
         fix = "grant it, name it in capabilities.filesystem.unprotect, and pass --trust"
         return fix if decision.origin.kind == "protection" else None
     if action != "connect":
-        # A pattern cannot escape * or ?, but ? matches both.
-        entry = target.replace("*", "?")
-        return _add(entry + "**" if entry.endswith("/") else entry, _KEYS[action])
-    destination = None if target.startswith(("unix:", "/", "@")) else parse_destination(target)
+        return _suggest_for_file(policy, action, target, program)
+    if target.startswith(("unix:", "/", "@")):
+        return _suggest_socket(policy, target.removeprefix("unix:"))
+    destination = parse_destination(target)
     if destination is None:
         return None
     if destination.is_public:

@@ -44,6 +44,7 @@ class RunAnalysis:
         self._written: set[str] = set()
         self._changed: dict[FollowedSession, None] = {}
         self._gaps = GapTally()
+        self.changed_files = False
         for path in self._named:
             self._follower.add(path, named=True)
 
@@ -63,6 +64,7 @@ class RunAnalysis:
         for item in items:
             if isinstance(item, Event) and item.outcome == "ok" and (item.target or item.access != "read"):
                 path = item.target or item.path or ""
+                self.changed_files |= (item.writes or bool(item.target)) and not path.startswith("/dev/")
                 if path[:1] == "/" and self._log_path.search(path) and len(self._written) < _MAX_LOGS:
                     self._written.add(path)
                     self._follower.add(os.path.dirname(path), named=False)

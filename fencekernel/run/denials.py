@@ -1,5 +1,7 @@
 """Lists what a run was refused, with the manifest line that would allow it or the protection against it."""
 
+import errno
+import json
 import os
 import re
 from typing import NamedTuple
@@ -11,13 +13,13 @@ from fencekernel.model.event import AppArmorRecord, Event, Refusal
 from fencekernel.model.report import Denial
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.model import Policy
-from fencekernel.policy.runtimes import all_runtimes
+from fencekernel.policy.runtimes import runtimes_of
 from fencekernel.policy.suggest import TURN_NETWORK_ON, suggest_grant
 from fencekernel.sandbox.seccomp import USER_NAMESPACES
 
 MAX_DENIALS = 2000
 _PID = re.compile(r"(?<=/proc/)\d+|(?<=/task/)\d+")
-_USE_THE_PROXY = "have the program use the proxy that HTTPS_PROXY names; for git, use an https:// remote"
+_USE_THE_PROXY = "have the program use the proxy that HTTPS_PROXY names; for ssh, add ssh to runtimes"
 
 
 class _Explanation(NamedTuple):
@@ -35,7 +37,7 @@ class DenialLog:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._runtimes = [all_runtimes()[name] for name in policy.runtimes]
+        self._runtimes = runtimes_of(policy)
         self._found: dict[tuple[str, str, str], Denial] = {}
         self.left_out = 0
         self.wants_own_sandbox = False
@@ -52,7 +54,8 @@ class DenialLog:
             explanations = [self._explain_launcher(event, event.refusal)]
         else:
             denied = (record for record in event.apparmor if record.outcome == "denied")
-            explanations = list(map(self._explain_profile, denied))
+            explanations = [self._explain_profile(record, event.actor.exe) for record in denied]
+            explanations += self._explain_hidden(event)
         for action, resource, reason, fix, protection, is_inner_sandbox in dict.fromkeys(explanations):
             self.wants_own_sandbox |= is_inner_sandbox
             if known := self._found.get((action, resource, reason)):
@@ -77,6 +80,10 @@ class DenialLog:
         if kind == "user-namespace":
             call = f"{event.syscall}(CLONE_NEWUSER)"
             return _Explanation("call", call, why, self.sandbox_advice, is_inner_sandbox=True)
+        if kind == "git":
+            return _Explanation(
+                "write", str(event.target or event.path), why, "change it outside the run", "git-config"
+            )
         if event.kind != "connect":
             return _Explanation("call", f"{event.syscall}{'(AF_UNIX)' if kind == 'unix-socket' else ''}", why)
         target, fix = str(event.destination), None
@@ -84,12 +91,24 @@ class DenialLog:
             fix = _USE_THE_PROXY
         elif kind == "no-route":
             fix = f'add "{target}" to capabilities.network.addresses, and pass --trust; or {_USE_THE_PROXY}'
-        elif kind in ("manifest", "closed-port", "private-address"):
+        elif kind in ("manifest", "closed-port", "private-address", "unix-socket"):
             refused = str(event.address) if kind == "private-address" else target
             fix = suggest_grant(self._policy, decide(self._policy, "connect", refused), "connect", refused)
         return _Explanation("connect", target, why, fix)
 
-    def _explain_profile(self, record: AppArmorRecord) -> _Explanation:
+    def _explain_hidden(self, event: Event) -> list[_Explanation]:
+        """Explain a file that was not found only because the run's /tmp is its own."""
+        path = event.path or ""
+        if (
+            event.result != -errno.ENOENT
+            or not self._policy.private_tmp.holds(path)
+            or not os.path.isfile(path)
+        ):
+            return []
+        fix = f"add {json.dumps(path, ensure_ascii=False)} to capabilities.filesystem.read"
+        return [_Explanation("read", path, "the run has a /tmp of its own, and this file is the host's", fix)]
+
+    def _explain_profile(self, record: AppArmorRecord, program: str | None) -> _Explanation:
         name, letters = record.name or "", set(record.denied or "")
         if record.family in ("inet", "inet6") and not self._policy.network:
             advice = f"{TURN_NETWORK_ON}, and list its hosts in capabilities.network.domains"
@@ -105,11 +124,10 @@ class DenialLog:
             return _Explanation(action, name, why, self.sandbox_advice, is_inner_sandbox=True)
         decision, shown = decide(self._policy, action, name), _PID.sub("*", name)
         if decision.allowed and "m" in letters:
-            return _Explanation("load", shown, "only a runtime's own libraries load")
+            return _Explanation("load", shown, "only a runtime's own libraries load", "add build to runtimes")
         if decision.allowed:
             return _Explanation(record.operation or action, shown, "the link would widen a grant")
-        is_listing = action == "read" and name.endswith("/")
-        fix = suggest_grant(self._policy, decision, action, f"{name}." if is_listing else name)
+        fix = suggest_grant(self._policy, decision, action, name, program)
         origin = decision.origin
         protection = origin.name if origin and origin.kind == "protection" else None
         return _Explanation(action, shown, decision.reason, fix and _PID.sub("*", fix), protection)

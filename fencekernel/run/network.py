@@ -4,7 +4,7 @@ import math
 import shutil
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from fencekernel.policy.network import join_host_port
 from fencekernel.sandbox import netns, sockets
 from fencekernel.sandbox.launch import LaunchError
 from fencekernel.sandbox.lifecycle import Sandbox
+from fencekernel.sandbox.publish import PortForwarder, PublishedPort
 
 _LOCAL_NAMES = "localhost,127.0.0.1,::1"
 
@@ -35,8 +36,8 @@ def opened_ports(policy: Policy) -> dict[tuple[str, int], str]:
 class RunNetwork:
     """A run's network namespace and proxy."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._ports = policy, opened_ports(policy)
+    def __init__(self, policy: Policy, published: Sequence[PublishedPort] = ()) -> None:
+        self._policy, self._ports, self._published = policy, opened_ports(policy), published
         self._host_ports, self._ports_read_at = set[int](), -math.inf
         self._wait_for_namespace = netns.start_building(self._setup_network)
 
@@ -53,10 +54,14 @@ class RunNetwork:
         sandbox.cleanup.callback(self.proxy.close)
         self.namespace, self._sandbox = self._wait_for_namespace(), sandbox
         addresses = [link.getsockname()[:2] for link in self.namespace.sockets]
-        self._url = f"http://127.0.0.1:{addresses[-1][1]}"
+        self.proxy_port: int = addresses[-1][1]
+        if self._published:
+            sandbox.cleanup.callback(PortForwarder(self._published, self.namespace.descriptor).close)
         self.proxy_events = ProxyEvents({join_host_port(host, port) for host, port in addresses})
 
     def is_host_port(self, port: int) -> bool:
+        if any(port == published.outside for published in self._published):
+            return False
         # A program may try a port many times a second, and the tables are slow to read.
         if time.monotonic() - self._ports_read_at > 1:
             self._host_ports, self._ports_read_at = sockets.hosts_ports(), time.monotonic()
@@ -67,14 +72,26 @@ class RunNetwork:
         forwards = [*self._ports.values(), None]
         self.proxy.start_accepting(self.namespace, forwards, self._sandbox.resources.cgroup)
 
-    def variables(self, node_options: str) -> dict[str, str]:
+    def variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that lead programs to the proxy, on top of the `given` ones."""
         any_port = (entry for entry, _ in self._policy.addresses if entry.port is None)
         opens_all_loopback = any(entry.is_loopback or entry.host == "localhost" for entry in any_port)
         # Servers that the command starts are on its own loopback, which the proxy cannot see.
         bypass = "" if opens_all_loopback else _LOCAL_NAMES
-        settings = {"http_proxy": self._url, "https_proxy": self._url, "no_proxy": bypass}
+        url = f"http://127.0.0.1:{self.proxy_port}"
+        settings = {"http_proxy": url, "https_proxy": url, "no_proxy": bypass}
         shim = self._sandbox.resources.folder / "node-proxy.cjs"
         shutil.copyfile(Path(netns.__file__).with_name(shim.name), shim)
         shim.chmod(0o644)
-        node = {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": f"--require={shim} {node_options}".strip()}
-        return settings | {name.upper(): value for name, value in settings.items()} | node
+        # Java reads none of the usual variables, and Maven needs telling to use Java's settings.
+        java = [
+            f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={self.proxy_port}"
+            for scheme in ("http", "https")
+        ]
+        java.append("-Daether.connector.http.useSystemProperties=true")
+        if opens_all_loopback:
+            java.append("-Dhttp.nonProxyHosts=")
+        options = {"NODE_OPTIONS": f"--require={shim}", "JAVA_TOOL_OPTIONS": " ".join(java)}
+        options = {name: f"{ours} {given.get(name, '')}".strip() for name, ours in options.items()}
+        upper = {name.upper(): value for name, value in settings.items()}
+        return settings | upper | options | {"NODE_USE_ENV_PROXY": "1"}

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_for
+from fencekernel.policy.extends import with_bases
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import FileRule
 from fencekernel.policy.options import LauncherGrants, ManifestOptions
 from fencekernel.sandbox.environment import chosen_variables
 from fencekernel.sandbox.launch import LaunchError, User
+from fencekernel.sandbox.publish import PublishedPort
 from fencekernel.system.users import find_user
 from fencekernel.text.masking import mask
 
@@ -42,6 +44,10 @@ class RunPlan:
     rules: Sequence[str] = ()
     suppress: Sequence[str] = ()
     launch: LauncherGrants = field(default_factory=LauncherGrants)
+    published: Sequence[PublishedPort] = ()
+    # Limits, in bytes and in processes or threads.
+    memory: int | None = None
+    processes: int | None = None
     # For `learn`: grants whose every use is logged. The command's output then goes to standard error.
     audited: Sequence[FileRule] = ()
 
@@ -67,7 +73,7 @@ def make_plan(manifest: Manifest, command: CommandSettings, warn: Warn) -> RunPl
         warn(f"every user can read a command line. Pass {name} with sudo --preserve-env and --env {name}")
     variables = chosen_variables(command.env, command.env_file, os.environ)
     home = os.path.abspath(options.home or user.home)
-    return RunPlan(manifest, list(command.argv), user, workspace, home, options, variables)
+    return RunPlan(with_bases(manifest, home), list(command.argv), user, workspace, home, options, variables)
 
 
 @contextmanager

@@ -27,17 +27,17 @@ class Cgroup:
         except OSError as error:
             raise FencekernelError(f"cannot make a cgroup: {reason_for(error)}", hint=hint) from None
 
-    def limit(self, memory: int, processes: int) -> None:
+    def limit(self, memory: int | None, processes: int | None) -> None:
         try:
             if not all((self.path / name).exists() for name in ("memory.max", "pids.max")):
                 (ROOT / "cgroup.subtree_control").write_text("+memory +pids")
-            (self.path / "memory.max").write_text(str(memory))
-            (self.path / "pids.max").write_text(str(processes))
+            (self.path / "memory.max").write_text(str(memory or "max"))
+            (self.path / "pids.max").write_text(str(processes or "max"))
         except OSError as error:
             hint = "the kernel needs the memory and pids controllers"
             raise FencekernelError(f"cannot set limits: {reason_for(error)}", hint=hint) from None
         with suppress(FileNotFoundError):
-            (self.path / "memory.swap.max").write_text("0")
+            (self.path / "memory.swap.max").write_text("0" if memory else "max")
 
     def count(self, file: str, key: str) -> int:
         counters = dict(line.split() for line in (self.path / file).read_text().splitlines())

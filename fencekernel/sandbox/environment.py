@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from fencekernel.agents.behaviour import of_any_agent
@@ -11,8 +11,10 @@ from fencekernel.model.errors import InputError, Warn
 from fencekernel.model.paths import is_within
 from fencekernel.policy.decide import decide
 from fencekernel.policy.model import Policy
-from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, is_program
-from fencekernel.policy.runtimes import all_runtimes, runtime_for
+from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, expand_braces, is_program, real_path
+from fencekernel.policy.providers import provider_of
+from fencekernel.policy.runtimes import Runtime, runtime_for, runtimes_of
+from fencekernel.policy.workspace_cache import tool_variables
 from fencekernel.sandbox.launch import NotExecutableError, NotFoundError, User
 from fencekernel.system.yamlfile import read_text
 
@@ -23,7 +25,7 @@ _INHERITED = (
 )  # fmt: skip
 _OWN_FOLDERS = (".local/bin", "bin")
 _TOOLCHAIN_FOLDERS = (".npm-global/bin", ".bun/bin", ".cargo/bin", "go/bin")
-# Each tool's cache, which moves to the private folder unless the manifest grants it.
+# Each tool's cache, which moves to the temporary folder unless it is granted or a runtime moves it.
 _CACHES = {"PIP_CACHE_DIR": ".cache/pip", "UV_CACHE_DIR": ".cache/uv", "npm_config_cache": ".npm"}
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _ASSIGNMENT = re.compile(
@@ -70,10 +72,21 @@ def users_folders(home: str, environ: _Variables) -> list[str]:
     return [path for path in dict.fromkeys(folders) if path not in SYSTEM_FOLDERS and os.path.isdir(path)]
 
 
-def search_path(home: str, workspace: str, environ: _Variables) -> list[str]:
+def _runtime_folders(runtimes: Sequence[Runtime], anchor: str) -> list[str]:
+    """Return the runtimes' PATH folders that start with `anchor`, without it."""
+    patterns = (one for runtime in runtimes for many in runtime.path for one in expand_braces(many))
+    return [pattern.removeprefix(anchor) for pattern in patterns if pattern.startswith(anchor)]
+
+
+def search_path(
+    home: str, workspace: str, environ: _Variables, runtimes: Sequence[Runtime] = ()
+) -> list[str]:
     roots = (environ.get("VIRTUAL_ENV", ""), f"{workspace}/.venv", f"{workspace}/venv")
     venvs = [f"{root}/bin" for root in roots if root[:1] == "/" and os.path.isfile(f"{root}/pyvenv.cfg")]
-    return list(dict.fromkeys([*venvs[:1], *users_folders(home, environ), *SYSTEM_FOLDERS]))
+    patterns = [f"{glob.escape(home)}/{rest}" for rest in _runtime_folders(runtimes, "~/")]
+    patterns += [f"/{rest}" for rest in _runtime_folders(runtimes, "/")]
+    toolchains = [folder for pattern in patterns for folder in sorted(glob.glob(pattern))]
+    return list(dict.fromkeys([*venvs[:1], *users_folders(home, environ), *toolchains, *SYSTEM_FOLDERS]))
 
 
 def find_program(name: str, folders: list[str], start: str) -> str:
@@ -113,26 +126,45 @@ def upstream_variables(chosen: _Variables, environ: _Variables) -> dict[str, str
 def command_variables(
     policy: Policy, user: User, path: list[str], temporary: str, environ: _Variables
 ) -> dict[str, str]:
-    allowed = [*_INHERITED, *(key for name in policy.runtimes for key in all_runtimes()[name].variables)]
+    runtimes, allowed = runtimes_of(policy), list(_INHERITED)
+    for runtime in runtimes:
+        provider = provider_of(runtime, environ)
+        allowed += [*runtime.variables, *(provider.variables if provider else ())]
+    agent_socket = environ.get("SSH_AUTH_SOCK", "")
+    if agent_socket[:1] == "/" and decide(policy, "connect", real_path(agent_socket)).allowed:
+        allowed.append("SSH_AUTH_SOCK")
     variables = {name: environ[name] for name in environ if any(fnmatchcase(name, key) for key in allowed)}
     home = policy.home or user.home
+    own = tool_variables(policy, temporary)
     for name, cache in _CACHES.items():
-        if not decide(policy, "write", f"{home}/{cache}/").allowed:
+        if "XDG_CACHE_HOME" not in own and not decide(policy, "write", f"{home}/{cache}/").allowed:
             variables[name] = f"{temporary}/{os.path.basename(cache).lstrip('.')}-cache"
-    return variables | {
-        "HOME": home,
-        "USER": user.name,
-        "LOGNAME": user.name,
-        "SHELL": user.shell or "/bin/sh",
-        "PATH": ":".join(path),
-        "TMPDIR": temporary,
-    }
+    # What the work installs comes last, so that it cannot stand in for a system's program.
+    installed = [f"{policy.cache}/{rest}" for rest in _runtime_folders(runtimes, "${cache}/")]
+    return (
+        variables
+        | own
+        | {
+            "HOME": home,
+            "USER": user.name,
+            "LOGNAME": user.name,
+            "SHELL": user.shell or "/bin/sh",
+            "PATH": ":".join(path + installed),
+        }
+    )
+
+
+def _in_home(policy: Policy, path: str) -> str:
+    moved = (
+        start + path.removeprefix(usual) for usual, start in policy.moved.items() if path.startswith(usual)
+    )
+    return next(moved, f"{policy.home}/{path}")
 
 
 def missing_keys(policy: Policy, variables: _Variables) -> Iterator[str]:
-    for runtime in (all_runtimes()[name] for name in policy.runtimes):
+    for runtime in runtimes_of(policy):
         if runtime.needs_one_of and not any(
-            os.path.exists(f"{policy.home}{need[1:]}") if need[0] == "~" else variables.get(need)
+            os.path.exists(_in_home(policy, need[2:])) if need[0] == "~" else variables.get(need)
             for need in runtime.needs_one_of
         ):
             key = runtime.needs_one_of[0]

@@ -1,4 +1,4 @@
-"""Runs code that parses untrusted bytes in a child process, as `nobody`."""
+"""Runs code that parses untrusted bytes in a child process that is not root."""
 
 import gc
 import json
@@ -10,16 +10,18 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
-from fencekernel.sandbox.launch import LaunchError
+from fencekernel.sandbox.launch import LaunchError, User
 from fencekernel.system import linux
 
 MAX_MESSAGE_BYTES = 1 << 16
-_NOBODY = 65534
+_NOBODY = User("nobody", 65534, 65534, [], "/", "")
 _READY = b"ready"
 Work = Callable[[socket.socket], None]
 
 
-def _in_child(channel: socket.socket, prepare: Callable[[], Work], kept: Collection[int]) -> None:
+def _in_child(
+    channel: socket.socket, prepare: Callable[[], Work], kept: Collection[int], become: Callable[[], None]
+) -> None:
     # Collecting an inherited object would close its descriptor, whose number may have been reused.
     gc.freeze()
     os.setsid()
@@ -30,7 +32,7 @@ def _in_child(channel: socket.socket, prepare: Callable[[], Work], kept: Collect
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     work = prepare()
-    linux.become(_NOBODY, _NOBODY, [])
+    become()
     linux.die_with_parent()
     channel.send(_READY)
     work(channel)
@@ -39,13 +41,22 @@ def _in_child(channel: socket.socket, prepare: Callable[[], Work], kept: Collect
 class HelperProcess:
     """An unprivileged child process that reports to its parent in JSON messages."""
 
-    def __init__(self, name: str, prepare: Callable[[], Work], kept: Collection[int] = ()) -> None:
-        """`prepare` runs as root, and must import all that is needed: `nobody` may not read our files."""
+    def __init__(
+        self,
+        name: str,
+        prepare: Callable[[], Work],
+        kept: Collection[int] = (),
+        user: User = _NOBODY,
+        capabilities: Collection[int] = (),
+    ) -> None:
+        """`prepare` runs as root, and must import all that is needed: the user may not read our files."""
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._pid = os.fork()
         if self._pid == 0:
             try:
-                _in_child(theirs, prepare, kept)
+                _in_child(
+                    theirs, prepare, kept, lambda: linux.become(user.uid, user.gid, user.groups, capabilities)
+                )
             except Exception as error:
                 theirs.send(json.dumps(repr(error)[:1000]).encode())
             finally:

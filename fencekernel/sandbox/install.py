@@ -4,7 +4,6 @@ import fcntl
 import os
 import re
 import signal
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from fencekernel.policy.compile import CompiledPolicy
 from fencekernel.policy.model import Policy
 from fencekernel.policy.storage import render_policy
 from fencekernel.sandbox import host
+from fencekernel.sandbox.user_folders import fill_cache, make_folders
 from fencekernel.system.files import MARKER, read_generated, read_head, replace_file, writing
 
 PROFILES = Path("/etc/apparmor.d")
@@ -113,9 +113,14 @@ def _defined_elsewhere(name: str) -> Path | None:
 def prepare(policy: CompiledPolicy) -> CompiledPolicy:
     """Check the host, create the folders that the runtimes need, and compile the policy again with them."""
     require_ready_host()
-    if not (policy.resolved.missing_folders and policy.resolved.home):
+    resolved = policy.resolved
+    if not (resolved.home and os.path.isdir(resolved.home)):
         return policy
-    make_user_folders(policy.resolved.missing_folders, policy.resolved.home)
+    owner = os.stat(resolved.home)
+    # A manifest chooses these, so root creates none on its word.
+    needed = [folder for folder in resolved.needed_folders if owner.st_uid]
+    make_folders([*resolved.missing_folders, *needed, f"{resolved.cache}/tmp"], owner.st_uid, owner.st_gid)
+    fill_cache(resolved, owner.st_uid, owner.st_gid)
     return CompiledPolicy(policy.manifest, policy.options)
 
 
@@ -178,17 +183,3 @@ def uninstall(name: str, *, force: bool) -> None:
         if name in host.loaded_profiles():
             host.unload_profile(name)
     _reload_service()
-
-
-def make_user_folders(folders: list[str], home: str) -> None:
-    """Create a runtime's folders as the home's owner, so that a planted symlink gains no privilege."""
-    with suppress(OSError):
-        owner = os.stat(home)
-        subprocess.run(
-            ["/bin/mkdir", "-p", "--", *folders],
-            user=owner.st_uid,
-            group=owner.st_gid,
-            extra_groups=[],
-            umask=0o077,
-            stderr=subprocess.DEVNULL,
-        )

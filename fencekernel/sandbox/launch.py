@@ -6,13 +6,16 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from fencekernel.model.errors import FencekernelError, reason_for
 from fencekernel.sandbox import seccomp
 from fencekernel.sandbox.resources import RunResources
+from fencekernel.sandbox.terminal import Terminal
 from fencekernel.system import linux
+from fencekernel.system.children import shared_counters
 
 CANNOT_CONFINE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
 
@@ -59,19 +62,30 @@ class Command:
     network: int | None = None
     # Runs in the child process, while it is still root.
     prepare: Callable[[], object] = lambda: None
+    # Likewise, to hand the process to a supervisor. Without one, it can make no Unix socket.
+    supervise: Callable[[], None] | None = None
+    terminal: Terminal | None = None
 
 
-def launch(resources: RunResources, command: Command) -> int:
-    """Fork, confine and exec the command. Return its pid once the program is running under the profile."""
+class Launched(NamedTuple):
+    """A started command. With a terminal of its own, our child is that terminal's session leader."""
+
+    child: int
+    command: int
+
+
+def launch(resources: RunResources, command: Command) -> Launched:
+    """Fork, confine and exec the command. Return once the program is running under the profile."""
     seccomp.logged_bans()
     reader, writer = os.pipe()
+    pids = shared_counters(1)
     if (pid := os.fork()) == 0:
-        _in_child(resources, command, writer)
+        _in_child(resources, command, writer, partial(pids.__setitem__, 0))
     os.close(writer)
     with open(reader, "rb") as failures:
         failure = failures.read().decode(errors="backslashreplace")
     if not failure:
-        return pid
+        return Launched(pid, pids[0] or pid)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     raise {CANNOT_EXECUTE: NotExecutableError, NOT_FOUND: NotFoundError}.get(status, LaunchError)(failure)
 
@@ -84,9 +98,14 @@ def _step(purpose: str) -> Iterator[None]:
         raise LaunchError(f"cannot {purpose}: {reason_for(error)}") from None
 
 
-def _in_child(resources: RunResources, command: Command, failures: int) -> NoReturn:
+def _in_child(
+    resources: RunResources, command: Command, failures: int, report_pid: Callable[[int], None]
+) -> NoReturn:
     status = CANNOT_CONFINE
     try:
+        if command.terminal:
+            with _step("give the command a terminal"):
+                command.terminal.start_session(report_pid)
         _confine(resources, command, failures)
         try:
             os.execve(command.program, command.argv, command.environment)
@@ -115,6 +134,9 @@ def _confine(resources: RunResources, command: Command, failures: int) -> None:
         command.prepare()
     with _step("start an audit session (is the login uid immutable?)"):
         Path("/proc/self/loginuid").write_text(str(user.uid))
+    if command.supervise:
+        with _step("start supervising system calls"):
+            command.supervise()
     linux.close_all_but({failures})
     with _step("reach AppArmor"):
         label = os.open("/proc/self/attr/apparmor/current", os.O_RDWR)
@@ -125,7 +147,7 @@ def _confine(resources: RunResources, command: Command, failures: int) -> None:
         raise LaunchError("the launcher exited before the command started")
     with _step(f"enter {command.folder} as {user.name}"):
         os.chdir(command.folder)
-    seccomp.load_filters()
+    seccomp.load_filters(is_supervised=command.supervise is not None)
     with _step("change to the profile"):
         os.write(label, f"changeprofile {resources.name}".encode())
         in_force = os.pread(label, 256, 0).decode().strip()

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fencekernel.model.errors import FencekernelError, Warn
 from fencekernel.sandbox.launch import Command, launch
 from fencekernel.sandbox.resources import RunResources, clear_leftovers, require_ready_host
+from fencekernel.sandbox.terminal import Terminal
 
 _TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _FORWARDED = {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2}
@@ -32,9 +33,9 @@ class Sandbox:
 
     def start(self, command: Command) -> int:
         self.stop_if_asked()
-        pid = launch(self.resources, command)
-        self.source.launched.add(pid)
-        return pid
+        launched = launch(self.resources, command)
+        self.source.launched.add(launched.command)
+        return launched.child
 
     def stop_if_asked(self) -> None:
         if signal.sigtimedwait(_TERMINATING, 0):
@@ -43,16 +44,24 @@ class Sandbox:
     def pause(self) -> None:
         signal.sigtimedwait({signal.SIGCHLD}, _IDLE_SECONDS if self.source.is_idle else 0)
 
-    def wait(self, pid: int, poll: Callable[[], None]) -> int:
+    def wait(self, pid: int, poll: Callable[[], None], terminal: Terminal | None = None) -> int:
         """Forward signals until the command ends. Return its status as a shell would."""
         while (status := exit_status(pid)) is None:
             poll()
+            if terminal and _is_stopped(pid):
+                terminal.suspend()
+                os.kill(pid, signal.SIGCONT)
             sent = signal.sigtimedwait(_AWAITED, _IDLE_SECONDS if self.source.is_idle else 0)
-            # Ctrl-C has reached the command already, since it shares our terminal. A hang-up may not have.
+            # Ctrl-C has reached the command already, if it shares our terminal. A hang-up may not have.
             is_typed = sent and sent.si_code == _SI_KERNEL and sent.si_signo != signal.SIGHUP
             if sent and sent.si_signo in _FORWARDED and not is_typed:
                 os.kill(pid, sent.si_signo)
         return status
+
+
+def _is_stopped(pid: int) -> bool:
+    change = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return change is not None and change.si_code == os.CLD_STOPPED
 
 
 def exit_status(pid: int) -> int | None:

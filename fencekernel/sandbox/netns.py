@@ -1,13 +1,12 @@
 """Creates a network namespace whose only way out is the sockets that the launcher holds in it."""
 
-import json
 import os
 import socket
 from collections.abc import Callable
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
-from fencekernel.sandbox.launch import LaunchError
+from fencekernel.sandbox.namespace_builder import DescriptorGroups, start_in_child
 from fencekernel.system import linux
 
 LOOPBACK = 1
@@ -40,7 +39,7 @@ def listen(routes: Any, host: str, port: int, kind: socket.SocketKind = socket.S
     return link
 
 
-def _build(setup_network: Callable[[Any], list[socket.socket]], channel: socket.socket) -> None:
+def _build(setup_network: Callable[[Any], list[socket.socket]]) -> DescriptorGroups:
     linux.unshare(linux.CLONE_NEWNET)
     # This import is slow, which is why the namespace is built in a child process.
     from pyroute2 import IPRoute
@@ -50,7 +49,7 @@ def _build(setup_network: Callable[[Any], list[socket.socket]], channel: socket.
         sockets = setup_network(routes)
     names = [name for name in ("ns/net", "net/tcp", "net/tcp6") if os.path.exists(f"/proc/self/{name}")]
     held = [os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names]
-    socket.send_fds(channel, [json.dumps(len(held)).encode()], held + [link.fileno() for link in sockets])
+    return [held, [link.detach() for link in sockets]]
 
 
 def start_building(setup_network: Callable[[Any], list[socket.socket]]) -> Callable[[], Namespace]:
@@ -58,25 +57,10 @@ def start_building(setup_network: Callable[[Any], list[socket.socket]]) -> Calla
 
     `setup_network` runs inside the namespace, takes an IPRoute, and returns the sockets to keep.
     """
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    if (pid := os.fork()) == 0:
-        try:
-            _build(setup_network, theirs)
-        except BaseException as error:
-            theirs.send(json.dumps(str(error)[:1000] or repr(error)).encode())
-        finally:
-            os._exit(0)
-    theirs.close()
+    wait = start_in_child("a network namespace", lambda: _build(setup_network))
 
     def finish() -> Namespace:
-        with ours:
-            message, held, _, _ = socket.recv_fds(ours, 1 << 13, MAX_SOCKETS + 3)
-        os.waitpid(pid, 0)
-        answer = json.loads(message or '"its process died"')
-        if isinstance(answer, str):
-            raise LaunchError(f"cannot make a network namespace: {answer}")
-        for descriptor in held:
-            os.set_inheritable(descriptor, False)
-        return Namespace(held[0], held[1:answer], [socket.socket(fileno=fd) for fd in held[answer:]])
+        (descriptor, *tables), listeners = wait()
+        return Namespace(descriptor, tables, [socket.socket(fileno=listener) for listener in listeners])
 
     return finish

@@ -115,7 +115,10 @@ def read_bundled_manifest(bundle: Bundle) -> Manifest | None:
     if (path := bundle.manifest) is None:
         return None
     source = bundle.located(path)
-    return parse_manifest(yamlfile.decode(bundle.content(path) or b"", source), source)
+    manifest = parse_manifest(yamlfile.decode(bundle.content(path) or b"", source), source)
+    for entry in manifest["extends"]:
+        raise manifest.error(entry, "a skill's manifest cannot extend another", "write its entries out")
+    return manifest
 
 
 def _as_text(path: str, data: bytes) -> str:

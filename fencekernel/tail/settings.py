@@ -1,7 +1,6 @@
 """The settings of `tail`: its options, and the `config.yaml` that the service takes them from."""
 
 import os
-import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,12 +13,12 @@ from fencekernel.model.errors import InputError
 from fencekernel.model.finding import Severity
 from fencekernel.policy.options import ManifestOptions
 from fencekernel.system.yamlfile import YamlFile, is_null, items_of
+from fencekernel.text.amounts import parse_amount, parse_size
 
 FORMAT_VERSION = 1
 SERVICE_CONFIG = "/etc/fencekernel/config.yaml"
 SOURCES = ("file", "netlink", "ebpf")
 MAX_HOLD_SECONDS = 300
-_BYTES_PER_UNIT = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _LISTS = ("session", "manifest", "rules", "suppress", "profile")
 _PATHS = ("session", "manifest", "rules", "suppress", "state", "ocsf_file", "record", "key")
 _KEYS = (*_PATHS, "source", "profile", "hold", "record_max_size", "record_max_age")
@@ -84,20 +83,8 @@ class TailSettings:
             raise InputError("--key signs what --record stores", hint="add --record DIR")
 
 
-def _parse_amount(text: str, units: dict[str, int], minimum: int, example: str) -> int:
-    found = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?([a-z]?)(?:i?b)?", text.lower())
-    amount = int(float(found[1]) * units.get(found[2], 0)) if found else 0
-    if amount < minimum:
-        raise ValueError(f"{text!r} is not {example}")
-    return amount
-
-
-def parse_size(text: str) -> int:
-    return _parse_amount(text, _BYTES_PER_UNIT, 1 << 16, "a size of 64K or more, like 500M or 2G")
-
-
 def parse_age(text: str) -> int:
-    return _parse_amount(text, SECONDS_PER_UNIT, 1, "an age like 12h or 90d")
+    return parse_amount(text, SECONDS_PER_UNIT, 1, "an age like 12h or 90d")
 
 
 def _parse_hold(text: str) -> float:

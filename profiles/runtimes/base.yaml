@@ -5,7 +5,7 @@ read:
   - /etc/ssl/openssl.cnf
   - /etc/terminfo/**
   - /{usr/,usr/local/,}lib{,32,64}/**
-  - /usr/share/{locale,zoneinfo,terminfo,i18n}/**
+  - /usr/share/{locale,zoneinfo,terminfo,i18n,coreutils/locales}/**
   - /dev/{random,urandom}
   - /proc/{cpuinfo,meminfo,stat,filesystems,uptime,loadavg,version}
   - /proc/sys/{kernel/osrelease,kernel/ngroups_max,kernel/cap_last_cap,kernel/random/uuid,vm/overcommit_memory,vm/mmap_min_addr,crypto/fips_enabled}

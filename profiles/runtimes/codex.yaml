@@ -2,7 +2,7 @@ summary: Codex's own state and credentials
 agent: true
 selected_by: /codex$|/@openai/codex[^/]*/bin/codex\.js$
 commands: [codex, rg, getconf]
-includes: [shell, coreutils, git, hook]
+includes: [shell, zsh, coreutils, git, hook]
 read:
   - ${package}/**
   - ${prefix}/codex-package.json
@@ -18,6 +18,8 @@ write:
   - /var/tmp/etilqs_*
   - /dev/ptmx
 execute:
+  # Its installer keeps each new version here.
+  - ~/.codex/packages/standalone/releases/*/{codex,bin/codex*,codex-path/rg}
   - ${prefix}/{bin/codex*,codex-path/rg}
   - ${package}/node_modules/@openai/codex-*/vendor/*/{bin/codex*,codex-path/rg}
   - ${package}/../codex-linux-*/vendor/*/{bin/codex*,codex-path/rg}
@@ -28,7 +30,9 @@ state:
   - ~/.codex
   - ~/.codex/skills
 domains: [api.openai.com, auth.openai.com, chatgpt.com]
-variables: [CODEX_API_KEY, OPENAI_API_KEY, OPENAI_BASE_URL]
-needs_one_of: [CODEX_API_KEY, OPENAI_API_KEY, ~/.codex/auth.json]
+variables: [CODEX_API_KEY, CODEX_ACCESS_TOKEN, CODEX_CA_CERTIFICATE, CODEX_HOME, OPENAI_API_KEY, OPENAI_BASE_URL]
+needs_one_of: [CODEX_API_KEY, CODEX_ACCESS_TOKEN, OPENAI_API_KEY, ~/.codex/auth.json]
+providers:
+  - {url_variable: OPENAI_BASE_URL, url: "https://api.openai.com"}
 own_sandbox: start codex with --sandbox danger-full-access
 own_sandbox_files: ^/tmp/codex-daemon-

@@ -9,7 +9,7 @@ detection:
   dropped: {Dropped: [written, built, memory], Runtime: false}
   condition: dropped
 level: medium
-factors: [built, named, in-memory]
+factors: [built, build-folder, named, in-memory]
 ---
 title: A download was run
 id: 3e554c28-db94-50d4-b2f5-d9bdf4ef4530

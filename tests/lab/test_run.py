@@ -22,7 +22,7 @@ name: lab
 runtimes: [python, shell]
 capabilities:
   filesystem:
-    read: [/proc/*/attr/**, /proc/*/sessionid, /proc/*/loginuid]
+    read: [/dev/pts/., /proc/*/attr/**, /proc/*/sessionid, /proc/*/loginuid]
     write: ["./**"]
   process:
     execute: [sleep, setsid, cat, stty]
@@ -96,7 +96,7 @@ def test_it_gets_the_chosen_variables_and_no_descriptor(probed):
         "xterm",
     )
     assert not env.keys() & {"AWS_SECRET_ACCESS_KEY", "SSH_AUTH_SOCK", "SUDO_USER"}
-    assert (probed.facts["fds"], probed.facts["temp"]) == (["0", "1", "2", "3"], "0o40700")
+    assert (probed.facts["fds"], probed.facts["temp"]) == (["0", "1", "2", "3"], "0o41777")
 
 
 def test_what_is_closed_fails_and_its_twin_works(probed):
@@ -116,9 +116,9 @@ def test_each_denial_has_its_mend_or_its_protection(probed):
     assert denials["read", "/etc/fstab"]["mend"] == 'add "/etc/fstab" to capabilities.filesystem.read'
     assert denials["read", f"{HOME}/.ssh/id_ed25519"]["protection"] == "ssh"
     assert "network.enabled" in denials["connect", "the network"]["mend"]
-    calls = {"socket(AF_UNIX)", "socketpair(AF_UNIX)", "io_uring_setup", "unshare(CLONE_NEWUSER)", "ioctl"}
+    calls = {"socketpair(AF_UNIX)", "io_uring_setup", "unshare(CLONE_NEWUSER)", "ioctl"}
     assert {resource for action, resource in denials if action == "call"} == calls
-    assert denials["call", "socket(AF_UNIX)"]["count"] == 1
+    assert denials["connect", "unix:/run/dbus/system_bus_socket"]["count"] == 1
     assert 'fix: add "/etc/fstab"' in probed.errors
     assert probed.report["gaps"] == []
 
@@ -177,6 +177,20 @@ def test_runs_go_side_by_side_and_the_next_clears_a_killed_one():
     assert running.leftovers() == []
 
 
+def reader(terminal):
+    """Return a function that waits until the terminal has shown some text."""
+    shown = b""
+
+    def expect(text):
+        nonlocal shown
+        while text not in shown:
+            assert select.select([terminal], [], [], 200)[0], shown
+            shown += os.read(terminal, 4096)
+        shown = shown.partition(text)[2]
+
+    return expect
+
+
 @pytest.mark.slow
 def test_a_terminal_works_through_sudo_with_resizing_and_ctrl_c():
     root = running.fresh("terminal", {"m.yaml": MANIFEST})
@@ -200,15 +214,7 @@ def test_a_terminal_works_through_sudo_with_resizing_and_ctrl_c():
                 "--norc",
             ],
         )
-    shown = b""
-
-    def expect(text):
-        nonlocal shown
-        while text not in shown:
-            assert select.select([terminal], [], [], 200)[0], shown
-            shown += os.read(terminal, 4096)
-        shown = shown.partition(text)[2]
-
+    expect = reader(terminal)
     try:
         expect(b"$ ")
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 33, 99, 0, 0))
@@ -217,9 +223,36 @@ def test_a_terminal_works_through_sudo_with_resizing_and_ctrl_c():
         wait_until(lambda: subprocess.run(["pgrep", "-fx", "sleep 996"]).returncode == 0, seconds=60)
         os.write(terminal, b"\x03")
         expect(b"$ ")
-        os.write(terminal, b"exit $?\n")
+        os.write(terminal, b"status=$?; echo /dev/pts/*; exit $status\n")
+        expect(b"/dev/pts/0 /dev/pts/ptmx")
         expect(b"Denials")
         assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 130
     finally:
         os.close(terminal)
         Path("/etc/sudoers.d/lab").unlink()
+
+
+@pytest.mark.slow
+def test_ctrl_z_returns_to_the_users_shell_and_fg_continues():
+    root = running.fresh("suspend", {"m.yaml": MANIFEST})
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.chdir(root)
+        os.execvpe("bash", ["bash", "--norc"], running.AS_UNDER_SUDO | {"PS1": "outer> "})
+    expect = reader(terminal)
+    try:
+        expect(b"outer> ")
+        os.write(
+            terminal, b"fencekernel run m.yaml -- sh -c 'echo up$?; read line; echo got-$line; exit 9'\n"
+        )
+        expect(b"up0")
+        os.write(terminal, b"\x1a")
+        expect(b"Stopped")
+        os.write(terminal, b"fg; exit $?\n")
+        expect(b"exit 9'")
+        os.write(terminal, b"word\n")
+        expect(b"got-word")
+        expect(b"Denials")
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 9
+    finally:
+        os.close(terminal)

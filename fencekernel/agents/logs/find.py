@@ -37,7 +37,7 @@ def _log_patterns(homes: list[str]) -> list[tuple[str, str]]:
     """Return each agent's folder, with each pattern for the folders of logs in it."""
     agents = known_agents().values()
     roots = [(os.path.join(home, agent.folder), agent) for home in homes for agent in agents]
-    roots += [(moved, agent) for agent in agents if (moved := os.environ.get(agent.folder_variable))]
+    roots += [(moved, agent) for agent in agents if (moved := agent.moved_folder(os.environ))]
     return [(root, pattern) for root, agent in roots for pattern in agent.log_folders]
 
 

@@ -88,6 +88,12 @@ def manifest(view: EventView) -> str | None:
     return "unknown" if not answer.certain or is_agents_shell or passed_profile else "denied"
 
 
+def is_built_here(view: EventView) -> bool:
+    """Return whether the program is a file that a runtime such as `build` lets the work make and run."""
+    answer = None if (view.exe or "").startswith("/memfd:") else decision(view)
+    return bool(answer and answer.allowed and answer.origin and answer.origin[:2] == ("runtime", "build"))
+
+
 def declared_host(view: EventView) -> bool:
     """Return whether the host is known by name, and the manifest or one of its runtimes lists it."""
     answer, policy = decision(view) if view.event.host else None, view.context.policy
@@ -99,6 +105,8 @@ def trusted(view: EventView) -> bool:
     policy = view.context.policy
     if policy is None or view.event.outcome == "denied" or view.stays_inside:
         return False
+    if view.event.kind == "connect" and (view.event.address or "").startswith("unix:/"):
+        return decide(policy, "connect", str(view.event.address)).allowed
     if view.destination:
         reached = {view.destination, view.address or view.destination}
         return any(granted.covers(address) for granted, _ in policy.addresses for address in reached)

@@ -16,7 +16,7 @@ from fencekernel.agents.programs import (
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields.view import EventView
 from fencekernel.model.attribution import Member
-from fencekernel.model.paths import STATE_FOLDER
+from fencekernel.model.paths import STATE_FOLDER, is_within
 from fencekernel.policy.decide import decide
 
 # DNS, mDNS and LLMNR, and the ports that the C library "connects" to in order to sort addresses.
@@ -98,6 +98,17 @@ def agent_file(view: EventView) -> str | None:
     return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)
 
 
+def _only_looks_around(view: EventView) -> bool:
+    """Return whether a refused program was listing processes, or a folder above its project."""
+    event, workspace = view.event, view.context.workspace
+    if not event.apparmor or view.is_protected:
+        return False
+    if all(record.operation == "ptrace" and record.denied == "read" for record in event.apparmor):
+        return not view.programs.isdisjoint(program_list("process_listers"))
+    is_above = event.directory and bool(view.path and workspace and is_within(workspace, view.path))
+    return is_above and not view.changes and view.programs.isdisjoint({"ls", *program_list("searchers")})
+
+
 def runtime(view: EventView) -> bool:
     """Return whether this is something that the agent, or the C library, does for itself."""
     if view.event.kind == "connect":
@@ -107,6 +118,8 @@ def runtime(view: EventView) -> bool:
         if view.event.syscall == "socket":
             return view.member.is_agent and bool(_agents_run_by(view))
         return view.event.syscall == "io_uring_setup" and base_name(view.exe) in ("node", "nodejs")
+    if _only_looks_around(view):
+        return True
     if _is_our_gate(view):
         return not view.is_protected
     member, agent = view.member, view.context.session.agent

@@ -94,7 +94,7 @@ class EventView:
         done, tried = verbs.get(self.access or "", default)
         if self.event.source == "dns":
             return "looked up"
-        if self.event.refusal and self.event.kind != "connect":
+        if self.event.refusal and self.event.kind == "denial":
             return "tried to call"
         if self.event.outcome == "pending":
             return "began connecting to"

@@ -144,6 +144,10 @@ class Dialler:
             raise BlockedError(why, "private-address", authority_of(refused[0]))
         return allowed
 
+    def check_addresses(self, wanted: Destination) -> None:
+        """Raise BlockedError if a connection would be refused, by its name or by where that leads."""
+        self._allowed_addresses(wanted, all_or_none=False)
+
     def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
         upstream = None if is_direct else self._upstreams.choose(wanted, is_tunnel=is_tunnel)
         # An upstream chooses among the addresses itself.

@@ -14,7 +14,7 @@ from fencekernel.policy.model import EXECUTE, READ, WRITE, FileRule, Origin, Pol
 from fencekernel.policy.network import parse_destination
 from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.policy.path_patterns import PathPattern, resolve_links
-from fencekernel.policy.resolve import origin_of, resolve
+from fencekernel.policy.resolve import resolve
 from fencekernel.policy.suggest import network_entry
 from fencekernel.skills.bundle import Bundle
 from fencekernel.skills.detonate.decoys import HOME, WORKSPACE
@@ -106,7 +106,7 @@ class CapabilityLog(Sink):
             f"{entry.key.rpartition('.')[2]} {entry.text}"
             for key in ("write", "execute", "domains")
             for entry in manifest[key]
-            if origin_of(manifest, entry) not in self._origins
+            if manifest.origin(entry) not in self._origins
         ]
 
 

@@ -1,4 +1,4 @@
-"""Talks to the kernel's audit system: its multicast group, its counters and its rules. It changes nothing."""
+"""Talks to the kernel's audit system: its multicast group, counters and rules. It changes no setting."""
 
 import errno
 import os
@@ -17,6 +17,7 @@ from fencekernel.text.display import from_bytes
 WANTED_BUFFER = 64 << 20
 _NETLINK_AUDIT, _READ_LOG_GROUP, _SO_RCVBUFFORCE = 9, 1, 33
 _ERROR, _DONE, _GET, _LIST_RULES, _REQUEST = 2, 3, 1000, 1013, 1
+_TRUSTED_APP = 1121
 _HEADER = struct.Struct("=IHHII")
 _RULE = struct.Struct("=3I64I64I64I64II")
 _FIRST_PASSED_DESCRIPTOR = 3
@@ -64,7 +65,7 @@ class AuditRule(NamedTuple):
     conditions: tuple[Condition, ...]
 
 
-def _socket() -> socket.socket:
+def new_socket() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_AUDIT)
 
 
@@ -79,7 +80,7 @@ def listen() -> socket.socket:
     if procfs.link(1, "ns/net") not in (None, procfs.link("self", "ns/net")):
         raise FencekernelError("audit records do not reach this network namespace", hint="run it on the host")
     try:
-        link = _socket()
+        link = new_socket()
         link.bind((0, _READ_LOG_GROUP))
     except OSError as error:
         hint = "it needs CAP_AUDIT_READ, outside any container: run it with sudo"
@@ -106,7 +107,7 @@ def receive_line(link: socket.socket) -> bytes:
 
 
 def _request(kind: int) -> Iterator[bytes]:
-    with _socket() as link:
+    with new_socket() as link:
         link.settimeout(2)
         link.sendto(_HEADER.pack(_HEADER.size, kind, _REQUEST, 1, 0), (0, 0))
         while True:
@@ -119,6 +120,13 @@ def _request(kind: int) -> Iterator[bytes]:
                 raise OSError(number, os.strerror(number))
             if answer == kind:
                 yield data[_HEADER.size :]
+
+
+def send_message(link: socket.socket, text: bytes) -> None:
+    """Add a TRUSTED_APP record to the audit log. This needs CAP_AUDIT_WRITE."""
+    link.sendto(
+        _HEADER.pack(_HEADER.size + len(text) + 1, _TRUSTED_APP, _REQUEST, 0, 0) + text + b"\0", (0, 0)
+    )
 
 
 def status() -> AuditStatus | None:

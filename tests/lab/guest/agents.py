@@ -67,7 +67,7 @@ def start_codex(
     return process
 
 
-def start_gemini(model, script, steps, cwd):
+def start_gemini(model, script, steps, cwd, *, start=machine.start):
     settings = {
         "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
         "general": {"enableAutoUpdate": False},
@@ -76,7 +76,7 @@ def start_gemini(model, script, steps, cwd):
     machine.write_files(HOME / ".gemini", {"settings.json": json.dumps(settings)})
     env = {"GOOGLE_GEMINI_BASE_URL": model.url_for(script, steps), "GEMINI_API_KEY": "placeholder"}
     argv = [GEMINI, "--approval-mode", "yolo", "--model", "gemini-2.5-flash", "--prompt", "Do the task"]
-    process = machine.start(argv, cwd, None, env)
+    process = start(argv, cwd, None, env)
     process.find_log = lambda: _log_with(HOME.glob(".gemini/tmp/*/chats/session-*"), script, process)
     return process
 

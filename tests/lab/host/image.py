@@ -83,7 +83,9 @@ def system(suite, *, with_toolchains=False):
         _run("chroot", root, "systemctl", "--quiet", "enable", "lab-job.service")
         shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
         shutil.copy(next(root.glob("boot/initrd.img-*")), folder / "initrd")
-        _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "10G" if with_toolchains else "6G")
+        _run(
+            "mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "10G" if with_toolchains else "6G"
+        )
 
     if with_toolchains:
         return _cached(f"toolchains-{suite}", (packages, JOB_UNIT, toolchains.RECIPE), build)

@@ -72,7 +72,9 @@ def copy_checkout(share):
             )
 
 
-def run(suite, share, commands, *, with_agents=False, with_toolchains=False, installed=True, minutes=25, echo=True):
+def run(
+    suite, share, commands, *, with_agents=False, with_toolchains=False, installed=True, minutes=25, echo=True
+):
     """Return the job's exit status. Call `copy_checkout` first.
 
     The guest sees the folder `share` as /mnt, and has no network.

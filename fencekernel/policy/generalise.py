@@ -1,11 +1,21 @@
-"""Turns many paths into a few patterns that will still fit on the next run."""
+"""Turns paths into patterns that will still fit on the next run, and in another home."""
 
 import os
 import re
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 
-from fencekernel.evidence.capabilities import Capability, generalise
+from fencekernel.agents.behaviour import of_any_agent
+from fencekernel.model.paths import is_within
 
+# What differs in each run: ids, dates, counters and mkstemp's letters.
+_VOLATILE = re.compile(
+    r"(?<=^/proc/)\d+(?:/task/\d+)?|(?<=^/dev/pts/)\d+|(?<=/fd/)\d+$|(?<=/objects/)[0-9a-f]{2}(?=/)"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}[-/]\d\d[-/]\d\d(?:T[\d:-]{5,8})?"
+    r"|(?<![0-9A-Za-z])(?:\d{10,}-[0-9a-z]{6}|(?=[a-f]*\d)[0-9a-f]{8,}|\d{4,})(?![0-9A-Za-z])"
+    r"|(?<=/tmp_obj_)\w{6}|(?<=/tmp\.)\w{6,10}(?=/|$)|(?<=/tmp)[a-z0-9_]{8}(?![a-z0-9_])"
+    + "".join(f"|{pattern}" for pattern in of_any_agent("volatile_names"))
+)
 # By prefix, the depth at which a folder belongs to one program or project. None above it is granted whole.
 _DEPTHS = (
     (r"\./", 2),
@@ -17,10 +27,22 @@ _DEPTHS = (
     (r"/(?:usr|var|home|run|mnt|media)/", 4),
     (r"/", 3),
 )
+# What mkstemp and its relatives make: letters of both cases or with digits, at the end of a name.
+_SEEMS_RANDOM = re.compile(
+    r"(?:[._-]|^tmp|/tmp)(?=[a-zA-Z]*\d+[a-zA-Z]|\w*[a-z][A-Z]|\w*[A-Z]{2}[a-z])[A-Za-z0-9]{6,12}(?:\.[a-z]{1,4})?$"
+)
 _MAX_NAMED_FILES = 2
 _MAX_IN_WORKSPACE = 6
 _MAX_PATTERNS = 16
 _UNQUOTABLE = re.compile(r"[*\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]|\$(?=\{)")
+
+
+def portable(path: str, workspace: str | None, home: str | None) -> str:
+    """Replace the workspace with `.`, the home with `~`, and whatever differs in each run with `*`."""
+    for folder, name in ((workspace, "."), (home, "~")):
+        if folder and folder != "/" and (name == "~" or folder != home) and is_within(path, folder):
+            path = name + path[len(folder) :]
+    return _VOLATILE.sub("*", path)
 
 
 def as_pattern(path: str, workspace: str, home: str | None) -> str:
@@ -29,7 +51,7 @@ def as_pattern(path: str, workspace: str, home: str | None) -> str:
     plain = re.sub(r"\\x[0-9a-f]{2}", "?", path)
     plain = _UNQUOTABLE.sub(lambda match: "?" * len(match[0].encode(errors="replace")), plain)
     plain = re.sub(r"^/tmp/fencekernel-[^/]+", "/tmp/fencekernel-*", plain)
-    general = generalise(Capability("read", plain), workspace, home).resource
+    general = portable(plain, workspace, home)
     if re.match(r"/proc/\d+/task/\d", path):
         return general.replace("/proc/*/", "/proc/*/task/*/")
     # A name that is all digits must not become everything in a home or in /tmp.
@@ -43,6 +65,24 @@ def _grantable_folder(path: str) -> str | None:
     depth = next((depth for start, depth in _DEPTHS if re.match(start, path)), 1)
     names = path.split("/")
     return "/".join(names[:depth]) if len(names) > depth and names[depth - 1] else None
+
+
+def enclosing_pattern(path: str, workspace: str, home: str | None, *, writing: bool) -> str:
+    """Return a pattern for `path` and its neighbours: its folder, unless that is one that many share."""
+    pattern = as_pattern(path, workspace, home)
+    top = _grantable_folder(pattern)
+    if top is None:
+        if pattern.endswith("/"):
+            return f"{pattern}**" if writing or pattern == "./" else f"{pattern}."
+        return _temporary_pattern(pattern) if writing and _SEEMS_RANDOM.search(pattern) else pattern
+    if writing and _SEEMS_RANDOM.search(top):
+        return f"{_temporary_pattern(top)}/**"
+    # A hidden folder belongs to one program, and a build fills its output folder as it likes.
+    if "/." in top or (writing and top.startswith(".")) or top.startswith("/usr/"):
+        return f"{top}/**"
+    below = os.path.dirname(pattern)[len(top) :].split("/")
+    steady = takewhile(lambda name: "*" not in name and not _SEEMS_RANDOM.search(name), below)
+    return f"{top}{'/'.join(steady)}/**"
 
 
 def _merge_similar(paths: set[str]) -> set[str]:

@@ -1,0 +1,1 @@
+"""Carries out, for a confined command, the system calls that AppArmor cannot judge finely enough."""
