@@ -138,6 +138,8 @@ class Dispatcher:
 
     def remove(self, live: LiveSession) -> None:
         self.sessions.remove(live)
+        # Its sinks refer back to it, and would keep it in memory until a full garbage collection.
+        live.sinks = ()
         for finder in self.finders.values():
             if finder.live is live:
                 finder.live, finder.seen_until = None, self.dispatched_time

@@ -198,6 +198,8 @@ def test_an_overload_is_a_gap_with_a_count(watcher):
         sh("auditctl", "-r", "0")
         for held_pid in held:
             os.kill(held_pid, signal.SIGCONT)
+    # While the buffer is still full, the next session's events would be lost too.
+    time.sleep(10)
     watcher.run("sleep 3")
     wording = {
         "file": "the kernel dropped",
