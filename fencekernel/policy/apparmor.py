@@ -9,6 +9,7 @@ import jinja2
 from fencekernel.model.errors import InputError
 from fencekernel.policy import aare
 from fencekernel.policy.model import FileRule, Origin, Policy
+from fencekernel.policy.prune import with_merged_trees, without_repeated_grants
 from fencekernel.policy.workspace_cache import launch_line
 from fencekernel.system import data
 from fencekernel.system.files import MARKER
@@ -62,7 +63,7 @@ def render_profile(
 ) -> str:
     """Return the profile's text. The kernel logs each use of an `audited` grant, with links resolved."""
     groups: dict[Origin, dict[str, None]] = {}
-    for rule in policy.rules:
+    for rule in with_merged_trees(without_repeated_grants(policy.rules)):
         groups.setdefault(rule.origin, {}).update(dict.fromkeys(_lines(rule)))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(data.folder("profiles")),

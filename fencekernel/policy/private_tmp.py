@@ -59,6 +59,12 @@ def _names_one_path(rule: FileRule) -> bool:
     return all(isinstance(token, int) or token == globs.MAYBE_DIRECTORY for token in rule.glob)
 
 
+def is_runtimes_scratch(rule: FileRule, layout: PrivateTmp) -> bool:
+    """Return whether a rule is a runtime's grant to write its own files in a private folder."""
+    is_runtimes = rule.allow and rule.origin.kind == "runtime" and "w" in rule.modes
+    return is_runtimes and layout.holds(globs.fixed_start(rule.glob))
+
+
 def private_globs(layout: PrivateTmp) -> list[Glob]:
     """Return, for each private folder, a glob for all of it that is not shared."""
     shared = [exclusion for path in layout.shared for exclusion in PathPattern(path, "**").exclusions]

@@ -32,7 +32,7 @@ from fencekernel.policy.path_patterns import (
     real_path,
     resolve_links,
 )
-from fencekernel.policy.private_tmp import private_globs, private_tmp_for
+from fencekernel.policy.private_tmp import is_runtimes_scratch, private_globs, private_tmp_for
 from fencekernel.policy.programs import Programs
 from fencekernel.policy.protections import DenyRules
 from fencekernel.policy.requests import Requests
@@ -291,6 +291,8 @@ class _Resolver:
         if self.launch.private_tmp:
             policy.private_tmp = private_tmp_for(policy)
             private = private_globs(policy.private_tmp)
+            # These are covered now, and each would add to the time that the profile takes to compile.
+            policy.rules = [rule for rule in policy.rules if not is_runtimes_scratch(rule, policy.private_tmp)]
             policy.rules += (FileRule(True, WRITE, glob, origin) for glob in private)
             folders += private
         for runtime in runtimes_of(policy):

@@ -12,6 +12,9 @@ from fencekernel.model.errors import FencekernelError
 LOADED_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
 SERVICE = "fencekernel.service"
 _PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "systemctl": "systemd", "rm": "coreutils"}
+_TIMEOUT_SECONDS = 300
+# With no jobs the parser forks no worker, which would outlive it when it is killed.
+_PARSER_OPTIONS = ("--skip-cache", "--quiet", "--jobs=0")
 # Not the caller's PATH: root must not run a program from the workspace.
 _SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -45,7 +48,13 @@ def start_tool(name: str, *arguments: str, text: str = "") -> Callable[[], str]:
         )
 
     def finish() -> str:
-        output, errors = process.communicate()
+        try:
+            output, errors = process.communicate(timeout=_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.communicate()
+            hint = "for apparmor_parser, use fewer patterns that have ** in the middle"
+            raise FencekernelError(f"{name} did not finish in {_TIMEOUT_SECONDS} seconds", hint=hint) from None
         # Some versions of the parser report an error and still exit 0.
         if process.returncode or "parser error" in errors:
             detail = " ".join((errors or output).split())
@@ -61,11 +70,11 @@ def run_tool(name: str, *arguments: str, text: str = "") -> str:
 
 def check_profile(text: str) -> None:
     """Compile a profile without loading it."""
-    run_tool("apparmor_parser", "--skip-kernel-load", "--skip-cache", "--quiet", text=text)
+    run_tool("apparmor_parser", "--skip-kernel-load", *_PARSER_OPTIONS, text=text)
 
 
 def start_loading(text: str) -> Callable[[], str]:
-    return start_tool("apparmor_parser", "--replace", "--skip-cache", "--quiet", text=text)
+    return start_tool("apparmor_parser", "--replace", *_PARSER_OPTIONS, text=text)
 
 
 def load_profile(text: str) -> None:
