@@ -5,6 +5,7 @@ import shlex
 import sys
 
 import click
+from click.core import ParameterSource
 
 from fencekernel.cli.output import say
 from fencekernel.model.errors import InputError
@@ -19,12 +20,14 @@ _AGENTS = [name for name, runtime in all_runtimes().items() if runtime.agent]
 @click.command()
 @click.argument("path", metavar="[FILE]", default="manifest.yaml")
 @click.option("--agent", type=click.Choice(_AGENTS), help="Write one for this agent's everyday work here.")
-@click.option("--name", help="The manifest's name. With --agent, the folder's name is the default.")
+@click.option(
+    "--name", default="my-agent", help="The manifest's name. With --agent, the folder's name is the default."
+)
 @click.option(
     "--offline", is_flag=True, help="With --agent: only read the tools' settings; download nothing."
 )
 @click.option("--schema", is_flag=True, help="Only print the manifest's JSON Schema, for editors.")
-def init(path: str, agent: str | None, name: str | None, offline: bool, schema: bool) -> None:
+def init(path: str, agent: str | None, name: str, offline: bool, schema: bool) -> None:
     """Write a commented manifest to FILE (manifest.yaml, or - for standard output).
 
     With --agent it has the developer runtime, a writable workspace, and the hosts of the agent, of the git
@@ -36,10 +39,11 @@ def init(path: str, agent: str | None, name: str | None, offline: bool, schema: 
       fencekernel init - --name release-notes
     """
     if agent and not schema:
-        _init_for_agent(path, agent, name, offline=offline)
+        is_named = click.get_current_context().get_parameter_source("name") is not ParameterSource.DEFAULT
+        _init_for_agent(path, agent, name if is_named else None, offline=offline)
         return
     text = (data.folder("profiles") / ("manifest.schema.json" if schema else "starter.yaml")).read_text()
-    text = text.replace("name: my-agent", f'name: "{check_name("my-agent" if name is None else name)}"')
+    text = text.replace("name: my-agent", f'name: "{check_name(name)}"')
     if _write("-" if schema else path, text):
         say(f"wrote {path}. Edit it, then run: fencekernel check {path}")
 

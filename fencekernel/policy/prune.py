@@ -58,7 +58,12 @@ def without_repeated_grants(rules: Sequence[FileRule]) -> Iterator[FileRule]:
     def is_new(modes: str, glob: Glob) -> bool:
         start = globs.fixed_start(glob)
         above = (start[: end + 1] for end, char in enumerate(start) if char == "/")
-        wider = (granted for folder in above if glob != (*globs.literal(folder), _TREE_ENDING[1]) for granted in trees.get(folder, ()))
+        wider = (
+            granted
+            for folder in above
+            if glob != (*globs.literal(folder), _TREE_ENDING[1])
+            for granted in trees.get(folder, ())
+        )
         # A hard link is allowed only within one rule, so a rule with `l` is never left to a wider one.
         if (modes, glob) in seen or ("l" not in modes and any(granted >= set(modes) for granted in wider)):
             return False
@@ -87,4 +92,7 @@ def with_merged_trees(rules: Iterable[FileRule]) -> list[FileRule]:
             folders.setdefault(rule._replace(glob=()), []).append(rule.glob[1:-2])
         else:
             kept.append(rule)
-    return kept + [rule._replace(glob=(globs.SLASH, *globs.either(tops), *_TREE_ENDING)) for rule, tops in folders.items()]
+    return kept + [
+        rule._replace(glob=(globs.SLASH, *globs.either(tops), *_TREE_ENDING))
+        for rule, tops in folders.items()
+    ]

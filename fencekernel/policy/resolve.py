@@ -292,7 +292,9 @@ class _Resolver:
             policy.private_tmp = private_tmp_for(policy)
             private = private_globs(policy.private_tmp)
             # These are covered now, and each would add to the time that the profile takes to compile.
-            policy.rules = [rule for rule in policy.rules if not is_runtimes_scratch(rule, policy.private_tmp)]
+            policy.rules = [
+                rule for rule in policy.rules if not is_runtimes_scratch(rule, policy.private_tmp)
+            ]
             policy.rules += (FileRule(True, WRITE, glob, origin) for glob in private)
             folders += private
         for runtime in runtimes_of(policy):

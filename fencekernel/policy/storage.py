@@ -55,7 +55,7 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
     members = {"schema": FORMAT_VERSION} | {key: getattr(policy, key) for key in (*_PLAIN_KEYS, "network")}
     for key, rules in (("rules", policy.rules), ("sockets", policy.sockets)):
         members[key] = [rule._asdict() | {"glob": _glob_to_json(rule.glob)} for rule in rules]
-    members["moved"] = policy.moved
+    members |= {"moved": policy.moved, "cache": policy.cache}
     members["exemptions"] = [exemption._asdict() for exemption in policy.exemptions]
     for key in _DESTINATION_KEYS:
         listed = getattr(policy, key)
@@ -72,9 +72,9 @@ def policy_from_json(members: dict[str, Any]) -> Policy:
     vars(policy).update({key: members[key] for key in _PLAIN_KEYS[4:]})
     policy.network = Origin(*members["network"]) if members["network"] else None
     policy.rules = list(map(rule_from_json, members["rules"]))
-    # The first release stored neither of these.
+    # The first release stored none of these.
     policy.sockets = list(map(rule_from_json, members.get("sockets", [])))
-    policy.moved = dict(members.get("moved", {}))
+    policy.moved, policy.cache = dict(members.get("moved", {})), members.get("cache")
     policy.exemptions = [
         Exemption(**item | {"origin": Origin(*item["origin"])}) for item in members["exemptions"]
     ]

@@ -54,7 +54,9 @@ def start_tool(name: str, *arguments: str, text: str = "") -> Callable[[], str]:
             process.kill()
             process.communicate()
             hint = "for apparmor_parser, use fewer patterns that have ** in the middle"
-            raise FencekernelError(f"{name} did not finish in {_TIMEOUT_SECONDS} seconds", hint=hint) from None
+            raise FencekernelError(
+                f"{name} did not finish in {_TIMEOUT_SECONDS} seconds", hint=hint
+            ) from None
         # Some versions of the parser report an error and still exit 0.
         if process.returncode or "parser error" in errors:
             detail = " ".join((errors or output).split())

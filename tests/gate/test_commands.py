@@ -68,7 +68,7 @@ ASKED = [
     ("ls | xargs -n 1 nmap", '"nmap"'),
     ("find . -exec nmap {} ;", '"nmap"'),
     ("cat ~/diary.txt", 'diary.txt" to capabilities.filesystem.read'),
-    ("cat /srv/absent/x", '"/srv/absent/x" to capabilities.filesystem.read'),
+    ("cat /srv/absent/x", '"/srv/absent/**" to capabilities.filesystem.read'),
     ("touch ~/notes/b", "capabilities.filesystem.write"),
     (
         "curl https://example.com.example.net/",

@@ -1,4 +1,6 @@
 import pytest
+import shutil
+
 import yaml
 
 from fencekernel.learn.draft import draft, empty_manifest
@@ -19,7 +21,7 @@ def drafted(reads=(), writes=(), **more):
 def test_many_files_become_their_folder_and_never_the_home_or_etc():
     reads = [
         *(f"/srv/app/data/{n}/x.csv" for n in range(3000)),
-        "/srv/app/main.py",
+        "/srv/app/main.cfg",
         "/srv/app/",
         "/usr/lib/libc.so",
     ]
@@ -38,7 +40,7 @@ def test_many_files_become_their_folder_and_never_the_home_or_etc():
         "read": [
             ".",
             "./data/**",
-            "./main.py",
+            "./main.cfg",
             "~/.config/tool/**",
             "~/a",
             "~/b",
@@ -136,3 +138,15 @@ def test_a_stored_session_gives_a_manifest_and_update_gives_a_diff(tmp_path):
     path.write_text("name: mine\n")
     assert "\n+runtimes: [python, shell]\n" in cli.run("learn", "--from", theft, "--update", path).out
     assert path.read_text() == "name: mine\n"
+
+
+def test_source_files_bring_the_workspace_and_a_compiler_its_toolchain():
+    assert drafted(["/srv/app/main.py"])[0]["capabilities"]["filesystem"] == {"read": ["./**"]}
+    compiler = cli.need(shutil.which("gcc", path="/usr/bin"), "gcc")
+    writes = ["/srv/app/main.o", "/home/sam/.cache/ccache/a/b"]
+    manifest, review = drafted(["/usr/include/stdio.h", "/srv/app/main.c"], writes, programs={compiler: None})
+    assert (manifest["runtimes"], manifest["capabilities"], review) == (
+        ["c"],
+        {"filesystem": {"write": ["./**"]}},
+        [],
+    )

@@ -47,7 +47,7 @@ def replay(
     source = RecordedSource(resources, RUN["pid"])
     sandbox.source.items.return_value, sandbox.source.rest = source.read_all(during), source.rest
     resources.remove_rules.side_effect = lambda: source.send(RECORDS[END:])
-    sandbox.wait.side_effect = lambda _pid, poll: poll() or 1
+    sandbox.wait.side_effect = lambda _pid, poll, _terminal: poll() or 1
     network.proxy_events = ProxyEvents({RUN["proxy"].removeprefix("http://")})
     network.proxy.requests.side_effect = [[ProxyRequest(**request) for request in RUN["requests"]], []]
     network.proxy.has_died, network.variables.return_value = proxy_dies, {}
@@ -55,7 +55,13 @@ def replay(
     manifest = read_manifest(str(RECORDED / "manifest.yaml"))
     plan = RunPlan(manifest, ["sh", "work.sh"], user, "/srv/web", user.home, ManifestOptions(trust=True), {})
     plan.suppress = suppress
+    supervisor = mock.MagicMock(has_died=False)
     with (
+        mock.patch.object(runner, "make_folders"),
+        mock.patch.object(
+            runner.mountns, "start_building", return_value=lambda: runner.mountns.Mounts(-1, [])
+        ),
+        mock.patch("fencekernel.sandbox.supervisor.process.Supervisor", return_value=supervisor),
         mock.patch.object(runner, "open_sandbox", return_value=nullcontext(sandbox)),
         mock.patch.object(runner, "RunNetwork", return_value=network),
     ):
@@ -87,8 +93,8 @@ def test_each_refusal_is_listed_once_with_its_count_and_no_allowed_act_is(replay
 @pytest.mark.parametrize(
     ("resource", "advice"),
     [
-        ("/srv/other/plan.txt", '"/srv/other/plan.txt" to capabilities.filesystem.read'),
-        ("/usr/bin/git", '"/usr/bin/git" to capabilities.process.execute'),
+        ("/srv/other/plan.txt", '"/srv/other/**" to capabilities.filesystem.read'),
+        ("/usr/bin/git", "add git to runtimes"),
         (
             "files.example.com.example.net:80",
             '"files.example.com.example.net" to capabilities.network.domains',
