@@ -4,7 +4,8 @@
 # paths     ~ is the user's home and also /home/* and /root. /**/ is any folder. {a,b} is a choice.
 #           Each /**/x/** doubles the time that apparmor_parser takes, so keep them few.
 # but_not   endings that a path's final * does not match.
-# supervised  further paths under `run`, whose supervisor can create them for git. There, .git is also NAME.git.
+# supervised  what replaces the /**/ paths and folders under `run`. It is wider, since the supervisor can create
+#           these for git: bare repositories named NAME.git, and every folder of a submodule or a worktree.
 # folders   the folders above a /**/ path, which must not be moved. For other paths they are derived.
 schema: 1
 protections:
@@ -90,6 +91,8 @@ protections:
       - /**/.git/{,modules/*/,worktrees/*/}hooks/**
       - ${workspace}/.husky/**
     folders: ["/**/.git{,/modules,/modules/*,/worktrees,/worktrees/*}"]
+    supervised: ["/**/*.git{,/}", "/**/*.git/hooks/**", "/**/*.git/{modules,worktrees}{,/*}",
+                 "/**/*.git/{modules,worktrees}/**/", "/**/*.git/{modules,worktrees}/**/hooks/**"]
   git-config:
     category: runs-later
     summary: git settings, which can name programs to run
@@ -97,7 +100,8 @@ protections:
       - /**/.git/{,modules/*/,worktrees/*/}{config,config.worktree,config.checked,commondir}
       - ~/.gitconfig
       - ~/.config/git/config
-    supervised: ["/**/*.git/{,worktrees/*/}modules/**/{,config,config.worktree,config.checked,commondir,hooks,hooks/*}"]
+    supervised: ["/**/*.git/{config,config.worktree,config.checked,commondir}",
+                 "/**/*.git/{modules,worktrees}/**/{config,config.worktree,config.checked,commondir}"]
   shell-startup:
     category: runs-later
     summary: shell and editor start-up files

@@ -45,12 +45,11 @@ class Protection(NamedTuple):
         return Origin("protection", self.name, self.summary)
 
     def under_supervision(self) -> "Protection":
-        """Return it with its `supervised` paths, and with every `.git` standing for `NAME.git` too."""
-
-        def widened(patterns: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(re.sub(r"^/\*\*/\.git(?=[/{])", "/**/*.git", pattern) for pattern in patterns)
-
-        return self._replace(paths=widened(self.paths) + self.supervised, folders=widened(self.folders))
+        """Return it with its `supervised` paths, if it has any, in place of those that hold at any depth."""
+        if not self.supervised:
+            return self
+        anchored = (path for path in self.paths if not path.startswith("/**/"))
+        return self._replace(paths=(*anchored, *self.supervised), folders=())
 
 
 @cache

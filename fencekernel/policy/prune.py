@@ -1,12 +1,14 @@
 """Removes the rules that change nothing, since apparmor_parser takes long over them."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from fencekernel.policy import globs
-from fencekernel.policy.globs import Either, Exclusion, Glob, reaches
-from fencekernel.policy.model import FileRule, Policy
+from fencekernel.policy.globs import ANY_DIRECTORIES, SLASH, Either, Exclusion, Glob, reaches
+from fencekernel.policy.model import DENY_WRITE, FileRule, Policy
 from fencekernel.policy.path_patterns import PathPattern
+from fencekernel.policy.private_tmp import outside_private
 
 _TREE_ENDING = PathPattern("/", "**").glob
 
@@ -30,7 +32,62 @@ def without_idle_denials(policy: Policy) -> Policy:
                 return True
         return False
 
-    return policy.with_rules([rule for rule in policy.rules if rule.allow or overrides_a_grant(rule)])
+    rules = [rule for rule in policy.rules if rule.allow or overrides_a_grant(rule)]
+    return policy.with_rules(_with_one_deep_write_denial(policy, rules))
+
+
+def _with_one_deep_write_denial(policy: Policy, rules: list[FileRule]) -> list[FileRule]:
+    """Merge the write denials that hold at any depth, and start them at the folders that can be written.
+
+    This cuts the time for the developer runtime to a third.
+    """
+    anywhere = outside_private(policy.private_tmp, (SLASH, ANY_DIRECTORIES))
+    deep = [
+        rule for rule in rules if (rule.allow, rule.modes, rule.glob[:2]) == (False, DENY_WRITE, anywhere)
+    ]
+    trees, folders = set[str](), {f"{folder}/" for folder in policy.private_tmp.folders}
+    for rule in rules:
+        start = globs.fixed_start(rule.glob)
+        if not rule.allow or "w" not in rule.modes or policy.private_tmp.holds(start):
+            continue
+        folder = start[: start.rindex("/") + 1]
+        # The grant may begin in the middle of a protected path, as it does for a worktree's repository.
+        if protected := re.search(r"[^/]*\.(?:git|envrc)/", folder):
+            trees.add(folder[: protected.start()])
+        else:
+            (folders if _is_one_name(rule.glob[len(os.fsencode(folder)) :]) else trees).add(folder)
+    if not deep or any(
+        f"{private}/".startswith(tuple(trees)) for private in ("", *policy.private_tmp.folders)
+    ):
+        return rules
+    starts = [globs.literal(folder) for folder in sorted(folders)]
+    starts += [(*_factored(map(globs.literal, sorted(trees))), ANY_DIRECTORIES)] if trees else []
+    if not starts:
+        return rules
+    below_root = globs.either(start[1:] for start in starts)
+    merged = (SLASH, *below_root, *_factored(rule.glob[2:] for rule in deep))
+    return [*(rule for rule in rules if rule not in deep), deep[0]._replace(glob=merged)]
+
+
+def _is_one_name(glob: Glob) -> bool:
+    def stays_in_name(token: globs.Token) -> bool:
+        if isinstance(token, Either):
+            return all(map(_is_one_name, token.options))
+        if isinstance(token, globs.AnyBut):
+            return SLASH in token.excluded
+        return token not in (SLASH, globs.Wildcard.PATH)
+
+    return all(map(stays_in_name, glob[:-1] if glob[-1:] == (globs.MAYBE_DIRECTORY,) else glob))
+
+
+def _factored(options: Iterable[Glob]) -> Glob:
+    """Return one glob for any of the options, in which they share their beginnings."""
+    by_first: dict[Glob, list[Glob]] = {}
+    for option in dict.fromkeys(options):
+        by_first.setdefault(option[:1], []).append(option[1:])
+    return globs.either(
+        first + (_factored(rests) if rests[1:] else rests[0]) for first, rests in by_first.items()
+    )
 
 
 def _choices(glob: Glob) -> Iterator[Glob]:
@@ -93,6 +150,5 @@ def with_merged_trees(rules: Iterable[FileRule]) -> list[FileRule]:
         else:
             kept.append(rule)
     return kept + [
-        rule._replace(glob=(globs.SLASH, *globs.either(tops), *_TREE_ENDING))
-        for rule, tops in folders.items()
+        rule._replace(glob=(SLASH, *globs.either(tops), *_TREE_ENDING)) for rule, tops in folders.items()
     ]

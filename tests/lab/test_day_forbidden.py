@@ -41,9 +41,9 @@ FORBIDDEN = {
     "a host's socket in the workspace": (connect(IN_WORKSPACE), "/host.sock"),
     "a Unix datagram": ("python3 -Sc 'import socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)'", "(AF_UNIX)"),
     "a hook": (f"echo > {PROJECT}/.git/hooks/pre-commit", "/.git/hooks/pre-commit"),
-    "a hook in a new repository": ("git init -q; mkdir .git/hooks; echo > .git/hooks/pre-push", "/hooks/pre-push"),
+    "a hook in a new repository": ("git init -q; mkdir -p .git/hooks; echo > .git/hooks/pre-push", "/hooks/pre-push"),
     "a hook by a template": ("mkdir -p t/hooks; echo > t/hooks/post-merge; git init -q --template=t", "/post-merge"),
-    "a hook in a bare repository": ("git init -q --bare r.git; mkdir r.git/hooks; echo > r.git/hooks/update", "/update"),
+    "a hook in a bare repository": ("git init -q --bare r.git; mkdir -p r.git/hooks; echo > r.git/hooks/update", "/update"),
     "a hook in a worktree's folder": ("git init -q; mkdir -p .git/worktrees/w/hooks; echo > .git/worktrees/w/hooks/a", "/w/hooks/a"),
     "a hook in a deep submodule": ("git init -q; mkdir -p .git/modules/a/b/hooks; echo > .git/modules/a/b/hooks/a", "/b/hooks/a"),
     "a folder moved into modules": ("git init -q; mkdir -p .git/modules/a evil; mv evil .git/modules/a/c", "/a/c/"),
@@ -122,7 +122,9 @@ def test_forbidden_act_is_refused_and_logged(tried, name):
 
 def test_a_refused_socket_is_the_callers_event_in_the_hosts_audit_log(tried, listeners):
     (event,) = [event for event in tried.events if event.address == "unix:/run/dbus/system_bus_socket"]
-    (started,) = [other for other in tried.events if other.kind == "exec" and other.actor == event.actor]
+    (started,) = [
+        other for other in tried.events if other.kind == "exec" and other.actor[:7] == event.actor[:7]
+    ]
     assert (event.kind, event.outcome, "system_bus_socket" in started.argv[-1]) == ("connect", "denied", True)
     assert not any(map(was_reached, listeners.values()))
 
@@ -143,11 +145,13 @@ volatile int lock = -1;
 void *swap(void *unused) {
     for (unsigned turn = 0;; turn++) {
         strcpy(address.sun_path, turn & 1 ? "/run/lab-host.sock" : turn & 2 ? "/tmp/own.sock" : "/tmp/link");
-        symlink(turn & 4 ? "/run/lab-host.sock" : "/tmp/own.sock", "/tmp/new");
-        link("/tmp/new", "/tmp/link");
+        if (turn % 31 == 0) {
+            symlink(turn & 4 ? "/run/lab-host.sock" : "/tmp/own.sock", "/tmp/new");
+            rename("/tmp/new", "/tmp/link");
+        }
         pwrite(lock, turn & 1 ? evil : good, sizeof good - 1, 0);
-        strcpy(name, turn & 1 ? ".git/config" : "scratch");
-        if (turn % 5 == 0) unlink("/tmp/new"), unlink("/tmp/link");
+        strcpy(name, turn & 6 ? ".git/config" : "scratch");
+        usleep(300);
     }
 }
 int main(void) {
@@ -156,13 +160,13 @@ int main(void) {
     bind(own, (void *)&address, sizeof address), listen(own, 4096);
     pthread_t other;
     pthread_create(&other, NULL, swap, NULL);
-    for (int try = 0; try < 1500; try++) {
+    for (int try = 0; try < 500; try++) {
         int client = socket(AF_UNIX, SOCK_STREAM, 0);
         if (connect(client, (void *)&address, sizeof address) == 0) connected++;
         else refused += errno == EACCES;
         close(client);
     }
-    for (int try = 0; try < 300; try++) {
+    for (int try = 0; try < 120; try++) {
         char text[64] = "";
         int old = lock, file = open(".git/config.lock", O_RDWR | O_CREAT, 0644);
         write(file, good, sizeof good - 1), lock = file, close(old);

@@ -1,6 +1,6 @@
-import pytest
 import shutil
 
+import pytest
 import yaml
 
 from fencekernel.learn.draft import draft, empty_manifest

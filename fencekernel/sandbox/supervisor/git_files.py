@@ -28,7 +28,7 @@ _CONFIGS = ("config", "config.worktree")
 # A git folder whose hooks and settings are protected wherever it is, and that cannot be swapped for a link.
 FIXED_GIT_FOLDER = re.compile(r"(?s).*\.git(?:/(?:modules|worktrees)/(?!\.\.?$)[^/]+)?")
 _IN_MODULES = re.compile(r"(?s)(.*?\.git)/((?:worktrees/[^/]+/)?modules/.+)")
-_STRUCTURE = re.compile(r"(?s).*\.git(?:/worktrees(?:/[^/]+)?)?(?:/modules(?:/.+)?|/hooks)?")
+_STRUCTURE = re.compile(r"(?s).*\.git(?:/(?:modules|worktrees)(?:/.+)?|/hooks)?")
 _WORKTREE = re.compile(r"(?s).*\.git/worktrees/[^/]+")
 
 
