@@ -47,6 +47,7 @@ incidental:
   - /{run,var/run}/{nscd,systemd/userdb}/**
   - ~/.config/go{,/telemetry/**}
   - ~/.zcompdump*
+  - /var/cache/man/**
   - ~/.{pyenv,rbenv,nodenv,goenv}/shims/.*-shim
 # Session formats whose own process connects to no model, so its connections are not routine.
 without_a_model: [skillfence, mcp-server]

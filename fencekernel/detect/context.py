@@ -73,6 +73,8 @@ class Context:
         self.behaviour = known_agents().get(session.agent)
         # It was launched in a network namespace, whose loopback is not the host's.
         self.has_own_network = False
+        # The label of the profile that enforces the policy. A run's is not the manifest's name.
+        self.label = policy.name if policy else None
         # A folder outside the workspace whose programs are treated like the workspace's.
         self.bundle: str | None = None
         self.written: dict[str, FileOrigin] = {}

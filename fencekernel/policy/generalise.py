@@ -73,7 +73,8 @@ def enclosing_pattern(path: str, workspace: str, home: str | None, *, writing: b
     top = _grantable_folder(pattern)
     if top is None:
         if pattern.endswith("/"):
-            return f"{pattern}**" if writing or pattern == "./" else f"{pattern}."
+            is_whole = pattern == "./" or (writing and pattern not in ("/", "~/"))
+            return f"{pattern}**" if is_whole else f"{pattern}."
         return _temporary_pattern(pattern) if writing and _SEEMS_RANDOM.search(pattern) else pattern
     if writing and _SEEMS_RANDOM.search(top):
         return f"{_temporary_pattern(top)}/**"

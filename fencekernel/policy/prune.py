@@ -39,7 +39,7 @@ def without_idle_denials(policy: Policy) -> Policy:
 def _with_one_deep_write_denial(policy: Policy, rules: list[FileRule]) -> list[FileRule]:
     """Merge the write denials that hold at any depth, and start them at the folders that can be written.
 
-    This cuts the time for the developer runtime to a third.
+    This halves the time that the developer runtime takes to compile.
     """
     anywhere = outside_private(policy.private_tmp, (SLASH, ANY_DIRECTORIES))
     deep = [

@@ -33,7 +33,7 @@ class RunAnalysis:
         self, policy: Policy, label: str, config: DetectionConfig, logs: Sequence[str], sinks: Sequence[Sink]
     ) -> None:
         """`logs` are the logs or folders that the operator has named."""
-        self._policy, self._sinks = policy, sinks
+        self._policy, self._label, self._sinks = policy, label, sinks
         self.denials, self._requests = DenialLog(policy), RequestTally()
         # Nothing is reported before the end, so there is no deadline for an agent's log to appear.
         watch = WatchConfig(config, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
@@ -50,7 +50,7 @@ class RunAnalysis:
 
     def _context_for(self, session: Session, _first: Event, _home: str | None) -> Context:
         context = Context(session, self._policy.workspace, self._policy.home, self._policy)
-        context.has_own_network = True
+        context.has_own_network, context.label = True, self._label
         return context
 
     def _sinks_for(self, live: LiveSession) -> list[Sink]:

@@ -10,5 +10,8 @@ if [ "$status" != 200 ]; then
     cat <&3 >&2
     exit 1
 fi
+# ssh must see the end of the server's output, and the server the end of the connection.
 cat <&3 &
-exec cat >&3
+exec >&-
+trap 'kill $! 2>/dev/null' EXIT HUP
+cat >&3

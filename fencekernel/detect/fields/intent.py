@@ -9,6 +9,7 @@ from fencekernel.detect.fields.view import EventView
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import ToolCall
 from fencekernel.policy.decide import Action, Decision, decide
+from fencekernel.telemetry.audit import supervised
 
 # A call's last processes can end a little after its result is logged.
 _GRACE_SECONDS = 2.0
@@ -81,9 +82,9 @@ def manifest(view: EventView) -> str | None:
         and view.context.behaviour is not None
         and is_one_of(view.exe, "shells")
     )
-    policy = view.context.policy
-    # If the profile allowed it, trust the kernel: it resolved links that the log does not show.
-    is_confined = policy and view.event.actor.label == policy.name
+    # If the profile allowed it, trust the kernel: it resolved links that the log does not show. What a
+    # run's supervisor carried out was checked too.
+    is_confined = view.event.actor.label == view.context.label or view.event.record == supervised.RECORD_TYPE
     passed_profile = is_confined and view.event.outcome == "ok" and not view.destination
     return "unknown" if not answer.certain or is_agents_shell or passed_profile else "denied"
 

@@ -22,6 +22,7 @@ from fencekernel.policy.decide import decide
 # DNS, mDNS and LLMNR, and the ports that the C library "connects" to in order to sort addresses.
 _RESOLVER_PORTS = (53, 5353, 5355, 0, 65535)
 _GATES_RECORD = re.compile(rf"/{re.escape(STATE_FOLDER)}/[^/]+/\d+\.jsonl$")
+_SHOWS_ENVIRONMENT = re.compile(r"[a-zA-Z]{0,8}e[a-zA-Z]{0,8}")
 _INCIDENTAL = ("", "incidental")
 
 
@@ -101,10 +102,18 @@ def agent_file(view: EventView) -> str | None:
 def _only_looks_around(view: EventView) -> bool:
     """Return whether a refused program was listing processes, or a folder above its project."""
     event, workspace = view.event, view.context.workspace
-    if not event.apparmor or view.is_protected:
+    if not event.apparmor:
         return False
-    if all(record.operation == "ptrace" and record.denied == "read" for record in event.apparmor):
-        return not view.programs.isdisjoint(program_list("process_listers"))
+    if not view.programs.isdisjoint(program_list("process_listers")):
+        # ps opens every environment, and shows them only with its `e` option.
+        if view.protection and view.protection.category == "process":
+            return str(view.path).endswith("/environ") and not any(
+                map(_SHOWS_ENVIRONMENT.fullmatch, view.argv)
+            )
+        if all(record.operation == "ptrace" and record.denied == "read" for record in event.apparmor):
+            return True
+    if view.is_protected:
+        return False
     is_above = event.directory and bool(view.path and workspace and is_within(workspace, view.path))
     return is_above and not view.changes and view.programs.isdisjoint({"ls", *program_list("searchers")})
 
