@@ -68,15 +68,16 @@ _LOGGED = (
 _QUIET = tuple(Ban(name, None, (), errno.ENOSYS) for name in ("clone3", "keyctl", "add_key", "request_key"))
 # git writes a .git file through this descriptor, which the supervisor gives it in place of the file.
 POINTER_DESCRIPTOR = 251
-_POINTER_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-_ACCESS_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | os.O_EXCL | os.O_CLOEXEC
-_GIT_CALLS: dict[str, _Conditions] = {
-    **dict.fromkeys(("mkdir", "mkdirat", "rmdir", "unlink", "unlinkat", "chmod", "fchmodat"), ()),
-    **dict.fromkeys(("rename", "renameat", "renameat2"), ()),
-    "open": ((1, _ACCESS_FLAGS, _POINTER_FLAGS),),
-    "openat": ((2, _ACCESS_FLAGS, _POINTER_FLAGS),),
-    "write": ((0, _INT_MASK, POINTER_DESCRIPTOR),),
-}
+# Only the flags with which git opens a .git file, and those with which uv creates an empty one.
+_OPEN_FLAGS = (os.O_WRONLY | os.O_CREAT | os.O_TRUNC, os.O_WRONLY | os.O_CREAT | os.O_CLOEXEC)
+_OPEN_MASK = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | os.O_EXCL | os.O_APPEND | os.O_CLOEXEC
+_GIT_CALLS: tuple[tuple[str, _Conditions], ...] = (
+    *((name, ()) for name in ("mkdir", "mkdirat", "rmdir", "unlink", "unlinkat", "chmod", "fchmodat")),
+    *((name, ()) for name in ("rename", "renameat", "renameat2")),
+    *(("open", ((1, _OPEN_MASK, flags),)) for flags in _OPEN_FLAGS),
+    *(("openat", ((2, _OPEN_MASK, flags),)) for flags in _OPEN_FLAGS),
+    ("write", ((0, _INT_MASK, POINTER_DESCRIPTOR),)),
+)
 
 
 class _Comparison(ctypes.Structure):
@@ -125,8 +126,8 @@ def _load(bans: tuple[Ban, ...], *, logged: bool) -> None:
 
 def load_supervision(*, with_git: bool) -> int:
     """Load the filter that hands calls to the supervisor, and return the descriptor that receives them."""
-    calls = {"connect": (), **(_GIT_CALLS if with_git else {})}
-    context = _build((name, _NOTIFY, conditions) for name, conditions in calls.items())
+    calls = (("connect", ()), *(_GIT_CALLS if with_git else ()))
+    context = _build((name, _NOTIFY, conditions) for name, conditions in calls)
     # Debian 12's libseccomp does not know the second flag, so it only compiles the filter.
     with open(os.memfd_create("filter"), "rb") as file:
         _check(_library().seccomp_export_bpf(context, file.fileno()))
@@ -141,7 +142,7 @@ def load_supervision(*, with_git: bool) -> int:
 
 
 def supervised_calls() -> dict[int, str]:
-    return {number_of(name): name for name in ("connect", *_GIT_CALLS)}
+    return {number_of(name): name for name in ("connect", *dict(_GIT_CALLS))}
 
 
 @cache

@@ -86,7 +86,7 @@ class GitFiles:
         if "chmod" in syscall:
             return self._change_mode(entry, arguments[1])
         if syscall.startswith("open"):
-            return self._open_pointer(call, entry)
+            return (self._open_pointer if arguments[1] & os.O_TRUNC else self._create_empty)(call, entry)
         is_folder = syscall == "rmdir" or (syscall == "unlinkat" and as_int(arguments[1]) == _AT_REMOVEDIR)
         return self._remove(call, entry, syscall, is_folder=is_folder)
 
@@ -206,6 +206,13 @@ class GitFiles:
         os.rename(CHECKED_CONFIG, target.name, src_dir_fd=target.folder, dst_dir_fd=target.folder)
         os.unlink(source.name, dir_fd=target.folder)
 
+    def _create_empty(self, call: Notification, entry: _Entry) -> int | None:
+        """Create the empty .git file with which uv keeps git from looking above its cache."""
+        if entry.name != ".git" or not self._is_ours_to_write(entry.path):
+            return None
+        entry.create(entry.name, b"", 0, 0o644)
+        return call.give_null()
+
     def _open_pointer(self, call: Notification, entry: _Entry) -> int | None:
         """Give git a stand-in descriptor. The filter reports the write to it, which brings the content."""
         is_common = entry.name == "commondir" and _WORKTREE.fullmatch(self._as_usual(entry.folder_path))
@@ -216,7 +223,7 @@ class GitFiles:
         with suppress(OSError):
             call.copy_descriptor(POINTER_DESCRIPTOR)
             return None
-        call.give_file(call.keep(os.open(os.devnull, os.O_RDONLY)), POINTER_DESCRIPTOR)
+        call.give_null(POINTER_DESCRIPTOR)
         if abandoned := self._pending.get(call.thread):
             os.close(abandoned.folder)
         self._pending[call.thread] = entry._replace(folder=os.dup(entry.folder))

@@ -58,9 +58,11 @@ class Notification:
         with self._opened, suppress(FileNotFoundError):
             fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, value, error, flags))
 
-    def give_file(self, descriptor: int, number: int) -> None:
-        request = _NEW_FILE.pack(self._id, _AT_THIS_NUMBER, descriptor, number, os.O_CLOEXEC)
-        fcntl.ioctl(self._listener, _ADD_FILE, request)
+    def give_null(self, number: int | None = None) -> int:
+        """Give the caller a descriptor that cannot be written, at `number` if given. Return its number."""
+        null = self.keep(os.open(os.devnull, os.O_RDONLY))
+        request = _NEW_FILE.pack(self._id, _AT_THIS_NUMBER if number else 0, null, number or 0, os.O_CLOEXEC)
+        return fcntl.ioctl(self._listener, _ADD_FILE, bytearray(request))
 
     def read(self, address: int, size: int) -> bytes:
         data = linux.read_memory(self.thread, address, size)
