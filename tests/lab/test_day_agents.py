@@ -6,7 +6,7 @@ from guest import agents, developer, machine, running
 from guest.machine import HOME
 
 pytestmark = pytest.mark.agents
-WORK = "git init -q made && echo $0 > made/shell && mkdir -p junk/a && rm -rf junk"
+WORK = "git init -q made && echo $0 > made/shell && mkdir -p junk/a && rm -r junk"
 
 
 def starter(agent, **more):
