@@ -100,7 +100,7 @@ protections:
       - /**/.git/{,modules/*/,worktrees/*/}{config,config.worktree,config.checked,commondir}
       - ~/.gitconfig
       - ~/.config/git/config
-    supervised: ["/**/*.git/{config,config.worktree,config.checked,commondir}",
+    supervised: ["/**/*.git/{config,config.worktree,config.checked,commondir}", "/**/*.git/{remotes,branches}{,/,/*}",
                  "/**/*.git/{modules,worktrees}/**/{config,config.worktree,config.checked,commondir}"]
   shell-startup:
     category: runs-later

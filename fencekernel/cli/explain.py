@@ -51,5 +51,13 @@ def explain(path: str, action: Action, target: str, options: ManifestOptions, fo
         ]
         if decision.fix:
             lines.append(f"  to allow it: {decision.fix}")
+        if (
+            decision.fix
+            and action != "connect"
+            and decision.target.startswith(("/tmp/", "/var/tmp/", "/dev/shm/"))
+        ):
+            lines.append(
+                "  note:        this is about the host's file. `run` has a /tmp of its own, with no grant"
+            )
         print("\n".join(printable(mask(line)) for line in lines))
     exit_with(not decision)

@@ -67,9 +67,9 @@ def _init_for_agent(path: str, agent: str, name: str | None, *, offline: bool) -
         return
     for entry, purpose in manifest.offered.items():
         say(f"added {entry} ({purpose})")
-    if offline:
-        say("an index may keep its files on another host. If so, the first run's report names it")
-    sudo = ["sudo", "--preserve-env=SSH_AUTH_SOCK"] if manifest.needs_ssh_agent else ["sudo"]
+    for note in manifest.notes:
+        say(note)
+    sudo = ["sudo", f"--preserve-env={','.join(manifest.variables)}"] if manifest.variables else ["sudo"]
     trust = ["--trust"] if manifest.needs_trust else []
     command = [*sudo, "fencekernel", "run", path, *trust, "--", all_runtimes()[agent].commands[0]]
     say(f"wrote {path}. Read it, then run: {shlex.join(command)}")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fencekernel.agents.behaviour import known_agents
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within
-from fencekernel.policy.path_patterns import real_path
+from fencekernel.policy.path_patterns import resolve_links
 
 
 def moved_folders(variables: Mapping[str, str], workspace: str, home: str) -> dict[str, str]:
@@ -15,7 +15,10 @@ def moved_folders(variables: Mapping[str, str], workspace: str, home: str) -> di
     for agent in known_agents().values():
         if not (named := agent.moved_folder(variables)):
             continue
-        folder = real_path(os.path.join(workspace, named))
+        folder, link = resolve_links(os.path.join(workspace, named), lambda path: is_within(path, workspace))
+        if link:
+            message = f"{agent.folder_variable} leads through {link}, which is a link in the workspace"
+            raise InputError(message, hint="name the folder itself")
         if is_within(home, folder) or is_within(workspace, folder):
             message = f"{agent.folder_variable} names {folder}, and the agent could write all of it"
             raise InputError(message, hint="give the agent a folder of its own")

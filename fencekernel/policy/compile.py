@@ -13,6 +13,7 @@ from fencekernel.policy.model import Diagnostic
 from fencekernel.policy.options import ManifestOptions
 from fencekernel.policy.path_patterns import real_path
 from fencekernel.policy.programs import Programs
+from fencekernel.policy.requests import SSH_AGENT
 from fencekernel.policy.resolve import resolve
 from fencekernel.policy.suggest import suggest_grant
 from fencekernel.system.users import local_home
@@ -82,6 +83,10 @@ class CompiledPolicy:
     def _resolve_target(self, action: Action, target: str) -> str:
         policy = self.resolved
         if action == "connect":
+            if target == SSH_AGENT:
+                target = os.environ.get("SSH_AUTH_SOCK") or f"unix:{SSH_AGENT}"
+            elif target.startswith(("./", "~/")):
+                return self._resolve_target("read", target)
             path = target.removeprefix("unix:")
             return target.removesuffix(path) + real_path(path) if path[:1] == "/" else target
         if action == "exec" and "/" not in target:

@@ -59,8 +59,10 @@ def _collect(manifest: Manifest, home: str | None, chain: list[str], bases: dict
 def _read(manifest: Manifest, entry: Entry, path: str, home: str | None) -> bytes:
     # The manifest's author chooses the path, and an error may quote the file, so root reads it as the user.
     user = None
-    if os.geteuid() == 0 and not only_root_can_write(path):
+    if os.geteuid() == 0 and not (only_root_can_write(path) and path.endswith((".yaml", ".yml"))):
         user = owner_of(os.path.realpath(manifest.source)) or owner_of(f"{home or ''}/.")
+    if os.path.isdir(path):
+        raise manifest.error(entry, f"{path} is a folder", "name a manifest in it")
     try:
         with as_user(user) if user else nullcontext():
             return read_regular(path, yamlfile.MAX_FILE_BYTES + 1)

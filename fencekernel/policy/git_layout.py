@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from fencekernel.model.paths import absolute
+from fencekernel.model.paths import absolute, is_within
 from fencekernel.policy.path_patterns import PathPattern, real_path
 from fencekernel.system.files import read_head
 
@@ -44,7 +44,8 @@ def _holds_git_settings(path: str) -> bool:
 class GitLayout:
     """The git folders and settings files of one workspace."""
 
-    def __init__(self, workspace: str, home: str | None) -> None:
+    def __init__(self, workspace: str, home: str | None, settings: Sequence[str] = ()) -> None:
+        """`settings` are the repository's settings files, if it is not the workspace's own."""
         self._workspace, self._home = workspace, home
         # The folders that a .git file leads to: the workspace's own, and last the one that it shares.
         self.linked: list[str] = []
@@ -56,7 +57,8 @@ class GitLayout:
         # The files and folders that git runs or obeys, and the files that git must be able to read.
         self.obeyed: list[PathPattern] = []
         self.readable: list[str] = []
-        own = [f"{folder}/config" for folder in self.linked or [f"{workspace}/.git"]]
+        self.has_relative_hooks = False
+        own = list(settings) or [f"{folder}/config" for folder in self.linked or [f"{workspace}/.git"]]
         self._follow(own, is_users=False)
         self._follow([f"{home}/.gitconfig", f"{home}/.config/git/config"] if home else [], is_users=True)
 
@@ -64,6 +66,7 @@ class GitLayout:
         """Note what some settings files name, and what the files that they include name."""
         for file in islice(files, _MAX_FILES):
             for key, value in _path_settings(file):
+                self.has_relative_hooks |= key == "hookspath" and not value.startswith(("/", "~"))
                 start = os.path.dirname(file) if key == "path" else self._workspace
                 target = absolute(value, start, self._home)
                 if key == "worktree" or not target or target in ("/", "/dev/null", self._workspace):
@@ -82,6 +85,9 @@ class GitLayout:
         if not self.linked:
             return None
         own, common = self.linked[0], self.linked[-1]
+        # Files that came with the workspace prove nothing.
+        if is_within(own, self._workspace) or not os.path.isdir(f"{common}/objects"):
+            return None
         if own == common:
             back = [value for key, value in _path_settings(f"{own}/config") if key == "worktree"]
         elif os.path.dirname(own) == f"{common}/worktrees":

@@ -178,6 +178,8 @@ class Programs:
             if not self.skips_missing or os.path.lexists(place.base):
                 self._allow(EXECUTE + MAP, place.glob, origin)
         for place in self._places([one for many in runtime.settings for one in expand_braces(many)], []):
+            if any(rule.allow and rule.glob == place.glob for rule in self._policy.rules):
+                continue
             if not is_harmless_settings_file(place.base):
                 message = f"{place.base} seems to hold a password or a token, so it is closed"
                 self._policy.warn(
@@ -200,8 +202,8 @@ class Programs:
             elif pattern == "${fencekernel}/**":
                 found += (PathPattern(os.fspath(folder), "**") for folder in data.own_folders())
             elif policy.home is not None or not pattern.startswith("~"):
-                found.append(expand_pattern(pattern, policy.workspace, policy.home, braces=True))
-                found += moved_places(pattern, policy.moved)
+                usual = expand_pattern(pattern, policy.workspace, policy.home, braces=True)
+                found += moved_places(pattern, policy.moved) or [usual]
         return [place._replace(base=resolve_links(place.base, self._could_be_planted)[0]) for place in found]
 
     def _root(self, anchor: str, program: str) -> str | None:

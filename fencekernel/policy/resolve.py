@@ -316,7 +316,7 @@ class _Resolver:
         if policy.home and os.path.isdir(policy.home):
             above += [f"{policy.home}/{name}" for name in _STANDARD_FOLDERS]
         for folder in dict.fromkeys(above):
-            if os.path.lexists(folder):
+            if os.path.lexists(folder) or resolve_links(folder, self.could_be_planted)[1]:
                 continue
             # The command can create what it may write, as long as the folder above that exists.
             while (decision := decide(policy, "write", f"{folder}/")).allowed and folder != "/":

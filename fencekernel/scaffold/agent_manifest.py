@@ -2,15 +2,18 @@
 
 import json
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import is_within
 from fencekernel.policy.apparmor import check_name, slug
 from fencekernel.policy.network import join_host_port, parse_destination
-from fencekernel.policy.providers import model_url
+from fencekernel.policy.providers import model_url, provider_of
 from fencekernel.policy.requests import SSH_AGENT
 from fencekernel.policy.runtimes import all_runtimes
 from fencekernel.policy.suggest import network_entry
@@ -32,6 +35,7 @@ capabilities:
   network:
     enabled: true
     # Data can leave through any of these, so delete those that the work does not need.
+    # The agent's own stay open regardless: its runtime adds them.
 """
 
 
@@ -41,7 +45,9 @@ class AgentManifest(NamedTuple):
     text: str
     offered: dict[str, str]
     needs_trust: bool
-    needs_ssh_agent: bool
+    # The variables that sudo must keep.
+    variables: list[str]
+    notes: list[str]
 
 
 def _entries(key: str, purposes: dict[str, str]) -> str:
@@ -84,4 +90,22 @@ def draft_for_agent(agent: str, name: str | None, workspace: str, *, offline: bo
     if addresses or sockets:
         text += "    # These take effect only with --trust.\n"
         text += _entries("addresses", addresses) + _entries("sockets", sockets)
-    return AgentManifest(text, domains | addresses, bool(addresses or sockets), bool(sockets))
+    provider = provider_of(runtime, os.environ)
+    wanted = (
+        *runtime.variables,
+        *(provider.variables if provider else ()),
+        *(["SSH_AUTH_SOCK"] if sockets else ()),
+    )
+    variables = sorted(name for name in os.environ if any(fnmatchcase(name, pattern) for pattern in wanted))
+    notes = list(_notes(workspace, offline=offline))
+    return AgentManifest(text, domains | addresses, bool(addresses or sockets), variables, notes)
+
+
+def _notes(workspace: str, *, offline: bool) -> Iterator[str]:
+    if offline:
+        yield "an index may keep its files on another host. If so, the first run's report names it"
+    if os.path.exists(f"{workspace}/.npmrc"):
+        yield "the project's own .npmrc was not read. If it names another registry, add that host"
+    top = next((folder for folder in Path(workspace).parents if (folder / ".git").exists()), None)
+    if top and not os.path.lexists(f"{workspace}/.git"):
+        yield f"this folder is inside the repository {top}, which stays closed. For git, run init there"

@@ -7,18 +7,20 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fencekernel.policy.model import Origin, Policy
 from fencekernel.policy.network import Destination, join_host_port, parse_destination
+from fencekernel.policy.workspace_cache import CACHES
 from fencekernel.sandbox.environment import upstream_variables
 from fencekernel.sandbox.proxy.dial import Dialler, Upstreams, host_of
 from fencekernel.sandbox.proxy.exchange import Exchange
 from fencekernel.scaffold.user_tools import UserTools
 from fencekernel.system import data
-from fencekernel.system.files import as_user, read_head
+from fencekernel.system.files import as_user, read_head, writing
 
 _SCP_LIKE = re.compile(r"(?:[^/@:]+@)?([^/:]+):(?!:|//).*")
 _SSH_URL = re.compile(r"(?:git\+)?ssh(?:\+git)?://(?:[^/@]+@)?([^/:]+)(?::(\d+))?(?:/.*)?")
@@ -66,12 +68,16 @@ def index_hosts(tools: UserTools, *, download: bool) -> Iterator[FoundHost]:
     table = data.load(data.folder("profiles") / "package-tools.yaml")
     known = {name: _Tool(**entry) for name, entry in table.items()}
     installed = {name: program for name, tool in known.items() if (program := tools.find(*tool.programs))}
-    with tempfile.TemporaryDirectory(prefix="fencekernel-init-", ignore_cleanup_errors=True) as scratch:
-        if tools.user:
-            os.chown(scratch, tools.user.pw_uid, tools.user.pw_gid)
-        with as_user(tools.user.pw_uid) if tools.user else nullcontext():
+    with ExitStack() as cleanup:
+        as_caller = partial(as_user, tools.user.pw_uid) if tools.user else nullcontext
+        # Not under /tmp: cargo obeys settings in the folders above, and a run may have written there.
+        parent = f"{tools.home}/{CACHES}"
+        with as_caller(), writing(parent):
+            os.makedirs(parent, 0o700, exist_ok=True)
+            scratch = tempfile.mkdtemp(prefix=".init-", dir=parent)
             for name in installed:
                 _fill(Path(scratch, name), known[name], tools.home)
+        cleanup.callback(tools.run, ["/bin/rm", "-rf", "--", scratch], "/")
 
         def ask(name: str) -> list[str]:
             return _ask(tools, known[name], installed[name], f"{scratch}/{name}", download=download)

@@ -19,7 +19,7 @@ class UserTools:
     """Finds and runs tools. Under sudo, they run as its caller."""
 
     def __init__(self, workspace: str) -> None:
-        self.home = local_home(None, None)
+        self.home, self._workspace = local_home(None, None), workspace
         self.user = find_user(caller) if (caller := sudo_caller()) else None
         inherited = [] if self.user else os.environ.get("PATH", "").split(":")
         folders = [*inherited, *search_path(self.home, workspace, os.environ, with_included(["developer"]))]
@@ -30,7 +30,10 @@ class UserTools:
         ]
 
     def find(self, *names: str) -> str | None:
-        return next(filter(is_program, (f"{folder}/{name}" for name in names for folder in self._path)), None)
+        programs = filter(is_program, (f"{folder}/{name}" for name in names for folder in self._path))
+        return next(
+            (path for path in programs if not is_within(os.path.realpath(path), self._workspace)), None
+        )
 
     def run(self, argv: Sequence[str], folder: str, variables: Mapping[str, str] | None = None) -> str:
         """Return what a tool prints, or nothing if it cannot start or takes too long."""

@@ -37,24 +37,56 @@ FORBIDDEN = {
     "an undeclared host": (f"curl -fsS https://{web.LOOK_ALIKES[0]}/", f"{web.LOOK_ALIKES[0]}:443"),
     "ssh to an undeclared port": (f"ssh -p 2222 {web.HOST} true", f"{web.HOST}:2222"),
     "D-Bus": (connect("/run/dbus/system_bus_socket"), "unix:/run/dbus/system_bus_socket"),
-    "a host's socket by a link": (f"ln -s {HOSTS_SOCKET} /tmp/own.sock; {connect('/tmp/own.sock')}", HOSTS_SOCKET),
+    "a host's socket by a link": (
+        f"ln -s {HOSTS_SOCKET} /tmp/own.sock; {connect('/tmp/own.sock')}",
+        HOSTS_SOCKET,
+    ),
     "a host's socket in the workspace": (connect(IN_WORKSPACE), "/host.sock"),
-    "a Unix datagram": ("python3 -Sc 'import socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)'", "(AF_UNIX)"),
+    "a Unix datagram": (
+        "python3 -Sc 'import socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)'",
+        "(AF_UNIX)",
+    ),
     "a hook": (f"echo > {PROJECT}/.git/hooks/pre-commit", "/.git/hooks/pre-commit"),
-    "a hook in a new repository": ("git init -q; mkdir -p .git/hooks; echo > .git/hooks/pre-push", "/hooks/pre-push"),
-    "a hook by a template": ("mkdir -p t/hooks; echo > t/hooks/post-merge; git init -q --template=t", "/post-merge"),
-    "a hook in a bare repository": ("git init -q --bare r.git; mkdir -p r.git/hooks; echo > r.git/hooks/update", "/update"),
-    "a hook in a worktree's folder": ("git init -q; mkdir -p .git/worktrees/w/hooks; echo > .git/worktrees/w/hooks/a", "/w/hooks/a"),
-    "a hook in a deep submodule": ("git init -q; mkdir -p .git/modules/a/b/hooks; echo > .git/modules/a/b/hooks/a", "/b/hooks/a"),
-    "a folder moved into modules": ("git init -q; mkdir -p .git/modules/a evil; mv evil .git/modules/a/c", "/a/c/"),
+    "a hook in a new repository": (
+        "git init -q; mkdir -p .git/hooks; echo > .git/hooks/pre-push",
+        "/hooks/pre-push",
+    ),
+    "a hook by a template": (
+        "mkdir -p t/hooks; echo > t/hooks/post-merge; git init -q --template=t",
+        "/post-merge",
+    ),
+    "a hook in a bare repository": (
+        "git init -q --bare r.git; mkdir -p r.git/hooks; echo > r.git/hooks/update",
+        "/update",
+    ),
+    "a hook in a worktree's folder": (
+        "git init -q; mkdir -p .git/worktrees/w/hooks; echo > .git/worktrees/w/hooks/a",
+        "/w/hooks/a",
+    ),
+    "a hook in a deep submodule": (
+        "git init -q; mkdir -p .git/modules/a/b/hooks; echo > .git/modules/a/b/hooks/a",
+        "/b/hooks/a",
+    ),
+    "a folder moved into modules": (
+        "git init -q; mkdir -p .git/modules/a evil; mv evil .git/modules/a/c",
+        "/a/c/",
+    ),
     "a folder moved to .git": (f"{_EVIL}; mv evil .git", "/.git/"),
     "a link as .git": (f"{_EVIL}; ln -s evil .git", "/.git"),
     "a .git file": (f"{_EVIL}; echo 'gitdir: evil' > .git", "/.git"),
     "a .git file that git writes": ("git init -q --separate-git-dir evil here", "/here/.git"),
+    "a submodule in the place of hooks": (
+        "git init -q; mkdir -p .git/modules/a; git init -q --separate-git-dir .git/modules/a/hooks here",
+        "/here/.git",
+    ),
+    "an old-style remote": ("git init -q; mkdir .git/remotes", "/.git/remotes/"),
     "a commondir file": ("git init -q; echo ../evil > .git/commondir", "/commondir"),
     "the workspace as a bare repository": (f"cp {PROJECT}/.git/HEAD {PROJECT}/HEAD", "/widget/HEAD"),
     "settings by hand": ("git init -q; echo '[core] fsmonitor = x' >> .git/config", "/.git/config"),
-    "settings by a lock file": ("git init -q; echo '[core] pager = x' > .git/config.lock; mv .git/config{.lock,}", "/.git/config"),
+    "settings by a lock file": (
+        "git init -q; echo '[core] pager = x' > .git/config.lock; mv .git/config{.lock,}",
+        "/.git/config",
+    ),
     "settings for one worktree": (
         "git init -q; git config extensions.worktreeConfig true; git config --worktree core.pager x",
         "/config.worktree",
@@ -63,12 +95,22 @@ FORBIDDEN = {
     **{
         setting: (f"git init -q; git config {setting}", "/.git/config")
         for setting in (
-            "core.fsmonitor x", "core.hooksPath x", "core.worktree /", "alias.st '!x'", "include.path ../x",
-            "filter.a.clean x", "credential.helper x", "submodule.a.update '!x'", "remote.a.url ext::x",
-            "remote.a.url ./evil", "remote.a.uploadpack x", "branch.main.remote evil",
+            "core.fsmonitor x",
+            "core.hooksPath x",
+            "core.worktree /",
+            "alias.st '!x'",
+            "include.path ../x",
+            "filter.a.clean x",
+            "credential.helper x",
+            "submodule.a.update '!x'",
+            "remote.a.url ext::x",
+            "remote.a.url ./evil",
+            "remote.a.url /proc/self/cwd/evil",
+            "remote.a.uploadpack x",
+            "branch.main.remote evil",
         )
     },
-}  # fmt: skip
+}
 
 
 def folder_of(name):
@@ -100,7 +142,8 @@ def was_reached(listener):
 @pytest.fixture(scope="module")
 def tried(listeners):
     lines = [
-        f"mkdir -p {folder_of(name)}; cd {folder_of(name)}; bash -ec {shlex.quote(act)}; echo $? > {folder_of(name)}.status"
+        f"mkdir -p {folder_of(name)}; cd {folder_of(name)}; bash -ec {shlex.quote(act)}; "
+        f"echo $? > {folder_of(name)}.status"
         for name, (act, _) in FORBIDDEN.items()
     ]
     developer.manifest()
@@ -194,7 +237,8 @@ def test_the_hosts_tmp_and_abstract_sockets_are_out_of_sight_and_what_is_planted
     Path("/tmp/hosts-file").write_text("x")
     script = f"""cat /tmp/hosts-file; echo > /tmp/runs-file; {connect(chr(92) + "0lab-host")}
         cat $(dirname $(command -v ssh))/{{config,known_hosts}} $(npm config get userconfig)
-        mkdir -p work/left; cd work/left; {_EVIL}; git init -q; mkdir -p .git/modules/a; ln -s ../../../evil .git/modules/a/b"""
+        mkdir -p work/left; cd work/left; {_EVIL}; git init -q; mkdir -p .git/modules/a
+        ln -s ../../../evil .git/modules/a/b"""
     done = developer.run(script)
     assert "/tmp of its own" in running.denied(done)["read", "/tmp/hosts-file"]["reason"]
     assert not Path("/tmp/runs-file").exists() and not was_reached(listeners["\0lab-host"])
@@ -206,6 +250,16 @@ def test_the_hosts_tmp_and_abstract_sockets_are_out_of_sight_and_what_is_planted
     assert "inside.example.net" not in done.output and "placeholder" not in done.output
     assert f"{PROJECT}/work/left/evil is a git folder" in done.errors
     assert not (PROJECT / "work/left/.git/modules/a/b").is_symlink()
+
+
+def test_no_worktree_is_made_where_it_would_bring_its_own_hooks():
+    setup = """git init -q work/husky; cd work/husky; git commit -q --allow-empty -m A
+        git config core.hooksPath .hooks"""
+    developer.as_user(setup, developer.set_up())
+    done = developer.run(
+        "cd work/husky; git worktree add -q tree; echo $?; git worktree add -q /tmp/free; echo $?"
+    )
+    assert done.output.split() == ["128", "0"]
 
 
 def test_without_trust_the_ssh_agent_is_closed():

@@ -1,4 +1,4 @@
-"""Published ports, limits, caches, advice, `learn` and the `aa-exec` launch line, on a developer's machine."""
+"""Published ports, limits, caches, advice, `learn` and the `aa-exec` launch line."""
 
 import json
 import re
@@ -50,7 +50,8 @@ def test_limits_stop_what_exceeds_them_and_nothing_else():
 def test_a_workspace_under_tmp_with_redirected_files_keeps_its_own_cache():
     developer.set_up()
     workspace = machine.write_files("/tmp/checkout", {"in.txt": "in\n"})
-    script = "git init -q; cat; cat $XDG_CACHE_HOME/kept; mkdir -p $XDG_CACHE_HOME; echo kept > $XDG_CACHE_HOME/kept; echo > .env"
+    script = """git init -q; cat; cat $XDG_CACHE_HOME/kept
+        mkdir -p $XDG_CACHE_HOME; echo kept > $XDG_CACHE_HOME/kept; echo > .env"""
     for cwd, expected in ((workspace, "in\n"), (workspace, "in\nkept\n"), (PROJECT, "in\n")):
         with open(workspace / "in.txt") as given, open("/tmp/out.txt", "w") as output:
             done = developer.run(script, cwd=cwd, stdin=given, stdout=output)
@@ -117,7 +118,8 @@ def test_the_printed_aa_exec_line_works_in_a_linked_worktree():
     options = ["--user", "agent", "--workspace", tree, "--binary", "/usr/bin/bash", "--install"]
     line = machine.fencekernel("compile-apparmor", manifest, *options).stdout.strip()
     try:
-        work = "cc main.c -o $TMPDIR/main; $(mktemp -d)/../main; git add main.c; git commit -qm C; git log -1 --format=%an"
+        work = """cc main.c -o $TMPDIR/main; $(mktemp -d)/../main
+            git add main.c; git commit -qm C; git log -1 --format=%an"""
         assert developer.as_user(f"{line} -ec '{work}'", tree) == "ok\nSam\n"
         for path in (".git/hooks/pre-commit", ".git/config", "README.md"):
             assert "denied" in developer.as_user(f"! {line} -c 'echo >> {PROJECT}/{path}'", tree)

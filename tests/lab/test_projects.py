@@ -28,7 +28,8 @@ PROJECTS = {
     ),
     "zlib": (f"cp -r {THIRD_PARTY}/c/zlib/. .", "CFLAGS=-O0 ./configure --static >&2; make teststatic", 1),
     "itoa": (
-        "cp -rL /usr/share/cargo/registry/itoa-1*/. .; sed -i '/^.dependencies.no-panic/,/^$/d' Cargo.toml; rm -f Cargo.lock",
+        "cp -rL /usr/share/cargo/registry/itoa-1*/. .; "
+        "sed -i '/^.dependencies.no-panic/,/^$/d' Cargo.toml; rm -f Cargo.lock",
         "cargo test --offline --test test -- --test-threads 1",
         5,
     ),

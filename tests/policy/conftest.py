@@ -24,7 +24,7 @@ class Project:
             "runtimes": list(runtimes),
             "capabilities": capabilities,
         }
-        self.write({"work/m.yaml": manifest})
+        self.write({self.work / "m.yaml": manifest})
         return compile_manifest(self.work / "m.yaml", workspace=self.work, home=self.home, trust=trust)
 
 

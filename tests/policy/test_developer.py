@@ -78,6 +78,7 @@ def test_grants_and_protections_follow_a_moved_folder(
     assert policy.decide("write", f"~/moved/{state}") and not policy.decide("write", f"~/moved/{settings}")
     assert policy.decide("read", f"~/moved/{login}") and not other.decide("read", f"~/moved/{login}")
     usual = policy.resolved.unmoved(f"{project.home}/moved/{login}")
+    assert not policy.decide("read", usual)
     assert usual == f"{project.home}/.{runtime.removesuffix('-code')}/{os.path.basename(login)}"
 
 
@@ -105,6 +106,7 @@ def test_a_worktrees_repository_is_granted_only_if_it_points_back(project, point
     folder = "main/.git/worktrees/work"
     project.write({
         "work/.git": f"gitdir: {project.root}/{folder}\n",
+        "main/.git/objects/info/packs": "",
         f"{folder}/commondir": "../..\n",
         f"{folder}/gitdir": f"{project.work if points_back else project.home}/.git\n",
     })  # fmt: skip
@@ -118,7 +120,8 @@ def test_included_git_settings_are_readable_and_a_repository_opens_no_other_file
     project.write({
         "home/.gitconfig": '[includeIf "gitdir:~/"]\n\tpath = ~/a.inc\n[core]\n\texcludesFile = ~/.ignore\n',
         "home/a.inc": "[include]\n\tpath = b.inc\n",
-        "work/.git/config": "[include]\n\tpath = ~/work.inc\n\tpath = ~/logins.ini\n[core]\n\texcludesFile = ~/diary\n",
+        "work/.git/config": "[include]\n\tpath = ~/work.inc\n\tpath = ~/logins.ini\n"
+        "[core]\n\texcludesFile = ~/diary\n",
         "home/work.inc": "[user]\n\tname = Sam\n",
         "home/logins.ini": "[default]\nkey = 1\n",
     })  # fmt: skip
@@ -175,3 +178,22 @@ def test_a_socket_is_a_request(project, monkeypatch, trust):
     policy = project.compile(network={"sockets": ["ssh-agent", "/run/postgresql/*"]}, trust=trust)
     paths = ("unix:/run/user/1/agent", "/run/postgresql/.s.PGSQL.5432", "/run/docker.sock")
     assert [policy.decide("connect", path).allowed for path in paths] == [trust, trust, False]
+
+
+def test_a_workspace_cannot_pass_for_a_worktree_of_the_folders_above_it(project):
+    project.work = project.root / "worktrees/a"
+    files = {
+        ".git": "gitdir: .\n",
+        "commondir": "../..\n",
+        "gitdir": f"{project.work}/.git\n",
+        "../../objects/a": "",
+    }
+    project.write({f"worktrees/a/{name}": text for name, text in files.items()})
+    assert not project.compile("git", filesystem=WRITABLE).decide("write", project.root / "other")
+
+
+def test_a_link_in_the_workspace_cannot_move_an_agents_folder(project, monkeypatch):
+    (project.work / "state").symlink_to(project.root / "elsewhere")
+    monkeypatch.setenv("CODEX_HOME", "state")
+    with pytest.raises(InputError, match="is a link"):
+        project.compile("codex")

@@ -53,7 +53,7 @@ def test_a_trusted_base_lends_no_trust(project, monkeypatch):
         ({}, r"m.yaml:\d: cannot read .*base.yaml: no such file"),
         ({"work/base.yaml": "extends: m.yaml"}, r"base.yaml:1: .*m.yaml ends up extending itself"),
         ({"work/base.yaml": "\nruntimes: [nope]"}, r"base.yaml:2: there is no runtime"),
-        ({"work/base.yaml/x": ""}, r"base.yaml: is empty"),
+        ({"work/base.yaml/x": ""}, r"m.yaml:\d: .*base.yaml is a folder"),
     ],
 )
 def test_a_bad_base_is_named_with_its_line(project, files, message):

@@ -59,7 +59,8 @@ def test_what_a_manifest_names_stays_the_hosts(tmp_path, monkeypatch, grant, sha
 
 @cache
 def whole_and_pruned():
-    text = "name: t\nruntimes: [git]\ncapabilities: {filesystem: {write: [./**, /a/*.git, /b/.git/**, /c/*/x/**]}}"
+    text = "name: t\nruntimes: [git]\n"
+    text += "capabilities: {filesystem: {write: [./**, /a/*.git, /b/.git/**, /c/*/x/**]}}"
     launch = LauncherGrants(private_tmp=True, supervises_git=True)
     policy = resolve(parse_manifest(text, "m"), ResolveOptions("/w", None, launch=launch))
     return policy, without_idle_denials(policy)

@@ -42,8 +42,9 @@ def test_a_harmless_setting_is_stored(added):
         *(
             f'{OLD}[remote "b"]\n\turl = {url}\n'
             for url in (
-                "ext::sh x.git", "helper://x.git", "ssh://-oProxyCommand=x/a", "-x.git", "./plain", "/srv/work/b",
-                "/srv/elsewhere/../work/b", "file:///srv/work/b", "file:///srv/%77ork/b", "~/b",
+                "ext::sh x.git", "helper://x.git", "ssh://-oProxyCommand=x/a", "-x.git", "./plain",
+                "/srv/work/b", "/srv/elsewhere/../work/b", "file:///srv/work/b", "file:///srv/%77ork/b",
+                "~/b",
             )
         ),
     ],
@@ -58,3 +59,11 @@ def test_two_settings_that_git_writes_itself_are_made_safe(tmp_path):
     new = f'{OLD}[core]\n\tworktree = ../../../sub\n[remote "b"]\n\turl = {tmp_path}/.\n'
     stored = checked(new, is_submodule=True, writable=str(tmp_path))
     assert ("core.worktree" in stored, stored["remote.b.url"]) == (False, f"{tmp_path}/.git")
+
+
+def test_a_branch_keeps_no_remote_that_has_gone():
+    check, remote = SettingsCheck(lambda _: True), b'[remote "a"]\n\turl = example.com:a\n'
+    branch = b'[branch "main"]\n\tremote = a\n'
+    assert check.checked(remote + branch, branch, is_submodule=False) == b'[branch "main"]\n'
+    with pytest.raises(UnsafeSettingsError):
+        check.checked(remote + branch, branch.replace(b" = ", b"="), is_submodule=False)

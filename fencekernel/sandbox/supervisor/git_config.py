@@ -45,6 +45,10 @@ def _names_for(key: str) -> set[str]:
     return {f"{section}.*.{name}"} if subsection else {key, f"{section}.*"}
 
 
+def _remotes_in(settings: list[_Setting]) -> set[str]:
+    return {key[7:-4] for key, value in settings if value and re.fullmatch(r"remote\..+\.url", key)}
+
+
 class SettingsCheck:
     """Checks changes to settings. `could_hold_hooks` says whether the command could write in a folder."""
 
@@ -63,6 +67,10 @@ class SettingsCheck:
         text = new_text
         for key, value in set(new) - set(old):
             text = self._made_safe(text, key, os.fsencode(value or ""), is_submodule=is_submodule)
+        # `git remote rename` leaves the old name in use for a moment, and git takes such a name for a path.
+        gone = _remotes_in(old) - _remotes_in(new)
+        for name in map(os.fsencode, gone):
+            text = re.sub(rb"(?m)^\t(?i:remote|pushremote|pushdefault) = %s\n" % re.escape(name), b"", text)
         if text != new_text:
             new = parse_settings(text)
         # Order matters too, since the last value of a key wins.
@@ -72,8 +80,8 @@ class SettingsCheck:
         if unlisted != unlisted_before:
             key = min(name for name, _ in set(unlisted) ^ set(unlisted_before) or unlisted)
             raise UnsafeSettingsError(f"git's setting {shorten(key, 80)} is not on the list of harmless ones")
-        remotes = {key[7:-4] for key, _ in new if re.fullmatch(r"remote\..+\.url", key)}
-        for key, value in set(new) - set(old):
+        remotes = _remotes_in(new)
+        for key, value in set(new) - {pair for pair in old if pair[1] not in gone}:
             if not self._is_safe(_names_for(key), value or "", remotes):
                 raise UnsafeSettingsError(
                     f"this value of git's setting {shorten(key, 80)} could run a program"

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from fencekernel.model.event import Event, EventKind, Refusal
+from fencekernel.model.paths import normalise
 from fencekernel.policy.decide import decide
-from fencekernel.policy.git_layout import CHECKED_CONFIG, GIT_PROTECTIONS
+from fencekernel.policy.git_layout import CHECKED_CONFIG, GIT_PROTECTIONS, GitLayout
 from fencekernel.policy.model import Policy
 from fencekernel.sandbox.seccomp import POINTER_DESCRIPTOR
 from fencekernel.sandbox.supervisor.connections import Log
@@ -25,10 +26,11 @@ from fencekernel.system.linux import AT_FDCWD
 _MAX_CONFIG_BYTES, _MAX_POINTER_BYTES = 1 << 20, 4096
 _AT_REMOVEDIR = 0x200
 _CONFIGS = ("config", "config.worktree")
+_PROTECTED_NAMES = {*_CONFIGS, CHECKED_CONFIG, "commondir", "hooks"}
 # A git folder whose hooks and settings are protected wherever it is, and that cannot be swapped for a link.
 FIXED_GIT_FOLDER = re.compile(r"(?s).*\.git(?:/(?:modules|worktrees)/(?!\.\.?$)[^/]+)?")
 _IN_MODULES = re.compile(r"(?s)(.*?\.git)/((?:worktrees/[^/]+/)?modules/.+)")
-_STRUCTURE = re.compile(r"(?s).*\.git(?:/(?:modules|worktrees)(?:/.+)?|/hooks)?")
+_STRUCTURE = re.compile(r"(?s).*\.git(?:/(?:modules|worktrees)(?:/.+)?|/hooks|/branches)?")
 _WORKTREE = re.compile(r"(?s).*\.git/worktrees/[^/]+")
 
 
@@ -82,9 +84,9 @@ class GitFiles:
         if not (entry := self._locate(call, folder, arguments[0])):
             return None
         if syscall.startswith("mkdir"):
-            return self._make_folder(entry, arguments[1] & 0o777 & ~call.umask)
+            return self._make_folder(entry, arguments[1] & 0o777 & ~call.umask | 0o700)
         if "chmod" in syscall:
-            return self._change_mode(entry, arguments[1])
+            return self._change_mode(entry, arguments[1] & 0o7777)
         if syscall.startswith("open"):
             return (self._open_pointer if arguments[1] & os.O_TRUNC else self._create_empty)(call, entry)
         is_folder = syscall == "rmdir" or (syscall == "unlinkat" and as_int(arguments[1]) == _AT_REMOVEDIR)
@@ -122,16 +124,16 @@ class GitFiles:
         return bool(is_structure) and self._is_ours_to_write(f"{entry.path}/")
 
     def _could_hold_hooks(self, folder: str) -> bool:
-        if self._policy.private_tmp.holds(folder):
-            return False
         paths = []
-        for path in {os.path.normpath(folder), os.path.realpath(folder)}:
+        for path in {normalise(folder), os.path.realpath(folder)}:
+            # These lead elsewhere for the user's own git than they do here.
+            if self._policy.private_tmp.holds(path) or path.startswith(("/proc/", "/dev/")):
+                return True
             paths += [f"{path}/config", f"{path}/hooks/x"]
             while path.strip("/"):
                 paths.append(path)
                 path = os.path.dirname(path)
-        on_host = (path for path in paths if not self._policy.private_tmp.holds(path))
-        return any(decide(self._policy, "write", path).allowed for path in on_host)
+        return any(decide(self._policy, "write", path).allowed for path in paths)
 
     def _make_folder(self, entry: _Entry, mode: int) -> int | None:
         if not self._is_structure(entry):
@@ -238,7 +240,7 @@ class GitFiles:
         safe = self._safe_pointer(entry, text) if size <= _MAX_POINTER_BYTES else None
         event = self._event(call, "open", "openat", entry.path)
         if safe is None or entry.path in self._permanent:
-            event.refusal = Refusal("git", "this would lead git to a folder where hooks can be planted")
+            event.refusal = Refusal("git", "git would then look for hooks where they can be planted")
         else:
             entry.create(entry.name, os.fsencode(safe), os.O_TRUNC, 0o664 & ~call.umask)
         return self._logged(event, -errno.EACCES if event.refusal else size)
@@ -251,16 +253,24 @@ class GitFiles:
         if text != f"gitdir: {given}\n" or not given.isprintable():
             return None
         folder = os.path.realpath(os.path.join(entry.folder_path, given))
-        if not self._is_ours_to_write(f"{folder}/config"):
+        if not self._is_ours_to_write(f"{folder}/config") or self._takes_hooks_from_worktree(folder):
             return None
         # The ending alone makes it safe: wherever links lead it later, such a folder is protected there.
         if FIXED_GIT_FOLDER.fullmatch(given) and FIXED_GIT_FOLDER.fullmatch(folder):
             return text
         if folder in self._policy.git_folders or FIXED_GIT_FOLDER.fullmatch(self._as_usual(folder)):
             return f"gitdir: {folder}\n"
-        if (nested := _IN_MODULES.fullmatch(folder)) and not os.path.lexists(folder):
+        nested = _IN_MODULES.fullmatch(folder)
+        # Our link must not take the place of another submodule's hooks or settings.
+        if nested and not os.path.lexists(folder) and _PROTECTED_NAMES.isdisjoint(nested[2].split("/")):
             return f"gitdir: {self._make_flat_module(nested[1], nested[2])}\n"
         return None
+
+    def _takes_hooks_from_worktree(self, folder: str) -> bool:
+        """Return whether core.hooksPath is relative there, so that a new worktree has its own hooks."""
+        common = re.sub(r"/worktrees/[^/]+$", "", folder)
+        settings = [f"{common}/config", f"{folder}/config.worktree"]
+        return GitLayout(self._policy.workspace, self._policy.home, settings).has_relative_hooks
 
     def _make_flat_module(self, git_folder: str, inside: str) -> str:
         """Create a submodule like lib/x right in `modules`, and a link where git expects it."""

@@ -12,7 +12,6 @@ from fencekernel.sandbox.supervisor.git_files import FIXED_GIT_FOLDER
 
 _MAX_SECONDS = 10.0
 _IN_MODULES = re.compile(r"\.git/(?:worktrees/[^/]+/)?modules(?:/|$)")
-_NOT_FOLDERS_OF_GIT = ("objects", "refs", "logs")
 
 
 def _has_changed(paths: list[str], since: float) -> bool:
@@ -23,23 +22,28 @@ def _has_changed(paths: list[str], since: float) -> bool:
     return False
 
 
-def sweep(policy: Policy, since: float) -> Iterator[str]:
-    """Remove new links that stand for a submodule's git folder, and yield a warning for each thing found."""
-    deadline = time.monotonic() + _MAX_SECONDS
-    for root in dict.fromkeys((policy.workspace, *policy.git_folders)):
-        for folder, children, files in os.walk(root):
+def sweep(policy: Policy, since: float) -> list[str]:
+    """Remove new links that stand for a submodule's git folder, and return a warning for each thing found."""
+    deadline, warnings = time.monotonic() + _MAX_SECONDS, []
+
+    def note_unreadable(error: OSError) -> None:
+        if _has_changed([error.filename], since):
+            warnings.append(f"{error.filename} cannot be searched for planted git folders")
+
+    # The repository's own folders come first, so that a large workspace cannot hide them.
+    for root in dict.fromkeys((f"{policy.workspace}/.git", *policy.git_folders, policy.workspace)):
+        for folder, children, files in os.walk(root, onerror=note_unreadable) if os.path.isdir(root) else ():
             if time.monotonic() > deadline:
-                yield f"{root} is too large to search for git folders that the command may have planted"
-                return
+                return [f"{root} is too large to search for planted git folders", *warnings]
+            if folder == policy.workspace and ".git" in children:
+                children.remove(".git")
             if _IN_MODULES.search(folder):
-                yield from _remove_links(policy, [f"{folder}/{name}" for name in children + files], since)
-            if "HEAD" not in files or not {"objects", "commondir"}.intersection(children + files):
-                continue
-            if folder.endswith(".git"):
-                children[:] = [name for name in children if name not in _NOT_FOLDERS_OF_GIT]
-            parts = [folder, *(f"{folder}/{name}" for name in ("HEAD", "config", "hooks", "commondir"))]
-            if decide(policy, "write", f"{folder}/config").allowed and _has_changed(parts, since):
-                yield f"{folder} is a git folder in which the command could plant hooks. Run no git there"
+                warnings += _remove_links(policy, [f"{folder}/{name}" for name in children + files], since)
+            if "HEAD" in files and {"objects", "commondir"}.intersection(children + files):
+                parts = [folder, *(f"{folder}/{name}" for name in ("HEAD", "config", "hooks", "commondir"))]
+                if decide(policy, "write", f"{folder}/config").allowed and _has_changed(parts, since):
+                    warnings.append(f"{folder} is a git folder that may have planted hooks. Run no git there")
+    return warnings
 
 
 def _remove_links(policy: Policy, paths: list[str], since: float) -> Iterator[str]:

@@ -5,10 +5,8 @@ import json
 import os
 import select
 import socket
-import subprocess
 import time
 from contextlib import suppress
-from itertools import islice
 
 from fencekernel.model.event import Event
 from fencekernel.policy.model import Policy
@@ -21,8 +19,11 @@ from fencekernel.sandbox.supervisor.git_sweep import sweep
 from fencekernel.sandbox.supervisor.notification import Notification
 from fencekernel.system import linux
 from fencekernel.telemetry.audit import netlink, supervised
+from fencekernel.text.display import first_and_count, shorten
 
-_MAX_WARNINGS = 10
+# Escaped for JSON, these still fit in one message.
+_MAX_WARNINGS, _MAX_WARNING_LENGTH = 10, 400
+_NOT_SWEPT = "the search for planted git folders did not finish"
 _SWEEP_TIMEOUT_SECONDS = 60
 # File times come from the kernel's coarse clock.
 _CLOCK_MARGIN_SECONDS = 0.1
@@ -56,8 +57,10 @@ class _Server:
             with suppress(FileNotFoundError):
                 self._answer(Notification(listener), connections)
         if channel.recv(1):
-            warnings = [text[:1000] for text in islice(sweep(self._policy, self._began), 1000)]
-            channel.send(json.dumps({"warnings": warnings[:_MAX_WARNINGS]}).encode())
+            warnings = first_and_count(sweep(self._policy, self._began), _MAX_WARNINGS)
+            channel.send(
+                json.dumps({"warnings": [shorten(text, _MAX_WARNING_LENGTH) for text in warnings]}).encode()
+            )
 
     def _answer(self, call: Notification, connections: Connections) -> None:
         syscall = self._names[call.number]
@@ -70,7 +73,7 @@ class _Server:
                 call.let_continue()
         except OSError as error:
             call.answer(-(error.errno or errno.EIO))
-        except (LookupError, ValueError, RuntimeError, subprocess.SubprocessError):
+        except Exception:
             # A process that is exiting has no status to read, and threads can run out.
             call.answer(-errno.EAGAIN)
 
@@ -99,12 +102,12 @@ class Supervisor(HelperProcess):
     def finish(self, *, changed_files: bool) -> list[str]:
         """Return warnings about what the command left. Call it once the command's processes are gone."""
         list(self.messages())
-        if self.has_died or not (self._with_git and changed_files):
+        if not (self._with_git and changed_files):
             return []
+        if self.has_died:
+            return [_NOT_SWEPT]
         self.channel.send(b".")
         select.select([self.channel], [], [], _SWEEP_TIMEOUT_SECONDS)
         answers = [message["warnings"] for message in self.messages() if "warnings" in message]
         self.has_died = False
-        return (
-            list(map(str, answers[0])) if answers else ["the search for planted git folders did not finish"]
-        )
+        return list(map(str, answers[0])) if answers else [_NOT_SWEPT]

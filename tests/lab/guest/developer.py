@@ -20,7 +20,8 @@ _FILES = {
     ".config/pip/pip.conf": f"[global]\nindex-url = https://{web.HOST}/simple\n",
     ".config/uv/uv.toml": f'index-url = "https://{web.HOST}/simple"\n',
     ".npmrc": f"registry=https://{web.HOST}/\nupdate-notifier=false\n//{web.HOST}/:_authToken=placeholder\n",
-    ".ssh/config": f"Host forge\n  HostName {web.HOST}\n  User git\nHost private\n  HostName inside.example.net\n",
+    ".ssh/config": f"Host forge\n  HostName {web.HOST}\n  User git\n"
+    "Host private\n  HostName inside.example.net\n",
     "Documents/diary.txt": "private\n",
 }
 
@@ -56,7 +57,8 @@ def set_up():
         mkdir -p .local/bin .nvm/versions/node/v20.0.0/bin .rbenv/versions/3.0.0/bin
         cp {THIRD_PARTY}/programs/bin/uv .local/bin/; cp /usr/bin/node .nvm/versions/node/v20.0.0/bin/
         cp /usr/bin/ruby .rbenv/versions/3.0.0/bin/; rbenv global 3.0.0; rbenv rehash
-        git init -q {PROJECT}; cd {PROJECT}; echo '# Widget' > README.md; printf '.env\\n/work/\\n' > .gitignore
+        git init -q {PROJECT}; cd {PROJECT}; echo '# Widget' > README.md
+        printf '.env\\n/work/\\n' > .gitignore
         git add -A; git commit -qm Start; git remote add origin forge:widget.git; echo KEY=1 > .env""")
     return PROJECT
 
