@@ -91,7 +91,7 @@ def write_clients(folder: Path, policy: Policy, user: User, proxy_port: int, tem
     files = {
         "config": "\n".join((*lines, "")).encode(),
         "known_hosts": _known_hosts(policy, aliases, known, user),
-        "ssh-proxy": Path(host.__file__).with_name("ssh-proxy.bash").read_bytes(),
+        "ssh-proxy": b"#!/bin/bash\n" + Path(host.__file__).with_name("ssh-proxy.bash").read_bytes(),
     }
     for name in CLIENTS:
         if program := host.find_tool(name):

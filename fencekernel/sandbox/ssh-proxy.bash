@@ -1,4 +1,3 @@
-#!/bin/bash
 # ssh's ProxyCommand inside a run: PROXY_PORT HOST PORT
 exec 3<>"/dev/tcp/127.0.0.1/$1" || exit
 target=$2
