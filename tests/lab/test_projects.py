@@ -23,7 +23,8 @@ PROJECTS = {
     "minimist": (f"cp -r {THIRD_PARTY}/node/node_modules/minimist/. .", f"{_TAPE} 'test/*.js'", 100),
     "resolve": (
         f"cp -r {THIRD_PARTY}/node/node_modules/resolve/. .",
-        f"{_TAPE} test/{{mock,mock_sync,symlinks,filter,dotdot,precedence,node-modules-paths,subdirs}}.js",
+        # Its other files need fixtures that npm does not publish, or more development dependencies.
+        f"{_TAPE} test/{{core,dotdot,f*,m*,node-modules-paths,nonstring,precedence,shadowed_core}}.js",
         100,
     ),
     "zlib": (f"cp -r {THIRD_PARTY}/c/zlib/. .", "CFLAGS=-O0 ./configure --static >&2; make teststatic", 1),
