@@ -62,7 +62,7 @@ class Notification:
         """Give the caller a descriptor that cannot be written, at `number` if given. Return its number."""
         null = self.keep(os.open(os.devnull, os.O_RDONLY))
         request = _NEW_FILE.pack(self._id, _AT_THIS_NUMBER if number else 0, null, number or 0, os.O_CLOEXEC)
-        return fcntl.ioctl(self._listener, _ADD_FILE, bytearray(request))
+        return int(fcntl.ioctl(self._listener, _ADD_FILE, bytearray(request)))
 
     def read(self, address: int, size: int) -> bytes:
         data = linux.read_memory(self.thread, address, size)

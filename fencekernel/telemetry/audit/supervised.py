@@ -55,8 +55,8 @@ def read_into(event: Event, body: bytes) -> None:
         event.path, event.access = text("name"), "write" if event.kind == "open" else None
     if text("refusal"):
         kinds: tuple[RefusalKind, ...] = get_args(RefusalKind)
-        kind = next((kind for kind in kinds if kind == text("refusal")), "recorded")
-        event.outcome, event.refusal = "denied", Refusal(kind, text("why") or "")
+        refused: RefusalKind = next((known for known in kinds if known == text("refusal")), "recorded")
+        event.outcome, event.refusal = "denied", Refusal(refused, text("why") or "")
     elif event.result in _PENDING:
         event.outcome = "pending"
     else:
