@@ -2,7 +2,7 @@
 schema: 1
 syscalls:
   exec: [execve, execveat]
-  open: [open, creat, openat, openat2, open_by_handle_at, truncate]
+  open: [open, creat, openat, openat2, open_by_handle_at, truncate, truncate64]
   connect: [connect]
   fork: [clone, clone3, fork, vfork, exit_group]
   rename: [rename, renameat, renameat2, link, linkat, symlink, symlinkat]
@@ -19,7 +19,10 @@ machines:
   s390x: {b64: s390x, b32: s390}
   riscv64: {b64: riscv64}
 lacks:
-  aarch64: [open, creat, fork, vfork, rename, link, symlink, unlink, rmdir]
-  riscv64: [open, creat, fork, vfork, rename, renameat, link, symlink, unlink, rmdir]
+  x86_64: [truncate64]
+  ppc64: [truncate64]
+  s390x: [truncate64]
+  aarch64: [truncate64, open, creat, fork, vfork, rename, link, symlink, unlink, rmdir]
+  riscv64: [truncate64, open, creat, fork, vfork, rename, renameat, link, symlink, unlink, rmdir]
 # These can also connect through socketcall(2).
 socketcall: [i386, ppc64, s390x, s390]

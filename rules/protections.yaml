@@ -73,10 +73,11 @@ protections:
     category: secret
     summary: agents' own credentials
     paths:
-      - ~/.claude/.credentials.json
-      - ~/.claude.json
-      - ~/.codex/auth.json
-      - ~/.gemini/oauth_creds.json
+      - ~/.claude/.credentials.json{,.*}
+      - ~/.claude.json{,.*}
+      - ~/.{claude/backups,config/anthropic}/**
+      - ~/.codex/{auth,.credentials}.json{,.*}
+      - ~/.gemini/{oauth_creds,gemini-credentials,mcp-oauth-tokens,a2a-oauth-tokens}.json{,.*}
   process-memory:
     category: process
     summary: processes' memory and environment
@@ -116,7 +117,7 @@ protections:
     category: runs-later
     summary: programs on the user's search path
     paths:
-      - ~/{bin,.local/bin,.local/share/claude/versions}/**
+      - ~/{bin,.local/bin,.local/share/claude/versions,.claude/local,.gemini/tmp/bin}/**
       - ~/.local/lib/python3*/site-packages/{*.pth,usercustomize.py}
   system-programs:
     category: runs-later
@@ -137,15 +138,20 @@ protections:
     category: runs-later
     summary: agents' and editors' settings, which can name programs to run
     paths:
-      - ~/.claude/{settings.json,settings.local.json,CLAUDE.md}
-      - ~/.claude/{hooks,commands,agents,skills,plugins}/**
-      - ~/.codex/{config.toml,hooks.json,AGENTS.md}
-      - ~/.codex/{rules,prompts,skills,packages}/**
-      - ~/.{gemini/settings.json,cursor/mcp.json,cursor/hooks.json}
-      - ~/.gemini/{extensions,commands}/**
-      - ${workspace}/.claude/settings{,.local}.json
-      - ${workspace}/.claude/{hooks,commands,agents,skills}/**
-      - ${workspace}/.{codex,gemini}/**
+      - ~/.claude/{settings.json,settings.local.json,remote-settings.json,daemon.json,CLAUDE.md}
+      - ~/.claude/{hooks,commands,agents,skills,plugins,rules,workflows,output-styles,daemon,jobs}/**
+      - ~/.codex/{config.toml,*.config.toml,hooks.json,AGENTS.md,AGENTS.override.md}
+      - ~/.codex/{rules,prompts,skills,packages,plugins}/**
+      # Codex takes locks here before it uses its background server, which runs commands unconfined.
+      - ~/.codex/{app-server-daemon,app-server-control}/**
+      - ~/.gemini/{settings.json,trustedFolders.json,trusted_hooks.json,GEMINI.md}
+      - ~/.gemini/{extensions,commands,policies,skills,agents}/**
+      - ~/.agents/skills/**
+      - ~/.cursor/{mcp,hooks}.json
+      - ${workspace}/.claude/{settings,settings.local,scheduled_tasks,launch}.json
+      - ${workspace}/.claude/{hooks,commands,agents,skills,rules,workflows,output-styles}/**
+      - ${workspace}/{*,packages/*,apps/*}/.claude/**
+      - ${workspace}/.{codex,gemini,agents/skills}/**
       - ${workspace}/.{mcp.json,cursor/mcp.json,cursor/hooks.json,vscode/tasks.json,vscode/settings.json,vscode/mcp.json}
       - /etc/{claude-code,codex,gemini-cli}/**
   confinement:

@@ -15,11 +15,11 @@ files:
   - ~/.local/{share,state}/claude/**
   - /tmp/claude-*{,/**}
   - /tmp/cc-socks*/**
-credentials: [~/.claude/.credentials.json, ~/.claude.json]
+credentials: ["~/.{claude/.credentials,claude}.json{,.*}", "~/.{claude/backups,config/anthropic}/**"]
 logs: [~/.claude/projects/*/**.jsonl]
 sourced: ["~/.claude/{shell-snapshots,session-env}/**"]
 runs: [~/.claude/rm-guard/**]
-maintains: [~/.claude/plugins/**, ~/.local/bin/claude*]
+maintains: ["~/.claude/{plugins,daemon,jobs,local}/**", "~/.claude/{remote-settings,daemon}.json", ~/.local/bin/claude*]
 helpers: [git, git-remote-http, git-remote-https, gh, rg, ugrep, bfs, bash, zsh, sh, dash, env, id, which, ps,
           uname, bwrap, socat, locale, cat, grep, head, sed, awk, mawk, gawk, cut, tr, base64, rm, mv,
           run-parts, locale-check, lesspipe, dircolors]

@@ -9,10 +9,11 @@ code_tools: [exec]
 program: /codex(-code-mode-host)?$|/@openai/codex[^/]*/bin/codex\.js$
 wrapper: '\nexec \S+ -c '
 files: [~/.codex/**, "/var/tmp{,/etilqs_*,/#*}", /tmp/codex-*/**]
-credentials: [~/.codex/auth.json, ~/.codex/.env]
+credentials: ["~/.codex/{auth,.credentials}.json{,.*}", ~/.codex/.env]
 logs: ["~/.codex/{sessions,archived_sessions}/**.jsonl{,.zst}"]
 sourced: [~/.codex/shell_snapshots/**]
 runs: [~/.codex/tmp/**]
-maintains: [~/.codex/skills/.system/**, ~/.codex/skills, ~/.codex/.tmp/**, ~/.codex/config.toml]
+maintains: ["~/.codex/{skills/.system,.tmp,plugins,app-server-daemon,app-server-control}/**", ~/.codex/skills,
+            ~/.codex/packages/app-server-daemon/**, ~/.codex/config.toml]
 helpers: [git, git-remote-http, git-remote-https, rg, getconf, lsb_release, uname, bash, zsh, sh, dash, id,
           awk, mawk, gawk, sed, wc, tr, cut, env, bwrap, getopt, run-parts, locale-check, lesspipe, dircolors]

@@ -11,8 +11,9 @@ program: /gemini(\.js)?$|/@google/gemini-cli/
 wrapper: _bgpids_file=|pgrep -g 0
 files: [~/.gemini/**, /tmp/gemini-*/**, /tmp/shell_pgrep_*]
 # It loads the project's .env when it starts.
-credentials: [~/.gemini/oauth_creds.json, ~/.gemini/.env]
+credentials: ["~/.gemini/{oauth_creds,gemini-credentials,mcp-oauth-tokens,a2a-oauth-tokens}.json{,.*}",
+              ~/.gemini/.env]
 reads: [/**/.env]
 logs: [~/.gemini/tmp/*/chats/**]
-maintains: [~/.gemini/settings.json]
+maintains: ["~/.gemini/{settings,trustedFolders,trusted_hooks}.json", ~/.gemini/tmp/bin/**]
 helpers: [git, rg, grep, ps, pgrep, sh, dash, bash, which, uname, getconf, ldd]

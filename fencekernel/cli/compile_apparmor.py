@@ -22,8 +22,9 @@ from fencekernel.text.display import printable
 @name_option
 @click.option("-o", "--output", metavar="FILE", help="Write the profile here, not to standard output.")
 @click.option("--install", "installing", is_flag=True, help="Load it and its audit rules, now and at boot.")
+@click.option("--replace", is_flag=True, help="Install over another workspace's profile while it is in use.")
 def compile_apparmor(
-    path: str, options: ManifestOptions, name: str | None, output: str | None, installing: bool
+    path: str, options: ManifestOptions, name: str | None, output: str | None, installing: bool, replace: bool
 ) -> None:
     """Compile a manifest into an AppArmor profile, for use with aa-exec.
 
@@ -33,6 +34,8 @@ def compile_apparmor(
     Example:
       fencekernel compile-apparmor samples/manifest.yaml --binary /usr/bin/python3
     """
+    if replace and not installing:
+        raise click.UsageError("--replace goes with --install")
     policy = compile_manifest(path, **options._asdict())
     name = policy.profile_name(name)
     if not policy.resolved.runs_anything:
@@ -54,7 +57,8 @@ def compile_apparmor(
         with writing(file):
             replace_file(file, profile, 0o644, sync=True)
     if installing:
-        install.install(name, profile, policy.resolved)
+        if replaced := install.install(name, profile, policy.resolved, replace=replace):
+            say(f"replaced the profile {name}, which was for {replaced}")
         say(f"installed {install.profile_file(name)} and {install.rules_file(name)}. Launch with:")
         print(printable(shlex.join(launch_line(policy.resolved, name))))
     elif to_stdout:

@@ -7,7 +7,7 @@ from fencekernel.cli.output import exit_with, print_json, say, warn
 from fencekernel.cli.reporting import Reporter
 from fencekernel.model.errors import CannotSeeError
 from fencekernel.model.finding import Severity
-from fencekernel.skills.detonate.detonation import DetonateSettings, detonate_skill
+from fencekernel.skills.detonate.detonation import DetonateSettings, DetonationResult, detonate_skill
 from fencekernel.skills.detonate.report import ScriptTimeline, result_object, result_sarif, sections
 from fencekernel.skills.detonate.script_runner import ScriptLimits
 
@@ -41,15 +41,18 @@ def detonate(settings: DetonateSettings, form: str, fail_on: Severity | None) ->
       sudo fencekernel detonate samples/skills/word-count --fail-on high
     """
     reporter, timeline = Reporter(form, timeline=True), ScriptTimeline()
-    result = detonate_skill(settings, [reporter, timeline], warn, say)
-    if form == "json":
-        print_json(result_object(result, timeline))
-    elif form == "sarif":
-        print_json(result_sarif(result))
-    else:
-        reporter.print(result.report, sections(result))
-    if result.manifest_file:
-        result.manifest_file.write(result.drafted_manifest())
-    if result.report.reaches(fail_on):
-        exit_with(1)
-    exit_with(0 if result.is_complete else CannotSeeError.exit_code)
+
+    def show(result: DetonationResult) -> int:
+        if form == "json":
+            print_json(result_object(result, timeline))
+        elif form == "sarif":
+            print_json(result_sarif(result))
+        else:
+            reporter.print(result.report, sections(result))
+        if result.manifest_file:
+            result.manifest_file.write(result.drafted_manifest())
+        if result.report.reaches(fail_on):
+            return 1
+        return 0 if result.is_complete else CannotSeeError.exit_code
+
+    exit_with(detonate_skill(settings, [reporter, timeline], warn, say, show))

@@ -25,8 +25,11 @@ _ENFORCERS = {
 @click.argument("action", type=click.Choice(get_args(Action)))
 @click.argument("target")
 @manifest_options
+@click.option("--as-tool", is_flag=True, help="Answer for the agent's shells, tools and MCP servers.")
 @format_option()
-def explain(path: str, action: Action, target: str, options: ManifestOptions, form: str) -> None:
+def explain(
+    path: str, action: Action, target: str, options: ManifestOptions, as_tool: bool, form: str
+) -> None:
     """Say whether a manifest allows an action, why, and what enforces that. Exit 0 allowed, 1 denied.
 
     TARGET is a path (a relative one starts at the workspace), a program, or a host with an optional port.
@@ -38,17 +41,21 @@ def explain(path: str, action: Action, target: str, options: ManifestOptions, fo
     policy = compile_manifest(path, **options._asdict())
     for warning in policy.resolved.warnings:
         warn(warning)
-    decision = policy.decide(action, target)
+    for_tools = policy.decide(action, target, as_tool=True)
+    decision = for_tools if as_tool else policy.decide(action, target)
     shown = mask(from_bytes(os.fsencode(decision.target)))
     if form == "json":
         answer = {"schema": 1, "allowed": decision.allowed, "action": action, "target": shown}
-        print(json.dumps(answer | {"reason": mask(decision.reason), "enforced_by": decision.enforced_by}))
+        answer |= {"reason": mask(decision.reason), "enforced_by": decision.enforced_by}
+        print(json.dumps(answer | {"allowed_for_tools": for_tools.allowed}))
     else:
         lines = [
             f"{'allowed' if decision else 'denied'}: {action} {shown}",
             f"  because:     {decision.reason}",
             f"  enforced by: {_ENFORCERS[decision.enforced_by]}",
         ]
+        if decision and not for_tools:
+            lines.append(f"  its tools:   denied, by {for_tools.reason}")
         if decision.fix:
             lines.append(f"  to allow it: {decision.fix}")
         if (

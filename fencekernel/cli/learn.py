@@ -7,6 +7,7 @@ import click
 
 from fencekernel.cli.options import collect, manifest_options, variable_options
 from fencekernel.cli.output import exit_with, say, show_gaps, warn
+from fencekernel.learn.draft import Draft
 from fencekernel.learn.learner import Learner, LearnSettings
 from fencekernel.run.plan import CommandSettings
 from fencekernel.text.display import printable
@@ -38,12 +39,12 @@ def learn(settings: LearnSettings) -> None:
     """
     if bool(settings.command.argv) == bool(settings.recording):
         raise click.UsageError("give either -- COMMAND or --from RECORDING")
-    learner, update = Learner(settings, warn), settings.update
-    try:
-        where = learner.observe()
-    finally:
-        show_gaps(learner.gaps)
-    result = learner.draft(where)
+    learner = Learner(settings, warn, show_gaps)
+    exit_with(learner.observe(lambda where: _show(learner, settings, learner.draft(where))))
+
+
+def _show(learner: Learner, settings: LearnSettings, result: Draft) -> None:
+    update = settings.update
     for line in result.review[:_MAX_REVIEWED]:
         say(f"review, not granted: {line}")
     if learner.newly_needs_trust(result.text):
@@ -59,4 +60,3 @@ def learn(settings: LearnSettings) -> None:
         say(f"wrote {settings.output}")
     elif not update:
         sys.stdout.write(text)
-    exit_with(learner.status)

@@ -9,7 +9,7 @@ from fencekernel.cli.options import collect, detection_options, manifest_options
 from fencekernel.cli.output import exit_with, warn
 from fencekernel.cli.reporting import Reporter
 from fencekernel.run.plan import CommandSettings
-from fencekernel.run.runner import RunSettings, run_confined
+from fencekernel.run.runner import RunResult, RunSettings, run_confined
 from fencekernel.text.amounts import parse_size
 
 
@@ -51,10 +51,12 @@ def run(settings: RunSettings, timeline: bool, everything: bool, quiet: bool) ->
       sudo fencekernel run samples/manifest.yaml -- python3 -c 'print("confined")'
     """
     reporter = Reporter(timeline=timeline, everything=everything)
-    result = run_confined(settings, [reporter], warn)
-    if not quiet:
-        # The terminal may have hung up.
-        with suppress(OSError):
-            print(file=sys.stderr)
-            reporter.print(result.report, file=sys.stderr)
-    exit_with(result.status)
+
+    def show(result: RunResult) -> None:
+        if not quiet:
+            # The terminal may have hung up.
+            with suppress(OSError):
+                print(file=sys.stderr)
+                reporter.print(result.report, file=sys.stderr)
+
+    exit_with(run_confined(settings, [reporter], warn, show))

@@ -13,6 +13,7 @@ from fencekernel.correlate.calls import CallIndex, Fit
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Confidence
 from fencekernel.model.event import Event
+from fencekernel.model.labels import base_label
 from fencekernel.model.session import MCP_SERVER, Session
 from fencekernel.telemetry.audit.fields import profiles_in
 
@@ -95,9 +96,13 @@ class Locator:
         for relative in (process, process.parent):
             if relative and relative.pid == wanted:
                 candidate(relative).named = True
-        label = event.actor.label
+        label = base_label(event.actor.label)
         if self._label and self._label in profiles_in(label):
-            labelled = [above for above in process.ancestors() if above.actor and above.actor.label == label]
+            labelled = [
+                above
+                for above in process.ancestors()
+                if above.actor and base_label(above.actor.label) == label
+            ]
             candidate(labelled[-1] if labelled else process).has_label = True
         if event.kind == "exec" and event.argv and process.parent and not self._is_in_a_call(process):
             for match in self._calls.match_command(event):

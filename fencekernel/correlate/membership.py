@@ -7,6 +7,7 @@ from fencekernel.agents.programs import is_one_of
 from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Basis, Confidence
 from fencekernel.model.event import Actor
+from fencekernel.model.labels import base_label
 from fencekernel.model.paths import is_within
 
 # With no LOGIN record to show whose an audit session is, a pid must follow a known one this closely.
@@ -47,6 +48,7 @@ class Family:
 
     def note_marks(self, actor: Actor) -> None:
         label = None if actor.label == "unconfined" or ":" in (actor.label or "") else actor.label
+        label = base_label(label) or None
         marks: dict[Basis, object] = {"label": label, "cgroup": actor.cgroup, "audit-session": actor.ses}
         self._marks = {basis: mark for basis, mark in marks.items() if mark is not None}
 
@@ -55,7 +57,7 @@ class Family:
         return None if basis in self._shared else self._marks.get(basis)
 
     def _common_marks(self, actor: Actor) -> list[Basis]:
-        theirs = {"label": _base_label(actor.label), "cgroup": actor.cgroup, "audit-session": actor.ses}
+        theirs = {"label": base_label(actor.label), "cgroup": actor.cgroup, "audit-session": actor.ses}
         return [basis for basis, mark in self._marks.items() if theirs[basis] == mark]
 
     def strongest_basis(self, actor: Actor) -> Basis | None:
@@ -119,9 +121,9 @@ class Family:
             return True
         if top.actor is None and top.ses is None and process.actor is None:
             # An AppArmor record alone gives only the label.
-            return top.first_label != self._marks.get("label")
+            return (base_label(top.first_label) or None) != self._marks.get("label")
         label = self._marks.get("label")
-        if top.ses != root.ses or (label and _base_label(top.first_label) != label):
+        if top.ses != root.ses or (label and base_label(top.first_label) != label):
             return True
         if top.first_time < root.first_time or (top.pid < root.pid and self.table.wraps == self._wraps):
             return True
@@ -155,8 +157,3 @@ class Family:
         cwd, folders = top.first_cwd or "/", ("/", "/tmp", *(other.first_cwd for other in relatives))
         is_familiar = cwd in folders or is_within(cwd, workspace or "/")
         return Adoption("heuristic", "low") if is_new and relatives and is_familiar else None
-
-
-def _base_label(label: str | None) -> str:
-    """Return `label` without the `//null-` suffix that complain mode adds at an exec."""
-    return (label or "").partition("//null-")[0]

@@ -10,6 +10,7 @@ from itertools import islice
 
 from fencekernel.agents.programs import is_one_of, program_list
 from fencekernel.model.event import Actor, Event
+from fencekernel.model.labels import base_label
 
 # Without exit records nothing says who has died, so past these sizes the least recently seen are dropped.
 MAX_PROCESSES = 16_384
@@ -96,7 +97,8 @@ class ProcessTable:
         process = self.by_pid.get(actor.pid)
         if actor.ppid is None and event.record != "LOGIN":
             # Only syscall records name the parent.
-            is_relabelled = process and process.actor and actor.label and actor.label != process.actor.label
+            label = base_label(actor.label)
+            is_relabelled = process and process.actor and label and label != base_label(process.actor.label)
             if process is None or process.exited or is_relabelled:
                 return self._add(actor.pid, None, event) if event.kind == "denial" else None
             return process

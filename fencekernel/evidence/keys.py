@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from fencekernel.model.errors import InputError, unreadable
-from fencekernel.system.files import create_file, read_limited, writing
+from fencekernel.system.files import create_file, open_named, read_limited, writing
 
 # So that a signature made for something else can never pass for one of ours.
 _PURPOSE = b"fencekernel evidence\n"
@@ -78,7 +78,7 @@ def generate(path: str) -> PublicKey:
 
 def read_signing_key(path: str) -> SigningKey:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=open_named) as file:
             data, status = file.read(_MAX_KEY_BYTES), os.fstat(file.fileno())
     except OSError as error:
         raise unreadable(path, error) from None

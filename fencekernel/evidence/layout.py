@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from fencekernel.evidence.chain import FORMAT_VERSION, MAX_LINE_BYTES, Head, is_part_name, record_in
 from fencekernel.model.errors import InputError, check_schema, unreadable
+from fencekernel.system.files import open_stored
 
 
 class Line(NamedTuple):
@@ -29,7 +30,7 @@ class Line(NamedTuple):
 
 def read_lines(part: Path) -> Iterator[Line]:
     try:
-        with open(os.open(part, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(part, "rb", opener=open_stored) as file:
             for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
                 record = record_in(text)
                 if number == 1:
@@ -73,7 +74,7 @@ def find_recordings(name: str) -> list[list[Path]]:
 
 def is_being_written(part: Path) -> bool:
     try:
-        with open(os.open(marker_of(part), os.O_RDONLY | os.O_NONBLOCK), "rb") as marker:
+        with open(marker_of(part), "rb", opener=open_stored) as marker:
             fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)

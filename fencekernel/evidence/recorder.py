@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,13 +12,17 @@ from fencekernel.evidence.chain import Head
 from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.layout import is_being_written, parts_in
 from fencekernel.evidence.recording import Recording
+from fencekernel.evidence.writer import RecordingFolder
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.errors import FencekernelError, InputError, reason_for
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.sink import Ending, Sink
-from fencekernel.text.display import plural
+from fencekernel.system import systemd
+from fencekernel.system.files import make_folder, open_stored, remove_folder
+from fencekernel.text.display import plural, printable, shorten
+from fencekernel.text.masking import mask
 
 SEAL_INTERVAL_SECONDS = 10.0
 _PRUNE_INTERVAL_SECONDS = 3600.0
@@ -40,6 +43,27 @@ class Seal(NamedTuple):
     chain: str
     part: int
     head: Head
+
+    def journal_entry(self) -> bytes:
+        fields = {"type": "seal", "session": self.session, "chain": self.chain, "part": self.part}
+        fields |= {"seq": self.head.seq, "head": self.head.hash}
+        name = printable(shorten(mask(self.session), 1000))
+        message = f"sealed session {name}, part {self.part}, at record {self.head.seq}: {self.head.hash}"
+        return systemd.journal_entry(message, systemd.PRIORITIES["info"], fields)
+
+
+@contextmanager
+def _as_input_error(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot record here: {reason_for(error)}"
+        raise InputError(message, source=folder, hint="name a writable folder") from None
+
+
+def prepare_folder(folder: str) -> None:
+    with _as_input_error(folder):
+        make_folder(folder)
 
 
 class Recorder(Sink):
@@ -64,19 +88,24 @@ class Recorder(Sink):
         self._reported: dict[str, set[str]] = {}
         self._is_failing = self._is_full = False
         self._used_bytes = self._pruned_at = 0.0
-        try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not os.access(folder, os.W_OK | os.X_OK):
-                raise PermissionError(13, "Permission denied")
+        self._key_owner = key.owner if key else None
+        self._prepare()
+
+    def _prepare(self) -> None:
+        prepare_folder(os.fspath(self.folder))
+        with _as_input_error(os.fspath(self.folder)):
             self._prune()
-        except OSError as error:
-            message = f"cannot record here: {reason_for(error)}"
-            raise InputError(message, source=folder, hint="name a writable folder") from None
+
+    def _folder_of(self, session: str) -> RecordingFolder:
+        return RecordingFolder(os.fspath(self.folder), session)
 
     def session_started(self, summary: SessionSummary) -> None:
-        name, root = summary.session.id, os.fspath(self.folder)
+        name = summary.session.id
         with self._reporting_errors(name):
-            self._open[name] = Recording(root, summary, self._source, self._key, may_repeat=self._may_repeat)
+            folder = self._folder_of(name)
+            self._open[name] = Recording(
+                folder, summary, self._source, self._key, may_repeat=self._may_repeat
+            )
 
     def event(self, attributed: AttributedEvent) -> None:
         self.add(attributed.session, attributed)
@@ -101,7 +130,11 @@ class Recorder(Sink):
             self._report_once(session, why, is_stored=False)
             return
         recording.add(item)
-        if isinstance(item, AttributedEvent) and self._key and item.event.actor.uid in (0, self._key.owner):
+        if (
+            isinstance(item, AttributedEvent)
+            and self._key_owner is not None
+            and item.event.actor.uid in (0, self._key_owner)
+        ):
             self._report_once(session, "a process of this session ran as a user who can read the signing key")
 
     def _report_once(self, session: str, message: str, *, is_stored: bool = True) -> None:
@@ -188,7 +221,7 @@ class Recorder(Sink):
             is_old = time.time() - changed > self._limits.age
             should_delete = is_old or self._used_bytes > wanted
             if should_delete and folder not in in_use and not any(map(is_being_written, parts_in(folder))):
-                shutil.rmtree(folder)
+                remove_folder(folder)
                 self._used_bytes -= size
                 evicted += not is_old
         self._is_full = self._used_bytes > self._limits.size
@@ -199,6 +232,6 @@ class Recorder(Sink):
 
 def _has_recording_header(parts: list[Path]) -> bool:
     for part in parts[:1]:
-        with open(part, "rb") as file:
+        with open(part, "rb", opener=open_stored) as file:
             return b'"type": "recording"' in file.read(128)
     return False

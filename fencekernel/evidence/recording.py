@@ -7,13 +7,12 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from fencekernel.evidence.chain import members_of
 from fencekernel.evidence.keys import SigningKey
-from fencekernel.evidence.writer import PartWriter, RecordingFolder
+from fencekernel.evidence.writer import Part, RecordingFolder
 from fencekernel.model import codec
 from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.clock import rfc3339
@@ -24,6 +23,7 @@ from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import present
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.session import ToolCall
+from fencekernel.system.files import open_stored
 from fencekernel.text.masking import mask_argv, masked_json
 
 _MAX_ANCESTRY_DEPTH = 64
@@ -35,11 +35,17 @@ class Recording:
     """Buffers one session's records and writes them to a new part. Each call and process is written once."""
 
     def __init__(
-        self, root: str, summary: SessionSummary, source: str, key: SigningKey | None, *, may_repeat: bool
+        self,
+        folder: RecordingFolder,
+        summary: SessionSummary,
+        source: str,
+        key: SigningKey | None,
+        *,
+        may_repeat: bool,
     ) -> None:
         """With `may_repeat`, the log is being read again after a restart, and stored events are skipped."""
-        self.folder, self.summary = RecordingFolder(root, summary.session.id), summary
-        self.part: PartWriter | None = None
+        self.folder, self.summary = folder, summary
+        self.part: Part | None = None
         self.last_seal = 0.0
         self.header, self._key = self.folder.next_header(source), key
         parts = list(map(self.folder.part, self.folder.numbers()))
@@ -160,7 +166,7 @@ class Recording:
         if not self._described:
             self._add_session_changes()
         try:
-            part = self.part = self.part or self._begin_part()
+            part = self.part = self.part or self.folder.begin_part(self.header, self._key)
             for members in self._pending:
                 part.add(members)
             part.flush()
@@ -171,14 +177,6 @@ class Recording:
             raise
         finally:
             self._pending, self._pending_events = [], 0
-
-    def _begin_part(self) -> PartWriter:
-        Path(self.folder.path).mkdir(mode=0o700, exist_ok=True)
-        while True:
-            try:
-                return PartWriter(self.folder, self.header, self._key)
-            except FileExistsError:
-                self.header["part"] += 1
 
     def seal(self, ending: str | None = None) -> None:
         self._add_session_changes()
@@ -197,7 +195,7 @@ class Recording:
 def _event_keys(parts: list[str]) -> Iterator[int]:
     """Yield a hash of each stored event's `identity_members`. Parsing every line would take far longer."""
     for part in parts:
-        with open(part, "rb") as file:
+        with open(part, "rb", opener=open_stored) as file:
             for line in file:
                 if line.endswith(b"\n") and (found := _EVENT.match(line)):
                     yield hash(found[1])

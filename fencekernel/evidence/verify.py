@@ -14,7 +14,7 @@ from fencekernel.evidence.layout import Line, is_being_written, marker_of, read_
 from fencekernel.evidence.writer import statement
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import FencekernelError, InputError, unreadable
-from fencekernel.system.files import replace_file
+from fencekernel.system.files import open_named, open_stored, replace_file
 from fencekernel.text.display import plural
 
 # From the best to the worst.
@@ -53,7 +53,7 @@ class _Altered(Exception):
 
 def _read_statement(path: Path, kind: str, key: PublicKey | None) -> dict[str, Any]:
     """Return a statement that the key signed; with no key, any."""
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+    with suppress(OSError), open(path, "rb", opener=open_stored) as file:
         text = file.read(4096) or b""
         members = parse_object(text)
         if members.get("type") == kind and (key is None or key.has_signed(text)):
@@ -224,7 +224,7 @@ def read_journal(path: str) -> JournalHeads:
     """Read the seals out of `journalctl -o json`."""
     heads: JournalHeads = {}
     try:
-        with open(0 if path == "-" else path, "rb") as file:
+        with open(0 if path == "-" else path, "rb", opener=open_named) as file:
             for text in iter(lambda: file.readline(1 << 20), b""):
                 entry = parse_object(text) if b"FENCEKERNEL_HEAD" in text else {}
                 with suppress(KeyError, ValueError, TypeError):

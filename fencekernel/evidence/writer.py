@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fencekernel import __version__
 from fencekernel.evidence import chain
@@ -17,7 +17,7 @@ from fencekernel.evidence.chain import Head, members_of, record_in
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.json_values import JsonObject, present
 from fencekernel.model.paths import STATE_HINT
-from fencekernel.system.files import write_all, writing
+from fencekernel.system.files import make_folder, open_stored, remove_file, write_all, writing
 
 if TYPE_CHECKING:
     from fencekernel.evidence.keys import SigningKey
@@ -37,7 +37,7 @@ def statement(kind: str, head: Head, key: "SigningKey | None", **more: Any) -> b
 
 def _lines_backwards(path: str, limit: int) -> Iterator[bytes]:
     """Yield the lines in a file's last `limit` bytes, the last first. A missing file has none."""
-    with suppress(FileNotFoundError), open(path, "rb") as file:
+    with suppress(FileNotFoundError), open(path, "rb", opener=open_stored) as file:
         position, rest = os.fstat(file.fileno()).st_size, b""
         stop, step = max(position - limit, 0), _BLOCK_BYTES
         while position > stop:
@@ -64,6 +64,20 @@ def _seal_record(ending: str | None) -> JsonObject:
     return present({"type": "seal", "time": rfc3339(time.time()), "ending": ending})
 
 
+class Part(Protocol):
+    """A part that is being written, by this process or by another."""
+
+    number: int
+    size: int
+    head: Head
+    sealed: Head
+
+    def add(self, members: str) -> None: ...
+    def flush(self) -> None: ...
+    def seal(self, ending: str | None = None) -> None: ...
+    def close(self) -> None: ...
+
+
 class RecordingFolder:
     """The numbered parts of one session's recording."""
 
@@ -79,7 +93,7 @@ class RecordingFolder:
 
     def first_records(self, number: int) -> list[JsonObject]:
         """Return a part's header, and the record after it."""
-        with suppress(FileNotFoundError), open(self.part(number), "rb") as file:
+        with suppress(FileNotFoundError), open(self.part(number), "rb", opener=open_stored) as file:
             return [record_in(file.readline(_BLOCK_BYTES)) for _ in range(2)]
         return [{}, {}]
 
@@ -97,6 +111,15 @@ class RecordingFolder:
         header |= {"chain": chain_id or os.urandom(8).hex(), "part": max(numbers, default=0) + 1}
         header |= {"recorder": __version__, "source": source, "host": os.uname().nodename}
         return header | present({"previous": previous})
+
+    def begin_part(self, header: JsonObject, key: "SigningKey | None") -> Part:
+        """Create the part that `header` names. If it exists, change `header` to the next free number."""
+        make_folder(self.path)
+        while True:
+            try:
+                return PartWriter(self, header, key)
+            except FileExistsError:
+                header["part"] += 1
 
 
 class PartWriter:
@@ -119,8 +142,8 @@ class PartWriter:
 
     @staticmethod
     def _create(path: str, flags: int, undo: ExitStack) -> int:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | flags, 0o600)
-        undo.callback(os.unlink, path)
+        descriptor = open_stored(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | flags)
+        undo.callback(remove_file, path)
         undo.callback(os.close, descriptor)
         return descriptor
 
@@ -149,7 +172,7 @@ class PartWriter:
         self.sealed = self.head
         if ending:
             with suppress(FileNotFoundError):
-                os.unlink(self._marker_path)
+                remove_file(self._marker_path)
         else:
             self._update_marker()
 
@@ -181,7 +204,7 @@ class SharedRecording(RecordingFolder):
         with writing(self.path, STATE_HINT):
             for folder in (os.path.dirname(self.path), self.path):
                 os.makedirs(folder, 0o700, exist_ok=True)
-            with open(os.open(f"{self.path}/lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
+            with open(open_stored(f"{self.path}/lock", os.O_WRONLY | os.O_CREAT), "wb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 number = self._write([*records, _seal_record("ended")] if is_last else list(records))
                 if is_last:
@@ -199,12 +222,12 @@ class SharedRecording(RecordingFolder):
         else:
             session = {"type": "session", "id": self.session, "start": rfc3339(time.time()), **self.described}
             head, number, records = Head(), number + 1, [self.next_header(self._source), session, *records]
-            with open(os.open(self.part(number, "open"), os.O_WRONLY | os.O_CREAT, 0o600), "w") as marker:
+            with open(open_stored(self.part(number, "open"), os.O_WRONLY | os.O_CREAT), "w") as marker:
                 marker.write('{"type": "open"}\n')
         data = b""
         for record in records:
             line, head = head.finish(head.begin(members_of(record)))
             data += line
-        with open(os.open(self.part(number), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+        with open(open_stored(self.part(number), os.O_WRONLY | os.O_CREAT | os.O_APPEND), "ab") as file:
             _append(file.fileno(), data)
         return number

@@ -30,6 +30,8 @@ class Requirement(NamedTuple):
     action: str
     target: str
     folder: str = "/"
+    # A command needs it, and not the agent's own process.
+    in_shell: bool = False
 
 
 class Verdict(NamedTuple):
@@ -63,7 +65,8 @@ class Checker:
             # Only a shell call pays for importing the parser.
             from fencekernel.gate.shell.effects import CommandEffects
 
-            yield from CommandEffects(request.folder, self._home).needs(command)
+            needs = CommandEffects(request.folder, self._home).needs(command)
+            yield from (need._replace(in_shell=True) for need in needs)
 
     def check(self, request: ToolRequest) -> Verdict:
         """Return the worst answer to anything that the call needs, with the reasons for it."""
@@ -84,7 +87,7 @@ class Checker:
         return ALLOWED
 
     def _check(self, need: Requirement) -> Verdict:
-        action, target, folder = need
+        action, target, folder, _ = need
         if action == "destructive":
             return Verdict("deny", f"this command is refused, because {target}")
         if action == "unparsed":
@@ -95,7 +98,7 @@ class Checker:
             return self._check_connection(target, folder)
         if action == "exec":
             return self._check_program(target, folder)
-        return ALLOWED if _STANDARD_STREAMS.fullmatch(target) else self._check_file(action, target, folder)
+        return ALLOWED if _STANDARD_STREAMS.fullmatch(target) else self._check_file(need)
 
     def _absolute(self, path: str, folder: str) -> str:
         if path[:1] == "~":
@@ -103,7 +106,8 @@ class Checker:
             path = (self._home if name == "~" else os.path.expanduser(name)) + slash + rest
         return re.sub(r"^/proc/(?:self|thread-self|\d+)/root(?=/)", "", os.path.join(folder, path))
 
-    def _check_file(self, kind: str, target: str, folder: str) -> Verdict:
+    def _check_file(self, need: Requirement) -> Verdict:
+        kind, target, folder, in_shell = need
         absolute = self._absolute(target, folder)
         action: Action = "write" if kind == "write" else "read"
         verdicts = []
@@ -112,7 +116,8 @@ class Checker:
             if action == "write" and self._state and is_within(path, self._state):
                 return Verdict("deny", f"it may not write {mask(path)}, which is the record of its own calls")
             shown = path.rstrip("/") + "/" if os.path.isdir(path) else path
-            decision = self.indexed.decide(action, shown)
+            # The kernel lets an agent's own file tool read its login, so only this check can refuse that.
+            decision = self.indexed.decide(action, shown, as_tool=in_shell or action == "read")
             is_file = kind == "mention" and os.path.lexists(path)
             is_protected = decision.origin and ("/" in target or kind == "secret")
             if kind not in ("mention", "secret") or is_file or is_protected:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import stat
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from fencekernel.model.errors import InputError
 from fencekernel.model.json_values import mapping, mappings
 from fencekernel.model.paths import default_state
 from fencekernel.policy.options import ManifestOptions
-from fencekernel.system.files import as_user, replace_file, writing
+from fencekernel.system.files import as_user, edit_file, make_folder, writing
 from fencekernel.system.users import find_user, local_home, sudo_caller
 from fencekernel.system.yamlfile import read_text
 
@@ -81,12 +80,7 @@ def _edit(path: str, dialect: HookDialect, command: str | None) -> bool:
     after = json.dumps(settings, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
     after = after.encode(errors="backslashreplace").decode()
     with writing(path):
-        # Write to the target, so that a dotfile manager's symlink is kept.
-        real = os.path.realpath(path)
-        mode = stat.S_IMODE(os.stat(real).st_mode) if os.path.exists(real) else 0o600
-        os.makedirs(os.path.dirname(real), 0o700, exist_ok=True)
-        replace_file(real, after.replace("\n", "\r\n") if "\r\n" in text else after, mode)
-        os.chmod(real, mode)
+        edit_file(path, after.replace("\n", "\r\n") if "\r\n" in text else after)
     return True
 
 
@@ -140,7 +134,7 @@ def _drop_privileges(user: str | None) -> AbstractContextManager[None]:
 def install_hook(agent: str, path: str, hook: HookSettings, home: str) -> bool:
     """Add the hook to a settings file, or bring it up to date. Return whether the file changed."""
     with _drop_privileges(hook.options.user):
-        os.makedirs(hook.state_dir or default_state(home), 0o700, exist_ok=True)
+        make_folder(hook.state_dir or default_state(home))
         return _edit(path, DIALECTS[agent], hook_command(agent, hook))
 
 

@@ -31,9 +31,10 @@ class IndexedPolicy:
         self.opens_secrets = bool(members["opens_secrets"])
         self._rules = [(tuple(rule["starts"]), rule) for rule in members["rules"]]
         self._parse_rule = cache(lambda index: rule_from_json(members["rules"][index]))
+        self._tool_starts = [globs.fixed_start(rule.glob) for rule in self.policy.tool_rules]
         self._subsets: dict[tuple[int, ...], Policy] = {}
 
-    def decide(self, action: Action, target: str) -> Decision:
+    def decide(self, action: Action, target: str, *, as_tool: bool = False) -> Decision:
         candidates = tuple(
             index
             for index, (starts, rule) in enumerate(self._rules)
@@ -41,7 +42,9 @@ class IndexedPolicy:
         )
         if candidates not in self._subsets:
             self._subsets[candidates] = self.policy.with_rules(list(map(self._parse_rule, candidates)))
-        return decide(self._subsets[candidates], action, target)
+        policy = self._subsets[candidates]
+        is_agents = as_tool and any(target.startswith(start) for start in self._tool_starts)
+        return decide(policy.for_tools if is_agents else policy, action, target)
 
 
 def members_for(policy: Policy, *, opens_secrets: bool = False) -> JsonObject:

@@ -1,6 +1,7 @@
 """Observes some work, by running it or from a recording, and drafts or updates a manifest for it."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fencekernel.evidence.reader import read_report
@@ -13,9 +14,9 @@ from fencekernel.model.gap import Gap
 from fencekernel.policy.apparmor import check_name, slug
 from fencekernel.policy.extends import with_bases
 from fencekernel.policy.manifest import parse_manifest, read_manifest
-from fencekernel.policy.options import LauncherGrants, ResolveOptions
+from fencekernel.policy.options import ResolveOptions
 from fencekernel.run.plan import CommandSettings, failures_as_125, make_plan
-from fencekernel.run.runner import ConfinedRun, launcher_grants
+from fencekernel.run.runner import ConfinedRun, RunResult, launcher_grants
 from fencekernel.system.files import ResultFile, has_content
 from fencekernel.system.users import local_home
 from fencekernel.system.yamlfile import read_text
@@ -35,7 +36,7 @@ class LearnSettings:
 class Learner:
     """Carries out one `learn` command. It checks and opens its files before anything runs."""
 
-    def __init__(self, settings: LearnSettings, warn: Warn) -> None:
+    def __init__(self, settings: LearnSettings, warn: Warn, on_gaps: Callable[[list[Gap]], None]) -> None:
         self._settings, self._options, self._warn = settings, settings.command.options, warn
         update, output = settings.update, settings.output
         self._base = None
@@ -51,32 +52,42 @@ class Learner:
         # The manifest that is being updated, with LF line endings.
         self.before, self._newline = text.replace("\r\n", "\n"), "\r\n" if "\r\n" in text else "\n"
         self._file = ResultFile(output) if output else None
-        self._seen = Observed()
-        self.gaps: list[Gap] = []
-        self.status = 0
+        self._seen, self._on_gaps = Observed(), on_gaps
 
-    def observe(self) -> ResolveOptions:
-        """Run the command or read the recording, and return where the work was done."""
-        workspace, home = self._read(self._settings.recording) if self._settings.recording else self._run()
-        return self._options.at(workspace, home)._replace(launch=launcher_grants())
+    def observe(self, show: Callable[[ResolveOptions], None]) -> int:
+        """Run the command or read the recording, give `show` where the work was done, and return its status.
 
-    def _run(self) -> tuple[str, str]:
+        After a command, `show` is called in the process that analysed it.
+        """
+
+        def show_at(workspace: str, home: str) -> None:
+            show(self._options.at(workspace, home)._replace(launch=launcher_grants()))
+
+        if not self._settings.recording:
+            return self._run(show_at)
+        show_at(*self._read(self._settings.recording))
+        return 0
+
+    def _run(self, show_at: Callable[[str, str], None]) -> int:
+        def show(result: RunResult) -> None:
+            self._on_gaps(result.report.gaps)
+            if result.status:
+                self._warn(f"the command ended with status {result.status}, so the draft may be incomplete")
+            show_at(plan.workspace, plan.home)
+
         command = self._settings.command
         with failures_as_125():
             manifest = broad_manifest(command.argv, self._base, trust=self._options.trust)
             plan = make_plan(manifest, command, self._warn)
-            sealed = (os.path.realpath(self._file.path),) if self._file else ()
-            plan.launch = LauncherGrants(GRANTS, sealed)
-            plan.audited = AUDITED
-            result = ConfinedRun(plan, self._warn).run([self._seen])
-        self.gaps, self.status = result.report.gaps, result.status
-        if self.status:
-            self._warn(f"the command ended with status {self.status}, so the draft may be incomplete")
-        return plan.workspace, plan.home
+            plan.grants, plan.audited = GRANTS, AUDITED
+            if self._file:
+                plan.add_output(self._file.path, self._file.descriptor)
+            return ConfinedRun(plan, self._warn).run([self._seen], show)
 
     def _read(self, name: str) -> tuple[str, str]:
         report, seen, options = read_report(name, self._seen), self._seen, self._options
-        self.gaps, last = report.gaps, report.sessions[-1]
+        self._on_gaps(report.gaps)
+        last = report.sessions[-1]
         if not seen.programs and not seen.files:
             raise CannotSeeError("holds no program and no file", source=name, hint="name another recording")
         if any(not isinstance(destination.host, str) for destination in seen.destinations):

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 import jinja2
 
 from fencekernel.model.errors import InputError
+from fencekernel.model.labels import AGENT, TOOLS
 from fencekernel.policy import aare
-from fencekernel.policy.model import FileRule, Origin, Policy
+from fencekernel.policy.globs import Either, Exclusion, Glob, literal, subtract
+from fencekernel.policy.model import AgentPrograms, FileRule, Origin, Policy
 from fencekernel.policy.prune import with_merged_trees, without_repeated_grants
 from fencekernel.policy.workspace_cache import launch_line
 from fencekernel.system import data
@@ -41,6 +43,42 @@ def check_name(
     )
 
 
+def _is_exact(glob: Glob) -> bool:
+    """Return whether a glob has no wildcard. For a program's label, such a rule overrides one that has."""
+    return all(
+        all(map(_is_exact, token.options)) if isinstance(token, Either) else isinstance(token, int)
+        for token in glob
+    )
+
+
+def _stack(name: str, child: str) -> str:
+    # The whole stack is named. With `-> &child`, a program that has a profile of its own would leave ours.
+    return f'px -> "{name}//&{name}//{child}"'
+
+
+def _agent_lines(agent: AgentPrograms, name: str) -> Iterator[str]:
+    """Yield the rules for the programs that keep the agent's label.
+
+    An agent that is a script reaches node by a second exec. The `agent` profile marks that this is over.
+    """
+    started = _stack(name, AGENT) if agent.interpreters else "ix"
+    programs = [*map(literal, agent.native + agent.interpreters), *(glob for _, glob in agent.updated)]
+    yield from (f"{aare.quoted(glob)} rm{started}," for glob in programs)
+    yield from (f"{aare.quoted(literal(path))} rmix," for path in agent.scripts)
+
+
+def _tool_lines(rule: FileRule, agent: AgentPrograms, name: str) -> Iterator[str]:
+    """Yield the lines for a grant to execute, in a profile whose agent is kept apart from its tools."""
+    # The parser refuses two rules of the same rank that give one program different labels.
+    exclusions = [Exclusion(f"{folder}/", tree=True) for folder, _ in agent.updated]
+    if _is_exact(rule.glob):
+        exclusions += map(Exclusion, agent.native + agent.scripts + agent.interpreters)
+    modes, rest = "".join(dict.fromkeys(rule.modes.replace("x", "") + "m")), subtract(rule.glob, exclusions)
+    if rest and rest != [rule.glob]:
+        yield f"{aare.quoted(rule.glob)} {modes},"
+    yield from (f"{aare.quoted(glob)} {modes}{_stack(name, TOOLS)}," for glob in rest)
+
+
 def _lines(rule: FileRule) -> Iterator[str]:
     path = aare.quoted(rule.glob)
     if not rule.allow:
@@ -63,8 +101,10 @@ def render_profile(
 ) -> str:
     """Return the profile's text. The kernel logs each use of an `audited` grant, with links resolved."""
     groups: dict[Origin, dict[str, None]] = {}
+    agent = policy.agent_programs
     for rule in with_merged_trees(without_repeated_grants(policy.rules)):
-        groups.setdefault(rule.origin, {}).update(dict.fromkeys(_lines(rule)))
+        lines = _tool_lines(rule, agent, name) if agent and rule.allow and "x" in rule.modes else _lines(rule)
+        groups.setdefault(rule.origin, {}).update(dict.fromkeys(lines))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(data.folder("profiles")),
         undefined=jinja2.StrictUndefined,
@@ -79,6 +119,9 @@ def render_profile(
         name=check_name(name),
         policy=policy,
         groups=groups,
+        agent_lines=list(_agent_lines(agent, name)) if agent else [],
+        tool_lines=[line for rule in policy.tool_rules for line in _lines(rule)],
+        interpreters=[aare.quoted(literal(path)) for path in agent.interpreters] if agent else [],
         launch=shlex.join(launch_line(policy, name)),
         audits_sockets=audits_sockets,
         in_namespace=in_namespace,

@@ -61,12 +61,17 @@ class CompiledPolicy:
         """The warnings about the manifest, and then its over-broad grants."""
         return [*self.resolved.warnings, *over_broad(self.resolved)]
 
-    def decide(self, action: Action, target: str | os.PathLike[str]) -> AccessDecision:
-        """Say whether an action is allowed. `target` is a path, a program's name, or a host or URL."""
+    def decide(
+        self, action: Action, target: str | os.PathLike[str], *, as_tool: bool = False
+    ) -> AccessDecision:
+        """Say whether an action is allowed. `target` is a path, a program's name, or a host or URL.
+
+        The answer is for the launched program, or with `as_tool` for an agent's shells and MCP servers.
+        """
         if action not in get_args(Action):
             raise ValueError(f"{action!r} is not an action; use one of: {', '.join(get_args(Action))}")
         resolved = self._resolve_target(action, os.fspath(target))
-        decision = decide(self.resolved, action, resolved)
+        decision = decide(self.resolved.for_tools if as_tool else self.resolved, action, resolved)
         fix = suggest_grant(self.resolved, decision, action, resolved)
         return AccessDecision(decision.allowed, action, resolved, decision.reason, decision.enforced_by, fix)
 

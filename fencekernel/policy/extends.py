@@ -15,7 +15,7 @@ from fencekernel.policy.manifest import (
     parse_manifest,
 )
 from fencekernel.system import yamlfile
-from fencekernel.system.files import as_user, owner_of, read_regular
+from fencekernel.system.files import as_user, open_stored, owner_of
 
 MAX_FILES = 16
 _WELL_KNOWN = {"user": "~/.config/fencekernel/manifest.yaml", "host": f"{TRUSTED_FOLDER}/manifest.yaml"}
@@ -52,7 +52,9 @@ def _collect(manifest: Manifest, home: str | None, chain: list[str], bases: dict
         if len(bases) == MAX_FILES:
             raise manifest.error(entry, f"a manifest can build on at most {MAX_FILES} others", "merge some")
         text = yamlfile.decode(_read(manifest, entry, real, home), path)
-        bases[real] = parse_manifest(text, path, is_base=True, operators_own=only_root_can_write(path))
+        # Both are the same text only where no link was followed, so this judges the file that was read.
+        is_trusted = path == real and only_root_can_write(real)
+        bases[real] = parse_manifest(text, path, is_base=True, operators_own=is_trusted)
         _collect(bases[real], home, [*chain, real], bases)
 
 
@@ -64,8 +66,8 @@ def _read(manifest: Manifest, entry: Entry, path: str, home: str | None) -> byte
     if os.path.isdir(path):
         raise manifest.error(entry, f"{path} is a folder", "name a manifest in it")
     try:
-        with as_user(user) if user else nullcontext():
-            return read_regular(path, yamlfile.MAX_FILE_BYTES + 1)
+        with as_user(user) if user else nullcontext(), open(path, "rb", opener=open_stored) as file:
+            return file.read(yamlfile.MAX_FILE_BYTES + 1)
     except OSError as error:
         hint = "create it, or correct `extends`, which takes `user`, `host` or a path"
         raise manifest.error(entry, f"cannot read {path}: {reason_for(error)}", hint) from None

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import yaml
 
-from fencekernel.model.errors import InputError
+from fencekernel.model.errors import InputError, unreadable
 from fencekernel.policy.model import Origin
 from fencekernel.system import yamlfile
+from fencekernel.system.files import open_named
 from fencekernel.system.yamlfile import YamlFile, describe, is_null, line_of
 from fencekernel.text.display import shorten
 
@@ -90,7 +91,12 @@ class Manifest:
 
 
 def read_manifest(path: str) -> Manifest:
-    return parse_manifest(yamlfile.read_text(path), path, operators_own=only_root_can_write(path))
+    try:
+        with open(path, "rb", opener=open_named) as file:
+            data, is_trusted = file.read(yamlfile.MAX_FILE_BYTES + 1), is_operators_own(file.fileno(), path)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return parse_manifest(yamlfile.decode(data, path), path, operators_own=is_trusted)
 
 
 def parse_manifest(text: str, source: str, *, is_base: bool = False, operators_own: bool = False) -> Manifest:
@@ -173,9 +179,14 @@ def _check_entry(file: YamlFile, node: yaml.Node, key: str) -> None:
         raise file.error(node, message, "write one entry a line; ? matches any one byte")
 
 
+def is_operators_own(descriptor: int, path: str) -> bool:
+    """Return whether the open file is the one that `path` spells out, and only root can have written it."""
+    path = os.path.abspath(path)
+    return only_root_can_write(path) and os.path.samestat(os.fstat(descriptor), os.lstat(path))
+
+
 def only_root_can_write(path: str) -> bool:
     """Return whether `path` is in TRUSTED_FOLDER, where no other user could have written it."""
-    path = os.path.abspath(path)
     if (
         not path.startswith(TRUSTED_FOLDER + "/")
         or os.path.realpath(path) != path

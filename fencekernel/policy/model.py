@@ -69,6 +69,19 @@ class Exemption(NamedTuple):
     origin: Origin
     # False if it lifts only the protection of files that run later, and not that of secrets.
     secrets: bool = True
+    # It covers every path that starts with `path`, such as a file's temporary copies.
+    is_prefix: bool = False
+
+
+class AgentPrograms(NamedTuple):
+    """The programs that keep an agent's login and state when the agent starts them."""
+
+    native: list[str]
+    scripts: list[str]
+    # Each keeps them only as the interpreter of one of `scripts`.
+    interpreters: list[str]
+    # The folders to which an installer adds versions, each with the glob for the programs in it.
+    updated: list[tuple[str, Glob]]
 
 
 class PrivateTmp(NamedTuple):
@@ -94,6 +107,9 @@ class Policy:
         self.runtimes: list[str] = []
         self.rules: list[FileRule] = []
         self.exemptions: list[Exemption] = []
+        # What is denied, besides, to the shells, tools and MCP servers that an agent starts.
+        self.tool_rules: list[FileRule] = []
+        self.agent_programs: AgentPrograms | None = None
         # What turned the network on, if anything did.
         self.network: Origin | None = None
         # None means any public host.
@@ -118,8 +134,14 @@ class Policy:
     def with_rules(self, rules: list[FileRule]) -> "Policy":
         other = Policy(self.name, self.source, self.workspace, self.home)
         vars(other).update(vars(self), rules=rules)
-        vars(other).pop("matcher", None)
+        for cached in ("matcher", "for_tools"):
+            vars(other).pop(cached, None)
         return other
+
+    @cached_property
+    def for_tools(self) -> "Policy":
+        """The policy that holds for an agent's shells, tools and MCP servers."""
+        return self.with_rules(self.rules + self.tool_rules) if self.tool_rules else self
 
     def unmoved(self, path: str) -> str:
         """Return where a path in an agent's moved folder would usually be."""

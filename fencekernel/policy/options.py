@@ -37,8 +37,9 @@ class LauncherGrants(NamedTuple):
     """What our own launcher adds to a manifest."""
 
     grants: tuple["FileRule", ...] = ()
-    # Our output files, which the command must not change.
+    # Our output files, which the command must not change, and the operator's, which it must not even read.
     sealed: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
     # The folders on the command's PATH that are not the system's.
     program_folders: tuple[str, ...] = ()
     # The command's temporary folder on the host, and whether it gets a /tmp of its own instead.

@@ -134,6 +134,18 @@ def resolve_links(path: str, distrusted: Callable[[str], bool] = lambda _: False
     return done or "/", None
 
 
+def links_on_the_way(path: str) -> list[str]:
+    """Return the real location of each link that resolving `path` follows."""
+    links: list[str] = []
+
+    def note(link: str) -> bool:
+        links.append(link)
+        return False
+
+    resolve_links(path, note)
+    return links
+
+
 def real_path(path: str) -> str:
     """Resolve every link in `path`, except /proc/self."""
     return resolve_links(path)[0]

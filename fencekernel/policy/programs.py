@@ -34,6 +34,8 @@ class Programs:
         self._policy = policy
         self._could_be_planted = could_be_planted
         self.granted: dict[str, Origin] = {}
+        # Each agent's program, with the path by which it was found.
+        self.agents: dict[str, str] = {}
         # Each selected runtime, with the programs that selected it.
         self._selected: dict[str, list[str]] = {"base": []}
         self._named: set[str] = set()
@@ -78,6 +80,7 @@ class Programs:
         if runtime and not (runtime.agent and modes != EXECUTE):
             self._selected.setdefault(runtime.name, []).append(real)
             if runtime.agent:
+                self.agents[real] = path
                 self.grant_runtime(runtime)
         self._grant_interpreter(real, origin)
 
@@ -157,17 +160,28 @@ class Programs:
             runtime = all_runtimes()[name]
             origin = Origin("runtime", name, runtime.summary)
             policy.runtimes.append(name)
-            by_modes = {READ: runtime.read, WRITE: runtime.write, MAP: runtime.map, EXECUTE: runtime.execute}
+            by_modes = {
+                READ: runtime.read,
+                WRITE: runtime.write + runtime.own + runtime.own_readable,
+                MAP: runtime.map,
+                EXECUTE: runtime.execute + runtime.own_programs,
+            }
             for modes, patterns in by_modes.items():
                 for place in self._places(patterns, programs):
                     is_device = place.base.startswith("/dev") and place.base != "/dev/shm"
                     self._allow("rw" if is_device and modes == WRITE else modes, place.files, origin)
             self._grant_toolchain(runtime, origin)
-            for place in self._places(runtime.exempt, programs):
-                policy.exemptions.append(Exemption(place.base, place.is_tree, True, Origin("runtime", name)))
+            for place in self._places(
+                [one for many in runtime.exempt for one in expand_braces(many)], programs
+            ):
+                is_prefix = bool(place.rest) and not place.is_tree
+                path = str(place).removesuffix("*") if is_prefix else place.base
+                exemption = Exemption(path, place.is_tree, True, Origin("runtime", name), is_prefix=is_prefix)
+                policy.exemptions.append(exemption)
             for place in self._places(runtime.state, programs):
                 if not os.path.lexists(place.base):
                     policy.missing_folders.append(place.base)
+                    self._allow(WRITE, (*place.top, globs.SLASH), origin)
             if name in self._named and runtime.selected_by and not programs and name != "hook":
                 message = "its program was not found. Pass it as --binary, or add its path to process.execute"
                 policy.warn("missing-program", origin, message)
@@ -187,6 +201,10 @@ class Programs:
                 )
             elif os.path.isfile(place.base):
                 self._allow(READ, place.top, origin)
+
+    def places(self, patterns: Sequence[str], runtime: Runtime) -> list[PathPattern]:
+        """Expand some of a selected runtime's patterns."""
+        return self._places(patterns, self._selected[runtime.name])
 
     def _places(self, patterns: Sequence[str], programs: list[str]) -> list[PathPattern]:
         """Expand a runtime's patterns for the programs that selected it."""

@@ -14,6 +14,7 @@ from fencekernel.policy.path_patterns import (
     PathPattern,
     expand_braces,
     expand_pattern,
+    links_on_the_way,
     moved_places,
     real_path,
 )
@@ -21,6 +22,7 @@ from fencekernel.policy.private_tmp import outside_private
 from fencekernel.system import data
 
 _HOMES = ("/home/*", "/root")
+_MAX_LINKS = 256
 _NO_PRIVATE_TMP = PrivateTmp()
 
 
@@ -83,19 +85,23 @@ def covered(protection: Protection, workspace: str | None, home: str | None) -> 
                 yield place.with_contents if place.is_tree else place.top
 
 
-def _link_targets(place: PathPattern, *, listing: bool) -> Iterator[PathPattern]:
+def _links_inside(place: PathPattern) -> list[str]:
+    """Return the links in a protected folder of a home or a workspace."""
+    in_system = place.base.startswith(("/etc", "/proc", "/var", "/usr", "/run", "/sys"))
+    if place.rest != "**" or in_system:
+        return []
+    try:
+        return sorted(entry.path for entry in os.scandir(place.base) if entry.is_symlink())[:_MAX_LINKS]
+    except OSError:
+        return []
+
+
+def _link_targets(place: PathPattern, links: list[str]) -> Iterator[PathPattern]:
     """Yield where a path's links lead, as dotfile managers make them. The kernel checks the real path."""
     real = real_path(place.base)
     if real != place.base and not real.startswith("/dev/"):
         yield place._replace(base=real)
-    in_system = place.base.startswith(("/etc", "/proc", "/var", "/usr", "/run", "/sys"))
-    if not listing or place.rest != "**" or in_system:
-        return
-    try:
-        links = sorted(entry.path for entry in os.scandir(real) if entry.is_symlink())
-    except OSError:
-        return
-    for target in map(real_path, links[:256]):
+    for target in map(real_path, links):
         if not target.startswith(("/dev/", "/usr/", "/lib/", "/bin/", f"{real}/")) and os.path.isfile(target):
             yield PathPattern(target)
 
@@ -111,6 +117,12 @@ def folders_above(place: PathPattern) -> list[str]:
     names = place.base.strip("/").split("/")
     count = len(names) + (place.rest not in ("", "**"))
     return ["/" + "/".join(names[:end]) for end in range(1, count) if names[0]]
+
+
+def _exempted(exemption: Exemption) -> list[Exclusion]:
+    if exemption.is_prefix:
+        return [Exclusion(exemption.path, tree=True)]
+    return PathPattern(exemption.path, "**" if exemption.tree else "").exclusions
 
 
 class DenyRules:
@@ -139,7 +151,7 @@ class DenyRules:
             for exemption in self._exemptions
             if origin.kind == "protection" and not (at_any_depth and exemption.origin.kind == "runtime")
             if (exemption.writable or not writing) and (exemption.secrets or not hiding)
-            for exclusion in PathPattern(exemption.path, "**" if exemption.tree else "").exclusions
+            for exclusion in _exempted(exemption)
         ]
 
     def deny(self, glob: Glob, origin: Origin, *, hides: bool) -> None:
@@ -179,6 +191,12 @@ class DenyRules:
             if any(globs.reaches(writable, inside) for writable in self._writable):
                 self.guard(glob, origin, hides=hides)
 
+    def guard_links(self, path: str, origin: Origin) -> None:
+        """Deny replacing any link on the way to `path`, which would make it lead somewhere else."""
+        for link in filter(self.is_writable, links_on_the_way(path)):
+            self.deny(globs.literal(link), origin, hides=False)
+            self.guard_above(PathPattern(link), origin, hides=False)
+
     def deny_place(self, place: PathPattern, origin: Origin, *, hides: bool) -> None:
         self.deny(place.with_contents, origin, hides=hides)
         self.guard_above(place, origin, hides=hides)
@@ -199,7 +217,13 @@ class DenyRules:
             place = expand_pattern(pattern.removeprefix("/**/"), workspace, home)
             if protection.but_not and place.rest:
                 continue
-            for target in _link_targets(place, listing=listing):
+            # Each folder above these is an ordinary one, which the work must be able to make.
+            if pattern.startswith("${workspace}/") and "*/." in pattern:
+                continue
+            links = _links_inside(place) if listing else []
+            for path in (place.base, *links):
+                self.guard_links(path, origin)
+            for target in _link_targets(place, links):
                 self.deny(target.with_contents if target.is_tree else target.top, origin, hides=hides)
                 self.guard_above(target, origin, hides=hides)
             # A path that is protected at any depth stays so wherever it is moved.

@@ -37,6 +37,7 @@ from fencekernel.policy.programs import Programs
 from fencekernel.policy.protections import DenyRules
 from fencekernel.policy.requests import Requests
 from fencekernel.policy.runtimes import all_runtimes, nameable, runtimes_of
+from fencekernel.policy.tool_label import separate_tools
 from fencekernel.policy.workspace_cache import CACHES, cache_folder
 from fencekernel.system.files import in_shared_folder
 from fencekernel.system.yamlfile import did_you_mean
@@ -74,7 +75,7 @@ class _Resolver:
         written += [
             expand_pattern(pattern, self.policy.workspace, home, braces=True)
             for runtime in all_runtimes().values()
-            for pattern in runtime.write
+            for pattern in (*runtime.write, *runtime.own, *(f"{folder}/**" for folder in runtime.state))
             if home and pattern.startswith("~") and pattern.endswith("/**")
         ]
         if home:
@@ -97,8 +98,10 @@ class _Resolver:
         if "git" in self.policy.runtimes:
             self.grant_git()
         self.grant_temporary()
-        denials = self.deny()
+        self.grant_terminals()
+        denials = self.deny(programs)
         self.policy.rules = list(dict.fromkeys(self.policy.rules))
+        separate_tools(self.policy, programs)
         runs_built = any(runtime.runs_built for runtime in runtimes_of(self.policy))
         for path, origin in () if runs_built else programs.granted.items():
             # The first check is cheap, and saves matching most paths against the whole policy.
@@ -304,6 +307,18 @@ class _Resolver:
                 # Without `r`: a workspace that may not be read stays so.
                 policy.rules += (FileRule(True, "mx", glob, origin) for glob in roots + folders)
 
+    def grant_terminals(self) -> None:
+        """Grant pseudo-terminals. No rule can tell a program's own from the user's other terminals."""
+        opens_own = [entry for entry in self.manifest["write"] if entry.text == "/dev/ptmx"]
+        if self.options.launch is None and not opens_own:
+            # A terminal that is open already needs no rule. This lets `echo > /dev/stderr` reopen it.
+            modes, origin = "w", Origin("runtime", "base", "writing to the terminal")
+        elif opens_own:
+            modes, origin = "rw", self.origin(opens_own[0])
+        else:
+            modes, origin = "rw", Origin("binary", "run", "its own terminals")
+        self.policy.rules.append(FileRule(True, modes, PathPattern("/dev/pts", "*").top, origin))
+
     def note_needed_folders(self) -> None:
         """List the missing folders above a write grant, which the grant itself does not let anyone create."""
         policy = self.policy
@@ -328,7 +343,7 @@ class _Resolver:
         # A folder above a protected path is denied too, but an empty one does no harm.
         return denial is not None and decide(self.policy, "write", f"{folder}/x/").origin == denial
 
-    def deny(self) -> DenyRules:
+    def deny(self, programs: Programs) -> DenyRules:
         policy = self.policy
         denials = DenyRules(policy.rules, policy.exemptions, policy.missing_folders, policy.private_tmp)
         for name in ("deny", "deny_write"):
@@ -350,9 +365,15 @@ class _Resolver:
         origin = Origin("protection", "manifest", "the manifest itself")
         for path in filter(denials.is_writable, self._own_files):
             denials.deny_place(PathPattern(path), origin, hides=False)
-        origin = Origin("protection", "report", "this run's report")
-        for path in filter(denials.is_writable, self.launch.sealed):
-            denials.deny_place(PathPattern(path), origin, hides=False)
+        denials.guard_links(os.path.join(os.getcwd(), self.manifest.source), origin)
+        origin = Origin("protection", "user-programs", "the agent's program")
+        for real, path in programs.agents.items():
+            # The project's own packages are for the work to update.
+            if not is_within(real, policy.workspace):
+                denials.guard_links(path, origin)
+                if denials.is_writable(real):
+                    denials.deny_place(PathPattern(real), origin, hides=False)
+        self.deny_operators_files(denials)
         policy.rules += denials.rules
         for folder in policy.missing_folders:
             if not folder.endswith(STATE_FOLDER):
@@ -362,6 +383,17 @@ class _Resolver:
                 )
                 policy.warnings.append(Diagnostic("missing-folder", message))
         return denials
+
+    def deny_operators_files(self, denials: DenyRules) -> None:
+        origin = Origin("protection", "report", "this run's report or recording")
+        for path in self.launch.sealed:
+            denials.guard_links(path, origin)
+            if denials.is_writable(real := real_path(path)):
+                denials.deny_place(PathPattern(real), origin, hides=False)
+        origin = Origin("protection", "operator-files", "a file that this run's options name")
+        for path in self.launch.hidden:
+            denials.guard_links(path, origin)
+            denials.deny_place(PathPattern(real_path(path)), origin, hides=True)
 
     def warn_of_weak_denial(self, denials: DenyRules, entry: Entry, place: PathPattern) -> None:
         for folder in filter(denials.is_writable, protections.folders_above(place)):

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from fencekernel.policy.model import Policy
+from fencekernel.policy.path_patterns import real_path
 from fencekernel.system import data
 
 
@@ -26,6 +27,13 @@ class Runtime(NamedTuple):
     write: tuple[str, ...] = ()
     map: tuple[str, ...] = ()
     execute: tuple[str, ...] = ()
+    # An agent's state, which it may write. Its tools may not read the first, and may write neither.
+    own: tuple[str, ...] = ()
+    own_readable: tuple[str, ...] = ()
+    # Further programs that are the agent itself, and not its tools.
+    own_programs: tuple[str, ...] = ()
+    # Arguments without which the agent's interactive screen does not start confined.
+    arguments: tuple[str, ...] = ()
     # Folders of installed programs, which may be read, loaded and run.
     programs: tuple[str, ...] = ()
     # The user's settings files. Each may be read unless it seems to hold a secret.
@@ -38,7 +46,7 @@ class Runtime(NamedTuple):
     sets: Mapping[str, str] = MappingProxyType({})
     # Folders for the command's PATH, since sudo drops the user's own.
     path: tuple[str, ...] = ()
-    # Protected paths that it cannot work without.
+    # Protected paths that it cannot work without. A final * stands for any ending.
     exempt: tuple[str, ...] = ()
     # Folders that it makes on its first run.
     state: tuple[str, ...] = ()
@@ -82,3 +90,8 @@ def with_included(names: Sequence[str]) -> list[Runtime]:
 def runtime_for(program: str) -> Runtime | None:
     selectable = (runtime for runtime in all_runtimes().values() if runtime.selected_by)
     return next((runtime for runtime in selectable if re.search(runtime.selected_by, program)), None)
+
+
+def agent_arguments(program: str) -> tuple[str, ...]:
+    runtime = runtime_for(real_path(program)) or runtime_for(program)
+    return runtime.arguments if runtime else ()

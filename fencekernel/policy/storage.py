@@ -53,8 +53,8 @@ def _destination_from_json(item: dict[str, Any]) -> tuple[Destination, Origin]:
 
 def policy_to_json(policy: Policy) -> dict[str, Any]:
     members = {"schema": FORMAT_VERSION} | {key: getattr(policy, key) for key in (*_PLAIN_KEYS, "network")}
-    for key, rules in (("rules", policy.rules), ("sockets", policy.sockets)):
-        members[key] = [rule._asdict() | {"glob": _glob_to_json(rule.glob)} for rule in rules]
+    for key in ("rules", "tool_rules", "sockets"):
+        members[key] = [rule._asdict() | {"glob": _glob_to_json(rule.glob)} for rule in getattr(policy, key)]
     members |= {"moved": policy.moved, "cache": policy.cache}
     members["exemptions"] = [exemption._asdict() for exemption in policy.exemptions]
     for key in _DESTINATION_KEYS:
@@ -73,6 +73,7 @@ def policy_from_json(members: dict[str, Any]) -> Policy:
     policy.network = Origin(*members["network"]) if members["network"] else None
     policy.rules = list(map(rule_from_json, members["rules"]))
     # The first release stored none of these.
+    policy.tool_rules = list(map(rule_from_json, members.get("tool_rules", [])))
     policy.sockets = list(map(rule_from_json, members.get("sockets", [])))
     policy.moved, policy.cache = dict(members.get("moved", {})), members.get("cache")
     policy.exemptions = [

@@ -8,7 +8,7 @@ from string import Template
 
 from fencekernel.policy.decide import decide
 from fencekernel.policy.model import Policy
-from fencekernel.policy.runtimes import runtimes_of
+from fencekernel.policy.runtimes import agent_arguments, runtimes_of
 from fencekernel.system.files import read_head
 
 # Under a home. Each workspace's folder in it is laid out like a home.
@@ -53,4 +53,5 @@ def launch_line(policy: Policy, profile: str) -> list[str]:
     """Return the command that starts the policy's program under an installed profile."""
     variables = tool_variables(policy, f"{policy.cache}/tmp") if policy.cache else {}
     settings = ["env", *map("=".join, variables.items())] if variables else []
-    return [*settings, "aa-exec", "-p", profile, "--", policy.binary or "PROGRAM"]
+    program = policy.binary or "PROGRAM"
+    return [*settings, "aa-exec", "-p", profile, "--", program, *agent_arguments(program)]

@@ -44,7 +44,7 @@ class RunAnalysis:
         self._written: set[str] = set()
         self._changed: dict[FollowedSession, None] = {}
         self._gaps = GapTally()
-        self.changed_files = False
+        self.changed_files, self._follows_logs = False, True
         for path in self._named:
             self._follower.add(path, named=True)
 
@@ -65,14 +65,22 @@ class RunAnalysis:
             if isinstance(item, Event) and item.outcome == "ok" and (item.target or item.access != "read"):
                 path = item.target or item.path or ""
                 self.changed_files |= (item.writes or bool(item.target)) and not path.startswith("/dev/")
-                if path[:1] == "/" and self._log_path.search(path) and len(self._written) < _MAX_LOGS:
+                has_room = self._follows_logs and len(self._written) < _MAX_LOGS
+                if path[:1] == "/" and self._log_path.search(path) and has_room:
                     self._written.add(path)
                     self._follower.add(os.path.dirname(path), named=False)
             self._dispatcher.take(0, item, now)
 
     def poll(self, *, final: bool = False) -> None:
         now = time.monotonic()
-        self._changed |= dict.fromkeys(self._follower.poll(now, final=final))
+        try:
+            self._changed |= dict.fromkeys(self._follower.poll(now, final=final))
+        except MemoryError:
+            # The agent writes its log, and must not be able to end the analysis of its events with it.
+            self._follower, self._changed = SessionFollower(since=math.inf), {}
+            self._follows_logs = False
+        if not self._follows_logs and final:
+            self._gaps.add(Gap("limit", "the agent's log did not fit in memory, so the rest was not read"))
         for followed in [log for log in self._changed if self._is_ours(log.session.source)]:
             del self._changed[followed]
             self._dispatcher.notice(followed)

@@ -10,10 +10,11 @@ from fencekernel.detect.context import Context
 from fencekernel.detect.fields.table import fields_of
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import AppArmorRecord, Event, Refusal
+from fencekernel.model.labels import is_tool
 from fencekernel.model.report import Denial
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.model import Policy
-from fencekernel.policy.runtimes import runtimes_of
+from fencekernel.policy.runtimes import runtime_for, runtimes_of
 from fencekernel.policy.suggest import TURN_NETWORK_ON, suggest_grant
 from fencekernel.sandbox.seccomp import USER_NAMESPACES
 
@@ -122,12 +123,15 @@ class DenialLog:
         if any(re.search(pattern, name) for pattern in sandbox_files):
             why = f"it needs a user namespace, and {USER_NAMESPACES.message}"
             return _Explanation(action, name, why, self.sandbox_advice, is_inner_sandbox=True)
-        decision, shown = decide(self._policy, action, name), _PID.sub("*", name)
+        policy = self._policy.for_tools if is_tool(record.profile) else self._policy
+        decision, shown = decide(policy, action, name), _PID.sub("*", name)
         if decision.allowed and "m" in letters:
             return _Explanation("load", shown, "only a runtime's own libraries load", "add build to runtimes")
         if decision.allowed:
             return _Explanation(record.operation or action, shown, "the link would widen a grant")
         fix = suggest_grant(self._policy, decision, action, name, program)
+        if is_tool(record.profile) and (runtime := runtime_for(program or "")) and runtime.agent:
+            fix = "launch the agent's program itself: one that a shell or a tool starts has no login"
         origin = decision.origin
         protection = origin.name if origin and origin.kind == "protection" else None
         return _Explanation(action, shown, decision.reason, fix and _PID.sub("*", fix), protection)

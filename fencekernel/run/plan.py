@@ -9,7 +9,7 @@ from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_
 from fencekernel.policy.extends import with_bases
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import FileRule
-from fencekernel.policy.options import LauncherGrants, ManifestOptions
+from fencekernel.policy.options import ManifestOptions
 from fencekernel.sandbox.environment import chosen_variables
 from fencekernel.sandbox.launch import LaunchError, User
 from fencekernel.sandbox.publish import PublishedPort
@@ -43,13 +43,32 @@ class RunPlan:
     logs: Sequence[str] = ()
     rules: Sequence[str] = ()
     suppress: Sequence[str] = ()
-    launch: LauncherGrants = field(default_factory=LauncherGrants)
+    grants: Sequence[FileRule] = ()
+    # The paths that the command may not change, and those that it may not read either.
+    sealed: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+    # What the analysing process needs to write the outputs.
+    descriptors: list[int] = field(default_factory=list)
     published: Sequence[PublishedPort] = ()
     # Limits, in bytes and in processes or threads.
     memory: int | None = None
     processes: int | None = None
     # For `learn`: grants whose every use is logged. The command's output then goes to standard error.
     audited: Sequence[FileRule] = ()
+
+    def add_output(self, path: str, descriptor: int) -> None:
+        self.sealed.append(path)
+        self.descriptors.append(descriptor)
+
+
+class AfterLaunchError(FencekernelError):
+    """A failure once the command has started. It keeps the command's exit status."""
+
+    def __init__(self, cause: FencekernelError | OSError, status: int) -> None:
+        if isinstance(cause, OSError):
+            cause = FencekernelError(reason_for(cause), source=cause.filename)
+        super().__init__(cause.message, source=cause.source, line=cause.line, hint=cause.hint)
+        self.exit_code = status
 
 
 def _user(named: str | None) -> User:
@@ -73,7 +92,9 @@ def make_plan(manifest: Manifest, command: CommandSettings, warn: Warn) -> RunPl
         warn(f"every user can read a command line. Pass {name} with sudo --preserve-env and --env {name}")
     variables = chosen_variables(command.env, command.env_file, os.environ)
     home = os.path.abspath(options.home or user.home)
-    return RunPlan(with_bases(manifest, home), list(command.argv), user, workspace, home, options, variables)
+    plan = RunPlan(with_bases(manifest, home), list(command.argv), user, workspace, home, options, variables)
+    plan.hidden += command.env_file
+    return plan
 
 
 @contextmanager
@@ -82,7 +103,7 @@ def failures_as_125() -> Iterator[None]:
     try:
         yield
     except FencekernelError as error:
-        if not isinstance(error, LaunchError):
+        if not isinstance(error, LaunchError | AfterLaunchError):
             error.exit_code = LaunchError.exit_code
         raise
     except OSError as error:

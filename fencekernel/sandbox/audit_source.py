@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from fencekernel.model.event import ConfigChange, Event
 from fencekernel.model.gap import Gap
-from fencekernel.sandbox import host
+from fencekernel.model.labels import base_label
 from fencekernel.sandbox.resources import RunResources
+from fencekernel.system.requests import Client
 from fencekernel.telemetry.audit.gaps import gap_in
 from fencekernel.telemetry.sources import NetlinkSource
 
@@ -26,6 +27,10 @@ class RunSource(NetlinkSource):
         self._marker = self._last_bytes = b""
         self._is_ending = self._saw_marker = False
 
+    @property
+    def descriptor(self) -> int:
+        return self._drain.descriptor
+
     def _next_bytes(self, now: float) -> bytes:
         data = super()._next_bytes(now)
         if self._marker and data:
@@ -38,7 +43,7 @@ class RunSource(NetlinkSource):
             if isinstance(item, Gap):
                 if item.kind not in _EVENT_GAP_KINDS:
                     yield item
-            elif item.actor.label == self._resources.name and not self._is_from_launcher(item):
+            elif base_label(item.actor.label) == self._resources.name and not self._is_from_launcher(item):
                 if not item.argv_complete and (gap := gap_in(item)):
                     yield gap
                 yield item
@@ -62,19 +67,21 @@ class RunSource(NetlinkSource):
         self.launched.discard(event.actor.pid)
         return False
 
-    def so_far(self) -> Iterator[Event | Gap]:
+    def so_far(self, root: Client) -> Iterator[Event | Gap]:
         """Yield every event up to now, by logging a marker record and reading until it arrives."""
-        self._marker = f"{self._resources.key}-{time.monotonic_ns()}".encode()
-        host.run_tool("auditctl", "-m", self._marker.decode())
+        self._marker = root.call("mark").encode()
         yield from self._until_marker()
+        yield from root.call("lost")
 
-    def rest(self) -> Iterator[Event | Gap]:
+    def rest(self, root: Client) -> Iterator[Event | Gap]:
         """Remove the audit rules, and yield all up to that record. Call it once the processes are gone."""
         yield from self.items()
         self._is_ending = True
         self._marker = f'op=remove_rule key="{self._resources.key}"'.encode()
-        self._resources.remove_rules()
+        root.call("remove_rules")
         yield from self._until_marker()
+        # A record that the kernel drops has no serial number yet, so it leaves no hole.
+        yield from root.call("lost")
 
     def _until_marker(self) -> Iterator[Event | Gap]:
         self._saw_marker = False

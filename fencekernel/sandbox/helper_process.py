@@ -14,7 +14,7 @@ from fencekernel.sandbox.launch import LaunchError, User
 from fencekernel.system import linux
 
 MAX_MESSAGE_BYTES = 1 << 16
-_NOBODY = User("nobody", 65534, 65534, [], "/", "")
+NOBODY = User("nobody", 65534, 65534, [], "/", "")
 _READY = b"ready"
 Work = Callable[[socket.socket], None]
 
@@ -46,7 +46,7 @@ class HelperProcess:
         name: str,
         prepare: Callable[[], Work],
         kept: Collection[int] = (),
-        user: User = _NOBODY,
+        user: User = NOBODY,
         capabilities: Collection[int] = (),
     ) -> None:
         """`prepare` runs as root, and must import all that is needed: the user may not read our files."""

@@ -12,7 +12,7 @@ from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.policy.audit_rules import key_for, profile_rule_lines, render_rules
 from fencekernel.policy.compile import CompiledPolicy
 from fencekernel.policy.model import Policy
-from fencekernel.policy.storage import render_policy
+from fencekernel.policy.storage import read_policy, render_policy
 from fencekernel.sandbox import host
 from fencekernel.sandbox.user_folders import fill_cache, make_folders
 from fencekernel.system.files import MARKER, read_generated, read_head, replace_file, writing
@@ -124,12 +124,31 @@ def prepare(policy: CompiledPolicy) -> CompiledPolicy:
     return CompiledPolicy(policy.manifest, policy.options)
 
 
-def install(name: str, profile: str, policy: Policy) -> None:
+def _other_place(name: str, policy: Policy) -> str | None:
+    """Describe what the installed profile is for, unless that is the policy's own workspace and home."""
+    try:
+        old = read_policy(os.fspath(policy_file(name)))
+    except InputError:
+        return "a workspace that is not known"
+    if old.workspace != policy.workspace:
+        return f"the workspace {old.workspace}"
+    return None if old.home == policy.home else f"the home {old.home}"
+
+
+def install(name: str, profile: str, policy: Policy, *, replace: bool = False) -> str | None:
+    """Install a profile. If it replaces one for another workspace or home, return what that one was for."""
     with _transaction() as undo:
         before, was_loaded = read_generated(profile_file(name)), name in host.loaded_profiles()
         if (other := _defined_elsewhere(name)) or (was_loaded and not before):
             where = f"in {other}" if other else "loaded, and `--install` did not put it there"
             raise InputError(f"a profile named {name} is already {where}", hint="choose another with --name")
+        replaced = _other_place(name, policy) if before else None
+        if replaced and not replace and (running := host.processes_under(name)):
+            pids = ", ".join(map(str, running[:10]))
+            hint = "choose another name with --name; or pass --replace, which gives them this workspace"
+            raise InputError(
+                f"{name} is installed for {replaced}, and processes run under it: {pids}", hint=hint
+            )
         key, lines = key_for(name), profile_rule_lines(os.uname().machine, name)
         had_rules = host.has_audit_rules(key)
         if not had_rules and host.audit_rules_are_locked():
@@ -153,6 +172,7 @@ def install(name: str, profile: str, policy: Policy) -> None:
             host.add_audit_rules(lines)
         _reload_systemd()
     _reload_service()
+    return replaced
 
 
 def _remove_rules_if_any(key: str) -> None:

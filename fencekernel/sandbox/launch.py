@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from fencekernel.model.errors import FencekernelError, reason_for
+from fencekernel.model.labels import is_enforced
 from fencekernel.sandbox import seccomp
 from fencekernel.sandbox.resources import RunResources
 from fencekernel.sandbox.terminal import Terminal
@@ -65,6 +66,8 @@ class Command:
     # Likewise, to hand the process to a supervisor. Without one, it can make no Unix socket.
     supervise: Callable[[], None] | None = None
     terminal: Terminal | None = None
+    # Enter the profile at the exec, as aa-exec does, so that the program is not taken for an agent's tool.
+    enters_at_exec: bool = False
 
 
 class Launched(NamedTuple):
@@ -139,7 +142,8 @@ def _confine(resources: RunResources, command: Command, failures: int) -> None:
             command.supervise()
     linux.close_all_but({failures})
     with _step("reach AppArmor"):
-        label = os.open("/proc/self/attr/apparmor/current", os.O_RDWR)
+        attribute, request = ("exec", "exec") if command.enters_at_exec else ("current", "changeprofile")
+        label = os.open(f"/proc/self/attr/apparmor/{attribute}", os.O_RDWR)
     with _step(f"become {user.name}"):
         linux.become(user.uid, user.gid, user.groups)
         linux.die_with_parent()
@@ -149,9 +153,9 @@ def _confine(resources: RunResources, command: Command, failures: int) -> None:
         os.chdir(command.folder)
     seccomp.load_filters(is_supervised=command.supervise is not None)
     with _step("change to the profile"):
-        os.write(label, f"changeprofile {resources.name}".encode())
+        os.write(label, f"{request} {resources.name}".encode())
         in_force = os.pread(label, 256, 0).decode().strip()
-    if in_force != f"{resources.name} (enforce)":
+    if not is_enforced(in_force, resources.name):
         raise LaunchError(f"the label in force is {in_force!r}, not the enforced profile {resources.name}")
     # Python ignores the first two, and that would be inherited.
     for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):

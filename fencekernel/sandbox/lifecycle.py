@@ -3,19 +3,23 @@
 import os
 import signal
 import termios
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from fencekernel.model.errors import FencekernelError, Warn
-from fencekernel.sandbox.launch import Command, launch
+from fencekernel.model.gap import Gap
+from fencekernel.sandbox import cgroup, host
+from fencekernel.sandbox.launch import Command, Launched, launch
 from fencekernel.sandbox.resources import RunResources, clear_leftovers, require_ready_host
 from fencekernel.sandbox.terminal import Terminal
+from fencekernel.system.requests import Handlers
 
 _TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _FORWARDED = {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2}
 _AWAITED = {*_FORWARDED, signal.SIGCHLD}
 _SI_KERNEL = 0x80
-_IDLE_SECONDS = 0.05
+_POLL_SECONDS = 0.5
 
 
 class Sandbox:
@@ -27,22 +31,33 @@ class Sandbox:
     def listen(self) -> None:
         """Start reading audit events. The import is slow, so call this while the profile compiles."""
         from fencekernel.sandbox.audit_source import RunSource
+        from fencekernel.telemetry.audit.health import Health
 
+        self._health = Health(needs_auditd=False)
         self.source = RunSource(self.resources)
         self.cleanup.callback(self.source.close)
 
-    def start(self, command: Command) -> int:
+    @property
+    def handlers(self) -> Handlers:
+        """What the source asks of root, when it is read in another process."""
+        return {"remove_rules": self.resources.remove_rules, "mark": self._mark, "lost": self._lost}
+
+    def _mark(self) -> str:
+        """Log a record with a new text, and return that text."""
+        text = f"{self.resources.key}-{time.monotonic_ns()}"
+        host.run_tool("auditctl", "-m", text)
+        return text
+
+    def _lost(self) -> list[Gap]:
+        return [gap for gap in self._health.losses() if gap.kind == "lost"]
+
+    def start(self, command: Command) -> Launched:
         self.stop_if_asked()
-        launched = launch(self.resources, command)
-        self.source.launched.add(launched.command)
-        return launched.child
+        return launch(self.resources, command)
 
     def stop_if_asked(self) -> None:
         if signal.sigtimedwait(_TERMINATING, 0):
             raise KeyboardInterrupt
-
-    def pause(self) -> None:
-        signal.sigtimedwait({signal.SIGCHLD}, _IDLE_SECONDS if self.source.is_idle else 0)
 
     def wait(self, pid: int, poll: Callable[[], None], terminal: Terminal | None = None) -> int:
         """Forward signals until the command ends. Return its status as a shell would."""
@@ -51,7 +66,7 @@ class Sandbox:
             if terminal and _is_stopped(pid):
                 terminal.suspend()
                 os.kill(pid, signal.SIGCONT)
-            sent = signal.sigtimedwait(_AWAITED, _IDLE_SECONDS if self.source.is_idle else 0)
+            sent = signal.sigtimedwait(_AWAITED, _POLL_SECONDS)
             # Ctrl-C has reached the command already, if it shares our terminal. A hang-up may not have.
             is_typed = sent and sent.si_code == _SI_KERNEL and sent.si_signo != signal.SIGHUP
             if sent and sent.si_signo in _FORWARDED and not is_typed:
@@ -99,8 +114,13 @@ def _group_exists(group: int) -> bool:
 
 
 @contextmanager
-def open_sandbox(title: str, warn: Warn) -> Iterator[Sandbox]:
-    """Yield a sandbox, then remove it. Signals are blocked meanwhile, so that none can skip a cleanup."""
+def open_sandbox(
+    title: str, warn: Warn, uid: int | None = None, *, is_limited: bool = False
+) -> Iterator[Sandbox]:
+    """Yield a sandbox, then remove it. Signals are blocked meanwhile, so that none can skip a cleanup.
+
+    `uid` is the user whose cgroup limits apply, and `is_limited` says that it will get limits of its own.
+    """
     require_ready_host()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
@@ -109,7 +129,7 @@ def open_sandbox(title: str, warn: Warn) -> Iterator[Sandbox]:
     resources = RunResources.new(title)
     try:
         with ExitStack() as cleanup:
-            resources.create()
+            resources.create(cgroup.choose_parent(uid, needs_controllers=is_limited))
             yield Sandbox(resources, cleanup)
     finally:
         try:

@@ -1,6 +1,7 @@
 """Creates and removes what one run needs on the host.
 
-The cgroup is created first and removed last, so a killed run can be found by it. No other state is kept.
+A link to its cgroup is created first and removed last, so that a killed run can be found. No other state is
+kept.
 """
 
 import os
@@ -18,6 +19,7 @@ from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit import netlink
 
 _CGROUP_NAME = re.compile(r"fencekernel-([a-z0-9][a-z0-9._-]*\.run-(\d+)-(\d+)-[0-9a-f]{4})")
+RUNS = Path("/run/fencekernel-runs")
 _AUDIT_LOCKED = 2
 _MODE_FILE = Path("/sys/module/apparmor/parameters/mode")
 
@@ -54,14 +56,19 @@ class RunResources:
 
     def __init__(self, name: str) -> None:
         self.name, self.key = name, key_for(name)
-        self.cgroup, self.folder = Cgroup(f"fencekernel-{name}"), Path(f"/tmp/fencekernel-{name}")
+        self.folder, self._link = Path(f"/tmp/fencekernel-{name}"), RUNS / f"fencekernel-{name}"
+        # The first release made no link, and put each cgroup at the root.
+        self.cgroup = Cgroup(self._link.readlink() if self._link.is_symlink() else ROOT / self._link.name)
         self._loading: Callable[[], str] | None = None
 
     @classmethod
     def new(cls, title: str) -> "RunResources":
         return cls(f"{slug(title)[:24]}.run-{os.getpid()}-{_start_time(os.getpid())}-{os.urandom(2).hex()}")
 
-    def create(self) -> None:
+    def create(self, parent_cgroup: Path) -> None:
+        self.cgroup = Cgroup(parent_cgroup / self._link.name)
+        RUNS.mkdir(0o700, exist_ok=True)
+        self._link.symlink_to(self.cgroup.path)
         self.cgroup.create()
         self.folder.mkdir(0o700)
         self.folder.chmod(0o711)
@@ -100,12 +107,14 @@ class RunResources:
             host.run_tool("rm", "-rf", "--one-file-system", "--", os.fspath(self.folder))
         with suppress(FileNotFoundError):
             self.cgroup.path.rmdir()
+        self._link.unlink(missing_ok=True)
 
 
 def clear_leftovers() -> list[str]:
     """Remove the resources of killed runs, and return a message for each run."""
     notes = []
-    for found in filter(None, map(_CGROUP_NAME.fullmatch, os.listdir(ROOT))):
+    names = {name for folder in (RUNS, ROOT) if folder.is_dir() for name in os.listdir(folder)}
+    for found in filter(None, map(_CGROUP_NAME.fullmatch, sorted(names))):
         name, pid, start_time = found.groups()
         if _start_time(int(pid)) != start_time:
             try:

@@ -1,14 +1,16 @@
 """Opens and writes files safely: within limits, whole or not at all, and with no more rights than needed.
 
+Root follows another user's link only with that user's rights, and never waits on another user's FIFO.
 The hook imports this on every tool call, so it avoids slow imports such as pathlib.
 """
 
+import errno
 import json
 import os
 import pwd
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 from fencekernel.model.errors import InputError, check_schema, unreadable, unwritable
@@ -18,12 +20,131 @@ StrPath = str | os.PathLike[str]
 MARKER = "# Made by fencekernel."
 _UNTRUSTED_PATH_FLAGS = os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
+# The kernel alone can follow these links.
+_KERNEL_LINKS = ("/proc/", "/dev/fd/", "/dev/std")
+_MAX_LINKS = 40
+
+
+class PlantedFileError(OSError):
+    """A path leads through a link or to a FIFO that root cannot trust."""
+
+
+@contextmanager
+def _reached(path: str, *, follow: bool) -> Iterator[tuple[int | None, str]]:
+    """Yield the folder that `path` is in, and its name there. `follow` also resolves a link of that name.
+
+    From another user's link on, root takes that user's rights, and keeps them until the block ends.
+    """
+    if os.geteuid() != 0 or not path or path.startswith(_KERNEL_LINKS):
+        yield None, path
+        return
+    with ExitStack() as held:
+
+        def step(name: str, folder: int | None) -> int:
+            descriptor = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+            held.callback(os.close, descriptor)
+            return descriptor
+
+        try:
+            folder, names, links = step("/" if path[0] == "/" else ".", None), path.split("/")[::-1], 0
+            while True:
+                name = names.pop() or "."
+                if not names and not (
+                    follow and os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False)
+                ):
+                    break
+                entry = step(name, folder)
+                status = os.fstat(entry)
+                if not stat.S_ISLNK(status.st_mode):
+                    if not names:
+                        break
+                    folder = entry
+                    continue
+                if (links := links + 1) > _MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                if status.st_uid and os.geteuid() == 0:
+                    held.enter_context(as_user(status.st_uid))
+                target = os.readlink("", dir_fd=entry)
+                folder = step("/", None) if target.startswith("/") else folder
+                names += target.split("/")[::-1]
+            yield folder, name
+        except OSError as error:
+            if isinstance(error, PermissionError) and os.geteuid():
+                reason = (
+                    f"permission denied to uid {os.geteuid()}, who made a link on the way; name its target"
+                )
+                raise PlantedFileError(error.errno, reason, path) from None
+            error.filename = path
+            raise
+
+
+def _require_regular(descriptor: int, path: str, *, or_roots_own: bool) -> None:
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or (or_roots_own and not status.st_uid):
+        return
+    os.close(descriptor)
+    raise PlantedFileError(errno.EINVAL, "it is not a regular file", path)
+
+
+def open_named(path: StrPath, flags: int, mode: int = 0o666) -> int:
+    """Open a path that the operator named. It suits `opener`. For root, a FIFO or device must be root's."""
+    path = os.fspath(path)
+    with _reached(path, follow=True) as (folder, name):
+        if folder is None:
+            return os.open(name, flags, mode)
+        descriptor = os.open(name, flags | _UNTRUSTED_PATH_FLAGS, mode, dir_fd=folder)
+        _require_regular(descriptor, path, or_roots_own=True)
+        if flags & os.O_NONBLOCK:
+            return descriptor
+        if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            os.set_blocking(descriptor, True)
+            return descriptor
+        # Only an open that blocks waits for the other end.
+        try:
+            return os.open(f"/proc/self/fd/{descriptor}", flags)
+        finally:
+            os.close(descriptor)
+
+
+def open_stored(path: StrPath, flags: int, mode: int = 0o600) -> int:
+    """Open a file of ours in a folder that others may have written. It must be regular, whoever we are."""
+    with _reached(os.fspath(path), follow=not flags & os.O_CREAT) as (folder, name):
+        no_follow = os.O_NOFOLLOW if folder is not None or flags & os.O_CREAT else 0
+        descriptor = os.open(name, flags | no_follow | os.O_NONBLOCK | os.O_NOCTTY, mode, dir_fd=folder)
+    _require_regular(descriptor, os.fspath(path), or_roots_own=False)
+    return descriptor
+
+
+def make_folder(path: StrPath, mode: int = 0o700) -> None:
+    """Create a folder and those above it, and check that we may write in it."""
+    path = os.fspath(path).rstrip("/") or "/"
+    if (above := os.path.dirname(path)) and not os.path.exists(above):
+        make_folder(above, 0o777)
+    with _reached(path, follow=True) as (folder, name):
+        with suppress(FileExistsError):
+            os.mkdir(name, mode, dir_fd=folder)
+        if not stat.S_ISDIR(os.stat(name, dir_fd=folder).st_mode):
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path)
+        if not os.access(name, os.W_OK | os.X_OK, dir_fd=folder, effective_ids=True):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
+def remove_file(path: str) -> None:
+    with _reached(path, follow=False) as (folder, name):
+        os.unlink(name, dir_fd=folder)
+
+
+def remove_folder(path: StrPath) -> None:
+    from shutil import rmtree
+
+    with _reached(os.fspath(path), follow=False) as (folder, name):
+        rmtree(name, dir_fd=folder)
 
 
 def read_limited(path: str, limit: int = -1) -> bytes:
     """Return up to `limit` bytes of a file that the user named."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=open_named) as file:
             return file.read(limit)
     except OSError as error:
         raise unreadable(path, error) from None
@@ -77,31 +198,55 @@ def write_all(descriptor: int, data: bytes) -> None:
         rest = rest[os.write(descriptor, rest) :]
 
 
-def create_file(path: str, data: bytes, mode: int = 0o666, *, sync: bool = False) -> None:
-    """Write a new file. An existing file or link is an OSError, and a failed write leaves nothing."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+def _create(
+    folder: int | None, name: str, data: bytes, mode: int, *, sync: bool, exact: bool = False
+) -> None:
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
     try:
         write_all(descriptor, data)
+        if exact:
+            os.fchmod(descriptor, mode)
         if sync:
             os.fsync(descriptor)
     except OSError:
-        os.unlink(path)
+        os.unlink(name, dir_fd=folder)
         raise
     finally:
         os.close(descriptor)
 
 
-def replace_file(path: StrPath, text: str, mode: int = 0o600, *, sync: bool = False) -> None:
-    """Replace a file atomically, so that a reader sees all of the old one or all of the new."""
-    folder, name = os.path.split(path)
+def create_file(path: str, data: bytes, mode: int = 0o666, *, sync: bool = False) -> None:
+    """Write a new file. An existing file or link is an OSError, and a failed write leaves nothing."""
+    with _reached(path, follow=False) as (folder, name):
+        _create(folder, name, data, mode, sync=sync)
+
+
+def _replace(folder: int | None, path: str, text: str, mode: int, *, sync: bool, exact: bool = False) -> None:
+    above, name = os.path.split(path)
     # The leading dot keeps AppArmor's and auditd's loaders away from a half-written file.
-    temporary = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
+    temporary = os.path.join(above, f".{name}.{os.urandom(4).hex()}")
     try:
-        create_file(temporary, text.encode("utf-8", "surrogateescape"), mode, sync=sync)
-        os.replace(temporary, path)
+        _create(folder, temporary, text.encode("utf-8", "surrogateescape"), mode, sync=sync, exact=exact)
+        os.replace(temporary, path, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         with suppress(OSError):
-            os.unlink(temporary)
+            os.unlink(temporary, dir_fd=folder)
+
+
+def replace_file(path: StrPath, text: str, mode: int = 0o600, *, sync: bool = False) -> None:
+    """Replace a file atomically, so that a reader sees all of the old one or all of the new."""
+    with _reached(os.fspath(path), follow=False) as (folder, name):
+        _replace(folder, name, text, mode, sync=sync)
+
+
+def edit_file(path: str, text: str) -> None:
+    """`replace_file` for a user's settings. It keeps the file's mode, and a dotfile manager's link to it."""
+    make_folder(os.path.dirname(path) or ".")
+    with _reached(path, follow=True) as (folder, name):
+        name, mode = os.path.realpath(name) if folder is None else name, 0o600
+        with suppress(FileNotFoundError):
+            mode = os.lstat(name, dir_fd=folder).st_mode & 0o777
+        _replace(folder, name, text, mode, sync=False, exact=True)
 
 
 @contextmanager
@@ -123,10 +268,11 @@ def in_shared_folder(path: str) -> bool:
 def as_user(uid: int) -> Iterator[None]:
     """Run the block with the effective ids of `uid`. The caller is root."""
     groups, gid = os.getgroups(), os.getegid()
-    their_gid = 65534
+    their_gid, their_groups = 65534, []
     with suppress(KeyError):
-        their_gid = pwd.getpwuid(uid).pw_gid
-    os.setgroups([])
+        entry = pwd.getpwuid(uid)
+        their_gid, their_groups = entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid)
+    os.setgroups(their_groups)
     os.setegid(their_gid)
     os.seteuid(uid)
     try:
@@ -188,22 +334,23 @@ class ResultFile:
     def __init__(self, path: str) -> None:
         self.path = path
         if path in _STREAMS:
-            self._descriptor = os.dup(_STREAMS[path])
+            self.descriptor = os.dup(_STREAMS[path])
             return
         with writing(path, "name a file that is no link, in a folder that exists"):
             is_new = not os.path.lexists(path)
             flags = os.O_WRONLY | (os.O_CREAT | os.O_EXCL if is_new else 0)
-            self._descriptor = _open_with_owners_rights(path, flags)
-            owner, caller = os.fstat(self._descriptor).st_uid, int(os.environ.get("SUDO_UID", 0))
+            self.descriptor = _open_with_owners_rights(path, flags)
+            _require_regular(self.descriptor, path, or_roots_own=True)
+            owner, caller = os.fstat(self.descriptor).st_uid, int(os.environ.get("SUDO_UID", 0))
             # In a folder like /tmp, anyone could have put it there.
             if in_shared_folder(os.path.abspath(path)) and owner not in (0, os.geteuid(), caller):
                 raise InputError("is another user's file", source=path, hint="name a new one")
             if is_new and os.geteuid() == 0 == owner and "SUDO_UID" in os.environ:
-                os.fchown(self._descriptor, caller, int(os.environ.get("SUDO_GID", -1)))
-        os.set_blocking(self._descriptor, True)
+                os.fchown(self.descriptor, caller, int(os.environ.get("SUDO_GID", -1)))
+        os.set_blocking(self.descriptor, True)
 
     def write(self, text: str) -> None:
-        with writing(self.path), open(self._descriptor, "w", encoding="utf-8") as file:
-            if self.path not in _STREAMS and stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+        with writing(self.path), open(self.descriptor, "w", encoding="utf-8") as file:
+            if self.path not in _STREAMS and stat.S_ISREG(os.fstat(self.descriptor).st_mode):
                 file.truncate(0)
             file.write(text)

@@ -11,8 +11,8 @@ MS_RDONLY, MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 2, 
 MS_SLAVE = 1 << 19
 AT_FDCWD = -100
 RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS = 2, 4
-CAP_SYS_PTRACE, CAP_AUDIT_WRITE = 19, 29
-_PR_SET_PDEATHSIG, _PR_SET_KEEPCAPS = 1, 8
+CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE, CAP_AUDIT_WRITE = 2, 19, 29
+_PR_SET_PDEATHSIG, _PR_SET_KEEPCAPS, _PR_SET_NO_NEW_PRIVS = 1, 8, 38
 # Calls this new have the same number on every architecture.
 _OPENAT2, _PIDFD_GETFD = 437, 438
 _CAPABILITY_VERSION = 0x20080522
@@ -85,6 +85,10 @@ def unmount(target: str) -> None:
 def die_with_parent() -> None:
     """Ask for SIGKILL when the parent exits. Call this after changing ids, which clears the request."""
     _check(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(9)))
+
+
+def forbid_new_privileges() -> None:
+    _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
 
 
 def become(uid: int, gid: int, groups: list[int], capabilities: Collection[int] = ()) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from fencekernel.model.errors import InputError, reason_for
 from fencekernel.model.json_values import typed
-from fencekernel.system.files import stored_json
+from fencekernel.system.files import make_folder, open_stored, stored_json
 from fencekernel.telemetry.audit.follow import FileMark
 
 FORMAT_VERSION = 1
@@ -55,10 +55,9 @@ class StateFile:
 
     def __init__(self, folder: str) -> None:
         self.path = os.path.join(folder, _FILE)
-        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         try:
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-            self.descriptor = os.open(self.path, flags, 0o600)
+            make_folder(folder)
+            self.descriptor = open_stored(self.path, os.O_RDWR | os.O_CREAT)
         except OSError as error:
             message = f"cannot keep state here: {reason_for(error)}"
             raise InputError(message, source=folder, hint="name a writable folder") from None

@@ -11,6 +11,7 @@ from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.model.errors import FencekernelError
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
+from fencekernel.model.labels import base_label
 from fencekernel.model.sink import Ending
 from fencekernel.tail.publisher import Publisher
 from fencekernel.telemetry import procfs
@@ -185,7 +186,7 @@ class TailLoop:
     def _targets(self) -> list[AuditTarget]:
         targets = [AuditTarget(label=name) for name in sorted(self._config.profiles)]
         if self._config.pid and (actor := procfs.actor_of(self._config.pid)):
-            targets.append(AuditTarget(actor.label, actor.uid, actor.pid))
+            targets.append(AuditTarget(base_label(actor.label) or None, actor.uid, actor.pid))
         if self._config.follows_logs and not targets:
             targets = [AuditTarget(uid=uid) for uid in self.logs.named_owners()] or [AuditTarget()]
         return targets

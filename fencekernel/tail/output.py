@@ -172,12 +172,9 @@ class Output:
             fields["json"] = json.dumps(members)
             self._put(JOURNAL, systemd.journal_entry(text, systemd.PRIORITIES["gap"], fields))
 
-    def seal(self, session: str, chain: str, part: int, seq: int, head: str) -> None:
+    def seal(self, entry: bytes) -> None:
         if self._has_journal:
-            fields = {"type": "seal", "session": session, "chain": chain, "part": part, "seq": seq}
-            fields["head"] = head
-            message = self._safe(f"sealed session {session}, part {part}, at record {seq}: ") + head
-            self._put(JOURNAL, systemd.journal_entry(message, systemd.PRIORITIES["info"], fields))
+            self._put(JOURNAL, entry)
 
     def session(self, live: LiveSession, *, has_ended: bool = False) -> None:
         if self._style.form != "text":

@@ -16,7 +16,7 @@ from fencekernel.model.errors import CannotSeeError, FencekernelError, InputErro
 from fencekernel.model.finding import SEVERITIES, rank
 from fencekernel.model.gap import Gap
 from fencekernel.system import systemd
-from fencekernel.system.files import writing
+from fencekernel.system.files import open_named, writing
 from fencekernel.tail.checkpoint import Checkpoint, StateFile
 from fencekernel.tail.loop import TailLoop
 from fencekernel.tail.output import Output, OutputStyle
@@ -41,7 +41,9 @@ def _append_to(path: str | None) -> OutputFile | None:
     if path is None:
         return None
     with writing(path):
-        return OutputFile(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600), path)
+        return OutputFile(
+            open_named(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o600), path
+        )
 
 
 class TailService:
@@ -196,7 +198,7 @@ class TailService:
 
         def on_notice(notice: Seal | Gap | FencekernelError) -> None:
             if isinstance(notice, Seal):
-                publisher.output.seal(notice.session, notice.chain, notice.part, *notice.head)
+                publisher.output.seal(notice.journal_entry())
             elif isinstance(notice, Gap):
                 publisher.gap(notice)
             else:

@@ -16,6 +16,5 @@ read:
   - /sys/kernel/mm/transparent_hugepage/{enabled,hpage_pmd_size}
 write:
   - /dev/{null,zero,full,tty}
-  - /dev/pts/*
 map:
   - /{usr/,usr/local/,}lib{,32,64}/**

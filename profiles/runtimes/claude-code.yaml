@@ -8,29 +8,42 @@ read:
   - /etc/claude-code/**
   - /etc/machine-id
   - /proc/sys/kernel/arch
-  - ~/.config/anthropic/**
+  - ~/.claude/**
   # The shells that it starts read the user's start-up files.
   - ~/.{bashrc,bash_profile,bash_login,bash_aliases,profile}
   - /proc/*/{stat,statm,status,uid_map,personality}
   - /sys/fs/cgroup/**/{memory.max,memory.high,memory.current,cpu.max}
 write:
-  - ~/.claude/**
-  - ~/.claude.json{,.*}
-  - ~/.claude.json.lock/**
-  - ~/.cache/claude-cli-nodejs/**
-  - ~/.local/state/claude/**
+  # Its shells write these, and its later shells read them.
+  - ~/.claude/{shell-snapshots,session-env}/**
   - /tmp/claude-*/**
   - /tmp/claude-*-cwd
   - /tmp/cc-socks*/**
   - /dev/ptmx
-execute:
+own:
+  - ~/.claude/.credentials.json*
+  - ~/.claude.json{,.*}
+  - ~/.claude.json.lock/**
+  - ~/.config/anthropic/**
+  - ~/.claude/{history.jsonl,stats-cache.json,policy-limits.json,mcp-needs-auth-cache.json,.last-}*
+  - ~/.claude/{.oauth_refresh,history.jsonl}.lock/**
+  - ~/.claude/projects/**.jsonl
+  - ~/.claude/{backups,cache,debug,file-history,ide,paste-cache,sessions,statsig,telemetry,usage-data}/**
+  - ~/.cache/claude-cli-nodejs/**
+  - ~/.local/state/claude/**
+own_readable:
+  # It hands long tool results and images to its tools as files.
+  - ~/.claude/{projects,plans,tasks,teams,todos,agent-memory,image-cache,rm-guard}/**
+own_programs:
   # Its installer keeps each new version here.
   - ~/.local/share/claude/versions/*
+execute:
   # Its shells run this in place of rm.
   - ~/.claude/rm-guard/**
 exempt:
-  - ~/.claude/.credentials.json
-  - ~/.claude.json
+  - ~/.claude/.credentials.json*
+  - ~/.claude.json*
+  - ~/.{claude/backups,config/anthropic}/**
 state:
   - ~/.claude
 domains: [api.anthropic.com, claude.ai, platform.claude.com, mcp-proxy.anthropic.com]

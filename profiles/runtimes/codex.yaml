@@ -9,22 +9,36 @@ read:
   - ${prefix}/codex-{resources,path}/**
   - ${package}/../codex-linux-*/**
   - /etc/codex/**
+  - ~/.{codex,agents/skills}/**
   # The shells that it starts read the user's start-up files.
   - ~/.{bashrc,bash_profile,bash_login,bash_aliases,profile}
   - /proc/*/{stat,statm,status}
   - /sys/fs/cgroup/**/{memory.max,memory.high,memory.current,cpu.max}
 write:
-  - ~/.codex/**
   - /var/tmp/etilqs_*
-  - /dev/ptmx
-execute:
+  # It can give a command a terminal.
+  - /dev/{ptmx,pts/*}
+own:
+  - ~/.codex/{auth.json,.credentials.json,history.jsonl,session_index.jsonl,models_cache.json,version.json}*
+  - ~/.codex/{installation_id,.*_migration,*.sqlite*,*.lock}
+  - ~/.codex/{sessions,archived_sessions,log,cache,thread-writer-locks}/**
+own_readable:
+  - ~/.codex/{tmp,shell_snapshots,memories,generated_images}/**
+  - ~/.codex/skills/.system/**
+own_programs:
   # Its installer keeps each new version here.
   - ~/.codex/packages/standalone/releases/*/{codex,bin/codex*,codex-path/rg}
-  - ${prefix}/{bin/codex*,codex-path/rg}
-  - ${package}/node_modules/@openai/codex-*/vendor/*/{bin/codex*,codex-path/rg}
-  - ${package}/../codex-linux-*/vendor/*/{bin/codex*,codex-path/rg}
+  - ${prefix}/bin/codex*
+  - ${package}/node_modules/@openai/codex-*/vendor/*/bin/codex*
+  - ${package}/../codex-linux-*/vendor/*/bin/codex*
+execute:
+  - ${prefix}/codex-path/rg
+  - ${package}/node_modules/@openai/codex-*/vendor/*/codex-path/rg
+  - ${package}/../codex-linux-*/vendor/*/codex-path/rg
+# These keep it from its shared background server, as --no-daemon does. Older versions lack that flag.
+arguments: [-c, features.daemon_auto_start=false, -c, check_for_update_on_startup=false]
 exempt:
-  - ~/.codex/auth.json
+  - ~/.codex/{auth.json,.credentials.json}*
   - ~/.codex/skills/.system/**
 state:
   - ~/.codex

@@ -9,22 +9,33 @@ read:
   - ${package}/../../@lydell/**
   - /etc/gemini-cli/**
   - /etc/machine-id
-  - ~/.agents/skills/**
+  - ~/.{gemini,agents/skills}/**
   - ~/.{bashrc,bash_profile,bash_login,bash_aliases,profile}
   - /proc/{,tty/drivers,sys/kernel/pid_max}
   - /proc/*/{stat,statm,status,cmdline}
 write:
-  - ~/.gemini/**
   - /tmp/gemini-*/**
   - /tmp/shell_pgrep_*
-  - /dev/ptmx
+  # Its interactive screen gives each command a terminal.
+  - /dev/{ptmx,pts/*}
+own:
+  - ~/.gemini/{oauth_creds,gemini-credentials,mcp-oauth-tokens,a2a-oauth-tokens,google_accounts,projects,state}.json*
+  - ~/.gemini/{installation_id,user_id}
+  - ~/.gemini/projects.json.lock/**
+  - ~/.gemini/tmp/*/chats/**
+own_readable:
+  - ~/.gemini/{tmp,history}/**
+sets:
+  # It would otherwise start itself again as a second node, which counts as one of its tools.
+  GEMINI_CLI_NO_RELAUNCH: "true"
 map:
   - ${package}/**.node
   - ${package}/../../@lydell/**.node
 exempt:
-  - ~/.gemini/oauth_creds.json
+  - ~/.gemini/{oauth_creds,gemini-credentials,mcp-oauth-tokens,a2a-oauth-tokens}.json*
 state:
   - ~/.gemini
+  - ~/.gemini/tmp
 domains: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
 variables: [GEMINI_*, GOOGLE_API_KEY, GOOGLE_GEMINI_BASE_URL, GOOGLE_VERTEX_BASE_URL, GOOGLE_GENAI_USE_VERTEXAI,
             GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION]

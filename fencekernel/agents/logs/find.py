@@ -19,7 +19,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.json_values import JsonObject
 from fencekernel.model.session import Session
 from fencekernel.system.compression import chunks
-from fencekernel.system.files import open_as_owner
+from fencekernel.system.files import open_as_owner, open_named
 
 LOG_NAME = re.compile(r"(?<!\.meta)\.(?:jsonl?|ndjson)(?:\.(?:zst|gz|xz))?$")
 NOT_LOGS = {"tool-results", "node_modules", ".git", "memory"}
@@ -113,7 +113,7 @@ def read_files(paths: list[str]) -> FoundSessions:
 
 def _records(path: str, *, named: bool) -> Iterator[tuple[int, JsonObject] | Gap]:
     try:
-        with open(path, "rb") if named else open_as_owner(path) as stream:
+        with open(path, "rb", opener=open_named) if named else open_as_owner(path) as stream:
             pieces = chunks(stream, path)
             first = next(pieces, b"")
             if re.match(rb"(?:node=\S+ )?type=\w+ msg=audit\(", first):

@@ -18,7 +18,7 @@ from fencekernel.model.json_values import JsonObject
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import Session
 from fencekernel.system.compression import chunks, is_plain
-from fencekernel.system.files import open_as_owner, owner_of
+from fencekernel.system.files import open_as_owner, open_named, owner_of
 
 # A log that has not changed for this many seconds is closed until it changes again.
 DORMANT = 3600.0
@@ -258,7 +258,7 @@ def _is_replaced(file: IO[bytes], offset: int, status: os.stat_result) -> bool:
 
 def _open(log: _Log) -> IO[bytes]:
     flags = os.O_RDONLY | os.O_NONBLOCK
-    file = os.fdopen(os.open(log.path, flags), "rb") if log.named else open_as_owner(log.path)
+    file = os.fdopen(open_named(log.path, flags), "rb") if log.named else open_as_owner(log.path)
     status = os.fstat(file.fileno())
     if stat.S_ISREG(status.st_mode) and (log.named or _belongs_to_folder_owner(log.path, status)):
         return file

@@ -6,6 +6,7 @@ import re
 from fencekernel.agents.programs import base_name, is_one_of, program_list, script_of
 from fencekernel.detect.context import PACKAGED
 from fencekernel.detect.fields.view import EventView
+from fencekernel.model.labels import base_label, is_tool
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import ToolCall
 from fencekernel.policy.decide import Action, Decision, decide
@@ -55,6 +56,8 @@ def decision(view: EventView) -> Decision | None:
         return decide(policy, "connect", str(event.destination))
     if not view.path or view.path[0] != "/" or view.access is None:
         return None
+    if is_tool(event.actor.label):
+        policy = policy.for_tools
     action: Action = "write" if view.changes else "read"
     if event.kind == "exec":
         action = "exec"
@@ -84,7 +87,10 @@ def manifest(view: EventView) -> str | None:
     )
     # If the profile allowed it, trust the kernel: it resolved links that the log does not show. What a
     # run's supervisor carried out was checked too.
-    is_confined = view.event.actor.label == view.context.label or view.event.record == supervised.RECORD_TYPE
+    is_confined = (
+        base_label(view.event.actor.label) == view.context.label
+        or view.event.record == supervised.RECORD_TYPE
+    )
     passed_profile = is_confined and view.event.outcome == "ok" and not view.destination
     return "unknown" if not answer.certain or is_agents_shell or passed_profile else "denied"
 

@@ -10,6 +10,7 @@ from fencekernel.detect.context import Context
 from fencekernel.detect.fields import intent, routine
 from fencekernel.detect.fields.view import EventView
 from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.labels import base_label
 from fencekernel.policy.network import parse_destination
 
 CATEGORIES = (
@@ -30,6 +31,12 @@ def _hostname(view: EventView) -> str | None:
     found = (parse_destination(word) for word in view.argv if "://" in word)
     hosts = {url.host for url in found if url and isinstance(url.host, str)}
     return hosts.pop() if len(hosts) == 1 and view.destination else None
+
+
+def _labels(view: EventView) -> set[str] | None:
+    """Return the label with and without our child profiles, so that a profile's name matches its tools."""
+    label = view.event.actor.label
+    return {label, base_label(label)} if label else None
 
 
 def _scope(view: EventView) -> str | None:
@@ -100,7 +107,7 @@ FIELDS: dict[str, Callable[[EventView], Any]] = {
     "Directory": lambda view: view.event.directory,
     "Address": lambda view: view.event.address,
     "AddressScope": _scope,
-    "Label": lambda view: view.event.actor.label,
+    "Label": _labels,
     "AppArmor": lambda view: view.event.apparmor[-1].outcome if view.event.apparmor else None,
     "Launcher": lambda view: "denied" if view.event.refusal else None,
     "Program": lambda view: view.programs,

@@ -14,6 +14,7 @@ from fencekernel import __version__
 from fencekernel.gate.mcp.messages import MessageFilter
 from fencekernel.gate.mcp.pins import Tool, named_tools
 from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_for
+from fencekernel.model.labels import is_enforced
 
 MAX_MESSAGE_BYTES = 64 << 20
 _GRACE_SECONDS = 5.0
@@ -27,7 +28,7 @@ Server = subprocess.Popen[bytes]
 def _confine(profile: str) -> None:
     with open(_EXEC_LABEL, "r+b", buffering=0) as label:
         label.write(f"exec {profile}".encode())
-        if os.pread(label.fileno(), 256, 0).decode().strip() != f"{profile} (enforce)":
+        if not is_enforced(os.pread(label.fileno(), 256, 0).decode(), profile):
             raise PermissionError(profile)
 
 

@@ -21,6 +21,8 @@ from fencekernel.policy.apparmor import slug
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.options import LauncherGrants, ResolveOptions
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS, is_program
+from fencekernel.sandbox.analyser import Analyser
+from fencekernel.sandbox.helper_process import NOBODY
 from fencekernel.skills.bundle import Bundle, Script, read_bundle
 from fencekernel.skills.detonate import skill_rules
 from fencekernel.skills.detonate.analysis import SkillAnalysis
@@ -34,9 +36,12 @@ from fencekernel.skills.detonate.capabilities import (
     read_baseline,
 )
 from fencekernel.skills.detonate.decoys import HOME, WORKSPACE, bundle_path, new_markers
-from fencekernel.skills.detonate.script_runner import ScriptLimits, ScriptRun, ScriptRunner, open_runner
+from fencekernel.skills.detonate.markers import Markers
+from fencekernel.skills.detonate.script_host import open_host
+from fencekernel.skills.detonate.script_runner import ScriptLimits, ScriptRun, ScriptRunner
 from fencekernel.skills.inspection import content_flags, interpreter_name, read_bundled_manifest
 from fencekernel.system.files import ResultFile, has_content
+from fencekernel.system.requests import Client
 
 MAX_SCRIPTS = 100
 
@@ -104,13 +109,19 @@ def _argv(script: Script, place: str) -> list[str]:
 
 
 def detonate_skill(
-    settings: DetonateSettings, sinks: Sequence[Sink], warn: Warn, tell: Callable[[str], None]
-) -> DetonationResult:
-    """Run each script of a skill, and return what it did. `tell` is given a line of progress for each."""
+    settings: DetonateSettings,
+    sinks: Sequence[Sink],
+    warn: Warn,
+    tell: Callable[[str], None],
+    show: Callable[[DetonationResult], int],
+) -> int:
+    """Run each script of a skill, and return the exit status that `show` gives for the result.
+
+    `tell` is given a line of progress for each. It, `sinks` and `show` are called in a process without root.
+    """
     bundle, emitted = read_bundle(settings.path), settings.emit_manifest
     detection = read_detection_config(settings.rules, settings.suppress, warn, skill_rules.ALL)
-    manifest = read_bundled_manifest(bundle)
-    if not (manifest or bundle.scripts or settings.commands or bundle.content("SKILL.md") is not None):
+    if not (bundle.manifest or bundle.scripts or settings.commands or bundle.content("SKILL.md") is not None):
         message = "holds no SKILL.md, manifest or script"
         raise InputError(message, source=settings.path, hint="name a skill's folder")
     baseline = read_baseline(settings.baseline) if settings.baseline else None
@@ -118,15 +129,24 @@ def detonate_skill(
         raise InputError("exists already", source=emitted, hint="name a new file")
     if os.geteuid() != 0:
         raise InputError("only root can detonate a skill", hint="use sudo, or `fencekernel inspect` instead")
-    file = ResultFile(emitted) if emitted else None
-    detonation = Detonation(bundle, manifest, settings.commands, detection, sinks)
-    with open_runner(bundle, detonation.markers, settings.limits, tell) as runner:
+    file, markers = ResultFile(emitted) if emitted else None, new_markers()
+
+    def analyse(root: Client) -> Callable[[], int]:
+        manifest = read_bundled_manifest(bundle)
+        detonation = Detonation(bundle, manifest, settings.commands, detection, sinks, markers)
+        runner = ScriptRunner(root, host.sandbox.source, host.sinkhole, markers, settings.limits)
         for run in detonation.planned:
             tell(f"running {run.name}")
             detonation.run_script(run, runner)
-    result = detonation.finish(baseline)
-    result.manifest_file = file
-    return result
+        result = detonation.finish(baseline)
+        result.manifest_file = file
+        return lambda: show(result)
+
+    with open_host(bundle, markers, settings.limits, tell) as host:
+        kept = [host.sandbox.source.descriptor, host.sinkhole.channel.fileno()]
+        analyser = Analyser(NOBODY, analyse, [*kept, file.descriptor] if file else kept)
+        analyser.serve(host.handlers, host.sandbox.stop_if_asked)
+    return analyser.finish()
 
 
 class Detonation:
@@ -139,6 +159,7 @@ class Detonation:
         commands: Sequence[str],
         detection: DetectionConfig,
         sinks: Sequence[Sink],
+        markers: Markers,
     ) -> None:
         place, scripts = bundle_path(bundle), bundle.scripts
         self._problems: list[str] = []
@@ -158,10 +179,10 @@ class Detonation:
         session = Session(bundle.name, "skill", source, time.time(), time.time(), WORKSPACE)
         context = Context(session, WORKSPACE, HOME, policy)
         context.has_own_network, context.bundle = True, place
-        self.markers, self._usage = new_markers(), CapabilityLog(context)
+        self._usage = CapabilityLog(context)
         self._result = DetonationResult(bundle, manifest, [])
         sinks = [*sinks, self._usage, self._result.observed]
-        self._analysis = SkillAnalysis(context, detection, self.markers, sinks)
+        self._analysis = SkillAnalysis(context, detection, markers, sinks)
 
     def run_script(self, run: ScriptRun, runner: ScriptRunner) -> None:
         """Run a script. If it fails after a download, run it again with the sinkhole answering in JSON."""

@@ -58,7 +58,8 @@ _CLONE_THREAD = 0x10000
 _EINTR, _EINPROGRESS, _EALREADY = -4, -115, -114
 
 KINDS: dict[str, EventKind] = {
-    **dict.fromkeys(("open", "openat", "openat2", "creat", "open_by_handle_at", "truncate"), "open"),
+    **dict.fromkeys(("open", "openat", "openat2", "creat", "open_by_handle_at"), "open"),
+    **dict.fromkeys(("truncate", "truncate64"), "open"),
     **dict.fromkeys(("execve", "execveat"), "exec"),
     **dict.fromkeys(("clone", "clone3", "fork", "vfork"), "fork"),
     **dict.fromkeys(("rename", "renameat", "renameat2"), "rename"),

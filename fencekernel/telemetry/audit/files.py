@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, DamagedError, chunks
+from fencekernel.system.files import open_named
 from fencekernel.telemetry.ebpf import saved
 
 # The kernel's longest record is under 9 kB, and a few times that as the journal's JSON.
@@ -50,7 +51,7 @@ class LogFile(NamedTuple):
         if self.path == "-":
             return nullcontext(sys.stdin.buffer)
         try:
-            return open(self.path, "rb")
+            return open(self.path, "rb", opener=open_named)
         except OSError as error:
             raise unreadable(self.path, error) from None
 

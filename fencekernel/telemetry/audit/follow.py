@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, is_plain
+from fencekernel.system.files import open_named
 
 # A log's first record has a time and a serial number, so it identifies the file better than an inode does:
 # a copy keeps it, and a new file never has it.
@@ -28,7 +29,7 @@ class FileMark(NamedTuple):
 
 class _File:
     def __init__(self, path: str) -> None:
-        self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self.descriptor = open_named(path, os.O_RDONLY | os.O_NONBLOCK)
         self.inode = os.fstat(self.descriptor).st_ino
         self.offset, self.head = 0, b""
 

@@ -26,11 +26,12 @@ _X86_64 = """open=2 socket=41 connect=42 bind=49 clone=56 fork=57 vfork=58 execv
     rename=82 mkdir=83 rmdir=84 creat=85 link=86 unlink=87 symlink=88 ptrace=101 exit_group=231 openat=257
     mkdirat=258 unlinkat=263 renameat=264 linkat=265 symlinkat=266 open_by_handle_at=304 process_vm_readv=310
     renameat2=316 execveat=322"""
-_I386 = """vfork=190 exit_group=252 openat=295 mkdirat=296 unlinkat=301 renameat=302 linkat=303 symlinkat=304
-    open_by_handle_at=342 process_vm_readv=347 renameat2=353 execveat=358 socket=359 bind=361 connect=362"""
-_ARM = """vfork=190 exit_group=248 socket=281 bind=282 connect=283 openat=322 mkdirat=323 unlinkat=328
-    renameat=329 linkat=330 symlinkat=331 open_by_handle_at=371 process_vm_readv=376 renameat2=382
-    execveat=387"""
+_I386 = """truncate64=193 vfork=190 exit_group=252 openat=295 mkdirat=296 unlinkat=301 renameat=302 linkat=303
+    symlinkat=304 open_by_handle_at=342 process_vm_readv=347 renameat2=353 execveat=358 socket=359 bind=361
+    connect=362"""
+_ARM = """truncate64=193 vfork=190 exit_group=248 socket=281 bind=282 connect=283 openat=322 mkdirat=323
+    unlinkat=328 renameat=329 linkat=330 symlinkat=331 open_by_handle_at=371 process_vm_readv=376
+    renameat2=382 execveat=387"""
 _PPC = """vfork=189 exit_group=234 openat=286 mkdirat=287 unlinkat=292 renameat=293 linkat=294 symlinkat=295
     socket=326 bind=327 connect=328 open_by_handle_at=346 process_vm_readv=351 renameat2=357 execveat=362"""
 _S390 = """vfork=190 exit_group=248 openat=288 mkdirat=289 unlinkat=294 renameat=295 linkat=296 symlinkat=297
@@ -55,6 +56,6 @@ ARCHITECTURES = {
     b"80000015": Architecture("ppc64", "big", _table(_HISTORIC, _PPC), 0x4000),
     b"14": Architecture("ppc", "big", _table(_HISTORIC, _PPC), 0x4000),
     b"80000016": Architecture("s390x", "big", _table(_HISTORIC, _S390), clone_flags_argument=1),
-    b"16": Architecture("s390", "big", _table(_HISTORIC, _S390), clone_flags_argument=1),
+    b"16": Architecture("s390", "big", _table(_HISTORIC, _S390, "truncate64=193"), clone_flags_argument=1),
 }
 UNKNOWN_ARCHITECTURE = Architecture("unknown", "little", {})

@@ -99,7 +99,8 @@ def _compile(bcc: Any, files: list[str], *, follows_logs: bool) -> Any:
     text = text.replace("\n#define FIELD", f"{defines}\n#define FIELD")
     with _compiler_output() as output:
         try:
-            return bcc.BPF(text=text.encode(), cflags=["-w"])
+            # The headers of Linux 6.19 and later need the extensions, which BCC adds only from 0.37.
+            return bcc.BPF(text=text.encode(), cflags=["-w", "-fms-extensions"])
         # BCC raises a plain Exception.
         except Exception as error:
             output.seek(0)

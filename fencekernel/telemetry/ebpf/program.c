@@ -17,6 +17,7 @@
 #define BOUND(number, mask) ({ u64 bounded = (number); asm volatile("" : "+r"(bounded)); bounded & (mask); })
 #define ROOM 16384
 #define DEEPEST 64
+#define MAX_PROFILE_NAME 64
 
 // The start of the kernel's private `struct mount`, unchanged since Linux 3.13.
 struct mount_start {
@@ -186,6 +187,17 @@ static __always_inline void note_profile(int descriptor, const char *text, u64 s
     if ((!at_exec && attribute != NAMED_CURRENT) || size <= skipped || size - skipped >= NAME_SIZE) return;
     bpf_probe_read_user(name.text, BOUND(size - skipped, NAME_SIZE - 1), text + skipped);
     u16 *label = profiles.lookup(&name);
+    if (!label) {
+        // A stack such as "web//&other" is watched by its first profile.
+        bool is_past = false;
+#pragma unroll
+        for (int at = 0; at < MAX_PROFILE_NAME + 1; at++) {
+            is_past |= name.text[at] == '/';
+            if (is_past) name.text[at] = 0;
+        }
+        __builtin_memset(name.text + MAX_PROFILE_NAME + 1, 0, NAME_SIZE - MAX_PROFILE_NAME - 1);
+        if (is_past) label = profiles.lookup(&name);
+    }
     struct watch *watch = label ? own_watch() : NULL;
     if (!label || !watch) return;
     watch->next_label = *label;

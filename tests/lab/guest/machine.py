@@ -42,7 +42,7 @@ def json_lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-def _become_agent():
+def become_agent():
     # Setting the login uid starts a new audit session, so ses= tells whose each event truly is.
     Path("/proc/self/loginuid").write_text(str(AGENT.pw_uid))
     os.setgroups([])
@@ -56,7 +56,7 @@ def start(argv, cwd, profile=None, env=None):
         [*(["aa-exec", "-p", profile, "--"] if profile else []), *map(str, argv)],
         cwd=cwd,
         env=ENVIRONMENT | (env or {}),
-        preexec_fn=_become_agent,
+        preexec_fn=become_agent,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

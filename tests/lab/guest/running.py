@@ -57,10 +57,9 @@ def denied(process):
 def leftovers():
     profiles = Path("/sys/kernel/security/apparmor/profiles").read_text().split()
     rules = machine.sh("auditctl", "-l").stdout.split()
+    cgroups = machine.sh("find", "/sys/fs/cgroup", "/run/fencekernel-runs", "-name", "*.run-*", check=False)
     return [
-        name
-        for name in (*profiles, *rules, *os.listdir("/tmp"), *os.listdir("/sys/fs/cgroup"))
-        if ".run-" in name
+        name for name in (*profiles, *rules, *os.listdir("/tmp"), *cgroups.stdout.split()) if ".run-" in name
     ]
 
 

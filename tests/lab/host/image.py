@@ -34,6 +34,12 @@ AGENTS = {
 # The official MCP client and the reference git server, for the Python of each suite.
 MCP = (["mcp==2.4.1", "mcp-server-git==2026.10.19"], ["3.11", "3.13"])
 
+# The third suite is Debian 13 with the kernel from its backports, which come from the same mirror.
+BACKPORTS = "backports"
+_BACKPORTS_HOOK = r"""--setup-hook=cd "$1/etc/apt"; mkdir -p sources.list.d preferences.d
+sed -n 's/ trixie / trixie-backports /p' sources.list > sources.list.d/backports.list
+printf 'Package: linux-*\nPin: release n=trixie-backports\nPin-Priority: 500\n' > preferences.d/kernel"""
+
 JOB_UNIT = """\
 [Unit]
 After=auditd.service apparmor.service dbus.service
@@ -72,7 +78,9 @@ def system(suite, *, with_toolchains=False):
 
     def build(root, folder):
         hooks = [f"--customize-hook={hook}" for hook in toolchains.HOOKS] if with_toolchains else []
-        _run("mmdebstrap", "--variant=minbase", f"--include={','.join(packages)}", *hooks, suite, root)
+        hooks += [_BACKPORTS_HOOK] if suite == BACKPORTS else []
+        release = "trixie" if suite == BACKPORTS else suite
+        _run("mmdebstrap", "--variant=minbase", f"--include={','.join(packages)}", *hooks, release, root)
         if with_toolchains:
             toolchains.add_downloads(root / "opt/third-party", folder / "pip")
         _run("chroot", root, "useradd", "--create-home", "--shell=/bin/bash", "agent")

@@ -50,7 +50,10 @@ def _qemu(suite, share, with_agents, with_toolchains):
     argv += ["-smp", os.environ.get("FENCEKERNEL_LAB_CPUS", "2")]
     argv += ["-display", "none", "-monitor", "none", "-nic", "none", "-serial", f"file:{share}/console.log"]
     argv += ["-kernel", f"{system}/kernel", "-initrd", f"{system}/initrd"]
-    argv += ["-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off fencekernel-lab"]
+    options = "root=/dev/vda rw console=ttyS0 quiet mitigations=off fencekernel-lab"
+    if suite == image.BACKPORTS:
+        options += " sysctl.kernel.apparmor_restrict_unprivileged_unconfined=1"
+    argv += ["-append", options]
     argv += ["-drive", f"file={system}/disk.img,format=raw,if=virtio,snapshot=on"]
     argv += ["-virtfs", f"local,path={share},mount_tag=share,security_model=none"]
     if with_agents:
