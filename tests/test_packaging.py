@@ -111,6 +111,7 @@ def test_an_installed_policy_reads_back_whole(tmp_path):
         ResolveOptions("/srv/w\udcff", "/home/sam", "/usr/bin/env", True),
     )
     (tmp_path / "a.policy").write_text(render_policy(policy))
-    policy.warnings, policy.missing_folders = [], []
+    # Only compiling the profile needs these.
+    policy.warnings, policy.missing_folders, policy.agent_programs = [], [], None
     assert vars(read_policy(str(tmp_path / "a.policy"))) == vars(policy.with_rules(policy.rules))
-    assert policy.addresses and policy.domains and policy.exemptions
+    assert policy.addresses and policy.domains and policy.exemptions and policy.tool_rules

@@ -169,7 +169,11 @@ class Programs:
             for modes, patterns in by_modes.items():
                 for place in self._places(patterns, programs):
                     is_device = place.base.startswith("/dev") and place.base != "/dev/shm"
-                    self._allow("rw" if is_device and modes == WRITE else modes, place.files, origin)
+                    granted = modes
+                    if modes == WRITE and (is_device or (runtime.agent and not place.is_tree)):
+                        # A rule for hard links is slow to compile, and only a folder has a use for one.
+                        granted = "rw" if is_device else "rwk"
+                    self._allow(granted, place.files, origin)
             self._grant_toolchain(runtime, origin)
             for place in self._places(
                 [one for many in runtime.exempt for one in expand_braces(many)], programs

@@ -145,7 +145,7 @@ def with_merged_trees(rules: Iterable[FileRule]) -> list[FileRule]:
     folders: dict[FileRule, list[Glob]] = {}
     for rule in rules:
         is_tree = rule.glob[-2:] == _TREE_ENDING and len(rule.glob) > 2
-        if is_tree and rule.allow and rule.origin.kind == "runtime" and "l" not in rule.modes:
+        if is_tree and rule.allow and rule.origin.kind == "runtime":
             folders.setdefault(rule._replace(glob=()), []).append(rule.glob[1:-2])
         else:
             kept.append(rule)

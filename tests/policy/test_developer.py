@@ -52,6 +52,7 @@ def test_a_tools_settings_are_readable_unless_they_hold_a_secret(project, url, i
     assert any("pip.conf" in warning.message for warning in policy.diagnostics) != is_open
 
 
+@pytest.mark.integration
 def test_any_two_runtimes_compile(project, monkeypatch):
     """apparmor_parser can loop for ever on choices that overlap."""
     cli.need(host.find_tool("apparmor_parser"), "apparmor_parser")

@@ -223,7 +223,7 @@ def test_an_agents_runtime_opens_its_credentials_but_not_its_settings(place):
         "~/.codex/auth.json",
     )
     assert [place.allows("write", target) for target in targets] == [True, True, False, False, False]
-    assert ".credentials.json (needed by runtime claude-code)" in render_profile(place.policy, "t")
+    assert ".credentials.json* (needed by runtime claude-code)" in render_profile(place.policy, "t")
 
 
 @pytest.mark.parametrize(

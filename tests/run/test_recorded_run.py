@@ -5,20 +5,25 @@
 
 import gzip
 import json
-import os
-from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
+from fencekernel.detect.config import read_detection_config
+from fencekernel.evidence.keys import generate
+from fencekernel.evidence.layout import find_recordings
 from fencekernel.evidence.reader import read_report
-from fencekernel.evidence.recorder import Recorder, Retention
+from fencekernel.evidence.signer import RunRecorder
+from fencekernel.evidence.verify import verify
+from fencekernel.model.gap import Gap
 from fencekernel.policy.manifest import read_manifest
-from fencekernel.policy.options import ManifestOptions
-from fencekernel.run import runner
-from fencekernel.run.plan import RunPlan
-from fencekernel.sandbox.launch import User
+from fencekernel.policy.options import ResolveOptions
+from fencekernel.policy.resolve import resolve
+from fencekernel.run.analysis import RunAnalysis
+from fencekernel.run.runner import RunResult, launcher_grants
+from fencekernel.run.watcher import Ending, RunWatcher
 from fencekernel.sandbox.proxy.server import ProxyRequest
 from fencekernel.sandbox.proxy_events import ProxyEvents
 from support.recorded_source import RecordedSource
@@ -31,41 +36,26 @@ END = RECORDS.rindex(b"\n", 0, RECORDS.index(b"op=remove_rule")) + 1
 
 
 def replay(
-    folder,
-    *,
-    during=RECORDS[:END],
-    label=RUN["label"],
-    sinks=(),
-    suppress=(),
-    proxy_dies=False,
+    folder, *, during=RECORDS[:END], label=RUN["label"], sinks=(), suppress=(), proxy_dies=False, lost=()
 ):
     """Return the run's result and its warnings."""
-    sandbox, network, warnings = mock.MagicMock(), mock.MagicMock(), []
-    resources = sandbox.resources
-    resources.name, resources.key, resources.folder = label, f"fencekernel-{RUN['label']}", folder
-    resources.cgroup.pids.return_value = []
-    source = RecordedSource(resources, RUN["pid"])
-    sandbox.source.items.return_value, sandbox.source.rest = source.read_all(during), source.rest
-    resources.remove_rules.side_effect = lambda: source.send(RECORDS[END:])
-    sandbox.wait.side_effect = lambda _pid, poll, _terminal: poll() or 1
+    root, network, warnings = mock.MagicMock(), mock.MagicMock(), []
+    source = RecordedSource(SimpleNamespace(name=label, key=f"fencekernel-{RUN['label']}"), RUN["pid"])
+    items = source.read_all(during)
+    answers = {"remove_rules": lambda: source.send(RECORDS[END:]), "lost": lambda: lost}
+    root.call.side_effect = lambda name: answers[name]()
+    root.receive.side_effect, root.is_ready.side_effect = [RUN["pid"], Ending(1, 0)], [False, True]
     network.proxy_events = ProxyEvents({RUN["proxy"].removeprefix("http://")})
     network.proxy.requests.side_effect = [[ProxyRequest(**request) for request in RUN["requests"]], []]
-    network.proxy.has_died, network.variables.return_value = proxy_dies, {}
-    user = User("agent", os.getuid(), os.getgid(), [], "/home/agent", "/bin/sh")
-    manifest = read_manifest(str(RECORDED / "manifest.yaml"))
-    plan = RunPlan(manifest, ["sh", "work.sh"], user, "/srv/web", user.home, ManifestOptions(trust=True), {})
-    plan.suppress = suppress
-    supervisor = mock.MagicMock(has_died=False)
-    with (
-        mock.patch.object(runner, "make_folders"),
-        mock.patch.object(
-            runner.mountns, "start_building", return_value=lambda: runner.mountns.Mounts(-1, [])
-        ),
-        mock.patch("fencekernel.sandbox.supervisor.process.Supervisor", return_value=supervisor),
-        mock.patch.object(runner, "open_sandbox", return_value=nullcontext(sandbox)),
-        mock.patch.object(runner, "RunNetwork", return_value=network),
-    ):
-        return runner.ConfinedRun(plan, warnings.append).run(sinks), warnings
+    network.proxy.has_died = proxy_dies
+    launch = launcher_grants(str(folder))._replace(private_tmp=True)
+    options = ResolveOptions("/srv/web", "/home/agent", "/bin/sh", trust=True, launch=launch)
+    policy = resolve(read_manifest(str(RECORDED / "manifest.yaml")), options)
+    analysis = RunAnalysis(policy, label, read_detection_config((), suppress, warnings.append), (), sinks)
+    read = SimpleNamespace(items=lambda: items, rest=source.rest, launched=set(), is_idle=True)
+    watcher = RunWatcher(analysis, read, network, mock.MagicMock(has_died=False))
+    ending, report = watcher.watch(root, warnings.append)
+    return RunResult(ending.status, report, label, ending.stopped), warnings
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +129,7 @@ def test_a_whole_run_has_no_gap_and_keeps_the_commands_status(replayed):
         ({"during": RECORDS}, {"rules"}),
         ({"label": "another.run-1-1-0000"}, {"rules"}),
         ({"proxy_dies": True}, {"proxy"}),
+        ({"lost": [Gap("lost", "the kernel dropped audit records", 3)]}, {"lost"}),
         (
             {
                 "during": RECORDS[: RECORDS.index(b"\ntype=SYSCALL", 200_000)]
@@ -147,18 +138,22 @@ def test_a_whole_run_has_no_gap_and_keeps_the_commands_status(replayed):
             {"lost"},
         ),
     ],
-    ids=["rules removed early", "nothing logged", "proxy died", "records lost"],
+    ids=["rules removed early", "nothing logged", "proxy died", "the kernel counted a loss", "records lost"],
 )
 def test_what_could_not_be_seen_is_a_gap(tmp_path, change, kinds):
     assert kinds <= {gap.kind for gap in replay(tmp_path, **change)[0].report.gaps}
 
 
-def test_its_recording_reads_as_its_report_with_a_suppression_kept(tmp_path):
+def test_its_recording_reads_as_its_report_with_a_suppression_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("fencekernel.system.systemd.JOURNAL_SOCKET", str(tmp_path / "no-journal"))
     (tmp_path / "known.yaml").write_text(
         "suppress:\n- {rule: secret-read, reason: known, expires: 2999-01-01}\n"
     )
-    recorder = Recorder(str(tmp_path / "kept"), None, Retention(1 << 30, 3600), print, source="run")
+    key = generate(str(tmp_path / "key"))
+    recorder = RunRecorder(str(tmp_path / "kept"), str(tmp_path / "key"), print)
     report = replay(tmp_path, sinks=[recorder], suppress=[str(tmp_path / "known.yaml")])[0].report
+    recorder.close()
+    assert [part.status for part in verify(*find_recordings(str(tmp_path / "kept")), key)] == ["intact"]
     stored = read_report(str(tmp_path / "kept"))
     assert [finding.rule for finding in stored.suppressed] == ["secret-read"]
     assert sorted(found.key[::2] for found in stored.findings) == sorted(

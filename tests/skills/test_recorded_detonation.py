@@ -18,6 +18,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.skills.bundle import read_bundle
 from fencekernel.skills.detonate import report
 from fencekernel.skills.detonate.capabilities import read_baseline
+from fencekernel.skills.detonate.decoys import new_markers
 from fencekernel.skills.detonate.detonation import Detonation
 from fencekernel.skills.detonate.sinkhole import CapturedRequest
 from fencekernel.skills.inspection import read_bundled_manifest
@@ -51,8 +52,9 @@ def replay(*names, baseline=None, change=lambda _: None):
         "fencekernel.skills.detonate.markers._random",
         side_effect=[markers[0][:10], *(marker[10:] for marker in markers)],
     ):
+        detection = read_detection_config((), (), print)
         detonation = Detonation(
-            bundle, read_bundled_manifest(bundle), (), read_detection_config((), (), print), [timeline]
+            bundle, read_bundled_manifest(bundle), (), detection, [timeline], new_markers()
         )
     for script_run in detonation.planned:
         if script_run.name in names:

@@ -63,8 +63,16 @@ FILES = {
     "baseline": ["detonate", SAMPLES / "skills/word-count", "--baseline", "{}"],
     "signing key": ["evidence", "sign", SAMPLES / "recorded/harmless", "--key", "{}"],
     "new key": ["evidence", "keygen", "{}"],
-    "journal": ["evidence", "verify", SAMPLES / "recorded/harmless", "--journal", "{}"],
-    "tail's output": ["tail", "-", "--ocsf", "{}"],
+    "journal": [
+        "evidence",
+        "verify",
+        SAMPLES / "recorded/harmless",
+        "--key",
+        SAMPLES / "recorded.pub",
+        "--journal",
+        "{}",
+    ],
+    "tail's output": ["tail", "-", "--ocsf-file", "{}"],
 }
 FOLDERS = {
     "run's recording": [*RUN, "--record", "{}", "--", "true"],

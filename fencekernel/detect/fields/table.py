@@ -33,10 +33,10 @@ def _hostname(view: EventView) -> str | None:
     return hosts.pop() if len(hosts) == 1 and view.destination else None
 
 
-def _labels(view: EventView) -> set[str] | None:
+def _labels(view: EventView) -> frozenset[str] | None:
     """Return the label with and without our child profiles, so that a profile's name matches its tools."""
     label = view.event.actor.label
-    return {label, base_label(label)} if label else None
+    return frozenset((label, base_label(label))) if label else None
 
 
 def _scope(view: EventView) -> str | None:

@@ -54,7 +54,7 @@ class Screen:
             if time.monotonic() > deadline:
                 return
 
-    def wait_for(self, wanted, seconds=400):
+    def wait_for(self, wanted, seconds=240):
         """Wait for a text to be drawn, or for a function to return true."""
         is_met = wanted if callable(wanted) else lambda: "".join(wanted.split()) in self.text
         deadline = time.monotonic() + seconds
