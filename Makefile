@@ -48,7 +48,7 @@ lab-image:
 lab-package:
 	$(LAB) full --suite $(SUITE) $(PART_OPTIONS) package package-service package-lifecycle upgrade
 
-# Both suites, unless SUITE was given.
+# Every suite, unless SUITE was given.
 lab-full:
 	$(LAB) full $(if $(filter file,$(origin SUITE)),,--suite $(SUITE)) $(PART_OPTIONS) $(PARTS)
 

@@ -20,8 +20,8 @@ write:
   - /dev/{ptmx,pts/*}
 own:
   - ~/.codex/{auth.json,.credentials.json,history.jsonl,session_index.jsonl,models_cache.json,version.json}*
-  - ~/.codex/{installation_id,.*_migration,*.sqlite*,*.lock}
-  - ~/.codex/{sessions,archived_sessions,log,cache,thread-writer-locks}/**
+  - ~/.codex/{installation_id,.*_migration,.tmp??????,*.sqlite*,*.lock}
+  - ~/.codex/{sessions,archived_sessions,log,cache,thread-writer-locks,tui-thread-reference-capabilities}/**
 own_readable:
   - ~/.codex/{tmp,shell_snapshots,memories,generated_images}/**
   - ~/.codex/skills/.system/**

@@ -15,6 +15,8 @@ from guest.machine import AGENT, HOME, sh
 from guest.terminal import Screen
 from support.tailing import wait_until
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = """\
 name: small
 runtimes: [shell, coreutils]

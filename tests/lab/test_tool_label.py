@@ -14,6 +14,8 @@ import fencekernel
 from guest import machine, running
 from guest.machine import HOME
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = """\
 name: {name}
 runtimes: [{runtime}, node]

@@ -6,10 +6,10 @@ import shutil
 import signal
 import sys
 
-from host import parts, runner, vm
+from host import image, parts, runner, vm
 from host.checkout import CHECKOUT, LabError
 
-SUITES = ("bookworm", "trixie")
+SUITES = ("bookworm", "trixie", image.BACKPORTS)
 BENCHMARKS = {"run": "launch", "tail": "slowdown"}
 
 
@@ -78,7 +78,7 @@ def _parse_arguments():
     test = add_job("test", run_tests, "run the quick tests; other arguments go to pytest")
     test.add_argument("--full", action="store_true", help="also the tests marked slow or agents")
     test.add_argument("--toolchains", action="store_true", help="boot the system that has the compilers")
-    full = add_job("full", run_parts, "run parts of the full lab, by default on both suites", suite=None)
+    full = add_job("full", run_parts, "run parts of the full lab, by default on every suite", suite=None)
     full.add_argument("names", nargs="*", metavar="PART", help="by default, every part")
     full.add_argument("--jobs", type=int, default=1, help="how many guests run at once")
     full.add_argument("--rerun", action="store_true", help="also run what has passed at this commit")

@@ -41,6 +41,11 @@ class Part:
     packages: tuple[str, ...] = ()
 
     @property
+    def on_backports(self):
+        """Whether a run of every suite includes it on the third, which differs only in its kernel."""
+        return self.name in ("confinement", "tool-label", "root", "run", "run-network", "tail-ebpf")
+
+    @property
     def patterns(self):
         return (*self.tests, self.second_boot) if self.second_boot else self.tests
 

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
-from host import packages, results, vm
+from host import image, packages, results, vm
 from host.checkout import OUTPUT, LabError, current_revision, locked
 from host.parts import MAX_MINUTES
 
@@ -107,6 +107,7 @@ def run_parts(parts, suites, *, jobs=1, rerun=False, output=OUTPUT):
             pool.submit(run_part, part, suite, rerun=rerun, echo=jobs == 1, output=output)
             for suite in suites
             for part in parts
+            if part.on_backports or len(suites) == 1 or suite != image.BACKPORTS
         ]
         try:
             for run in runs:

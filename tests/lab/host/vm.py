@@ -46,11 +46,12 @@ def _qemu(suite, share, with_agents, with_toolchains):
     accelerator = "kvm" if os.environ.get("FENCEKERNEL_LAB_KVM") else "tcg"
     # A guest that outlived a killed lab would write into the next run's folder.
     argv = ["setpriv", "--pdeathsig=KILL"]
-    argv += ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max", "-m", "4G"]
+    # Emulating `rep movsb` and five levels of page tables is slow, and so is clearing each allocation.
+    argv += ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max,erms=off,la57=off", "-m", "4G"]
     argv += ["-smp", os.environ.get("FENCEKERNEL_LAB_CPUS", "2")]
     argv += ["-display", "none", "-monitor", "none", "-nic", "none", "-serial", f"file:{share}/console.log"]
     argv += ["-kernel", f"{system}/kernel", "-initrd", f"{system}/initrd"]
-    options = "root=/dev/vda rw console=ttyS0 quiet mitigations=off fencekernel-lab"
+    options = "root=/dev/vda rw console=ttyS0 quiet mitigations=off init_on_alloc=0 fencekernel-lab"
     if suite == image.BACKPORTS:
         options += " sysctl.kernel.apparmor_restrict_unprivileged_unconfined=1"
     argv += ["-append", options]
