@@ -48,8 +48,8 @@ class _Signer:
     def seal(self, session: str, ending: str | None) -> Head:
         part, header = self._parts[session]
         part.seal(ending)
-        # A host need not have a journal.
-        with suppress(FileNotFoundError):
+        # The seal is stored already, and a host need not have a journal.
+        with suppress(OSError):
             systemd.send_to_journal(Seal(session, header["chain"], part.number, part.sealed).journal_entry())
         return part.sealed
 

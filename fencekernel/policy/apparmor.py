@@ -65,6 +65,7 @@ def _agent_lines(agent: AgentPrograms, name: str) -> Iterator[str]:
     programs = [*map(literal, agent.native + agent.interpreters), *(glob for _, glob in agent.updated)]
     yield from (f"{aare.quoted(glob)} rm{started}," for glob in programs)
     yield from (f"{aare.quoted(literal(path))} rmix," for path in agent.scripts)
+    yield from (f"{aare.quoted(glob)} rm{_stack(name, TOOLS)}," for glob in agent.helpers)
 
 
 def _tool_lines(rule: FileRule, agent: AgentPrograms, name: str) -> Iterator[str]:

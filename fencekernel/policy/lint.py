@@ -37,6 +37,10 @@ def _problem(rule: FileRule, policy: Policy) -> str | None:
             return "this lets it run every program that matches"
         is_launcher = os.path.basename(start) in _LAUNCHERS
         return "this program can start others outside the profile" if is_launcher else None
+    if start.startswith(("/dev/pts/", "/dev/ptmx")):
+        return (
+            "under aa-exec, this lets it read what is typed into your other terminals. `run` needs no grant"
+        )
     verb = "write" if "w" in rule.modes else "read"
     if not is_fixed and folder in (*_BROAD, policy.home):
         return f"this lets it {verb} across {'the whole host' if folder == '/' else folder}"

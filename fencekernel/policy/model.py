@@ -82,6 +82,8 @@ class AgentPrograms(NamedTuple):
     interpreters: list[str]
     # The folders to which an installer adds versions, each with the glob for the programs in it.
     updated: list[tuple[str, Glob]]
+    # The tools that come with it in those folders.
+    helpers: list[Glob]
 
 
 class PrivateTmp(NamedTuple):

@@ -54,7 +54,8 @@ class Requests:
         for entry in unprotected:
             # Unprotecting a whole workspace, so that git can work, leaves its secrets protected.
             place, origin = self._granted_place(entry), manifest.origin(entry)
-            policy.exemptions.append(Exemption(place.base, place.is_tree, True, origin, is_secret(entry)))
+            lifts_secrets = is_secret(entry) or not place.is_tree
+            policy.exemptions.append(Exemption(place.base, place.is_tree, True, origin, lifts_secrets))
         if not secrets:
             return
         # A trusted base's `secrets.access` does not open what an untrusted manifest names.

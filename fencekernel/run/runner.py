@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fencekernel.model.errors import CannotSeeError, FencekernelError, InputError, Warn
 from fencekernel.model.json_values import JsonObject
+from fencekernel.model.paths import is_within
 from fencekernel.model.report import Report
 from fencekernel.model.sink import Sink
 from fencekernel.policy.apparmor import render_profile
@@ -105,6 +106,9 @@ def run_confined(settings: RunSettings, sinks: Sequence[Sink], warn: Warn, show:
         if settings.record:
             from fencekernel.evidence.signer import RunRecorder
 
+            if is_within(plan.workspace, os.path.realpath(settings.record)):
+                message = "holds the workspace, and the command may write nothing in the folder of --record"
+                raise InputError(message, source=settings.record, hint="name a folder of its own")
             recorder = RunRecorder(settings.record, settings.key, problems.append)
             stack.callback(recorder.close)
             plan.add_output(settings.record, recorder.signer.fileno())

@@ -64,6 +64,10 @@ def _reached(path: str, *, follow: bool) -> Iterator[tuple[int | None, str]]:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
                 if status.st_uid and os.geteuid() == 0:
                     held.enter_context(as_user(status.st_uid))
+                if status.st_uid not in (0, os.geteuid()):
+                    raise PlantedFileError(
+                        errno.ELOOP, "it leads through links of two users; name its target"
+                    )
                 target = os.readlink("", dir_fd=entry)
                 folder = step("/", None) if target.startswith("/") else folder
                 names += target.split("/")[::-1]
@@ -92,18 +96,15 @@ def open_named(path: StrPath, flags: int, mode: int = 0o666) -> int:
     with _reached(path, follow=True) as (folder, name):
         if folder is None:
             return os.open(name, flags, mode)
+        with suppress(FileNotFoundError), ExitStack() as held:
+            entry = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+            held.callback(os.close, entry)
+            if stat.S_ISFIFO((status := os.fstat(entry)).st_mode) and not status.st_uid:
+                return os.open(f"/proc/self/fd/{entry}", flags)
         descriptor = os.open(name, flags | _UNTRUSTED_PATH_FLAGS, mode, dir_fd=folder)
-        _require_regular(descriptor, path, or_roots_own=True)
-        if flags & os.O_NONBLOCK:
-            return descriptor
-        if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
-            os.set_blocking(descriptor, True)
-            return descriptor
-        # Only an open that blocks waits for the other end.
-        try:
-            return os.open(f"/proc/self/fd/{descriptor}", flags)
-        finally:
-            os.close(descriptor)
+    _require_regular(descriptor, path, or_roots_own=True)
+    os.set_blocking(descriptor, not flags & os.O_NONBLOCK)
+    return descriptor
 
 
 def open_stored(path: StrPath, flags: int, mode: int = 0o600) -> int:

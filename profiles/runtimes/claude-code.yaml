@@ -22,10 +22,11 @@ write:
   - /dev/ptmx
 own:
   - ~/.claude/.credentials.json*
-  - ~/.claude.json{,.*}
+  - ~/.claude.json
+  - ~/.claude.json.*
   - ~/.claude.json.lock/**
   - ~/.config/anthropic/**
-  - ~/.claude/{history.jsonl,stats-cache.json,policy-limits.json,mcp-needs-auth-cache.json,.last-}*
+  - ~/.claude/{history.jsonl,stats-cache.json,policy-limits.json,mcp-needs-auth-cache.json,.last-,.deep-link-}*
   - ~/.claude/{.oauth_refresh,history.jsonl}.lock/**
   - ~/.claude/projects/**.jsonl
   - ~/.claude/{backups,cache,debug,file-history,ide,paste-cache,sessions,statsig,telemetry,usage-data}/**
@@ -42,7 +43,8 @@ execute:
   - ~/.claude/rm-guard/**
 exempt:
   - ~/.claude/.credentials.json*
-  - ~/.claude.json*
+  - ~/.claude.json
+  - ~/.claude.json.*
   - ~/.{claude/backups,config/anthropic}/**
 state:
   - ~/.claude

@@ -27,11 +27,12 @@ own_readable:
   - ~/.codex/skills/.system/**
 own_programs:
   # Its installer keeps each new version here.
-  - ~/.codex/packages/standalone/releases/*/{codex,bin/codex*,codex-path/rg}
+  - ~/.codex/packages/standalone/releases/*/{codex,bin/codex*}
   - ${prefix}/bin/codex*
   - ${package}/node_modules/@openai/codex-*/vendor/*/bin/codex*
   - ${package}/../codex-linux-*/vendor/*/bin/codex*
 execute:
+  - ~/.codex/packages/standalone/releases/*/codex-path/rg
   - ${prefix}/codex-path/rg
   - ${package}/node_modules/@openai/codex-*/vendor/*/codex-path/rg
   - ${package}/../codex-linux-*/vendor/*/codex-path/rg

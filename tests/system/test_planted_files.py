@@ -135,3 +135,20 @@ def test_nothing_is_written_through_a_users_link(folder, write):
     with pytest.raises(files.PlantedFileError, match=f"uid {USER}"):
         write(plant(folder / "users/link", folder / "roots"))
     assert os.geteuid() == 0
+
+
+def test_a_second_users_link_is_not_followed_with_the_firsts_rights(folder):
+    plant(folder / "users/second", "own")
+    os.chown(folder / "users/second", USER + 1, USER + 1, follow_symlinks=False)
+    with pytest.raises(files.PlantedFileError, match="two users"):
+        files.edit_file(str(plant(folder / "users/first", "second")), "new")
+    assert not (folder / "users/own").exists()
+
+
+def test_roots_own_fifo_is_read_though_its_writer_came_first(folder):
+    os.mkfifo(folder / "fifo")
+    with subprocess.Popen(
+        ["sh", "-c", "echo; echo name: piped > fifo"], cwd=folder, stdout=subprocess.PIPE
+    ) as writer:
+        writer.stdout.readline()
+        assert run("check", folder / "fifo").returncode == 0
