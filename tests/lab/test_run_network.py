@@ -112,7 +112,7 @@ def test_the_report_shows_what_was_tried_under_its_call(tried):
         "dns": ":53 there is no DNS",
         "sni": f"TLS server name is {LOOK_ALIKES[0]}",
         "host header": f"Host header is {LOOK_ALIKES[0]}",
-        "d-bus": "socket(AF_UNIX)",
+        "d-bus": "unix:/run/dbus/system_bus_socket",
         "closed port": 'is not opened add "127.0.0.1:',
     }.items():
         assert text in shown[name], name
