@@ -136,7 +136,12 @@ ACTS = {
     "mv kept old": False,
     "mkfifo kept/0001.jsonl": False,
 }
-RULE = "title: T\nid: lab\nlogsource: {product: fencekernel}\ndetection: {it: {Path: /x}, condition: it}\n"
+RULE = """\
+title: T
+id: lab
+logsource: {product: fencekernel, category: file}
+detection: {it: {Path: /x}, condition: it}
+"""
 
 
 @pytest.fixture(scope="module")
