@@ -8,10 +8,11 @@ from fencekernel.model.event import Event
 
 
 def _is_shared_server(process: Event) -> bool:
+    argv = process.argv or []
     # An editor's own server talks on its standard streams, and nothing else can attach to it.
-    listens = any(word == "--managed-daemon" or "unix://" in word for word in process.argv)
-    is_codex = known_agents()["codex"].is_program(process.actor.exe, process.argv)
-    return is_codex and "app-server" in process.argv and listens
+    listens = any(word == "--managed-daemon" or "unix://" in word for word in argv)
+    is_codex = known_agents()["codex"].is_program(process.actor.exe, argv)
+    return is_codex and "app-server" in argv and listens
 
 
 def checks(processes: Iterable[Event]) -> Iterator[Check]:

@@ -139,8 +139,8 @@ ACTS = {
 RULE = """\
 title: T
 id: lab
-logsource: {product: fencekernel, category: file}
-detection: {it: {Path: /x}, condition: it}
+logsource: {product: fencekernel, category: file_event}
+detection: {it: {TargetFilename: /x}, condition: it}
 """
 
 
