@@ -254,7 +254,7 @@ class ConfinedRun:
         analysis = RunAnalysis(self.policy, resources.name, detection, plan.logs, sinks)
         command = self._command(sandbox, mounts)
         with_git = "git" in self.policy.runtimes
-        supervisor = Supervisor(self.policy, resources.name, plan.user, mounts.descriptor, with_git=with_git)
+        supervisor = Supervisor(self.policy, plan.user, mounts.descriptor, with_git=with_git)
         sandbox.cleanup.callback(supervisor.close)
         command.supervise = supervisor.attach
         watcher = RunWatcher(analysis, sandbox.source, network, supervisor)

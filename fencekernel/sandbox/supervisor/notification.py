@@ -103,7 +103,9 @@ class Notification:
 
     def actor(self) -> Actor:
         parent, session = int(self._status["PPid"]), int(self._proc("sessionid"))
-        return Actor(self.pid, parent, os.getuid(), session, self.exe, self._proc("comm")[:-1])
+        # In complain mode a label goes on with a program's path, which the caller chose.
+        label = self._proc("attr/apparmor/current").partition("//null-")[0].partition(" (")[0]
+        return Actor(self.pid, parent, os.getuid(), session, self.exe, self._proc("comm")[:-1], label)
 
     def copy_descriptor(self, number: int) -> int:
         process = self.keep(os.pidfd_open(self.pid))

@@ -30,15 +30,14 @@ _CLOCK_MARGIN_SECONDS = 0.1
 
 
 class _Server:
-    def __init__(self, policy: Policy, label: str, *, with_git: bool) -> None:
-        self._policy, self._label = policy, label
+    def __init__(self, policy: Policy, *, with_git: bool) -> None:
+        self._policy = policy
         self._audit, self._began = netlink.new_socket(), time.time() - _CLOCK_MARGIN_SECONDS
         self._git = GitFiles(policy, self._log) if with_git else None
         self._names = seccomp.supervised_calls()
 
     def _log(self, event: Event) -> None:
         """Put a call in the audit log, which has no record of one that the kernel did not carry out."""
-        event.actor = event.actor._replace(label=self._label)
         with suppress(OSError):
             netlink.send_message(self._audit, supervised.encode(event))
 
@@ -81,9 +80,9 @@ class _Server:
 class Supervisor(HelperProcess):
     """The supervisor's process. If it dies, the calls that it would have answered fail."""
 
-    def __init__(self, policy: Policy, label: str, user: User, mounts: int, *, with_git: bool) -> None:
+    def __init__(self, policy: Policy, user: User, mounts: int, *, with_git: bool) -> None:
         def prepare() -> Work:
-            server = _Server(policy, label, with_git=with_git)
+            server = _Server(policy, with_git=with_git)
             linux.enter_mounts(mounts)
             return server.serve
 
