@@ -28,7 +28,7 @@ def check(done, root):
         False,
     )
     assert (developer.denials_that_matter(done.report), developer.serious_findings(done.report)) == ([], [])
-    assert done.report["sessions"][0]["tool_calls"]
+    assert len(done.report["sessions"][0]["calls"]) == 1
 
 
 def test_claude_code_with_zsh_and_a_moved_folder(model):
