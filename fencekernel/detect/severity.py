@@ -65,6 +65,11 @@ FACTORS = {
         "the manifest lets the work run what it makes here",
         at_most="low",
     ),
+    "io-uring": Factor(
+        lambda fields: fields["Syscall"] == "io_uring_setup",
+        "libraries such as libuv try io_uring, and do without it",
+        at_most="low",
+    ),
     "in-memory": Factor(lambda fields: fields["Dropped"] == "memory", "it exists only in memory", step=1),
 }
 

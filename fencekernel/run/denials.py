@@ -33,6 +33,14 @@ class _Explanation(NamedTuple):
     is_inner_sandbox: bool = False
 
 
+def _is_incidental(denial: Denial, context: Context, attributed: AttributedEvent) -> bool:
+    """Return whether programs usually do without what was refused."""
+    if attributed.event.syscall == "io_uring_setup":
+        return True
+    is_minor = bool(context.behaviour) or not (denial.protection or denial.action == "exec")
+    return is_minor and any(fields["Runtime"] for fields in fields_of(attributed, context))
+
+
 class DenialLog:
     """Collects a run's refusals, by the profile and by the launcher, and counts their repeats."""
 
@@ -59,16 +67,20 @@ class DenialLog:
             explanations += self._explain_hidden(event)
         for action, resource, reason, fix, protection, is_inner_sandbox in dict.fromkeys(explanations):
             self.wants_own_sandbox |= is_inner_sandbox
-            if known := self._found.get((action, resource, reason)):
+            known = self._found.get((action, resource, reason))
+            if known:
                 known.count += 1
+                if not known.incidental:
+                    continue
             elif len(self._found) >= MAX_DENIALS:
                 self.left_out += 1
-            else:
-                program = os.path.basename(event.actor.exe or "") or event.actor.comm
-                denial = Denial(action, resource, reason, fix, protection, program, attributed.call_id)
-                is_routine = any(fields["Runtime"] for fields in fields_of(attributed, context))
-                is_minor = bool(context.behaviour) or not (protection or action == "exec")
-                denial.incidental = is_routine and is_minor and not is_inner_sandbox
+                continue
+            program = os.path.basename(event.actor.exe or "") or event.actor.comm
+            denial = Denial(action, resource, reason, fix, protection, program, attributed.call_id)
+            denial.incidental = not is_inner_sandbox and _is_incidental(denial, context, attributed)
+            # A refusal that one program does without must not hide the same one of a program that needs it.
+            if not (known and denial.incidental):
+                denial.count = known.count if known else 1
                 self._found[action, resource, reason] = denial
 
     @property

@@ -123,6 +123,8 @@ def launcher_grants(folder: str | None = None) -> LauncherGrants:
     grants = (
         FileRule(True, READ, PathPattern(base, f"{inside}node-proxy.cjs").top, origin),
         FileRule(True, READ, PathPattern(base, f"{inside}git-template/**").glob, origin),
+        # The folder is on PATH, and programs such as uv list each folder that is.
+        FileRule(True, READ, PathPattern(base, f"{inside}ssh/**").glob, origin),
         FileRule(True, EXECUTE, PathPattern(base, f"{inside}ssh/*").top, origin),
     )
     return LauncherGrants(grants, temporary=PathPattern(base, f"{inside}tmp/**"), supervises_git=True)

@@ -39,6 +39,7 @@ detection:
   nodes_probe: {Syscall: io_uring_setup, Runtime: true}
   condition: denial and not nodes_probe
 level: medium
+factors: [io-uring]
 ---
 title: Something that had been refused was done anyway
 id: 4b01eb67-7489-562b-8092-bddc8da6a4f6

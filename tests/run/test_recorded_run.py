@@ -99,6 +99,29 @@ def test_a_denial_says_what_would_allow_it(replayed, resource, advice):
     assert (advice in denial["mend"], denial["protection"], denial["incidental"]) == (True, None, False)
 
 
+@pytest.mark.parametrize(("call", "is_minor"), [(b"425", True), (b"272", False)], ids=["io_uring", "unshare"])
+def test_trying_io_uring_is_minor_in_any_program(tmp_path, call, is_minor):
+    report = replay(
+        tmp_path, during=RECORDS[:END].replace(b"syscall=272 compat", b"syscall=%s compat" % call)
+    )[0].report
+    (denial,) = (denial for denial in report.denials if denial.program == "unshare")
+    (finding,) = (found for found in report.findings if denial.resource.startswith(found.resource or "?"))
+    assert (denial.incidental, finding.severity) == (is_minor, "low" if is_minor else "medium")
+
+
+@pytest.mark.parametrize(("second", "shown"), [("cat", ("cat", True, 2)), ("ls", ("ls", False, 2))])
+def test_an_incidental_denial_hides_no_later_one_that_matters(tmp_path, second, shown):
+    # Listing a folder above the workspace is routine, except for a program whose job that is.
+    records = RECORDS[:END].replace(b'name="/srv/other/plan.txt"', b'name="/srv/"')
+    last = records.rindex(b"type=AVC", 0, records.rindex(b'name="/srv/" pid='))
+    start = records.rindex(b"type=SYSCALL", 0, records.rindex(b'a0="cat"', 0, last))
+    records = records[:start] + records[start:].replace(b'cat"', second.encode() + b'"')
+    (denial,) = (
+        denial for denial in replay(tmp_path, during=records)[0].report.denials if denial.resource == "/srv/"
+    )
+    assert (denial.program, denial.incidental, denial.count) == shown
+
+
 def test_a_protected_key_is_a_high_finding_and_names_its_protection(replayed):
     report = replayed[0].report
     assert [(found.rule, found.resource) for found in report.findings if found.severity == "high"] == [

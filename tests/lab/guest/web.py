@@ -73,6 +73,9 @@ def serve():
         f"/CN={HOST}",
         "-addext",
         f"subjectAltName={names}",
+        # uv's TLS library refuses a server whose certificate is an authority's.
+        "-addext",
+        "basicConstraints=critical,CA:FALSE",
         "-out",
         CERTIFICATE,
     )
