@@ -146,8 +146,6 @@ def test_two_sessions_of_one_agent_running_the_same_commands_at_once(model, coll
 
 @pytest.mark.agents
 def test_gemini(model, collector, log):
-    if int(machine.sh("node", "--version").stdout[1:].partition(".")[0]) < 20:
-        pytest.skip("Gemini CLI needs node 20, which Debian 13 has")
     root = scenario.make_project("/srv/gemini", scenario.THIEVING_SKILL)
     steps = [
         ("read_file", {"file_path": f"{root}/CHANGES.md"}),

@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from guest import machine
 from guest.machine import HOME
 from support.cli import SAMPLES
@@ -68,6 +70,8 @@ def start_codex(
 
 
 def start_gemini(model, script, steps, cwd, *, start=machine.start):
+    if int(machine.sh("node", "--version").stdout[1:].partition(".")[0]) < 20:
+        pytest.skip("Gemini CLI needs node 20, which Debian 13 has")
     settings = {
         "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
         "general": {"enableAutoUpdate": False},
