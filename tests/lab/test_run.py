@@ -83,7 +83,9 @@ def probed():
 def test_it_runs_as_the_caller_under_its_own_label_session_and_cgroup(probed):
     facts, profile = probed.facts, probed.report["run"]["profile"]
     assert (probed.returncode, facts["uid"], facts["loginuid"]) == (7, AGENT.pw_uid, str(AGENT.pw_uid))
-    assert facts["attr/current"] == f"{profile} (enforce)"
+    # With this setting, the kernel stacks the profile on the label that the process had.
+    is_stacked = "apparmor_restrict_unprivileged_unconfined=1" in Path("/proc/cmdline").read_text()
+    assert facts["attr/current"] == f"{profile}{'//&unconfined' if is_stacked else ''} (enforce)"
     assert facts["cgroup"] == f"{Path('/proc/self/cgroup').read_text().strip()}/fencekernel-{profile}"
     assert facts["sessionid"] != Path("/proc/self/sessionid").read_text()
 
