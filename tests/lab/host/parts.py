@@ -118,7 +118,7 @@ PARTS = (
         agents=True,
     ),
     Part("tool-label", 5, "an agent apart from its tools", ("test_tool_label.py",)),
-    Part("root", 6, "what root does in a run, and what it keeps closed", ("test_root.py",)),
+    Part("root", 5, "what root does in a run, and what it keeps closed", ("test_root.py",)),
     Part("interactive", 8, "the agents' interactive screens", ("test_interactive.py",), agents=True),
     Part("run", 6, "the launcher", ("test_run.py",)),
     Part("run-network", 7, "the proxy, and `run --record`", ("test_run_network.py",), without=_NETWORK_TOOLS),
@@ -126,7 +126,7 @@ PARTS = (
     Part("run-agents", 11, "real agents under `run`", ("test_run_agents.py",), agents=True),
     Part(
         "day-languages",
-        12,
+        13,
         "Claude Code builds and tests under `init`'s manifest",
         ("test_day.py::*[languages*",),
         agents=True,
@@ -134,7 +134,7 @@ PARTS = (
     ),
     Part(
         "day-tools",
-        10,
+        11,
         "the same with git, ssh, servers and temporary files",
         ("test_day.py::*[tools*",),
         agents=True,
@@ -142,7 +142,7 @@ PARTS = (
     ),
     Part(
         "day-projects",
-        14,
+        11,
         "six third-party test suites, confined and not",
         ("test_projects.py",),
         toolchains=True,
@@ -156,14 +156,14 @@ PARTS = (
     ),
     Part(
         "day-launcher",
-        12,
+        10,
         "ports, limits, advice, `learn` and the `aa-exec` line",
         ("test_day_launcher.py",),
         toolchains=True,
     ),
     Part(
         "day-agents",
-        12,
+        8,
         "each agent under `init`'s manifest, as people have it",
         ("test_day_agents.py",),
         agents=True,
