@@ -160,4 +160,6 @@ protections:
     paths:
       - /etc/{audit,apparmor,apparmor.d,fencekernel}/**
       - /var/{log/audit,lib/fencekernel}/**
+      - /run/fencekernel/**
+      - ~/.config/fencekernel/**
       - /sys/kernel/security/**

@@ -10,6 +10,7 @@ from fencekernel.agents.behaviour import agent_running
 from fencekernel.agents.logs.follow import FollowedSession
 from fencekernel.analysis.agent_finder import AgentFinder
 from fencekernel.analysis.live_session import SETTLE_SECONDS, LiveSession, QueuedEvent
+from fencekernel.analysis.run_summary import RunSummary
 from fencekernel.correlate.calls import OPEN_END
 from fencekernel.correlate.correlator import LOOKAHEAD
 from fencekernel.correlate.locate import Location, ProcessTables
@@ -22,6 +23,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.report import AgentProcess
 from fencekernel.model.session import Session
 from fencekernel.model.sink import Sink
+from fencekernel.policy.history import PolicyHistory
 from fencekernel.telemetry.audit.fields import profile_among
 
 # How long a known agent may take to begin its log, before its tree becomes a session of its own.
@@ -43,6 +45,10 @@ class WatchConfig:
     follows_logs: bool = False
     hold: float = 10.0
     log_grace: float = LOG_GRACE
+    # The profiles of the runs in progress, which come and go with their own audit rules.
+    runs: set[str] = field(default_factory=set)
+    # Ties a new session's context to the changes of its policy, given its first event, and returns those.
+    history_for: Callable[[Context, Event], PolicyHistory | None] = lambda *_: None
 
 
 class _QueuedGap(NamedTuple):
@@ -179,6 +185,8 @@ class Dispatcher:
             finder.observe(entry)
             self._attach_agent(finder, now, event.time)
         profile = profile_among(event.actor.label, self.config.profiles)
+        if self.config.runs and not profile:
+            profile = profile_among(event.actor.label, self.config.runs)
         if profile and self._is_launch(entry):
             for other in (other for live in self.sessions for other in live.families_on(event.node)):
                 other.disown(entry.process)
@@ -221,8 +229,9 @@ class Dispatcher:
         self, session: Session, first: QueuedEvent, event: Event, home: str | None
     ) -> LiveSession:
         context = self.config.context_for(session, event, home)
+        history = self.config.history_for(context, event)
         live = LiveSession(context, self.config.detection, hold=self.config.hold, position=first.position)
-        live.sinks = self._sinks_for(live)
+        live.sinks = [*([RunSummary(context, history)] if history else []), *self._sinks_for(live)]
         if first.event.source == "proc":
             live.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
         for gap in self._gaps:

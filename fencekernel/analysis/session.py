@@ -60,6 +60,8 @@ class SessionAnalysis:
             self.analyse(attributed)
 
     def analyse(self, attributed: AttributedEvent) -> None:
+        if self.context.policy_at:
+            self.context.policy = self.context.policy_at(attributed.event.time)
         self.coverage.count(attributed)
         self.summary.count(attributed)
         findings = self.detector.feed(attributed)

@@ -57,7 +57,7 @@ def compile_apparmor(
         with writing(file):
             replace_file(file, profile, 0o644, sync=True)
     if installing:
-        if replaced := install.install(name, profile, policy.resolved, replace=replace):
+        if replaced := install.install(name, profile, policy, replace=replace):
             say(f"replaced the profile {name}, which was for {replaced}")
         say(f"installed {install.profile_file(name)} and {install.rules_file(name)}. Launch with:")
         print(printable(shlex.join(launch_line(policy.resolved, name))))

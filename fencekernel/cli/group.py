@@ -13,13 +13,23 @@ from fencekernel.model.errors import FencekernelError, reason_for
 
 # Each is a function in the module of the same name.
 _COMMANDS = (
-    "init", "check", "explain", "run", "learn", "compile-apparmor", "uninstall", "audit-rules", "events",
-    "sessions", "correlate", "hook", "mcp-proxy", "tail", "report", "diff", "evidence", "inspect", "detonate",
-    "test", "doctor", "rules",
+    "init", "check", "explain", "accept", "run", "ps", "approve", "allow", "grants", "revoke", "learn",
+    "compile-apparmor", "uninstall", "audit-rules", "events", "sessions", "correlate", "hook", "mcp-proxy",
+    "tail", "report", "diff", "evidence", "inspect", "detonate", "test", "doctor", "rules",
 )  # fmt: skip
 COMPLETION_VARIABLE = "_FENCEKERNEL_COMPLETE"
-# SkillFence's spellings: group, and the command in it.
-_ALIASES = {"policy": "compile-apparmor", "telemetry": "correlate"}
+# Only systemd starts this one.
+_UNLISTED = ("launcher",)
+# SkillFence's spellings: each group, with our command for each name in it.
+_ALIASES = {
+    "policy": {
+        "compile-apparmor": "compile-apparmor",
+        "allow": "allow",
+        "list": "grants",
+        "revoke": "revoke",
+    },
+    "telemetry": {"correlate": "correlate"},
+}
 
 
 def _complete_paths(command: click.Command) -> None:
@@ -38,9 +48,10 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _ALIASES:
-            command = cast(click.Command, self.get_command(ctx, _ALIASES[cmd_name]))
-            return click.Group(cmd_name, [command], help="For scripts written for SkillFence.")
-        if cmd_name not in _COMMANDS:
+            named = _ALIASES[cmd_name].items()
+            commands = {alias: cast(click.Command, self.get_command(ctx, ours)) for alias, ours in named}
+            return click.Group(cmd_name, commands, help="For scripts written for SkillFence.")
+        if cmd_name not in _COMMANDS + _UNLISTED:
             return None
         name = cmd_name.replace("-", "_")
         command = cast(click.Command, getattr(import_module(f"fencekernel.cli.{name}"), name))

@@ -9,7 +9,7 @@ from fencekernel.cli.options import collect, manifest_options, variable_options
 from fencekernel.cli.output import exit_with, say, show_gaps, warn
 from fencekernel.learn.draft import Draft
 from fencekernel.learn.learner import Learner, LearnSettings
-from fencekernel.run.plan import CommandSettings
+from fencekernel.run.settings import CommandSettings
 from fencekernel.text.display import printable
 from fencekernel.text.masking import mask
 

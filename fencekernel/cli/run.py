@@ -1,16 +1,20 @@
-"""`fencekernel run`: runs a command confined, and reports on it."""
+"""`fencekernel run`: runs a command confined, and reports on it. Without sudo, it imports little."""
 
+import os
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from fencekernel.cli.options import collect, detection_options, manifest_options, variable_options
 from fencekernel.cli.output import exit_with, warn
-from fencekernel.cli.reporting import Reporter
-from fencekernel.run.plan import CommandSettings
-from fencekernel.run.runner import RunResult, RunSettings, run_confined
+from fencekernel.run.settings import CommandSettings, ReportStyle, RunSettings
 from fencekernel.text.amounts import parse_size
+
+if TYPE_CHECKING:
+    from fencekernel.run.confined import RunResult
+    from fencekernel.run.plan import LauncherClient
 
 
 def _memory(text: str) -> int:
@@ -18,11 +22,26 @@ def _memory(text: str) -> int:
     return parse_size(f"{text}M" if text.isdecimal() else text)
 
 
-@click.command()
-@click.argument("manifest", metavar="MANIFEST")
-@click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True)
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Split the words into a manifest and a command. click does not say where the `--` was."""
+        after = len(args) - args.index("--") - 1 if "--" in args else None
+        rest = super().parse_args(ctx, args)
+        first, *others = ctx.params.get("argv") or [""]
+        has_manifest = bool(others) if after is None else len(others) >= after
+        # The first release also took a manifest after the `--`.
+        has_manifest |= first.endswith((".yaml", ".yml", ".json")) and not os.access(first, os.X_OK)
+        if has_manifest and not (others or ctx.resilient_parsing):
+            raise click.UsageError("Missing argument '-- COMMAND...'.", ctx)
+        ctx.params.update({"manifest": first, "argv": tuple(others)} if has_manifest else {"manifest": None})
+        return rest
+
+
+@click.command(cls=_RunCommand)
+@click.argument("argv", metavar="[MANIFEST] -- COMMAND...", nargs=-1, required=True)
 @manifest_options
 @variable_options
+@click.option("--real-keys", is_flag=True, help="Give the command the real API keys, and not stand-ins.")
 @click.option("--report", metavar="FILE", help="Also write the report here, as JSON.")
 @click.option("--record", metavar="DIR", help="Store the session's events here, for report, diff and learn.")
 @click.option("--key", metavar="FILE", help="Sign what is recorded with this private key.")
@@ -38,25 +57,49 @@ def _memory(text: str) -> int:
 @click.option("--timeline", is_flag=True, help="Also show each call with what it caused.")
 @click.option("--all", "everything", is_flag=True, help="Show every finding and denial in full.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no report.")
+@collect("style", ReportStyle)
 @collect("command", CommandSettings)
 @collect("settings", RunSettings)
-def run(settings: RunSettings, timeline: bool, everything: bool, quiet: bool) -> None:
+def run(settings: RunSettings, style: ReportStyle) -> None:
     """Run a command under a manifest, with its domains enforced, and report what it did.
 
-    It runs as --user, or else as the caller of sudo. The report goes to standard error. The exit status is
-    the command's; or 125 if it could not be confined, 126 if it could not be run, 127 if it was not found.
+    Members of fencekernel-users need no sudo. With sudo it runs as --user, or else as the caller of sudo.
+
+    With no MANIFEST it uses ./manifest.yaml once you have accepted it; else
+    ~/.config/fencekernel/manifest.yaml; else the developer runtime in this folder.
+
+    The report goes to standard error. The exit status is the command's; or 125 if it could not be confined,
+    126 if it could not be run, 127 if it was not found.
 
     \b
     Example:
+      fencekernel run -- claude
       sudo fencekernel run samples/manifest.yaml -- python3 -c 'print("confined")'
     """
-    reporter = Reporter(timeline=timeline, everything=everything)
+    options = settings.command.options
+    has_own = os.path.isfile(f"{options.workspace or '.'}/manifest.yaml")
+    if settings.manifest is None and has_own and os.isatty(0) and os.isatty(2):
+        from fencekernel.cli.accept import offer_project_manifest
 
-    def show(result: RunResult) -> None:
-        if not quiet:
+        offer_project_manifest(options)
+    if os.geteuid() == 0:
+        exit_with(run_as_root(settings, style))
+    from fencekernel.launcher.client import run_through_launcher
+
+    exit_with(run_through_launcher(settings, style, warn))
+
+
+def run_as_root(settings: RunSettings, style: ReportStyle, client: "LauncherClient | None" = None) -> int:
+    from fencekernel.cli.reporting import Reporter
+    from fencekernel.run.runner import run_confined
+
+    reporter = Reporter(timeline=style.timeline, everything=style.everything)
+
+    def show(result: "RunResult") -> None:
+        if not style.quiet:
             # The terminal may have hung up.
             with suppress(OSError):
                 print(file=sys.stderr)
                 reporter.print(result.report, file=sys.stderr)
 
-    exit_with(run_confined(settings, [reporter], warn, show))
+    return run_confined(settings, [reporter], warn, show, client)

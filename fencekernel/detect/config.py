@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 
 from fencekernel.detect.detector import UNTRACED
 from fencekernel.detect.sigma.load import Rule, RuleSet, load_rules
@@ -24,6 +25,12 @@ class DetectionConfig:
     def mark_suppressed(self, finding: Finding) -> None:
         reasons = (entry.reason for entry in self.suppressions if entry.covers(finding))
         finding.suppressed = next(reasons, None)
+
+
+@cache
+def built_in_detection() -> DetectionConfig:
+    """Return our own rules alone. The launcher reads them once, for all its runs."""
+    return read_detection_config((), (), print)
 
 
 def read_detection_config(

@@ -1,6 +1,7 @@
 """Holds what rules know of a session besides the current event: its folders, policy and written files."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakSet, proxy
@@ -70,6 +71,8 @@ class Context:
         self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
     ) -> None:
         self.session, self.workspace, self.home, self.policy = session, workspace, home, policy
+        # Where grants can change the policy, this returns the one of a given time.
+        self.policy_at: Callable[[float], Policy] | None = None
         self.behaviour = known_agents().get(session.agent)
         # It was launched in a network namespace, whose loopback is not the host's.
         self.has_own_network = False

@@ -7,6 +7,7 @@ from pathlib import Path
 from fencekernel.evidence.chain import Head
 from fencekernel.evidence.layout import find_recordings, marker_of, read_lines
 from fencekernel.evidence.verify import check_link
+from fencekernel.model import codec
 from fencekernel.model.attribution import AttributedEvent, Basis, CallBasis, Confidence, Member
 from fencekernel.model.clock import parse_time
 from fencekernel.model.codec import call_from_json, event_from_json, finding_from_json, gap_from_json
@@ -81,6 +82,11 @@ class StoredSession:
                 self.summary.session.calls[call.id] = call
             case "session":
                 self._session(record)
+            case "run":
+                codec.read_run_into(self.summary, record)
+            case "policy-changed":
+                if (change := codec.change_from_json(record)) not in self.summary.changes:
+                    self.summary.changes.append(change)
             case "recording":
                 self.summary.session.id = typed(record, "session", str, "")
             case "finding":
@@ -136,4 +142,8 @@ class StoredSession:
 def read_report(name: str, *sinks: Sink) -> Report:
     """Return the report on a recording, or on a folder of them."""
     summaries = [StoredSession(parts).replay(*sinks) for parts in find_recordings(name)]
-    return Report.of(summaries, [gap for summary in summaries for gap in summary.gaps])
+    report = Report.of(summaries, [gap for summary in summaries for gap in summary.gaps])
+    if any(summary.run for summary in summaries):
+        report.denials = [denial for summary in summaries for denial in summary.denials]
+        report.requests = [request for summary in summaries for request in summary.requests]
+    return report

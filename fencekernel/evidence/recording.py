@@ -66,6 +66,8 @@ class Recording:
         self._calls: dict[str, ToolCall] = {}
         self._findings: dict[FindingKey, tuple[str, str, int]] = {}
         self._described: dict[str, Any] = {}
+        self._run: dict[str, Any] = {}
+        self._change_count = 0
 
     @property
     def size(self) -> int:
@@ -158,6 +160,12 @@ class Recording:
             self._described = described
             self._pending.append(members_of(described))
         self._add_calls(summary.session.calls.values())
+        for change in summary.changes[self._change_count :]:
+            self._pending.append(members_of({"type": "policy-changed"} | masked_json(change.to_dict())))
+        self._change_count = len(summary.changes)
+        if summary.run and (run := masked_json(codec.run_object(summary))) != self._run:
+            self._run = run
+            self._pending.append(members_of(run))
 
     def flush(self) -> None:
         """Write the pending records. An OSError loses them, and the next seal records that as a gap."""

@@ -1,6 +1,6 @@
 """Stores a run's recording from a process of its own, the only one that reads the signing key.
 
-That process stays root. It is given finished records, which it chains, signs and writes.
+Under sudo, that process stays root. It is given finished records, which it chains, signs and writes.
 """
 
 import math
@@ -13,11 +13,12 @@ from fencekernel.evidence.chain import Head
 from fencekernel.evidence.keys import read_signing_key
 from fencekernel.evidence.recorder import Recorder, Retention, Seal, prepare_folder
 from fencekernel.evidence.writer import Part, RecordingFolder
-from fencekernel.model.errors import FencekernelError
+from fencekernel.model.errors import FencekernelError, error_members
 from fencekernel.model.json_values import JsonObject
 from fencekernel.system import systemd
 from fencekernel.system.children import start_child
 from fencekernel.system.requests import Client, Server, connected_pair
+from fencekernel.system.root_client import checked
 
 _SOURCE = "run"
 # A run removes none of the recordings that it finds.
@@ -61,9 +62,9 @@ def _serve(server: Server, folder: str, key: str | None) -> int:
     try:
         signer = _Signer(folder, key)
     except FencekernelError as error:
-        server.send(error)
+        server.send_json({"type": "error", **error_members(error)})
         return 1
-    server.send(signer.key and signer.key.owner)
+    server.send_json({"key_owner": signer.key and signer.key.owner})
     handlers = {name: getattr(signer, name) for name in ("begin", "append", "seal", "close")}
     with suppress(EOFError, ConnectionError):
         while True:
@@ -108,14 +109,26 @@ class _RemoteFolder(RecordingFolder):
 class RunRecorder(Recorder):
     """Records through the signing process, so the process that uses it needs neither root nor the key."""
 
-    def __init__(self, folder: str, key: str | None, notify: Callable[[object], None]) -> None:
+    def __init__(
+        self,
+        folder: str,
+        key: str | None,
+        notify: Callable[[object], None],
+        become: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`become` is called first in that process, to give up root for a folder that a user has named."""
         server, self.signer = connected_pair()
-        self._pid = start_child(lambda: _serve(server, folder, key), [server.fileno()])
+
+        def serve() -> int:
+            become()
+            return _serve(server, folder, key)
+
+        self._pid = start_child(serve, [server.fileno()])
         server.close()
         super().__init__(folder, None, _UNLIMITED, notify, source=_SOURCE)
 
     def _prepare(self) -> None:
-        self._key_owner = self.signer.receive()
+        self._key_owner = checked(self.signer.receive_json())["key_owner"]
 
     def _prune(self) -> None:
         return

@@ -57,6 +57,8 @@ class Checker:
     def __init__(self, indexed: IndexedPolicy, home: str, state: str | None = None) -> None:
         self.indexed, self._home = indexed, home
         self._state = state and os.path.realpath(state)
+        # What the last call needed that nothing grants or denies, as an action and its target.
+        self.misses: dict[tuple[str, str], None] = {}
 
     def _requirements(self, request: ToolRequest) -> Iterator[Requirement]:
         yield from (Requirement(action, path, request.folder) for action, path in request.paths)
@@ -71,6 +73,7 @@ class Checker:
     def check(self, request: ToolRequest) -> Verdict:
         """Return the worst answer to anything that the call needs, with the reasons for it."""
         verdicts: dict[Requirement, Verdict] = {}
+        self.misses = {}
         for count, need in enumerate(self._requirements(request)):
             if count >= MAX_REQUIREMENTS:
                 verdicts[need] = Verdict(
@@ -136,7 +139,9 @@ class Checker:
         decisions = [self.indexed.decide("exec", resolve_links(path)[0]) for path in found]
         if any(decision.allowed for decision in decisions):
             return ALLOWED
-        return self._verdict(decisions[0], "exec", found[0] if "/" in name else name)
+        return self._verdict(
+            decisions[0], "exec", found[0] if "/" in name else name, resolve_links(found[0])[0]
+        )
 
     def _check_connection(self, target: str, folder: str) -> Verdict:
         if target[:5].lower() == "file:":
@@ -152,12 +157,13 @@ class Checker:
         except InputError:
             return Verdict("ask", f"this cannot be checked, because {mask(target)} names no valid host")
 
-    def _verdict(self, decision: Decision, action: Action, target: str) -> Verdict:
+    def _verdict(self, decision: Decision, action: Action, target: str, resolved: str = "") -> Verdict:
         if decision.allowed:
             return ALLOWED
         shown = mask(target)
         if decision.origin:
             return Verdict("deny", f"it may not {_VERBS[action]} {shown} ({decision.reason})")
+        self.misses[action, resolved or target] = None
         fix = suggest_grant(self.indexed.policy, decision, action, target)
         advice = f". To allow it, {mask(fix)} in {self.indexed.policy.source}" if fix else ""
         return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {shown}{advice}")

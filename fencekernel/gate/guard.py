@@ -10,8 +10,9 @@ from typing import Any, TypeVar, cast, get_args
 from fencekernel.agents.tools import ToolRequest, command_line
 from fencekernel.evidence.writer import SharedRecording
 from fencekernel.gate.call_records import call_record, ended
-from fencekernel.gate.checker import Checker, Verdict
-from fencekernel.gate.policy_cache import IndexedPolicy, resolve_members
+from fencekernel.gate.checker import Verdict
+from fencekernel.gate.in_force import PolicySource
+from fencekernel.gate.live_checker import LiveChecker
 from fencekernel.model.json_values import JsonObject
 from fencekernel.model.paths import default_state
 from fencekernel.policy.decide import Action
@@ -57,8 +58,14 @@ class Guard:
         home = os.path.abspath(home or os.path.expanduser("~"))
         options = ResolveOptions(os.path.abspath(workspace), home, trust=trust)
         state = os.path.abspath(state_dir or default_state(home))
-        policy = IndexedPolicy(resolve_members(os.path.abspath(manifest), options))
-        self._checker, self._ask, self._observe = Checker(policy, home, state), ask, observe
+        source = PolicySource(os.path.abspath(manifest), options)
+        # A mistake in the manifest is raised now, and not at the first call.
+        source.current()
+        self._checker, self._ask, self._observe = (
+            LiveChecker(source, home, state, asks=not observe),
+            ask,
+            observe,
+        )
         description = {"agent": "python", "pid": os.getpid(), "cwd": options.workspace, "home": home}
         session = session or f"guard-{os.urandom(6).hex()}"
         self._recording = SharedRecording(state, session, "guard", description)

@@ -10,8 +10,9 @@ from fencekernel.agents.hook_dialects import DIALECTS, dialect_of
 from fencekernel.agents.tools import ToolRequest, request_from_arguments
 from fencekernel.evidence.writer import SharedRecording
 from fencekernel.gate.call_records import call_record, ended
-from fencekernel.gate.checker import Checker, Verdict
-from fencekernel.gate.policy_cache import cached_policy
+from fencekernel.gate.checker import Verdict
+from fencekernel.gate.in_force import PolicySource
+from fencekernel.gate.live_checker import LiveChecker
 from fencekernel.model.errors import InputError
 from fencekernel.model.json_values import JsonObject, mapping, present
 from fencekernel.model.paths import default_state, is_within
@@ -88,16 +89,19 @@ def respond(stream: IO[bytes], settings: "HookSettings") -> str:
     description["cwd"] = workspace
     # Any agent's name for an event counts, so that a wrong --agent lets no call through unchecked.
     known = DIALECTS.values()
+    source = PolicySource(manifest, options.at(workspace, home), cache=state)
+    checker = LiveChecker(source, home, state, asks=not settings.observe)
     has_failed = any(event in other.after_failure for other in known)
     if has_failed or any(event in other.after for other in known):
         _record_end(payload, recording, folder, has_failed=has_failed)
-    elif (is_last := any(event in other.session_end for other in known)) or event == "SessionStart":
+        return _feedback(payload, folder, checker) if source.is_confined and not settings.observe else ""
+    if (is_last := any(event in other.session_end for other in known)) or event == "SessionStart":
         recording.append(is_last=is_last)
     if not any(event == other.before for other in known):
         return ""
 
     request = _request(payload, folder)
-    verdict = Checker(cached_policy(manifest, options.at(workspace, home), state), home, state).check(request)
+    verdict = checker.check(request)
     answer = "deny" if verdict.answer == "ask" and not dialect.can_ask else verdict.answer
     identifier = _text(payload, "tool_use_id") or f"{_call_digest(payload)}-{os.urandom(3).hex()}"
     members = request.members() | present({"subagent": _text(payload, "agent_id")})
@@ -107,6 +111,17 @@ def respond(stream: IO[bytes], settings: "HookSettings") -> str:
     if verdict.allowed or settings.observe:
         return ""
     return dialect.refusal_text(answer, f"fencekernel: {verdict.reason}") + "\n"
+
+
+def _feedback(payload: JsonObject, folder: str, checker: LiveChecker) -> str:
+    """Return the reply to a finished call: why it was refused, if it was. All three agents read this form."""
+    from fencekernel.gate.failures import explain_failure, refused_lines
+
+    lines = refused_lines(payload.get("error")) or refused_lines(payload.get("tool_response"))
+    if not (lines and (text := explain_failure(lines, _request(payload, folder), checker))):
+        return ""
+    reply = {"hookEventName": payload["hook_event_name"], "additionalContext": text}
+    return json.dumps({"hookSpecificOutput": reply}) + "\n"
 
 
 def _request(payload: JsonObject, folder: str) -> ToolRequest:

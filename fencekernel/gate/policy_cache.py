@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -47,9 +48,9 @@ class IndexedPolicy:
         return decide(policy.for_tools if is_agents else policy, action, target)
 
 
-def members_for(policy: Policy, *, opens_secrets: bool = False) -> JsonObject:
+def members_for(policy: Policy) -> JsonObject:
     """Return a policy as JSON, with the prefixes and substrings that a path needs to match each rule."""
-    members: JsonObject = policy_to_json(policy) | {"opens_secrets": opens_secrets}
+    members: JsonObject = policy_to_json(policy)
     for rule, stored in zip(policy.rules, members["rules"], strict=True):
         # A prefix may end in the middle of a UTF-8 character.
         stored["starts"] = [
@@ -69,21 +70,23 @@ def resolve_members(path: str, options: ResolveOptions) -> JsonObject:
     manifest = with_bases(read_manifest(path), options.home)
     if options.launch is None and RUN_VARIABLE in os.environ:
         options = options._replace(launch=LauncherGrants(private_tmp=True))
-    policy = resolve(manifest, options._replace(lists_secrets=False))
-    opens_secrets = any(options.trust or entry.operators_own for entry in manifest["secrets"])
-    return members_for(policy, opens_secrets=opens_secrets)
+    return members_for(resolve(manifest, options._replace(lists_secrets=False)))
 
 
 def cached_policy(manifest: str, options: ResolveOptions, state: str) -> IndexedPolicy:
     version = hashlib.sha256(read_limited(manifest, _MAX_MANIFEST_BYTES + 1)).hexdigest()
-    run = os.environ.get(RUN_VARIABLE)
-    key = hashlib.sha256(ascii((__version__, manifest, run, *options)).encode()).hexdigest()[:32]
-    path = f"{state}/.cache/{key}"
+    key = ascii((manifest, os.environ.get(RUN_VARIABLE), *options))
+    return cached(state, key, version, lambda: resolve_members(manifest, options))
+
+
+def cached(state: str, key: str, version: str, make: Callable[[], JsonObject]) -> IndexedPolicy:
+    """Return the policy that `make` gives, from the cache if that has this `version` of it."""
+    path = f"{state}/.cache/{hashlib.sha256(ascii((__version__, key)).encode()).hexdigest()[:32]}"
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError), open(path, "rb") as file:
         members = json.load(file)
-        if members["manifest"] == version and 0 <= time.time() - members["made"] < MAX_AGE_SECONDS:
+        if members["cached_version"] == version and 0 <= time.time() - members["made"] < MAX_AGE_SECONDS:
             return IndexedPolicy(members)
-    members = resolve_members(manifest, options) | {"manifest": version, "made": time.time()}
+    members = make() | {"cached_version": version, "made": time.time()}
     save_state(path, members)
     return IndexedPolicy(members)
 

@@ -15,8 +15,10 @@ from fencekernel.policy.apparmor import check_name, slug
 from fencekernel.policy.extends import with_bases
 from fencekernel.policy.manifest import parse_manifest, read_manifest
 from fencekernel.policy.options import ResolveOptions
-from fencekernel.run.plan import CommandSettings, failures_as_125, make_plan
-from fencekernel.run.runner import ConfinedRun, RunResult, launcher_grants
+from fencekernel.run.confined import ConfinedRun, RunResult
+from fencekernel.run.plan import failures_as_125, make_plan
+from fencekernel.run.resolution import launcher_grants
+from fencekernel.run.settings import CommandSettings
 from fencekernel.system.files import ResultFile, has_content
 from fencekernel.system.users import local_home
 from fencekernel.system.yamlfile import read_text
@@ -78,7 +80,7 @@ class Learner:
         command = self._settings.command
         with failures_as_125():
             manifest = broad_manifest(command.argv, self._base, trust=self._options.trust)
-            plan = make_plan(manifest, command, self._warn)
+            plan = make_plan(lambda *_: manifest, command, self._warn)
             plan.grants, plan.audited = GRANTS, AUDITED
             if self._file:
                 plan.add_output(self._file.path, self._file.descriptor)

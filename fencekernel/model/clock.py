@@ -33,3 +33,9 @@ def parse_time(text: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return time if 0 <= time <= LATEST else None
+
+
+def parse_duration(text: str) -> int:
+    from fencekernel.text.amounts import parse_amount
+
+    return parse_amount(text, SECONDS_PER_UNIT, 1, "a length of time like 90s, 30m, 2h or 7d")

@@ -17,8 +17,10 @@ from fencekernel.model.clock import parse_time, rfc3339
 from fencekernel.model.event import Access, Actor, AppArmorRecord, Event, EventKind, Outcome, Refusal
 from fencekernel.model.finding import Finding, Severity, Step
 from fencekernel.model.gap import Gap
+from fencekernel.model.grant import Grant
 from fencekernel.model.json_values import JsonObject, choice, objects, present, strings, text, texts, typed
-from fencekernel.model.report import Report, SessionSummary
+from fencekernel.model.report import Denial, Report, RequestCount, SessionSummary
+from fencekernel.model.run import PolicyChange, RunRecord
 from fencekernel.model.session import CallKind, CallStatus, Session, ToolCall
 from fencekernel.text.audit_records import printable_records
 from fencekernel.text.masking import mask, mask_argv, masked_json
@@ -295,7 +297,55 @@ def _summary_object(summary: SessionSummary) -> JsonObject:
         call_object(call) | {"events": summary.events_by_call[key]}
         for key, call in summary.session.calls.items()
     ]
-    return summary_members(summary) | {"events": summary.confidences.total(), "calls": calls}
+    changes = [change.to_dict() for change in summary.changes]
+    launch = present({"run": summary.run and summary.run.to_dict(), "policy_changes": changes})
+    return summary_members(summary) | {"events": summary.confidences.total(), "calls": calls} | launch
+
+
+def run_object(summary: SessionSummary) -> JsonObject:
+    """Return a recording's `run` record, unmasked."""
+    denials = [with_released_keys(asdict(denial)) for denial in summary.denials]
+    lists = {"denials": denials, "requests": [request._asdict() for request in summary.requests]}
+    return {"type": "run", **(summary.run.to_dict() if summary.run else {}), **lists}
+
+
+def read_run_into(summary: SessionSummary, members: JsonObject) -> None:
+    names = ("id", "label", "user", "name", "manifest", "manifest_digest", "workspace", "command")
+    summary.run = RunRecord(
+        **{name: typed(members, name, str, "") for name in names},
+        uid=typed(members, "uid", int, 0),
+        started=parse_time(members.get("started")) or 0,
+        ended=parse_time(members.get("ended")),
+        exit_status=typed(members, "exit_status", int),
+    )
+    summary.denials = [
+        Denial(
+            **{key: typed(denial, key, str, "") for key in ("action", "resource", "reason")},
+            **{key: typed(denial, key, str) for key in ("protection", "program", "tool_call")},
+            fix=typed(denial, "mend", str),
+            incidental=denial.get("incidental") is True,
+            count=typed(denial, "count", int, 1),
+        )
+        for denial in objects(members, "denials")
+    ]
+    kinds = (str, int, str, str, int, str, str, int)
+    summary.requests = [
+        RequestCount._make(typed(request, *pair) for pair in zip(RequestCount._fields, kinds, strict=True))
+        for request in objects(members, "requests")
+    ]
+
+
+def change_from_json(members: JsonObject) -> PolicyChange:
+    stored = typed(members, "grant", dict, {})
+    grant = Grant(
+        **{key: typed(stored, key, str, "") for key in ("id", "action", "target", "reason", "by", "status")},
+        given=parse_time(stored.get("given")) or 0,
+        expires=parse_time(stored.get("expires")),
+        once=stored.get("once") is True,
+        trusted=stored.get("trusted") is True,
+    )
+    label, run, policy = (typed(members, key, str) for key in ("label", "run", "policy"))
+    return PolicyChange(parse_time(members.get("time")) or 0, label, run, grant, policy)
 
 
 def report_object(report: Report, *, masked: bool) -> JsonObject:

@@ -1,9 +1,12 @@
 """The failures that reach a user as one message and an exit status."""
 
 from collections.abc import Callable
+from typing import Any
 
 # Takes a warning that does not stop the work.
 Warn = Callable[[str], None]
+# The exit statuses of `run` when the command did not start.
+CANNOT_CONFINE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
 
 
 class FencekernelError(Exception):
@@ -58,3 +61,16 @@ def check_schema(found: object, known: object, what: str, source: object, line: 
     if found != known:
         message = f"this fencekernel reads {what} of schema {known}"
         raise InputError(message, source=source, line=line, hint="correct it, or upgrade fencekernel")
+
+
+def error_members(error: FencekernelError) -> dict[str, object]:
+    """Return an error as JSON values, for another process."""
+    where = {"source": error.source, "line": error.line}
+    return {"message": error.message, **where, "hint": error.hint, "exit_code": error.exit_code}
+
+
+def error_from(members: dict[str, Any]) -> FencekernelError:
+    where = {"source": members["source"], "line": members["line"]}
+    error = FencekernelError(str(members["message"]), **where, hint=str(members["hint"]))
+    error.exit_code = int(members["exit_code"])
+    return error

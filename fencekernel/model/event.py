@@ -84,6 +84,9 @@ class Refusal(NamedTuple):
     message: str
 
 
+USER_NAMESPACES = Refusal("user-namespace", "user namespaces are blocked")
+
+
 @dataclass(slots=True)
 class Event:
     """One thing that a process did, such as an exec, an open or a connect. Nothing in it is masked."""
@@ -124,6 +127,8 @@ class Event:
     apparmor: tuple[AppArmorRecord, ...] = ()
     audited: tuple[AuditedAccess, ...] = ()
     config_change: ConfigChange | None = None
+    # Of a record in which a run's supervisor says what happened: see `telemetry.audit.notices`.
+    notice: dict[str, Any] | None = None
     # Of a SECCOMP record: the syscall's number, and whether it is of the host's own architecture.
     seccomp: tuple[int, bool] | None = None
     # The start of the process's command line, still encoded. It is only compared.

@@ -4,6 +4,8 @@ import re
 
 # The child profiles that our profiles stack on what an agent starts.
 TOOLS, AGENT = "tools", "agent"
+# A run's profile, with the uid of its user. In the first release, a pid and its start time followed `run-`.
+RUN_LABEL = r"[a-z0-9][a-z0-9._-]*\.run-(\d+)-(?:[0-9a-f]{8}|(\d+)-[0-9a-f]{4})"
 _OUR_CHILD = re.compile(rf"//(?:{TOOLS}|{AGENT})$")
 
 

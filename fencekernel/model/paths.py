@@ -4,6 +4,11 @@ from posixpath import normpath
 
 # Under a home: where the hook and the MCP proxy keep their records.
 STATE_FOLDER = ".local/state/fencekernel"
+# Under a home: the user's default manifest, and the manifests that they have accepted.
+CONFIG_FOLDER = ".config/fencekernel"
+# The launcher's socket, and the state of runs and grants. docs/architecture.md lists what is in it.
+RUNTIME_FOLDER = "/run/fencekernel"
+LAUNCHER_SOCKET = f"{RUNTIME_FOLDER}/launcher.sock"
 STATE_HINT = "name another --state-dir, or grant this one in the manifest"
 
 
@@ -33,3 +38,13 @@ def is_within(path: str, directory: str) -> bool:
 
 def default_state(home: str) -> str:
     return f"{home}/{STATE_FOLDER}"
+
+
+def private_folder(label: str) -> str:
+    """Return the folder in which a run finds the launcher's own files."""
+    return f"/tmp/fencekernel-{label}"
+
+
+def ask_socket(label: str) -> str:
+    """Return the socket on which a process inside a run can ask for a grant."""
+    return f"{private_folder(label)}/ask"

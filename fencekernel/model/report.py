@@ -9,6 +9,7 @@ from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Confiden
 from fencekernel.model.finding import SEVERITIES, Finding, Severity, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.json_values import JsonObject
+from fencekernel.model.run import PolicyChange, RunRecord
 from fencekernel.model.session import Session
 
 
@@ -35,6 +36,12 @@ class SessionSummary:
     # Filled in when the session ends. Suppressed findings are among them.
     findings: list[Finding] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    # The run that it is part of, and the grants that came and went under its profile.
+    run: RunRecord | None = None
+    changes: list[PolicyChange] = field(default_factory=list)
+    # For a recording of a run.
+    denials: list["Denial"] = field(default_factory=list)
+    requests: list["RequestCount"] = field(default_factory=list)
 
     def count(self, attributed: AttributedEvent) -> None:
         self.confidences[attributed.confidence] += 1

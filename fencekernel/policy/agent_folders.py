@@ -25,3 +25,7 @@ def moved_folders(variables: Mapping[str, str], workspace: str, home: str) -> di
         moved[f"{agent.folder}/"] = f"{folder}/"
         moved |= {name: f"{folder}/{name}" for name in agent.moves_with_folder}
     return moved
+
+
+def folder_variables() -> list[str]:
+    return [agent.folder_variable for agent in known_agents().values() if agent.folder_variable]

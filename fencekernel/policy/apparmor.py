@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import jinja2
 
@@ -92,6 +93,20 @@ def _lines(rule: FileRule) -> Iterator[str]:
         yield f"link subset {path} -> {path},"
 
 
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(data.folder("profiles")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["comment"] = lambda text: shorten(printable(mask(str(text))), 400)
+    environment.filters["whole_comment"] = printable
+    return environment.get_template("profile.j2")
+
+
 def render_profile(
     policy: Policy,
     name: str,
@@ -106,16 +121,7 @@ def render_profile(
     for rule in with_merged_trees(without_repeated_grants(policy.rules)):
         lines = _tool_lines(rule, agent, name) if agent and rule.allow and "x" in rule.modes else _lines(rule)
         groups.setdefault(rule.origin, {}).update(dict.fromkeys(lines))
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(data.folder("profiles")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["comment"] = lambda text: shorten(printable(mask(str(text))), 400)
-    environment.filters["whole_comment"] = printable
-    return environment.get_template("profile.j2").render(
+    return _template().render(
         marker=MARKER,
         name=check_name(name),
         policy=policy,

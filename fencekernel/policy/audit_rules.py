@@ -1,5 +1,8 @@
 """Renders the audit rules that attribution needs."""
 
+from functools import cache
+from typing import Any
+
 from fencekernel.model.errors import InputError
 from fencekernel.system import data
 from fencekernel.system.files import MARKER
@@ -10,9 +13,14 @@ def key_for(profile: str) -> str:
     return f"fencekernel-{profile}"
 
 
+@cache
+def _table() -> Any:
+    return data.load(data.folder("rules") / "audit.yaml")
+
+
 def rule_lines(machine: str, conditions: list[str], key: str) -> list[str]:
     """Return a set of rules for each condition, such as `-F uid=1000`. An empty one means everybody."""
-    table = data.load(data.folder("rules") / "audit.yaml")
+    table = _table()
     if machine not in table["machines"]:
         hint = f"pass --arch with one of: {', '.join(table['machines'])}"
         raise InputError(f"there are no audit rules for {machine}", hint=hint)

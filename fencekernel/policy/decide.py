@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from fencekernel.model.errors import InputError
+from fencekernel.model.paths import RUNTIME_FOLDER, is_within
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.model import Origin, Policy
 from fencekernel.policy.network import parse_destination
@@ -37,6 +38,10 @@ def decide(policy: Policy, action: Action, target: str) -> Decision:
 
 def _decide_socket(policy: Policy, path: str) -> Decision:
     """Decide a connection to one of the host's Unix sockets. A run may always reach its own."""
+    # Whatever a request names, a run must not launch, grant or approve.
+    if is_within(path, RUNTIME_FOLDER):
+        origin = Origin("protection", "confinement", "the sockets that launch runs and change them")
+        return Decision(False, str(origin), origin, "run")
     for index in Matcher([rule.glob for rule in policy.sockets]).matches(path):
         return Decision(True, str(policy.sockets[index].origin), policy.sockets[index].origin, "run")
     return Decision(False, "no trusted capabilities.network.sockets entry names it", enforced_by="run")

@@ -1,11 +1,12 @@
 """Merges a manifest with the manifests that its `extends` names."""
 
+import hashlib
 import os
 from contextlib import nullcontext
 from dataclasses import replace
 
 from fencekernel.model.errors import reason_for
-from fencekernel.model.paths import absolute
+from fencekernel.model.paths import CONFIG_FOLDER, absolute
 from fencekernel.policy.manifest import (
     MAX_ENTRIES,
     TRUSTED_FOLDER,
@@ -18,7 +19,7 @@ from fencekernel.system import yamlfile
 from fencekernel.system.files import as_user, open_stored, owner_of
 
 MAX_FILES = 16
-_WELL_KNOWN = {"user": "~/.config/fencekernel/manifest.yaml", "host": f"{TRUSTED_FOLDER}/manifest.yaml"}
+_WELL_KNOWN = {"user": f"~/{CONFIG_FOLDER}/manifest.yaml", "host": f"{TRUSTED_FOLDER}/manifest.yaml"}
 _NOT_INHERITED = ("name", "version", "purpose", "schema", "extends")
 
 
@@ -35,7 +36,9 @@ def with_bases(manifest: Manifest, home: str | None) -> Manifest:
     if sum(map(len, entries.values())) > MAX_ENTRIES:
         message = f"with its bases, it has more than {MAX_ENTRIES:,} entries"
         raise manifest.error(manifest["extends"][0], message, "use wildcards")
-    return replace(manifest, entries=entries, bases=tuple(bases))
+    digests = " ".join(part.digest for part in (manifest, *bases.values()))
+    digest = hashlib.sha256(digests.encode()).hexdigest()
+    return replace(manifest, entries=entries, bases=tuple(bases), digest=digest)
 
 
 def _collect(manifest: Manifest, home: str | None, chain: list[str], bases: dict[str, Manifest]) -> None:

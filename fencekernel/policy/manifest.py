@@ -1,15 +1,19 @@
 """Reads a capability manifest: ours, which extends SkillFence's, or the OWASP Universal Skill Format."""
 
+import hashlib
+import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import yaml
 
 from fencekernel.model.errors import InputError, unreadable
+from fencekernel.model.json_values import JsonObject
 from fencekernel.policy.model import Origin
+from fencekernel.policy.services import read_service
 from fencekernel.system import yamlfile
 from fencekernel.system.files import open_named
 from fencekernel.system.yamlfile import YamlFile, describe, is_null, line_of
@@ -25,6 +29,7 @@ class Entry(NamedTuple):
     """One value in a manifest, with its line and its dotted key."""
 
     text: str
+    # 0 for an entry that a grant adds, whose `source` is the grant's id.
     line: int
     key: str
     source: str | None = None
@@ -51,6 +56,7 @@ KEYS = {
     "capabilities.network.domains": ("list", "domains"),
     "capabilities.network.addresses": ("list", "addresses"),
     "capabilities.network.sockets": ("list", "sockets"),
+    "capabilities.network.services": ("services", "services"),
     "capabilities.secrets.access": ("flag", "secrets"),
     "permissions.files.read": ("list", "read"),
     "permissions.files.write": ("list", "write"),
@@ -78,15 +84,36 @@ class Manifest:
     entries: dict[str, list[Entry]] = field(default_factory=dict)
     # The files that it extends, once their entries have been merged in.
     bases: tuple[str, ...] = ()
+    # The SHA-256 of its text, and then of its bases' too.
+    digest: str = ""
+
+    def to_json(self) -> JsonObject:
+        return dict(vars(self))
+
+    @classmethod
+    def from_json(cls, members: JsonObject) -> "Manifest":
+        entries = {name: [Entry(*entry) for entry in listed] for name, listed in members["entries"].items()}
+        return cls(members["source"], entries, tuple(members["bases"]), members["digest"])
+
+    def with_entries(self, more: Iterable[tuple[str, Entry]]) -> "Manifest":
+        """Return a copy that has these entries too, each ahead of the others in its field."""
+        entries = dict(self.entries)
+        for name, entry in more:
+            entries[name] = [entry, *entries.get(name, ())]
+        return replace(self, entries=entries)
 
     def __getitem__(self, name: str) -> list[Entry]:
         return self.entries.get(name, [])
 
     def error(self, entry: Entry, message: str, hint: str = "") -> InputError:
+        if not entry.line:
+            return InputError(message, hint=hint)
         return InputError(message, source=entry.source or self.source, line=entry.line, hint=hint)
 
     def origin(self, entry: Entry) -> Origin:
         detail = f"{entry.key.removeprefix('capabilities.')} {shorten(entry.text, 200)}"
+        if not entry.line:
+            return Origin("grant", str(entry.source), detail)
         return Origin("manifest", f"{entry.source or self.source}:{entry.line}", detail)
 
 
@@ -107,7 +134,7 @@ def parse_manifest(text: str, source: str, *, is_base: bool = False, operators_o
     if not isinstance(root, yaml.MappingNode):
         hint = "a manifest is YAML with `name:` and `capabilities:`; start from `fencekernel init`"
         raise file.error(root, "is not a manifest", hint)
-    manifest = Manifest(source)
+    manifest = Manifest(source, digest=hashlib.sha256(text.encode()).hexdigest())
     for name, entry in _walk(file, root, ""):
         entry = entry._replace(source=source, operators_own=operators_own)
         manifest.entries.setdefault(name, []).append(entry)
@@ -152,6 +179,10 @@ def _entries(file: YamlFile, kind: str, node: yaml.Node, key: str) -> Iterator[E
             message = f"{key} must be true or false, not {describe(node)}"
             raise file.error(node, message, "write true or false")
         yield Entry("true" if word in _TRUE else "false", line_of(node), key)
+        return
+    if kind == "services":
+        for item in yamlfile.items_of(node):
+            yield Entry(json.dumps(read_service(file, item)._asdict()), line_of(item), key)
         return
     items = node.value if kind != "text" and isinstance(node, yaml.SequenceNode) else [node]
     for item in items:

@@ -16,8 +16,8 @@ DENY_READ, DENY_WRITE = "rmx", "wl"
 class Origin(NamedTuple):
     """Where a rule came from."""
 
-    kind: Literal["manifest", "binary", "runtime", "protection"]
-    # "skill.yaml:7", "--binary", a runtime's name or a protection's.
+    kind: Literal["manifest", "binary", "runtime", "protection", "grant"]
+    # "skill.yaml:7", "--binary", a runtime's name, a protection's, or a grant's id.
     name: str
     detail: str = ""
 
@@ -103,6 +103,11 @@ class Policy:
 
     def __init__(self, name: str, source: str, workspace: str, home: str | None) -> None:
         self.name, self.source, self.workspace, self.home = name, source, workspace, home
+        # `source` with links resolved, by which the hook knows its own manifest.
+        self.manifest: str | None = None
+        self.opens_secrets = False
+        # The ids of the grants that end at their first use.
+        self.once: list[str] = []
         self.binary: str | None = None
         self.version: str | None = None
         self.purpose: list[str] = []

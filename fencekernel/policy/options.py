@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from fencekernel.policy.model import FileRule
+    from fencekernel.model.grant import Grant
+    from fencekernel.policy.model import FileRule, PrivateTmp
     from fencekernel.policy.path_patterns import PathPattern
 
 # `run` sets this, so that the hook inside it allows for the private /tmp.
 RUN_VARIABLE = "FENCEKERNEL_RUN"
+# And this, to the id that `ps` shows.
+RUN_ID_VARIABLE = "FENCEKERNEL_RUN_ID"
 
 
 class ManifestOptions(NamedTuple):
@@ -45,10 +48,10 @@ class LauncherGrants(NamedTuple):
     # The command's temporary folder on the host, and whether it gets a /tmp of its own instead.
     temporary: "PathPattern | None" = None
     private_tmp: bool = False
+    # Of a run in progress, whose mounts cannot change.
+    mounted: "PrivateTmp | None" = None
     # The launcher creates git's folders for the command, so bare repositories can be protected too.
     supervises_git: bool = False
-    # The user's variables, if they are not simply our own.
-    variables: Mapping[str, str] | None = None
 
 
 class ResolveOptions(NamedTuple):
@@ -63,3 +66,7 @@ class ResolveOptions(NamedTuple):
     launch: LauncherGrants | None = None
     # False inside an agent, where listing ~/.ssh to find links would itself raise a finding.
     lists_secrets: bool = True
+    # The user's variables, if they are not simply our own.
+    variables: Mapping[str, str] | None = None
+    # The active grants, which add to the manifest.
+    grants: tuple["Grant", ...] = ()

@@ -30,6 +30,11 @@ class PathPattern(NamedTuple):
         return f"{self.base.rstrip('/')}/{self.rest}" if self.rest else self.base
 
     @property
+    def example(self) -> str:
+        """One path that matches."""
+        return re.sub(r"\*+|\?", "x", str(self))
+
+    @property
     def is_tree(self) -> bool:
         return self.rest == "**" or self.rest.endswith("/**")
 

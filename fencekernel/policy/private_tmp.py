@@ -9,14 +9,14 @@ from fencekernel.policy.globs import ANY_DIRECTORIES, ONE, SLASH, Exclusion, Glo
 from fencekernel.policy.model import FileRule, Policy, PrivateTmp
 from fencekernel.policy.path_patterns import PathPattern
 
-_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def private_tmp_for(policy: Policy) -> PrivateTmp:
     """Return the layout. A folder stays the host's if the manifest needs it in a way that no mount gives."""
     folders: list[str] = []
     shared: list[str] = []
-    for folder in _FOLDERS:
+    for folder in TEMPORARY_FOLDERS:
         if os.path.isdir(folder) and os.path.realpath(folder) == folder:
             entries = list(_shared_entries(policy, folder))
             if folder not in entries:

@@ -196,7 +196,8 @@ class Programs:
             if not self.skips_missing or os.path.lexists(place.base):
                 self._allow(EXECUTE + MAP, place.glob, origin)
         for place in self._places([one for many in runtime.settings for one in expand_braces(many)], []):
-            if any(rule.allow and rule.glob == place.glob for rule in self._policy.rules):
+            glob = place.glob
+            if any(rule.allow and rule.glob == glob for rule in self._policy.rules):
                 continue
             if not is_harmless_settings_file(place.base):
                 message = f"{place.base} seems to hold a password or a token, so it is closed"

@@ -8,6 +8,7 @@ from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import Exemption, FileRule, Policy
 from fencekernel.policy.path_patterns import PathPattern
+from fencekernel.policy.services import service_in
 
 SSH_AGENT = "ssh-agent"
 _PlaceOf = Callable[[Entry], PathPattern]
@@ -39,6 +40,7 @@ class Requests:
                 message = "unprotect takes no wildcard but a final /**"
                 raise manifest.error(entry, message, "name a file, or a folder/**")
         secrets, unprotected = self.trusted("secrets"), self.trusted("unprotect")
+        policy.opens_secrets = bool(secrets)
         if not (secrets or unprotected):
             return
         hidden = Matcher([
@@ -59,7 +61,9 @@ class Requests:
         if not secrets:
             return
         # A trusted base's `secrets.access` does not open what an untrusted manifest names.
-        named = filter(self._is_trusted, manifest["read"] + manifest["write"])
+        # Nor does it open what a grant names.
+        named = [entry for entry in manifest["read"] + manifest["write"] if entry.line]
+        named = list(filter(self._is_trusted, named))
         opened = [entry for entry in named if not self._granted_place(entry).rest and is_secret(entry)]
         for entry in opened:
             path, writable = self._granted_place(entry).base, entry in manifest["write"]
@@ -68,6 +72,14 @@ class Requests:
             fix = "name each secret file in filesystem.read, without a wildcard"
             message = f"secrets.access opens nothing: {fix}"
             policy.warn("ineffective-entry", manifest.origin(secrets[0]), message)
+
+    def open_services(self) -> None:
+        """Allow the host of each service whose key the proxy holds."""
+        for entry in self.trusted("services"):
+            if self._policy.domains is not None:
+                self._policy.domains.append(
+                    (service_in(entry.text).destination, self._manifest.origin(entry))
+                )
 
     def open_sockets(self, variables: Mapping[str, str]) -> None:
         for entry in self.trusted("sockets"):

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import STATE_FOLDER, is_within
-from fencekernel.policy import globs, protections
+from fencekernel.policy import globs, grants, protections
 from fencekernel.policy.agent_folders import moved_folders
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.extends import with_bases
@@ -49,13 +50,9 @@ _ACCESS: tuple[tuple[Action, str], ...] = (("read", READ), ("write", WRITE))
 _STANDARD_FOLDERS = (".cache", ".config", ".local/share", ".local/state")
 
 
-def _example_path(place: PathPattern) -> str:
-    """Return one path that matches the pattern."""
-    return re.sub(r"\*+|\?", "x", str(place))
-
-
 def resolve(manifest: Manifest, options: ResolveOptions) -> Policy:
-    return _Resolver(with_bases(manifest, options.home), options).resolve()
+    manifest = with_bases(manifest, options.home).with_entries(grants.entries(options.grants))
+    return _Resolver(manifest, options).resolve()
 
 
 class _Resolver:
@@ -64,9 +61,11 @@ class _Resolver:
         real = os.path.realpath if options.local else os.path.normpath
         home = real(options.home) if options.home else None
         self.policy = Policy(manifest["name"][0].text, manifest.source, real(options.workspace), home)
+        self.policy.manifest = os.path.realpath(manifest.source)
         self.policy.version = next((entry.text for entry in manifest["version"]), None)
         self.policy.purpose = [entry.text for entry in manifest["purpose"]]
-        self._variables = self.launch.variables or (os.environ if options.local else {})
+        own_variables: Mapping[str, str] = os.environ if options.local else {}
+        self._variables = own_variables if options.variables is None else options.variables
         self._git = GitLayout(self.policy.workspace, home)
         self.policy.git_folders = self._git.unusual_folders
         written = [self.place(entry) for entry in manifest["write"]]
@@ -95,6 +94,7 @@ class _Resolver:
         self.grant_network()
         programs = self.grant_programs()
         self.grant_requests()
+        grants.apply(self.policy, self.options.grants)
         if "git" in self.policy.runtimes:
             self.grant_git()
         self.grant_temporary()
@@ -204,7 +204,7 @@ class _Resolver:
         if "/" in name and self.place(entry).rest:
             place = self.granted_place(entry)
             self.policy.rules.append(FileRule(True, EXECUTE, place.files, origin))
-            if self._written.matches(_example_path(place)):
+            if self._written.matches(place.example):
                 self.warn_of_writable_program(str(place), origin)
         elif "/" in name:
             path = self.place(entry).base
@@ -266,6 +266,7 @@ class _Resolver:
         requests.lift_protections()
         self.policy.addresses = self.destinations(requests.trusted("addresses"))
         requests.open_sockets(self._variables)
+        requests.open_services()
 
     def grant_git(self) -> None:
         """Grant what git needs from outside the workspace: included settings, and a worktree's repository."""
@@ -292,7 +293,7 @@ class _Resolver:
         folders = [temporary.glob] if temporary else []
         policy.rules += (FileRule(True, WRITE, glob, origin) for glob in folders)
         if self.launch.private_tmp:
-            policy.private_tmp = private_tmp_for(policy)
+            policy.private_tmp = self.launch.mounted or private_tmp_for(policy)
             private = private_globs(policy.private_tmp)
             # These are covered now, and each would add to the time that the profile takes to compile.
             policy.rules = [
@@ -414,6 +415,6 @@ class _Resolver:
     def warn_of_overruled_grants(self) -> None:
         for action in ("read", "write"):
             for entry in self.manifest[action]:
-                decision = decide(self.policy, action, _example_path(self.granted_place(entry)))
+                decision = decide(self.policy, action, self.granted_place(entry).example)
                 if not decision.allowed and decision.origin and decision.origin.kind == "protection":
                     self.warn("protected-grant", entry, f"this is still denied, by {decision.origin}")

@@ -57,6 +57,10 @@ class Runtime(NamedTuple):
     needs_one_of: tuple[str, ...] = ()
     # The services that may serve its model, as `providers.Provider` describes them.
     providers: Sequence[Mapping[str, Any]] = ()
+    # Its settings files in a home, each with a text that shows that it names the model's address itself.
+    url_settings: Mapping[str, str] = MappingProxyType({})
+    # For a key's variable, the arguments that lead it to the proxy's ${url}, if no variable does.
+    url_arguments: Mapping[str, Sequence[str]] = MappingProxyType({})
     # How to turn off its own sandbox, which needs a user namespace.
     own_sandbox: str = ""
     # A regular expression for the files whose denial reveals that sandbox, besides bwrap.
@@ -92,6 +96,11 @@ def runtime_for(program: str) -> Runtime | None:
     return next((runtime for runtime in selectable if re.search(runtime.selected_by, program)), None)
 
 
+def runtime_of(program: str) -> Runtime | None:
+    """Return the runtime that a program on this host selects, by its real path or by the one given."""
+    return runtime_for(real_path(program)) or runtime_for(program)
+
+
 def agent_arguments(program: str) -> tuple[str, ...]:
-    runtime = runtime_for(real_path(program)) or runtime_for(program)
+    runtime = runtime_of(program)
     return runtime.arguments if runtime else ()

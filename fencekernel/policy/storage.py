@@ -1,16 +1,23 @@
 """Stores a policy as JSON, so that `tail` checks a session against exactly what its profile was made from."""
 
 import json
+from contextlib import AbstractContextManager
 from ipaddress import ip_network
 from typing import Any
 
+from fencekernel.model.paths import RUNTIME_FOLDER
 from fencekernel.policy.globs import AnyBut, Either, Glob, Token, Wildcard
-from fencekernel.policy.model import Exemption, FileRule, Origin, Policy
+from fencekernel.policy.model import AgentPrograms, Exemption, FileRule, Origin, Policy, PrivateTmp
 from fencekernel.policy.network import Destination
 from fencekernel.system.files import MARKER, read_limited, stored_json
 
 FORMAT_VERSION = 1
+INSTALLED_FOLDER = "/etc/fencekernel/installed"
+# By the name of a profile: the policy that the kernel enforces now, with its grants.
+IN_FORCE_FOLDER = f"{RUNTIME_FOLDER}/in-force"
 _PLAIN_KEYS = ("name", "source", "workspace", "home", "binary", "version", "purpose", "runtimes")
+# The first release stored none of these.
+_LATER_KEYS = ("moved", "cache", "manifest", "opens_secrets", "git_folders", "once")
 _DESTINATION_KEYS = ("domains", "denied_domains", "addresses")
 
 
@@ -55,7 +62,10 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
     members = {"schema": FORMAT_VERSION} | {key: getattr(policy, key) for key in (*_PLAIN_KEYS, "network")}
     for key in ("rules", "tool_rules", "sockets"):
         members[key] = [rule._asdict() | {"glob": _glob_to_json(rule.glob)} for rule in getattr(policy, key)]
-    members |= {"moved": policy.moved, "cache": policy.cache}
+    members |= {key: getattr(policy, key) for key in (*_LATER_KEYS, "private_tmp")}
+    if programs := policy.agent_programs:
+        updated = [(folder, _glob_to_json(glob)) for folder, glob in programs.updated]
+        members["agent_programs"] = [*programs[:3], updated, list(map(_glob_to_json, programs.helpers))]
     members["exemptions"] = [exemption._asdict() for exemption in policy.exemptions]
     for key in _DESTINATION_KEYS:
         listed = getattr(policy, key)
@@ -64,6 +74,9 @@ def policy_to_json(policy: Policy) -> dict[str, Any]:
 
 
 def rule_from_json(item: dict[str, Any]) -> FileRule:
+    # Modes are the only part of a rule that enters a profile unescaped.
+    if item["modes"].strip("rwklmx"):
+        raise ValueError("modes")
     return FileRule(item["allow"], item["modes"], _glob_from_json(item["glob"]), Origin(*item["origin"]))
 
 
@@ -72,10 +85,16 @@ def policy_from_json(members: dict[str, Any]) -> Policy:
     vars(policy).update({key: members[key] for key in _PLAIN_KEYS[4:]})
     policy.network = Origin(*members["network"]) if members["network"] else None
     policy.rules = list(map(rule_from_json, members["rules"]))
-    # The first release stored none of these.
+    # The first release stored none of the next ones.
     policy.tool_rules = list(map(rule_from_json, members.get("tool_rules", [])))
     policy.sockets = list(map(rule_from_json, members.get("sockets", [])))
-    policy.moved, policy.cache = dict(members.get("moved", {})), members.get("cache")
+    vars(policy).update({key: members[key] for key in _LATER_KEYS if key in members})
+    policy.private_tmp = PrivateTmp(*map(tuple, members.get("private_tmp", ())))
+    if programs := members.get("agent_programs"):
+        native, scripts, interpreters, updated, helpers = programs
+        updated = [(folder, _glob_from_json(glob)) for folder, glob in updated]
+        helpers = list(map(_glob_from_json, helpers))
+        policy.agent_programs = AgentPrograms(native, scripts, interpreters, updated, helpers)
     policy.exemptions = [
         Exemption(**item | {"origin": Origin(*item["origin"])}) for item in members["exemptions"]
     ]
@@ -84,13 +103,21 @@ def policy_from_json(members: dict[str, Any]) -> Policy:
     return policy
 
 
-def render_policy(policy: Policy) -> str:
-    members = json.dumps(policy_to_json(policy))
-    return f"{MARKER} To change it, compile and install the manifest again.\n{members}\n"
+def render_policy(policy: Policy, **more: object) -> str:
+    return render_members(policy_to_json(policy) | more)
+
+
+def render_members(members: dict[str, Any]) -> str:
+    return f"{MARKER} To change it, compile and install the manifest again.\n{json.dumps(members)}\n"
+
+
+def stored_members(path: str) -> AbstractContextManager[dict[str, Any]]:
+    """Read a stored policy as JSON. A key that the block finds missing or malformed is an InputError."""
+    data = read_limited(path).partition(b"\n")[2]
+    hint = "run `compile-apparmor --install` on its manifest again"
+    return stored_json(path, data, FORMAT_VERSION, "an installed policy", hint, line=2)
 
 
 def read_policy(path: str) -> Policy:
-    data = read_limited(path).partition(b"\n")[2]
-    hint = "run `compile-apparmor --install` on its manifest again"
-    with stored_json(path, data, FORMAT_VERSION, "an installed policy", hint, line=2) as members:
+    with stored_members(path) as members:
         return policy_from_json(members)

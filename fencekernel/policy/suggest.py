@@ -71,3 +71,17 @@ def suggest_grant(
     else:
         fix = _add(network_entry(destination), "network.addresses") + ", and pass --trust"
     return fix if policy.network else f"{TURN_NETWORK_ON}, and {fix}"
+
+
+def how_to_ask(
+    subject: str, action: str, target: str, *, needs_trust: bool = False, sudo: bool = False
+) -> str:
+    """Tell an agent how its user can grant something to the run or installed profile `subject`."""
+    from shlex import join
+
+    words = ["fencekernel", "allow", subject, action, target]
+    words = (["sudo"] if sudo else []) + words + (["--trust"] if needs_trust else [])
+    where = "" if needs_trust or sudo else "by answering in `fencekernel approve`, or "
+    return (
+        f"You can ask the user to grant it, {where}with `{join(words)}` in another terminal. Then try again."
+    )

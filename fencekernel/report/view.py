@@ -74,6 +74,10 @@ class ReportView:
             where = f" on {process.node}" if process.node else ""
             why = f"{process.confidence} confidence: {process.evidence}"
             facts.append(("agent", f"pid {process.pid}{name}{where}, {why}"))
+        if summary.run:
+            facts.append(("run", wording.describe_run(summary.run)))
+        for change in summary.changes:
+            facts.append(("grant", f"{wording.clock(change.time)} {wording.describe_grant(change.grant)}"))
         facts.append(("seen", wording.activity(summary)))
         heading = f"Session {session.id} ({' '.join(filter(None, (session.agent, session.version)))})"
         return SessionView(self.safe(heading), [(key, self.safe(value)) for key, value in facts])

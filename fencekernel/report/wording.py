@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import SEVERITIES, Finding, Step
 from fencekernel.model.gap import Gap
+from fencekernel.model.grant import Grant
 from fencekernel.model.report import SessionSummary
+from fencekernel.model.run import RunRecord
 from fencekernel.model.session import ToolCall
 from fencekernel.text.display import plural, shorten
 from fencekernel.text.masking import mask, mask_argv
@@ -62,3 +64,16 @@ def activity(summary: SessionSummary) -> str:
 
 def clock(time: float) -> str:
     return rfc3339(time)[11:19]
+
+
+def describe_run(run: RunRecord) -> str:
+    ending = "" if run.exit_status is None else f", exit status {run.exit_status}"
+    return f"{run.id} by {run.user}, under {run.manifest}{ending}"
+
+
+def describe_grant(grant: Grant) -> str:
+    what = f"{grant.id} {grant.action} {grant.target}"
+    if not grant.is_active:
+        return f"{what}: {grant.status}"
+    until = f"until {rfc3339(grant.expires)[:19]}Z" if grant.expires else "until the run ends"
+    return f"{what}: given by {grant.by}, {'once' if grant.once else until} ({grant.reason})"

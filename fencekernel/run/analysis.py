@@ -9,8 +9,11 @@ from functools import partial
 
 from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.agents.logs.follow import FollowedSession, SessionFollower
+from fencekernel.analysis.denials import DenialLog
 from fencekernel.analysis.dispatch import Dispatcher, WatchConfig
 from fencekernel.analysis.live_session import LiveSession
+from fencekernel.analysis.requests import RequestTally
+from fencekernel.analysis.run_summary import follow_history
 from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
 from fencekernel.model.event import Event
@@ -19,9 +22,9 @@ from fencekernel.model.paths import is_within
 from fencekernel.model.report import Report
 from fencekernel.model.session import Session
 from fencekernel.model.sink import EventCallback, Sink
+from fencekernel.policy.history import PolicyHistory
 from fencekernel.policy.model import Policy
-from fencekernel.run.denials import DenialLog
-from fencekernel.run.requests import RequestTally
+from fencekernel.run.request_feed import RequestFeed
 
 _MAX_LOGS = 256
 
@@ -30,13 +33,21 @@ class RunAnalysis:
     """Follows the sessions of one run, and reports on them when it ends. It needs no root."""
 
     def __init__(
-        self, policy: Policy, label: str, config: DetectionConfig, logs: Sequence[str], sinks: Sequence[Sink]
+        self,
+        policy: Policy,
+        history: PolicyHistory,
+        config: DetectionConfig,
+        logs: Sequence[str],
+        sinks: Sequence[Sink],
+        feed: RequestFeed,
     ) -> None:
         """`logs` are the logs or folders that the operator has named."""
-        self._policy, self._label, self._sinks = policy, label, sinks
-        self.denials, self._requests = DenialLog(policy), RequestTally()
+        self._policy, self.history, self._sinks, self._feed = policy, history, sinks, feed
+        self.denials, self._requests = DenialLog(policy, feed.denial), RequestTally()
+        labels = {history.run.label} if history.run else set()
         # Nothing is reported before the end, so there is no deadline for an agent's log to appear.
-        watch = WatchConfig(config, self._context_for, {label}, follows_logs=True, log_grace=math.inf)
+        watch = WatchConfig(config, self._context_for, labels, follows_logs=True, log_grace=math.inf)
+        watch.history_for = self._history_for
         self._dispatcher = Dispatcher(watch, self._sinks_for, lambda gap, _position: self._gaps.add(gap))
         self._log_path = re.compile("|".join(of_any_agent("log_paths")))
         self._follower = SessionFollower(since=time.time() - 1)
@@ -49,12 +60,17 @@ class RunAnalysis:
             self._follower.add(path, named=True)
 
     def _context_for(self, session: Session, _first: Event, _home: str | None) -> Context:
-        context = Context(session, self._policy.workspace, self._policy.home, self._policy)
-        context.has_own_network, context.label = True, self._label
-        return context
+        return Context(session, self._policy.workspace, self._policy.home, self._policy)
+
+    def _history_for(self, context: Context, _first: Event) -> PolicyHistory:
+        follow_history(context, self.history, self._policy)
+        return self.history
 
     def _sinks_for(self, live: LiveSession) -> list[Sink]:
-        return [*self._sinks, EventCallback(partial(self.denials.add, live.context)), self._requests]
+        callbacks = (
+            EventCallback(partial(take, live.context)) for take in (self.denials.add, self._feed.event)
+        )
+        return [*self._sinks, *callbacks, self._requests]
 
     def _is_ours(self, log: str) -> bool:
         return log in self._written or any(is_within(log, path) for path in self._named)
@@ -89,6 +105,7 @@ class RunAnalysis:
                 self._gaps.add(gap)
         self._follower.gaps.clear()
         self._dispatcher.release(now, final=final)
+        self._feed.calls(finder.session for finder in self._dispatcher.finders.values())
         for sink in self._sinks:
             sink.flush(now)
 

@@ -10,10 +10,12 @@ from typing import Any
 
 from fencekernel.policy.model import Policy
 from fencekernel.policy.network import join_host_port
+from fencekernel.run.keys import KeptKey
 from fencekernel.sandbox import netns, sockets
 from fencekernel.sandbox.launch import LaunchError
 from fencekernel.sandbox.lifecycle import Sandbox
 from fencekernel.sandbox.publish import PortForwarder, PublishedPort
+from fencekernel.system.channel import Channel
 
 _LOCAL_NAMES = "localhost,127.0.0.1,::1"
 
@@ -44,20 +46,37 @@ class RunNetwork:
     def _setup_network(self, routes: Any) -> list[socket.socket]:
         return [netns.listen(routes, *address) for address in (*self._ports, ("127.0.0.1", 0))]
 
-    def start(self, sandbox: Sandbox, variables: Mapping[str, str]) -> None:
+    def start(
+        self,
+        sandbox: Sandbox,
+        variables: Mapping[str, str],
+        keys: Sequence[KeptKey],
+        authorities: str,
+        control: Channel,
+        run: str,
+    ) -> None:
         """Start the proxy, and wait for the namespace. `variables` may name an upstream proxy."""
         from fencekernel.sandbox.proxy.dial import Dialler, Upstreams
         from fencekernel.sandbox.proxy.server import Proxy
-        from fencekernel.sandbox.proxy_events import ProxyEvents
+        from fencekernel.sandbox.proxy.services import KeyRoute
 
-        self.proxy = Proxy(Dialler(self._policy, Upstreams.read(variables)))
+        routes = {}
+        for kept in keys:
+            pairs = {other.stand_in: other.key for other in keys if other.route == kept.route}
+            routes[kept.route] = KeyRoute(
+                kept.route, kept.service.url, pairs, kept.service.header, authorities
+            )
+        self.proxy = Proxy(
+            Dialler(self._policy, Upstreams.read(variables)), list(routes.values()), control, run
+        )
         sandbox.cleanup.callback(self.proxy.close)
         self.namespace, self._sandbox = self._wait_for_namespace(), sandbox
         addresses = [link.getsockname()[:2] for link in self.namespace.sockets]
         self.proxy_port: int = addresses[-1][1]
+        self.proxy_url = f"http://127.0.0.1:{self.proxy_port}"
         if self._published:
             sandbox.cleanup.callback(PortForwarder(self._published, self.namespace.descriptor).close)
-        self.proxy_events = ProxyEvents({join_host_port(host, port) for host, port in addresses})
+        self.listeners = [join_host_port(host, port) for host, port in addresses]
 
     def is_host_port(self, port: int) -> bool:
         if any(port == published.outside for published in self._published):
@@ -78,8 +97,7 @@ class RunNetwork:
         opens_all_loopback = any(entry.is_loopback or entry.host == "localhost" for entry in any_port)
         # Servers that the command starts are on its own loopback, which the proxy cannot see.
         bypass = "" if opens_all_loopback else _LOCAL_NAMES
-        url = f"http://127.0.0.1:{self.proxy_port}"
-        settings = {"http_proxy": url, "https_proxy": url, "no_proxy": bypass}
+        settings = {"http_proxy": self.proxy_url, "https_proxy": self.proxy_url, "no_proxy": bypass}
         shim = self._sandbox.resources.folder / "node-proxy.cjs"
         shutil.copyfile(Path(netns.__file__).with_name(shim.name), shim)
         shim.chmod(0o644)

@@ -1,30 +1,65 @@
-"""Turns the settings of `run` or `learn` into a plan: the user, the folders and the variables."""
+"""Turns the settings of `run` or `learn` into a plan: the user, the manifest, the program and the variables."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_for
+from fencekernel.model.errors import CANNOT_EXECUTE, NOT_FOUND, FencekernelError, InputError, Warn, reason_for
+from fencekernel.model.json_values import JsonObject
+from fencekernel.policy.ceiling import Ceiling
 from fencekernel.policy.extends import with_bases
 from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import FileRule
 from fencekernel.policy.options import ManifestOptions
-from fencekernel.sandbox.environment import chosen_variables
+from fencekernel.policy.runtimes import with_included
+from fencekernel.run.console import Console
+from fencekernel.run.settings import CommandSettings
+from fencekernel.sandbox import environment, mountns
+from fencekernel.sandbox.caller import Caller
 from fencekernel.sandbox.launch import LaunchError, User
 from fencekernel.sandbox.publish import PublishedPort
+from fencekernel.sandbox.user_process import call_as, take_variables
 from fencekernel.system.users import find_user
-from fencekernel.text.masking import mask
+from fencekernel.system.variables import chosen_variables
+
+# Given the user, the workspace, the home and a way to warn, it returns the manifest.
+LoadManifest = Callable[[User, str, str, Warn], Manifest]
 
 
-@dataclass(frozen=True)
-class CommandSettings:
-    """The command to confine, and the options that `run` and `learn` share."""
+class LauncherClient(NamedTuple):
+    """The user's process for which the launcher makes a run. All but `caller` is that process's own claim."""
 
-    argv: tuple[str, ...]
-    options: ManifestOptions
-    env: tuple[str, ...] = ()
-    env_file: tuple[str, ...] = ()
+    caller: Caller
+    ceiling: Ceiling
+    console: Console
+    warn: Warn
+    folder: str
+    environ: Mapping[str, str]
+    # What --env and --env-file chose, and the open file of --report.
+    variables: dict[str, str]
+    report: int | None
+
+    def settle_in(self) -> None:
+        """Give the calling process, which is the user's by now, the client's variables, umask and folder."""
+        take_variables(self.environ)
+        os.umask(self.caller.umask)
+        os.chdir(self.folder)
+
+
+def probe(
+    client: LauncherClient | None, work: Callable[[], JsonObject], kept: Sequence[int] = ()
+) -> JsonObject:
+    """Call `work`, which opens paths that the user has named. For the launcher's client, it runs as that user."""
+    if client is None:
+        return work()
+
+    def as_client() -> JsonObject:
+        client.settle_in()
+        return work()
+
+    return call_as(client.caller.user, as_client, kept)
 
 
 @dataclass
@@ -39,6 +74,13 @@ class RunPlan:
     options: ManifestOptions
     # The variables that the operator has chosen to pass.
     variables: dict[str, str]
+    # The command's search path, and its program there.
+    path: list[str]
+    program: str
+    console: Console
+    # None under sudo.
+    client: LauncherClient | None = None
+    real_keys: bool = False
     # The agents' logs, the folders of rules and the suppression files that the operator has named.
     logs: Sequence[str] = ()
     rules: Sequence[str] = ()
@@ -55,6 +97,11 @@ class RunPlan:
     processes: int | None = None
     # For `learn`: grants whose every use is logged. The command's output then goes to standard error.
     audited: Sequence[FileRule] = ()
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        """The variables of whoever asked for the run."""
+        return self.client.environ if self.client else os.environ
 
     def add_output(self, path: str, descriptor: int) -> None:
         self.sealed.append(path)
@@ -82,18 +129,46 @@ def _user(named: str | None) -> User:
     return User(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir, entry.pw_shell)
 
 
-def make_plan(manifest: Manifest, command: CommandSettings, warn: Warn) -> RunPlan:
-    options = command.options
-    user, workspace = _user(options.user), os.path.realpath(options.workspace or ".")
-    if not os.path.isdir(workspace):
-        hint = "give --workspace the command's working folder"
-        raise InputError("is not a folder", source=workspace, hint=hint)
-    for name in (given.partition("=")[0] for given in command.env if mask(given) != given):
-        warn(f"every user can read a command line. Pass {name} with sudo --preserve-env and --env {name}")
-    variables = chosen_variables(command.env, command.env_file, os.environ)
+def make_plan(
+    load: LoadManifest, command: CommandSettings, warn: Warn, client: LauncherClient | None = None
+) -> RunPlan:
+    options, console = command.options, client.console if client else Console()
+    user = client.caller.user if client else _user(options.user)
+    variables = client.variables if client else chosen_variables(command.env, command.env_file, warn)
     home = os.path.abspath(options.home or user.home)
-    plan = RunPlan(with_bases(manifest, home), list(command.argv), user, workspace, home, options, variables)
-    plan.hidden += command.env_file
+
+    def locate() -> JsonObject:
+        warnings: list[str] = []
+        workspace = os.path.realpath(options.workspace or ".")
+        if not os.path.isdir(workspace):
+            hint = "give --workspace the command's working folder"
+            raise InputError("is not a folder", source=workspace, hint=hint)
+        mountns.refuse_folders(console.streams)
+        manifest = with_bases(load(user, workspace, home, warnings.append), home)
+        runtimes = with_included([entry.text for entry in manifest["runtimes"]])
+        path = environment.search_path(home, workspace, os.environ, runtimes, keeps_order=client is not None)
+        path = variables["PATH"].split(":") if "PATH" in variables else path
+        program = environment.find_command(command.argv[0], path, workspace, warnings.append)
+        places = {"workspace": workspace, "path": path, "program": program}
+        return {"manifest": manifest.to_json(), "warnings": warnings, **places}
+
+    found = probe(client, locate, console.streams)
+    for warning in found["warnings"]:
+        warn(warning)
+    manifest, argv = Manifest.from_json(found["manifest"]), list(command.argv)
+    plan = RunPlan(
+        manifest,
+        argv,
+        user,
+        found["workspace"],
+        home,
+        options,
+        variables,
+        found["path"],
+        found["program"],
+        console,
+    )
+    plan.client, plan.real_keys, plan.hidden = client, command.real_keys, list(command.env_file)
     return plan
 
 
@@ -103,7 +178,7 @@ def failures_as_125() -> Iterator[None]:
     try:
         yield
     except FencekernelError as error:
-        if not isinstance(error, LaunchError | AfterLaunchError):
+        if not isinstance(error, AfterLaunchError) and error.exit_code not in (CANNOT_EXECUTE, NOT_FOUND):
             error.exit_code = LaunchError.exit_code
         raise
     except OSError as error:

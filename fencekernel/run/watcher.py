@@ -11,7 +11,7 @@ from fencekernel.model.report import Report
 from fencekernel.run.analysis import RunAnalysis
 from fencekernel.run.network import RunNetwork
 from fencekernel.sandbox.audit_source import RunSource
-from fencekernel.sandbox.launcher_events import LauncherEvents
+from fencekernel.sandbox.run_events import RunEvents
 from fencekernel.sandbox.supervisor.process import Supervisor
 from fencekernel.system.requests import Client
 
@@ -25,6 +25,11 @@ class Ending(NamedTuple):
     stopped: int
 
 
+def watched_descriptors(source: RunSource, network: RunNetwork | None, supervisor: Supervisor) -> list[int]:
+    held = [source.descriptor, supervisor.channel.fileno()]
+    return held + ([network.proxy.channel.fileno(), *network.namespace.tables] if network else [])
+
+
 class RunWatcher:
     """Feeds the analysis with the kernel's events and the proxy's requests."""
 
@@ -32,15 +37,7 @@ class RunWatcher:
         self, analysis: RunAnalysis, source: RunSource, network: RunNetwork | None, supervisor: Supervisor
     ) -> None:
         self._analysis, self._source, self._network, self._supervisor = analysis, source, network, supervisor
-        self._refusals = LauncherEvents(on_host=network.is_host_port if network else None)
-
-    @property
-    def descriptors(self) -> list[int]:
-        """Those that `watch` reads."""
-        held = [self._source.descriptor, self._supervisor.channel.fileno()]
-        if self._network:
-            held += [self._network.proxy.channel.fileno(), *self._network.namespace.tables]
-        return held
+        self._events = RunEvents(analysis.history, network.is_host_port if network else None)
 
     def watch(self, root: Client, warn: Warn) -> tuple[Ending, Report]:
         """Root sends the command's pid when it has started, and an `Ending` when its processes are gone."""
@@ -50,11 +47,15 @@ class RunWatcher:
             analysis.take(self._marked(source.items()))
             analysis.poll()
         ending: Ending = root.receive()
-        analysis.take(self._marked(source.rest(root), final=True))
+        analysis.take(self._marked(source.rest(root)))
+        analysis.take(self._events.rest())
         for warning in self._supervisor.finish(changed_files=analysis.changed_files):
             warn(warning)
         if self._supervisor.has_died:
             message = "the supervisor died, and no connection could be made after that"
+            analysis.take([Gap("proxy", message, time=time.time())])
+        if self._network and not list(self._network.proxy.messages()) and self._network.proxy.has_died:
+            message = "the proxy died, and nothing could be reached after that"
             analysis.take([Gap("proxy", message, time=time.time())])
         report = analysis.finish()
         if analysis.denials.wants_own_sandbox:
@@ -62,19 +63,7 @@ class RunWatcher:
             warn(f"a program's own sandbox could not start without a user namespace: {advice}")
         return ending, report
 
-    def _marked(self, items: Iterable[Event | Gap], *, final: bool = False) -> Iterator[Event | Gap]:
-        network = self._network
+    def _marked(self, items: Iterable[Event | Gap]) -> Iterator[Event | Gap]:
         for item in items:
-            if isinstance(item, Gap):
-                yield item
-            elif not (network and network.proxy_events.replaces(item)):
-                yield from self._refusals.mark(item)
-        if final:
-            yield from self._refusals.rest()
-        if network:
-            for request in network.proxy.requests(final=final):
-                network.proxy_events.add(request)
-            yield from network.proxy_events.events(final=final)
-            if final and network.proxy.has_died:
-                message = "the proxy died, and nothing could be reached after that"
-                yield Gap("proxy", message, time=time.time())
+            yield from [item] if isinstance(item, Gap) else self._events.take(item)
+        yield from self._events.requests()

@@ -9,7 +9,7 @@ import resource
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from fencekernel.model.errors import CannotSeeError, FencekernelError, reason_for
@@ -70,7 +70,10 @@ def _analyse(root: Client, analysis: Analysis) -> int:
 class Analyser:
     """Root's handle on the process. It has only the descriptors `kept` and the standard streams."""
 
-    def __init__(self, user: User, analysis: Analysis, kept: Collection[int]) -> None:
+    def __init__(
+        self, user: User, analysis: Analysis, kept: Collection[int], streams: Sequence[int] = ()
+    ) -> None:
+        """`streams` replace our own standard streams."""
         self._server, root = connected_pair()
         self._failure: FencekernelError | None = None
         self._has_analysed = False
@@ -80,6 +83,8 @@ class Analyser:
             try:
                 # Collecting an inherited object would close its descriptor, whose number may be reused.
                 gc.freeze()
+                for number, descriptor in enumerate(streams):
+                    os.dup2(descriptor, number)
                 linux.close_all_but({root.fileno(), *kept})
                 _drop_root(user)
                 os._exit(_analyse(root, analysis))
@@ -92,10 +97,6 @@ class Analyser:
     def send(self, message: object) -> None:
         with suppress(OSError):
             self._server.send(message)
-
-    @property
-    def is_waiting_or_gone(self) -> bool:
-        return self._server.is_ready(0)
 
     def serve(self, handlers: Handlers, between: Callable[[], None] = lambda: None) -> None:
         """Answer its requests until it has analysed everything, has failed, or has died."""

@@ -47,7 +47,9 @@ class RunSource(NetlinkSource):
                 if not item.argv_complete and (gap := gap_in(item)):
                     yield gap
                 yield item
-            elif item.record == "LOGIN" and item.actor.pid in self.launched:
+            elif (item.notice and item.notice["label"] == self._resources.name) or (
+                item.record == "LOGIN" and item.actor.pid in self.launched
+            ):
                 yield item
             elif item.config_change and self._stops_auditing(item.config_change):
                 yield Gap("rules", "the run's audit rules were removed or turned off", time=item.time)

@@ -1,6 +1,7 @@
 """Creates, limits and kills a run's cgroup."""
 
 import math
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,8 @@ _CONTROLLERS = {"memory", "pids"}
 _LIMITS = ("memory.max", "memory.high", "memory.swap.max", "pids.max", "cpu.max")
 
 
-def _own() -> Path:
-    lines = Path("/proc/self/cgroup").read_text().splitlines()
+def of(pid: int | str) -> Path:
+    lines = os.fsdecode(Path(f"/proc/{pid}/cgroup").read_bytes()).split("\n")
     return ROOT / next((line[4:] for line in lines if line.startswith("0::/")), "")
 
 
@@ -22,12 +23,12 @@ def _controls_children(cgroup: Path) -> bool:
     return _CONTROLLERS.issubset((cgroup / "cgroup.subtree_control").read_text().split())
 
 
-def choose_parent(uid: int | None, *, needs_controllers: bool) -> Path:
+def choose_parent(callers: Path, uid: int | None, *, needs_controllers: bool) -> Path:
     """Return where a run's cgroup goes: in the caller's, or in its user's slice if the caller is not there.
 
     A cgroup that has processes cannot limit its children, so a run with limits goes in one further up.
     """
-    parent, users = _own(), ROOT / f"user.slice/user-{uid}.slice"
+    parent, users = callers, ROOT / f"user.slice/user-{uid}.slice"
     if users.is_dir() and not parent.is_relative_to(users):
         parent = users
     while needs_controllers and parent != ROOT and not _controls_children(parent):
@@ -47,7 +48,7 @@ class Cgroup:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def create(self) -> None:
+    def create(self, callers: Path) -> None:
         hint = "it needs cgroup v2 at /sys/fs/cgroup and Linux 5.14, outside any container"
         if not (ROOT / "cgroup.controllers").exists():
             raise FencekernelError("this host has no cgroup v2", hint=hint)
@@ -58,8 +59,9 @@ class Cgroup:
         except OSError as error:
             raise FencekernelError(f"cannot make a cgroup: {reason_for(error)}", hint=hint) from None
         # The run is not below these cgroups of its caller, so it takes over their limits.
-        own = _own()
-        for left in (cgroup for cgroup in (own, *own.parents) if not self.path.is_relative_to(cgroup)):
+        for left in (
+            cgroup for cgroup in (callers, *callers.parents) if not self.path.is_relative_to(cgroup)
+        ):
             for name in _LIMITS:
                 with suppress(FileNotFoundError):
                     self._tighten(name, (left / name).read_text())

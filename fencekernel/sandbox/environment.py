@@ -3,11 +3,11 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from fencekernel.agents.behaviour import of_any_agent
-from fencekernel.model.errors import InputError, Warn
+from fencekernel.model.errors import Warn
 from fencekernel.model.paths import is_within
 from fencekernel.policy.decide import decide
 from fencekernel.policy.model import Policy
@@ -16,7 +16,7 @@ from fencekernel.policy.providers import provider_of
 from fencekernel.policy.runtimes import Runtime, runtime_for, runtimes_of
 from fencekernel.policy.workspace_cache import tool_variables
 from fencekernel.sandbox.launch import NotExecutableError, NotFoundError, User
-from fencekernel.system.yamlfile import read_text
+from fencekernel.text.masking import is_secret_variable
 
 _INHERITED = (
     "TERM", "COLORTERM", "TERM_PROGRAM*", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR",
@@ -27,38 +27,12 @@ _OWN_FOLDERS = (".local/bin", "bin")
 _TOOLCHAIN_FOLDERS = (".npm-global/bin", ".bun/bin", ".cargo/bin", "go/bin")
 # Each tool's cache, which moves to the temporary folder unless it is granted or a runtime moves it.
 _CACHES = {"PIP_CACHE_DIR": ".cache/pip", "UV_CACHE_DIR": ".cache/uv", "npm_config_cache": ".npm"}
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_ASSIGNMENT = re.compile(
-    rf"""(?:export\s+)?({_NAME})\s*=(?:\s*(?!\s|(?<=\s)#))?(?:"([^"]*)"|'([^']*)'|(?!["'])(.*?))(?:\s+#.*)?"""
-)
 PROXY_VARIABLES = re.compile(r"(?i)(?:https?|all|no)_proxy")
+_HOST_ONLY = re.compile(
+    r"DBUS_\w+|(?:WAYLAND_)?DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|SSH_(?:AUTH_SOCK|AGENT_PID|TTY)|GPG_(?:AGENT_INFO|TTY)"
+    r"|TMUX\w*|STY|SUDO_\w+|\w*ASKPASS\w*|TE?MP|_"
+)
 _Variables = Mapping[str, str]
-
-
-def read_variables(path: str) -> dict[str, str]:
-    """Read NAME=VALUE lines. Nothing is expanded, and no error repeats a value."""
-    found = {}
-    for number, line in enumerate(read_text(path).replace("\r\n", "\n").split("\n"), 1):
-        if line.strip()[:1] in ("", "#"):
-            continue
-        match = None if "\0" in line else _ASSIGNMENT.fullmatch(line.strip())
-        if match is None:
-            hint = "write one NAME=VALUE a line, and close any quotes"
-            raise InputError("is not an assignment", source=path, line=number, hint=hint)
-        found[match[1]] = match[2] or match[3] or match[4] or ""
-    return found
-
-
-def chosen_variables(names: Iterable[str], files: Iterable[str], environ: _Variables) -> dict[str, str]:
-    chosen = {name: value for path in files for name, value in read_variables(path).items()}
-    for name, has_value, value in (option.partition("=") for option in names):
-        if not re.fullmatch(_NAME, name):
-            raise InputError("--env takes a variable's name", hint="write it like --env MY_TOKEN")
-        if not has_value and name not in environ:
-            hint = f"sudo drops variables: use sudo --preserve-env={name}, or put it in an --env-file"
-            raise InputError(f"--env names {name}, which is not set", hint=hint)
-        chosen[name] = value if has_value else environ[name]
-    return chosen
 
 
 def users_folders(home: str, environ: _Variables) -> list[str]:
@@ -79,14 +53,23 @@ def _runtime_folders(runtimes: Sequence[Runtime], anchor: str) -> list[str]:
 
 
 def search_path(
-    home: str, workspace: str, environ: _Variables, runtimes: Sequence[Runtime] = ()
+    home: str,
+    workspace: str,
+    environ: _Variables,
+    runtimes: Sequence[Runtime] = (),
+    *,
+    keeps_order: bool = False,
 ) -> list[str]:
+    """With `keeps_order`, the PATH in `environ` is the user's own, and comes first as it is."""
+    own = [folder for folder in environ.get("PATH", "").split(":") if folder[:1] == "/" and keeps_order]
     roots = (environ.get("VIRTUAL_ENV", ""), f"{workspace}/.venv", f"{workspace}/venv")
     venvs = [f"{root}/bin" for root in roots if root[:1] == "/" and os.path.isfile(f"{root}/pyvenv.cfg")]
     patterns = [f"{glob.escape(home)}/{rest}" for rest in _runtime_folders(runtimes, "~/")]
     patterns += [f"/{rest}" for rest in _runtime_folders(runtimes, "/")]
     toolchains = [folder for pattern in patterns for folder in sorted(glob.glob(pattern))]
-    return list(dict.fromkeys([*venvs[:1], *users_folders(home, environ), *toolchains, *SYSTEM_FOLDERS]))
+    return list(
+        dict.fromkeys([*own, *venvs[:1], *users_folders(home, environ), *toolchains, *SYSTEM_FOLDERS])
+    )
 
 
 def find_program(name: str, folders: list[str], start: str) -> str:
@@ -123,6 +106,17 @@ def upstream_variables(chosen: _Variables, environ: _Variables) -> dict[str, str
     return {name.lower(): value for name, value in pairs if PROXY_VARIABLES.fullmatch(name)}
 
 
+def callers_variables(environ: _Variables) -> dict[str, str]:
+    """Return the user's own variables, without secrets and without those that name what a run cannot reach."""
+    return {
+        name: value
+        for name, value in environ.items()
+        if not (
+            _HOST_ONLY.fullmatch(name) or PROXY_VARIABLES.fullmatch(name) or is_secret_variable(name, value)
+        )
+    }
+
+
 def command_variables(
     policy: Policy, user: User, path: list[str], temporary: str, environ: _Variables
 ) -> dict[str, str]:
@@ -154,19 +148,20 @@ def command_variables(
     )
 
 
-def _in_home(policy: Policy, path: str) -> str:
+def in_home(policy: Policy, path: str) -> str:
     moved = (
         start + path.removeprefix(usual) for usual, start in policy.moved.items() if path.startswith(usual)
     )
     return next(moved, f"{policy.home}/{path}")
 
 
-def missing_keys(policy: Policy, variables: _Variables) -> Iterator[str]:
+def missing_keys(policy: Policy, variables: _Variables, *, is_sudo: bool = True) -> Iterator[str]:
     for runtime in runtimes_of(policy):
         if runtime.needs_one_of and not any(
-            os.path.exists(_in_home(policy, need[2:])) if need[0] == "~" else variables.get(need)
+            os.path.exists(in_home(policy, need[2:])) if need[0] == "~" else variables.get(need)
             for need in runtime.needs_one_of
         ):
             key = runtime.needs_one_of[0]
-            fix = f"Pass it with sudo --preserve-env={key}, or in an --env-file"
+            fix = f"Pass it with sudo --preserve-env={key}" if is_sudo else "Export it"
+            fix += ", or put it in an --env-file"
             yield f"{runtime.name} is not signed in, and {key} is not set. {fix}"

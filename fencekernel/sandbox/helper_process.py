@@ -33,6 +33,8 @@ def _in_child(
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     work = prepare()
     become()
+    # The launcher also refuses such a process, so nothing can be granted by way of a helper.
+    linux.forbid_new_privileges()
     linux.die_with_parent()
     channel.send(_READY)
     work(channel)

@@ -11,7 +11,8 @@ from fencekernel.model.errors import FencekernelError
 
 LOADED_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
 SERVICE = "fencekernel.service"
-_PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "systemctl": "systemd", "rm": "coreutils"}
+_PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "rm": "coreutils"}
+_PACKAGES |= dict.fromkeys(("systemctl", "systemd-run"), "systemd")
 _TIMEOUT_SECONDS = 300
 # With no jobs the parser forks no worker, which would outlive it when it is killed.
 _PARSER_OPTIONS = ("--skip-cache", "--quiet", "--jobs=0")
@@ -75,12 +76,20 @@ def check_profile(text: str) -> None:
     run_tool("apparmor_parser", "--skip-kernel-load", *_PARSER_OPTIONS, text=text)
 
 
-def start_loading(text: str) -> Callable[[], str]:
-    return start_tool("apparmor_parser", "--replace", *_PARSER_OPTIONS, text=text)
+def start_compiling(text: str, output: Path) -> Callable[[], str]:
+    return start_tool(
+        "apparmor_parser", f"--ofile={output}", "--skip-kernel-load", *_PARSER_OPTIONS, text=text
+    )
+
+
+def load_compiled(compiled: bytes) -> None:
+    """Load or replace a profile with its children. The kernel takes them in one write, all or none."""
+    with open(LOADED_PROFILES.with_name(".replace"), "wb", buffering=0) as file:
+        file.write(compiled)
 
 
 def load_profile(text: str) -> None:
-    start_loading(text)()
+    run_tool("apparmor_parser", "--replace", *_PARSER_OPTIONS, text=text)
 
 
 def unload_profile(name: str) -> None:

@@ -9,16 +9,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fencekernel.model.errors import FencekernelError, InputError
+from fencekernel.model.json_values import JsonObject
+from fencekernel.policy.agent_folders import folder_variables
 from fencekernel.policy.audit_rules import key_for, profile_rule_lines, render_rules
 from fencekernel.policy.compile import CompiledPolicy
+from fencekernel.policy.extends import with_bases
 from fencekernel.policy.model import Policy
-from fencekernel.policy.storage import read_policy, render_policy
-from fencekernel.sandbox import host
+from fencekernel.policy.storage import INSTALLED_FOLDER, read_policy, render_policy
+from fencekernel.sandbox import host, registry
+from fencekernel.sandbox.grant_book import log_change
+from fencekernel.sandbox.registry import ProfileState
 from fencekernel.sandbox.user_folders import fill_cache, make_folders
 from fencekernel.system.files import MARKER, read_generated, read_head, replace_file, writing
 
 PROFILES = Path("/etc/apparmor.d")
-POLICIES = Path("/etc/fencekernel/installed")
+POLICIES = Path(INSTALLED_FOLDER)
 AUDIT_RULES = Path("/etc/audit/rules.d")
 # Debian 12 loads audit rules from the first unit, and Debian 13 from the second.
 ORDERING_FILES = [
@@ -57,7 +62,7 @@ def require_ready_host() -> None:
 
 
 @contextmanager
-def _transaction() -> Iterator[ExitStack]:
+def transaction() -> Iterator[ExitStack]:
     """Take the lock, block interrupts, and yield a stack of undo steps, which run if the block fails."""
     require_ready_host()
     interrupts = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -135,9 +140,27 @@ def _other_place(name: str, policy: Policy) -> str | None:
     return None if old.home == policy.home else f"the home {old.home}"
 
 
-def install(name: str, profile: str, policy: Policy, *, replace: bool = False) -> str | None:
+def _inputs(compiled: CompiledPolicy) -> JsonObject:
+    """Return what a grant needs to resolve the manifest again, whatever has become of its file."""
+    manifest = with_bases(compiled.manifest, compiled.resolved.home)
+    manifest.source = os.path.abspath(manifest.source)
+    names = (*folder_variables(), "SSH_AUTH_SOCK")
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    return {"manifest": manifest.to_json(), "trust": compiled.options.trust, "variables": variables}
+
+
+def _drop_grants(name: str) -> None:
+    """Record that the grants went with the profile that had them."""
+    for state in registry.installed_states():
+        for grant in state.active if state.label == name else ():
+            log_change(ProfileState(name), grant._replace(status="dropped"))
+    registry.forget(name)
+
+
+def install(name: str, profile: str, compiled: CompiledPolicy, *, replace: bool = False) -> str | None:
     """Install a profile. If it replaces one for another workspace or home, return what that one was for."""
-    with _transaction() as undo:
+    policy = compiled.resolved
+    with transaction() as undo:
         before, was_loaded = read_generated(profile_file(name)), name in host.loaded_profiles()
         if (other := _defined_elsewhere(name)) or (was_loaded and not before):
             where = f"in {other}" if other else "loaded, and `--install` did not put it there"
@@ -157,7 +180,7 @@ def install(name: str, profile: str, policy: Policy, *, replace: bool = False) -
         host.check_profile(profile)
         note = "-c goes on past an error, so that a missing profile cannot keep the host's later rules out."
         _change(undo, profile_file(name), profile)
-        _change(undo, policy_file(name), render_policy(policy))
+        _change(undo, policy_file(name), render_policy(policy, inputs=_inputs(compiled)))
         _change(undo, rules_file(name), render_rules(["-c", *lines], note), 0o640)
         for path in ORDERING_FILES:
             _change(undo, path, _ORDERING)
@@ -171,6 +194,7 @@ def install(name: str, profile: str, policy: Policy, *, replace: bool = False) -
         if not host.audit_rules_are_locked():
             host.add_audit_rules(lines)
         _reload_systemd()
+        _drop_grants(name)
     _reload_service()
     return replaced
 
@@ -181,7 +205,7 @@ def _remove_rules_if_any(key: str) -> None:
 
 
 def uninstall(name: str, *, force: bool) -> None:
-    with _transaction() as undo:
+    with transaction() as undo:
         if read_generated(profile_file(name)) is None:
             hint = f"installed: {', '.join(installed_names()) or 'none'}"
             raise InputError(f"fencekernel has installed no profile named {name}", hint=hint)
@@ -202,4 +226,5 @@ def uninstall(name: str, *, force: bool) -> None:
             undo.callback(host.add_audit_rules, profile_rule_lines(os.uname().machine, name))
         if name in host.loaded_profiles():
             host.unload_profile(name)
+        _drop_grants(name)
     _reload_service()

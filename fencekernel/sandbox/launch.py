@@ -10,15 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from fencekernel.model.errors import FencekernelError, reason_for
+from fencekernel.model.errors import CANNOT_CONFINE, CANNOT_EXECUTE, NOT_FOUND, FencekernelError, reason_for
 from fencekernel.model.labels import is_enforced
 from fencekernel.sandbox import seccomp
 from fencekernel.sandbox.resources import RunResources
-from fencekernel.sandbox.terminal import Terminal
+from fencekernel.sandbox.terminal import Job
 from fencekernel.system import linux
 from fencekernel.system.children import shared_counters
-
-CANNOT_CONFINE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
 
 
 class LaunchError(FencekernelError):
@@ -65,13 +63,16 @@ class Command:
     prepare: Callable[[], object] = lambda: None
     # Likewise, to hand the process to a supervisor. Without one, it can make no Unix socket.
     supervise: Callable[[], None] | None = None
-    terminal: Terminal | None = None
+    # Likewise and last, to give it the limits of the process that asked for it.
+    inherit: Callable[[], None] | None = None
+    # With None it stays in our session, and inherits our standard streams.
+    job: Job | None = None
     # Enter the profile at the exec, as aa-exec does, so that the program is not taken for an agent's tool.
     enters_at_exec: bool = False
 
 
 class Launched(NamedTuple):
-    """A started command. With a terminal of its own, our child is that terminal's session leader."""
+    """A started command. For a `Job`, our child is the leader of its session."""
 
     child: int
     command: int
@@ -106,9 +107,9 @@ def _in_child(
 ) -> NoReturn:
     status = CANNOT_CONFINE
     try:
-        if command.terminal:
-            with _step("give the command a terminal"):
-                command.terminal.start_session(report_pid)
+        if command.job:
+            with _step("give the command a session"):
+                command.job.start_session(report_pid)
         _confine(resources, command, failures)
         try:
             os.execve(command.program, command.argv, command.environment)
@@ -145,6 +146,8 @@ def _confine(resources: RunResources, command: Command, failures: int) -> None:
         attribute, request = ("exec", "exec") if command.enters_at_exec else ("current", "changeprofile")
         label = os.open(f"/proc/self/attr/apparmor/{attribute}", os.O_RDWR)
     with _step(f"become {user.name}"):
+        if command.inherit:
+            command.inherit()
         linux.become(user.uid, user.gid, user.groups)
         linux.die_with_parent()
     if os.getppid() != parent:

@@ -6,13 +6,13 @@ import termios
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from fencekernel.model.errors import FencekernelError, Warn
 from fencekernel.model.gap import Gap
 from fencekernel.sandbox import cgroup, host
 from fencekernel.sandbox.launch import Command, Launched, launch
 from fencekernel.sandbox.resources import RunResources, clear_leftovers, require_ready_host
-from fencekernel.sandbox.terminal import Terminal
 from fencekernel.system.requests import Handlers
 
 _TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -59,12 +59,15 @@ class Sandbox:
         if signal.sigtimedwait(_TERMINATING, 0):
             raise KeyboardInterrupt
 
-    def wait(self, pid: int, poll: Callable[[], None], terminal: Terminal | None = None) -> int:
-        """Forward signals until the command ends. Return its status as a shell would."""
+    def wait(self, pid: int, poll: Callable[[], None], suspend: Callable[[], None] | None = None) -> int:
+        """Forward signals until the command ends. Return its status as a shell would.
+
+        `suspend` is called when the command has stopped, and returns when it is to continue.
+        """
         while (status := exit_status(pid)) is None:
             poll()
-            if terminal and _is_stopped(pid):
-                terminal.suspend()
+            if suspend and _is_stopped(pid):
+                suspend()
                 os.kill(pid, signal.SIGCONT)
             sent = signal.sigtimedwait(_AWAITED, _POLL_SECONDS)
             # Ctrl-C has reached the command already, if it shares our terminal. A hang-up may not have.
@@ -115,21 +118,23 @@ def _group_exists(group: int) -> bool:
 
 @contextmanager
 def open_sandbox(
-    title: str, warn: Warn, uid: int | None = None, *, is_limited: bool = False
+    title: str, warn: Warn, uid: int | None = None, *, is_limited: bool = False, callers: Path | None = None
 ) -> Iterator[Sandbox]:
     """Yield a sandbox, then remove it. Signals are blocked meanwhile, so that none can skip a cleanup.
 
     `uid` is the user whose cgroup limits apply, and `is_limited` says that it will get limits of its own.
+    `callers` is the cgroup of the process that asked for it, if that is not this one.
     """
     require_ready_host()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     for note in clear_leftovers():
         warn(note)
-    resources = RunResources.new(title)
+    resources = RunResources.claim(title, uid or 0)
     try:
         with ExitStack() as cleanup:
-            resources.create(cgroup.choose_parent(uid, needs_controllers=is_limited))
+            callers = callers or cgroup.of("self")
+            resources.create(cgroup.choose_parent(callers, uid, needs_controllers=is_limited), callers)
             yield Sandbox(resources, cleanup)
     finally:
         try:

@@ -2,16 +2,28 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import cast
+from typing import NamedTuple, cast
 
-from fencekernel.model.event import Event, EventSource, Outcome, Refusal
+from fencekernel.model.event import Event, EventSource, Outcome, Refusal, RefusalKind
 from fencekernel.policy.network import parse_destination
-from fencekernel.sandbox.proxy.dial import host_of
-from fencekernel.sandbox.proxy.server import ProxyRequest
 
 _MAX_WAITING = 8192
 # The kernel's clock is coarse, and its records come a little out of order.
 _MAX_SKEW_SECONDS = 1.0
+
+
+class ProxyRequest(NamedTuple):
+    """What one connection asked for, and what came of it."""
+
+    time: float
+    pid: int | None
+    outcome: str
+    wanted: str | None
+    address: str | None
+    why: str | None
+    kind: RefusalKind = "protocol"
+    # When a grant let it through, if one did.
+    allowed_at: float | None = None
 
 
 class ProxyEvents:
@@ -56,7 +68,7 @@ class ProxyEvents:
                 yield self._event(request, self._first_exec, request.time)
 
     def _event(self, request: ProxyRequest, cause: Event, time: float) -> Event:
-        self._count += 1
+        self._count, time = self._count + 1, request.allowed_at or time
         event_id = f"net:{time:.3f}:{self._count}"
         event = Event(event_id, time, "connect", cause.actor, cwd=cause.cwd, source=self._source)
         event.syscall = "lookup" if self._source == "dns" else "proxy"
@@ -65,7 +77,7 @@ class ProxyEvents:
             event.refusal = Refusal(request.kind, request.why)
         wanted = parse_destination(request.wanted or "")
         if wanted and isinstance(wanted.host, str):
-            event.host, event.port = host_of(wanted), wanted.port
+            event.host, event.port = wanted.host, wanted.port
         else:
             event.address = request.wanted or cause.address
         return event

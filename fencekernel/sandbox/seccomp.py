@@ -11,7 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fencekernel.model.errors import FencekernelError
-from fencekernel.model.event import Refusal
+from fencekernel.model.event import USER_NAMESPACES, Refusal
 from fencekernel.system.linux import CLONE_NEWUSER, syscall
 
 # From seccomp.h.
@@ -22,7 +22,6 @@ _INT_MASK, _SOCKET_TYPE_MASK = 0xFFFFFFFF, 0xF
 _CLONE_FLAGS_INDEX = 1 if os.uname().machine == "s390x" else 0
 
 _UNIX_SOCKETS = Refusal("unix-socket", "this kind of Unix socket is blocked, as it could reach the host's")
-USER_NAMESPACES = Refusal("user-namespace", "user namespaces are blocked")
 _TERMINAL = Refusal("syscall", "injecting terminal input is blocked")
 
 

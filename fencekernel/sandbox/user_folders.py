@@ -25,8 +25,9 @@ def make_folders(folders: list[str], uid: int, gid: int) -> None:
     for umask in (0o077, 0o022):
         if chosen := [folder for folder in folders if ("/." in folder) == (umask == 0o077)]:
             command = ["/bin/mkdir", "-p", "--", *chosen]
+            groups: list[str] | None = [] if os.geteuid() == 0 else None
             subprocess.run(
-                command, user=uid, group=gid, extra_groups=[], umask=umask, stderr=subprocess.DEVNULL
+                command, user=uid, group=gid, extra_groups=groups, umask=umask, stderr=subprocess.DEVNULL
             )
 
 

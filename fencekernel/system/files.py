@@ -259,6 +259,17 @@ def writing(path: object, hint: str = "check its folder") -> Iterator[None]:
         raise unwritable(path, error, hint) from None
 
 
+def share_with(path: StrPath, uid: int) -> None:
+    """Let one user read a file or a folder that stays root's, and nobody else, through an ACL."""
+    from struct import pack
+
+    # From linux/posix_acl.h: the owner, a named user, the group, the mask and the others.
+    granted, owners = (5, 7) if os.path.isdir(path) else (4, 6)
+    entries = ((1, owners, 0), (2, granted, uid), (4, 0, 0), (16, granted, 0), (32, 0, 0))
+    acl = pack("<I", 2) + b"".join(pack("<HHI", *entry) for entry in entries)
+    os.setxattr(path, "system.posix_acl_access", acl)
+
+
 def in_shared_folder(path: str) -> bool:
     with suppress(OSError):
         return bool(os.stat(os.path.dirname(path)).st_mode & stat.S_IWOTH)
@@ -267,7 +278,10 @@ def in_shared_folder(path: str) -> bool:
 
 @contextmanager
 def as_user(uid: int) -> Iterator[None]:
-    """Run the block with the effective ids of `uid`. The caller is root."""
+    """Run the block with the effective ids of `uid`. The caller is root, or is that user already."""
+    if os.getuid() == uid != 0:
+        yield
+        return
     groups, gid = os.getgroups(), os.getegid()
     their_gid, their_groups = 65534, []
     with suppress(KeyError):
@@ -332,8 +346,12 @@ class ResultFile:
     No link is followed, and nothing is emptied until `write`. A new file belongs to the caller of sudo.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, opened: int | None = None) -> None:
+        """`opened` is the file's descriptor, if another process has opened it for us."""
         self.path = path
+        if opened is not None:
+            self.descriptor = opened
+            return
         if path in _STREAMS:
             self.descriptor = os.dup(_STREAMS[path])
             return

@@ -64,6 +64,10 @@ class Client(_End):
             raise answer
         return answer
 
+    def receive_json(self) -> Any:
+        """Return a message of `send_json`. Root may call this on a link to a process that is not root."""
+        return json.loads(self._receive(_MAX_REQUEST_BYTES))
+
     def call(self, name: str, *arguments: object) -> Any:
         self._send(json.dumps([name, *arguments]).encode())
         return self.receive()
@@ -74,6 +78,9 @@ class Server(_End):
 
     def send(self, answer: object) -> None:
         self._send(pickle.dumps(answer))
+
+    def send_json(self, message: object) -> None:
+        self._send(json.dumps(message).encode())
 
     def next_request(self) -> tuple[str, list[Any]]:
         """Raises EOFError if the client has gone, and ValueError or TypeError if it sent no request."""

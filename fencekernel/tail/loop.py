@@ -14,6 +14,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.labels import base_label
 from fencekernel.model.sink import Ending
 from fencekernel.tail.publisher import Publisher
+from fencekernel.tail.runs import RunTracker
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.health import COVERAGE_UNKNOWN, Health
 from fencekernel.telemetry.audit.rule_coverage import AuditTarget
@@ -46,13 +47,22 @@ class TailLoop:
     """Reads the source and the agents' logs in turn, until the source ends or a signal stops it."""
 
     def __init__(
-        self, source: Source, config: WatchConfig, logs: SessionFollower, publisher: Publisher
+        self,
+        source: Source,
+        config: WatchConfig,
+        logs: SessionFollower,
+        publisher: Publisher,
+        *,
+        follows_runs: bool = False,
     ) -> None:
+        """With `follows_runs`, every run of this host is a session, whether or not its agent keeps a log."""
         self.source, self.logs, self.publisher = source, logs, publisher
         self.dispatcher = Dispatcher(config, publisher.sinks_for, publisher.gap)
         self.should_stop = self.should_stop_now = self.should_reload = False
         self.new_log_roots: Callable[[], list[str]] = list
         self._output, self._config = publisher.output, config
+        self._runs = RunTracker(config.runs, publisher.announce, publisher.gap, follows_runs=follows_runs)
+        config.history_for = self._runs.attach
         is_local_audit = source.uses_audit and source.is_this_host
         self._health = Health(needs_auditd=source.kind != "netlink") if is_local_audit else None
         self._own_pid = os.getpid() if source.is_this_host else None
@@ -69,6 +79,7 @@ class TailLoop:
         self._update_source_filter()
         if source.is_this_host:
             self._existing_processes = procfs.running()
+            self._runs.adopt_running()
         for warning in source.warnings:
             self._output.say(f"warning: {warning}")
         if self._health and not self._health.can_ask:
@@ -172,8 +183,9 @@ class TailLoop:
                     continue
             elif item.actor.pid == self._own_pid:
                 continue
-            self._output.save(item)
-            self.dispatcher.take(position, item, now)
+            for taken in [item] if isinstance(item, Gap) else self._runs.take(position, item):
+                self._output.save(taken)
+                self.dispatcher.take(position, taken, now)
         self._publish_gaps(self.source.gaps)
         self.source.gaps.clear()
 

@@ -15,17 +15,20 @@ from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import Report
+from fencekernel.model.run import PolicyChange, RunRecord
 from fencekernel.report import wording
 from fencekernel.report.ocsf import ocsf_object
 from fencekernel.report.view import FindingView, ReportView
 from fencekernel.system import systemd
 from fencekernel.tail.writer import ERR, JOURNAL, OUT, OutputProcess
 from fencekernel.text.display import printable, shorten
-from fencekernel.text.masking import mask
+from fencekernel.text.masking import mask, masked_json
 
 # Past this, a file is left unread and events from the kernel are dropped. Findings have twice the room.
 MAX_BACKLOG = 8 << 20
 _REDRAW_SECONDS = 0.25
+_RUN_KEYS = ("user", "name", "label", "manifest", "workspace", "command", "exit_status")
+_GRANT_KEYS = ("status", "action", "target", "by", "reason", "expires")
 _LOG_KEYS = ("type", "rule", "title", "severity", "confidence", "session", "tool_call", "resource", "action")
 
 
@@ -171,6 +174,25 @@ class Output:
             fields = {key: members.get(key) for key in ("type", "kind", "count", "session")}
             fields["json"] = json.dumps(members)
             self._put(JOURNAL, systemd.journal_entry(text, systemd.PRIORITIES["gap"], fields))
+
+    def notice(self, item: RunRecord | PolicyChange) -> None:
+        """Report a run or a grant, in text and to the journal. The other formats hold only what they always have."""
+        members = masked_json(item.to_dict())
+        if isinstance(item, RunRecord):
+            text, when = f"run {wording.describe_run(item)}: {item.command}", item.ended or item.started
+            fields = {"type": "run", "run": item.id} | {key: members.get(key) for key in _RUN_KEYS}
+        else:
+            text, when = f"grant to {item.run or item.label} {wording.describe_grant(item.grant)}", item.time
+            fields = {"type": "grant", "run": item.run, "label": item.label, "grant": item.grant.id}
+            fields |= {key: members["grant"].get(key) for key in _GRANT_KEYS}
+        if self._style.form == "text":
+            self._put(OUT, f"{wording.clock(when)} {self._safe(text)}")
+        if self._style.to_journal:
+            safe = {key: None if value is None else printable(str(value)) for key, value in fields.items()}
+            entry = systemd.journal_entry(
+                self._safe(text), systemd.PRIORITIES["info"], safe | {"json": json.dumps(members)}
+            )
+            self._put(JOURNAL, entry)
 
     def seal(self, entry: bytes) -> None:
         if self._has_journal:

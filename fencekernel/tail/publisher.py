@@ -1,6 +1,7 @@
 """Sends results to the output and the recorder, skipping those that were reported before a restart."""
 
 import hashlib
+import json
 import time
 from collections import deque
 from copy import deepcopy
@@ -11,6 +12,7 @@ from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import Finding, FindingKey, Severity
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.report import SessionSummary
+from fencekernel.model.run import PolicyChange, RunRecord
 from fencekernel.model.sink import Ending, Sink
 from fencekernel.tail.checkpoint import Checkpoint
 from fencekernel.tail.output import Output
@@ -85,6 +87,11 @@ class Publisher:
         self._batch.append((position, gap))
         if gap.kind in ("session-log", "manifest", "coverage") and (gap.session or gap.source):
             self._session_gaps.append(gap)
+
+    def announce(self, item: RunRecord | PolicyChange, position: int) -> None:
+        """Report a run's start or end, or a change to a policy."""
+        if not self.is_old_result(position, json.dumps(item.to_dict())):
+            self.output.notice(item)
 
     def record_gaps(self, live: LiveSession) -> None:
         """Add to a session's recording the host's gaps during it, and those about it."""

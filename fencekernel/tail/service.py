@@ -143,7 +143,7 @@ class TailService:
                 targets.detection, targets.contexts, set(), settings.pid, targets.follows_logs, settings.hold
             )
             logs = SessionFollower(since=max(source.since - DORMANT, 0))
-            tail = self._tail = TailLoop(source, config, logs, publisher)
+            tail = self._tail = TailLoop(source, config, logs, publisher, follows_runs=settings.host)
             tail.should_stop = self._is_stopped
             self._apply(tail)
             tail.start()

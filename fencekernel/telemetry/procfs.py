@@ -42,12 +42,16 @@ def sees_all_pids() -> bool:
     return link("self", "ns/pid") == _HOST_PIDS
 
 
+def argv_of(pid: int) -> list[str]:
+    return from_bytes(_read(pid, "cmdline").removesuffix(b"\0")).split("\0")
+
+
 def _process(pid: int) -> Event | None:
     name, _, rest = _read(pid, "stat").partition(b"(")[2].rpartition(b") ")
     numbers = rest.split()
     if len(numbers) < 20 or numbers[0] == b"Z" or int(numbers[6]) & _KERNEL_THREAD:
         return None
-    argv = from_bytes(_read(pid, "cmdline").removesuffix(b"\0")).split("\0")
+    argv = argv_of(pid)
     uid = re.search(rb"\nUid:\s*(\S+)", _read(pid, "status"))
     actor = Actor(
         pid,

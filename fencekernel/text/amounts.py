@@ -15,3 +15,13 @@ def parse_amount(text: str, units: dict[str, int], minimum: int, example: str) -
 
 def parse_size(text: str) -> int:
     return parse_amount(text, _BYTES_PER_UNIT, 1 << 16, "a size of 64K or more, like 500M or 2G")
+
+
+def describe_seconds(seconds: float) -> str:
+    """Return a length of time in its two largest units, as in 1h59m."""
+    rest, parts = max(round(seconds), 0), list[str]()
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, rest = divmod(rest, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"

@@ -49,6 +49,10 @@ _SURELY_ASSIGNED = (
     ),
 )
 _WORDS = tuple(dict.fromkeys(word for words, _ in _PATTERNS for word in words))
+_SECRET_VARIABLE = (
+    r"(?i)token(?!izers|s)|secret|passw|passphrase|credential|api_?key|private_?key|access_?key"
+    r"|(?:^|_)(?:key|pass|pat|auth|cookie|dsn|webhook)(?:$|_)|_pwd$|^(?:bw|op)_session"
+)
 _SECRET_OPTION = rf"(?i)(?:--?[a-z-]{{0,30}}|[a-z_.]{{1,30}}_){_SECRET_WORD}"
 
 
@@ -118,3 +122,9 @@ def masked_json(value: Any) -> Any:
     if isinstance(value, list):
         return [masked_json(item) for item in value]
     return mask(value) if isinstance(value, str) else value
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    """Return whether an environment variable seems to hold a secret, by its name or by its value's shape."""
+    is_named = re.search(_SECRET_VARIABLE, name) and value[:1] != "/" and len(value) > 4
+    return bool(is_named) or mask_tokens(value) != value

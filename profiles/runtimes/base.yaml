@@ -12,6 +12,10 @@ read:
   # No rule can match only a process's own pid. The kernel shows maps and fd/ only within the same profile.
   - /proc/*/fd/**
   - /proc/*/{maps,mounts,mountinfo,cgroup}
+  # The hook, the MCP proxy and Guard check calls against the policy that is in force for them.
+  - /proc/*/attr/apparmor/current
+  - /run/fencekernel/in-force/*
+  - /etc/fencekernel/installed/*
   - /sys/devices/system/cpu/**
   - /sys/kernel/mm/transparent_hugepage/{enabled,hpage_pmd_size}
 write:

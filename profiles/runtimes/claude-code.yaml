@@ -66,5 +66,6 @@ providers:
     url_variable: ANTHROPIC_FOUNDRY_BASE_URL
     url: https://${ANTHROPIC_FOUNDRY_RESOURCE}.services.ai.azure.com
   - {url_variable: ANTHROPIC_BASE_URL, url: "https://api.anthropic.com"}
+url_settings: {~/.claude/settings.json: ANTHROPIC_BASE_URL}
 own_sandbox: >-
   start claude with --settings '{"sandbox":{"enabled":false}}', and leave CLAUDE_CODE_SUBPROCESS_ENV_SCRUB unset

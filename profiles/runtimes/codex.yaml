@@ -49,5 +49,8 @@ variables: [CODEX_API_KEY, CODEX_ACCESS_TOKEN, CODEX_CA_CERTIFICATE, CODEX_HOME,
 needs_one_of: [CODEX_API_KEY, CODEX_ACCESS_TOKEN, OPENAI_API_KEY, ~/.codex/auth.json]
 providers:
   - {url_variable: OPENAI_BASE_URL, url: "https://api.openai.com"}
+url_settings: {~/.codex/config.toml: base_url}
+url_arguments:
+  CODEX_API_KEY: [-c, 'openai_base_url="${url}"']
 own_sandbox: start codex with --sandbox danger-full-access
 own_sandbox_files: ^/tmp/codex-daemon-

@@ -119,7 +119,7 @@ def trusted(view: EventView) -> bool:
         return any(granted.covers(address) for granted, _ in policy.addresses for address in reached)
     if not (view.path and view.is_protected):
         return False
-    requests = (request for request in policy.exemptions if request.origin.kind == "manifest")
+    requests = (request for request in policy.exemptions if request.origin.kind != "runtime")
     return any(is_within(view.path, request.path) for request in requests) and manifest(view) == "allowed"
 
 

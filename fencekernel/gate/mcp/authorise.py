@@ -7,7 +7,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from fencekernel.agents.tools import ToolRequest, command_line
-from fencekernel.gate.checker import Checker, Verdict
+from fencekernel.gate.checker import Verdict
+from fencekernel.gate.live_checker import LiveChecker
 from fencekernel.gate.mcp.toolmap import ACTIONS, ToolAction, ToolMap
 
 _ACTS_ON_FOLDER_ITSELF = r"(?i)move|rename|delete|rmdir"
@@ -16,7 +17,7 @@ _ACTS_ON_FOLDER_ITSELF = r"(?i)move|rename|delete|rmdir"
 class Authoriser:
     """Turns a tool's arguments into paths, commands and URLs, as the tool map says, and checks them."""
 
-    def __init__(self, checker: Checker, tool_map: ToolMap, server: Sequence[str]) -> None:
+    def __init__(self, checker: LiveChecker, tool_map: ToolMap, server: Sequence[str]) -> None:
         self._checker, self._map = checker, tool_map
         # A server may resolve a relative path against a folder in its arguments, not its working directory.
         self._roots = [os.path.abspath(word) for word in server[1:] if os.path.isdir(word)]
@@ -38,7 +39,7 @@ class Authoriser:
 
     def _add(self, call: ToolRequest, use: ToolAction, arguments: dict[str, Any]) -> str | None:
         """Add the targets of one mapped action to `call`. Return the reason if the call must be denied."""
-        if use.kind == "secret" and not self._checker.indexed.opens_secrets:
+        if use.kind == "secret" and not self._checker.source.current().opens_secrets:
             return "the tool reads secrets. To allow it, set capabilities.secrets.access, and pass --trust"
         if use.kind not in ACTIONS:
             return None

@@ -80,8 +80,7 @@ class MessageFilter:
         except (ValueError, RecursionError):
             return b"", _encode(_error(None, _PARSE_ERROR, "this is not JSON, so it was not passed on"))
         messages = value if isinstance(value, list) else [value]
-        with self._lock:
-            refusals = list(map(self._refusal, messages))
+        refusals = list(map(self._refusal, messages))
         passed = [message for message, refusal in zip(messages, refusals, strict=True) if refusal is None]
         self.unanswered |= {json.dumps(sent["id"]) for sent in passed if {"id", "method"} <= sent.keys()}
         if len(passed) == len(messages):
@@ -99,7 +98,8 @@ class MessageFilter:
         params, roots = mapping(message.get("params")), mapping(message.get("result")).get("roots")
         self._authorise.note_roots([str(root.get("uri")) for root in mappings(roots)])
         if message.get("method") == "notifications/cancelled":
-            self._end(params.get("requestId"), has_failed=True)
+            with self._lock:
+                self._end(params.get("requestId"), has_failed=True)
         if message.get("method") != "tools/call":
             return None
         try:
@@ -118,19 +118,23 @@ class MessageFilter:
         tool, meta = params.get("name"), mapping(params.get("_meta"))
         if not isinstance(tool, str) or not isinstance(params.get("arguments") or {}, dict):
             return Verdict("deny", "it needs a name, and arguments that are an object")
-        if why := self._pins.withheld.get(tool):
+        with self._lock:
+            why = self._pins.withheld.get(tool)
+        if why:
             call = ToolRequest(tool, os.getcwd())
             verdict = Verdict("deny", f"the tool is withheld, because {why}")
         else:
+            # This may wait for the user, so the lock is not held: the server's messages go on meanwhile.
             call, verdict = self._authorise(tool, mapping(params.get("arguments")))
         self._count += 1
         # With the agent's own id, this call can be found in its log too.
         given = (meta.get(dialect.mcp_call_id) for dialect in DIALECTS.values() if dialect.mcp_call_id)
         identifier = str(next(filter(None, given), f"call-{self._count}"))
         record = call_record(identifier, call.members(), verdict, is_refused=not verdict)
-        self._recording.append(record)
-        if verdict.allowed and "id" in message:
-            self._pending[json.dumps(message["id"])] = record
+        with self._lock:
+            self._recording.append(record)
+            if verdict.allowed and "id" in message:
+                self._pending[json.dumps(message["id"])] = record
         return verdict
 
     def _end(self, identifier: Any, *, has_failed: bool) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fencekernel.evidence.writer import SharedRecording
-from fencekernel.gate.checker import Checker
+from fencekernel.gate.in_force import PolicySource
+from fencekernel.gate.live_checker import LiveChecker
 from fencekernel.gate.mcp import server as servers
 from fencekernel.gate.mcp.authorise import Authoriser
 from fencekernel.gate.mcp.messages import MessageFilter
 from fencekernel.gate.mcp.pins import Pins, Tool, hidden_in, pinned_part
 from fencekernel.gate.mcp.toolmap import draft_tool_map, read_tool_map
-from fencekernel.gate.policy_cache import IndexedPolicy, resolve_members
 from fencekernel.model.errors import InputError, Warn
 from fencekernel.model.paths import default_state
 from fencekernel.model.session import MCP_SERVER
@@ -49,8 +49,12 @@ def serve(settings: ProxySettings, manifest: str, map_path: str, warn: Warn) -> 
     """Relay between standard input and output and the server, and return the server's exit status."""
     home, state, workspace = settings.home, settings.state, os.path.abspath(settings.options.workspace or ".")
     tool_map, pins = read_tool_map(map_path), Pins(state, map_path, settings.argv)
-    policy = IndexedPolicy(resolve_members(os.path.abspath(manifest), settings.options.at(workspace, home)))
-    authoriser = Authoriser(Checker(policy, home, state), tool_map, settings.argv)
+    source = PolicySource(
+        os.path.abspath(manifest), settings.options.at(workspace, home), profile=settings.profile
+    )
+    # A mistake in the manifest is reported before the server starts.
+    source.current()
+    authoriser = Authoriser(LiveChecker(source, home, state), tool_map, settings.argv)
     server = servers.start(settings.argv, settings.profile)
     description = {"agent": MCP_SERVER, "pid": server.pid, "cwd": workspace, "home": home}
     recording = SharedRecording(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", description)

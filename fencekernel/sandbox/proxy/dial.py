@@ -112,6 +112,9 @@ class Route(NamedTuple):
     address: str | None
     # Set if the link is to an upstream proxy, and is no tunnel: requests must then name the whole URL.
     upstream: Upstream | None = None
+    # The id of the grant that allowed it, if one did. A connection that was allowed once is left to finish.
+    grant: str | None = None
+    is_once: bool = False
 
 
 class Dialler:
@@ -121,7 +124,16 @@ class Dialler:
         self.policy, self._upstreams = policy, upstreams
 
     def _is_listed(self, address: Destination, name: Destination) -> bool:
+        # A trusted name must not lead to an address that is denied.
+        if any(entry.covers(address._replace(port=entry.port)) for entry, _ in self.policy.denied_domains):
+            return False
         return any(entry.covers(address) or entry.covers(name) for entry, _ in self.policy.addresses)
+
+    def still_allows(self, wanted: Destination, route: Route) -> bool:
+        address = parse_destination(route.address or "")
+        if address and _is_private(address) and not self._is_listed(address, wanted):
+            return False
+        return route.is_once or decide(self.policy, "connect", authority_of(wanted)).allowed
 
     def check(self, wanted: Destination) -> None:
         decision = decide(self.policy, "connect", authority_of(wanted))
@@ -149,6 +161,13 @@ class Dialler:
         self._allowed_addresses(wanted, all_or_none=False)
 
     def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
+        origin, once = decide(self.policy, "connect", authority_of(wanted)).origin, self.policy.once
+        route = self._dial(wanted, is_tunnel=is_tunnel, is_direct=is_direct)
+        if origin is None or origin.kind != "grant":
+            return route
+        return route._replace(grant=origin.name, is_once=origin.name in once)
+
+    def _dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool) -> Route:
         upstream = None if is_direct else self._upstreams.choose(wanted, is_tunnel=is_tunnel)
         # An upstream chooses among the addresses itself.
         addresses = self._allowed_addresses(wanted, all_or_none=upstream is not None)

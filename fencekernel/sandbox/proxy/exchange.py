@@ -4,7 +4,7 @@ import re
 import select
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
@@ -14,7 +14,8 @@ import h11
 from fencekernel.model.event import Outcome, RefusalKind
 from fencekernel.policy.decide import decide
 from fencekernel.policy.network import Destination, parse_destination
-from fencekernel.sandbox.proxy import tls
+from fencekernel.policy.suggest import how_to_ask, network_entry
+from fencekernel.sandbox.proxy import services, tls
 from fencekernel.sandbox.proxy.dial import (
     TIMEOUT_SECONDS,
     BlockedError,
@@ -25,31 +26,40 @@ from fencekernel.sandbox.proxy.dial import (
     host_of,
     read_authority,
 )
+from fencekernel.sandbox.proxy.http import HOP_BY_HOP, MAX_HEAD_BYTES, RECV_BYTES, next_event
 from fencekernel.sandbox.proxy.relay import hang_up, pump, relay
+from fencekernel.sandbox.proxy.services import KeyRoute
 from fencekernel.text.display import from_bytes, printable, shorten
 
-_MAX_HEAD_BYTES = 1 << 17
-_RECV_BYTES = 1 << 18
 _URL = re.compile(rb"(?i)(?:http|ws)://([^/?#]*)(.*)")
+_ROUTE = re.compile(rb"/([^/?#]+)(.*)")
 # PRI begins HTTP/2 without TLS, whose headers we do not read.
 _BEGINS_AS_HTTP = re.compile(rb"[\r\n]*(?!PRI )[A-Z]{3,16} +[/*h]")
 _MAY_BECOME_HTTP = re.compile(rb"[\r\n]{0,4096}(?:[A-Z]{1,16} {0,64})?")
-_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"expect")
 
 ReportCallback = Callable[[dict[str, Any]], None]
-
-
-def _next_event(http: h11.Connection, link: socket.socket) -> object:
-    while (event := http.next_event()) is h11.NEED_DATA:
-        http.receive_data(link.recv(_RECV_BYTES))
-    return event
 
 
 class Exchange:
     """Checks one client's request against the policy, forwards it, and reports the outcome."""
 
-    def __init__(self, client: socket.socket, dialler: Dialler, report: ReportCallback) -> None:
+    def __init__(
+        self,
+        client: socket.socket,
+        dialler: Dialler,
+        report: ReportCallback,
+        key_routes: Sequence[KeyRoute] = (),
+        ask: Callable[[str], bool] = lambda _: False,
+        run: str = "RUN",
+    ) -> None:
+        """`ask` waits for the user to grant a host. `run` is the id that a refusal's advice names."""
         self._client, self._dialler, self._report = client, dialler, report
+        self._key_routes, self._ask, self._run = (
+            {route.name.encode(): route for route in key_routes},
+            ask,
+            run,
+        )
+        self._advice = ""
         self._wanted: Destination | None = None
         self._route: Route | None = None
         self._is_reported = False
@@ -69,6 +79,8 @@ class Exchange:
                 self._serve_request()
         except BlockedError as refusal:
             self._report_once("denied", str(refusal), refusal.kind, refusal.address)
+            if refusal.address and self._wanted:
+                self._advice = how_to_ask(self._run, "connect", network_entry(self._wanted), needs_trust=True)
             self._fail("denied", HTTPStatus.FORBIDDEN, str(refusal))
         except UnreachableError as error:
             self._fail("failed", HTTPStatus.BAD_GATEWAY, str(error))
@@ -82,6 +94,12 @@ class Exchange:
             if self._route:
                 self._route.link.close()
 
+    def end_if_refused(self) -> None:
+        """Cut the connection if the policy, which has just changed, no longer allows it."""
+        route, wanted = self._route, self._wanted
+        if route and wanted and not self._dialler.still_allows(wanted, route):
+            hang_up(self._client, route.link)
+
     def _report_once(
         self, outcome: Outcome, why: str | None = None, kind: RefusalKind = "protocol", ip: str | None = None
     ) -> None:
@@ -90,14 +108,19 @@ class Exchange:
             self._is_reported = True
             dialled = ip or (self._route.address if self._route else None)
             wanted = authority_of(self._wanted) if self._wanted else None
-            self._report({"outcome": outcome, "wanted": wanted, "address": dialled, "why": why, "kind": kind})
+            result = {"outcome": outcome, "wanted": wanted, "address": dialled, "why": why, "kind": kind}
+            self._report(result | ({"grant": self._route.grant} if self._route and self._route.grant else {}))
 
     def _fail(self, outcome: Outcome, status: HTTPStatus, why: str) -> None:
         self._report_once(outcome, why)
         verb = "refused" if outcome == "denied" else "cannot reach"
         target = authority_of(self._wanted) if self._wanted else "this"
-        body = f"fencekernel {verb} {target}: {why}\n".encode()
-        head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain\r\nConnection: close\r\n"
+        body = f"fencekernel {verb} {target}: {why}\n{self._advice}".rstrip().encode() + b"\n"
+        # Most clients show nothing of a refused CONNECT but its status line.
+        phrase = (
+            f"{status.phrase} by fencekernel; the user can grant {target}" if self._advice else status.phrase
+        )
+        head = f"HTTP/1.1 {status.value} {phrase}\r\nContent-Type: text/plain\r\nConnection: close\r\n"
         with suppress(OSError):
             if self._speaks_http:
                 self._client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
@@ -105,23 +128,37 @@ class Exchange:
                 self._client.shutdown(socket.SHUT_WR)
                 self._client.settimeout(1)
                 for _ in range(16):
-                    if not self._client.recv(_RECV_BYTES):
+                    if not self._client.recv(RECV_BYTES):
                         break
 
     def _dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
         self._wanted = wanted
+        decision = decide(self._dialler.policy, "connect", authority_of(wanted))
+        # The user is asked only about a public host that nothing denies.
+        if not (
+            decision.allowed or decision.origin or (wanted.is_public and self._ask(authority_of(wanted)))
+        ):
+            self._advice = how_to_ask(
+                self._run, "connect", network_entry(wanted), needs_trust=not wanted.is_public
+            )
         self._dialler.check(wanted)
         # The run may end before there is an outcome.
         self._report({"outcome": "pending", "wanted": authority_of(wanted), "address": None, "why": None})
         self._route = self._dialler.dial(wanted, is_tunnel=is_tunnel, is_direct=is_direct)
+        # The policy may have changed while it dialled.
+        self.end_if_refused()
         return self._route
 
     def _serve_request(self) -> None:
-        inbound = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
-        request = _next_event(inbound, self._client)
+        inbound = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        request = next_event(inbound, self._client)
         if not isinstance(request, h11.Request):
             return
-        if request.method == b"CONNECT":
+        # With no_proxy empty, a client names the proxy's own address in full.
+        own = request.target.removeprefix(b"http://127.0.0.1:%d" % self._client.getsockname()[1])
+        if (named := _ROUTE.fullmatch(own)) and named[1] in self._key_routes:
+            self._serve_with_key(inbound, request, self._key_routes[named[1]], named[2])
+        elif request.method == b"CONNECT":
             wanted = read_authority(request.target, None)
             server = self._dial(wanted, is_tunnel=True).link
             self._client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
@@ -136,6 +173,19 @@ class Exchange:
                 self._wanted = read_authority(secure[1], 443)
             raise BlockedError("the proxy takes an http:// URL, and CONNECT for anything else")
 
+    def _serve_with_key(
+        self, inbound: h11.Connection, request: h11.Request, to: KeyRoute, path: bytes
+    ) -> None:
+        self._wanted = wanted = parse_destination(to.url) or Destination("none.invalid")
+        if b"upgrade" in dict(request.headers):
+            # At this status, Codex goes on with plain HTTP.
+            self._fail("failed", HTTPStatus.UPGRADE_REQUIRED, "the proxy adds a key to plain requests only")
+            return
+        forwarded = services.request_for(to, request, path)
+        with services.start_tls(self._dial(wanted, is_tunnel=True).link.dup(), to) as server:
+            self._report_once("ok")
+            services.exchange(inbound, self._client, forwarded, server, to)
+
     def _tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
         """Relay a tunnel if the name inside is the allowed one, since one address can serve many sites."""
         is_web = isinstance(wanted.host, str) and wanted.port in (80, 443)
@@ -145,12 +195,12 @@ class Exchange:
         if not is_web:
             poller.register(server, select.POLLIN)
         if not first and self._client.fileno() in dict(poller.poll()):
-            first = self._client.recv(_RECV_BYTES)
-        while first and _MAY_BECOME_HTTP.fullmatch(first) and (more := self._client.recv(_RECV_BYTES)):
+            first = self._client.recv(RECV_BYTES)
+        while first and _MAY_BECOME_HTTP.fullmatch(first) and (more := self._client.recv(RECV_BYTES)):
             first += more
         if first[:1] == bytes([tls.HANDSHAKE]):
             try:
-                first, name = tls.read_hello(first, lambda: self._client.recv(_RECV_BYTES))
+                first, name = tls.read_hello(first, lambda: self._client.recv(RECV_BYTES))
             except ValueError:
                 raise BlockedError("its TLS handshake cannot be read") from None
             self._check_name("TLS server name", name, wanted)
@@ -176,10 +226,10 @@ class Exchange:
         return decide(self._dialler.policy, "connect", authority_of(named._replace(port=wanted.port))).allowed
 
     def _forward_from_tunnel(self, wanted: Destination, server: socket.socket, first: bytes) -> None:
-        inbound = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES)
+        inbound = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         inbound.receive_data(first)
         self._speaks_http = True
-        request = _next_event(inbound, self._client)
+        request = next_event(inbound, self._client)
         if not isinstance(request, h11.Request) or request.target[:1] != b"/":
             raise BlockedError("a tunnel to a web port carries TLS, or a plain request for a path")
         host = dict(request.headers).get(b"host")
@@ -192,7 +242,7 @@ class Exchange:
         """Forward this one request. Whatever the client sends after it is discarded."""
         given, server = dict(request.headers), route.link
         authority = authority_of(wanted).removesuffix(":80").encode()
-        dropped = {b"host", *_HOP_BY_HOP}
+        dropped = {b"host", *HOP_BY_HOP}
         # With both lengths, the server might see a second request in the body.
         if b"transfer-encoding" in given:
             dropped.add(b"content-length")
@@ -203,7 +253,7 @@ class Exchange:
         headers += [pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
         if route.upstream:
             path, headers = b"http://" + authority + path, headers + route.upstream.headers
-        outbound = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
+        outbound = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         head = outbound.send(h11.Request(method=request.method, target=path, headers=headers))
         self._report_once("ok")
         for link in (self._client, server):
@@ -213,7 +263,7 @@ class Exchange:
         # A server may answer, and stop reading, before the body is through.
         with suppress(BrokenPipeError, ConnectionResetError):
             server.sendall(head)
-            while isinstance(event := _next_event(inbound, self._client), h11.Data):
+            while isinstance(event := next_event(inbound, self._client), h11.Data):
                 server.sendall(outbound.send(event) or b"")
             server.sendall(outbound.send(h11.EndOfMessage()) or b"")
         if not is_websocket:
@@ -223,9 +273,9 @@ class Exchange:
 
     def _respond(self, outbound: h11.Connection, server: socket.socket, inbound: h11.Connection) -> None:
         try:
-            answer = _next_event(outbound, server)
+            answer = next_event(outbound, server)
             while isinstance(answer, h11.InformationalResponse) and answer.status_code != 101:
-                answer = _next_event(outbound, server)
+                answer = next_event(outbound, server)
             if not isinstance(answer, h11.Response | h11.InformationalResponse):
                 raise h11.RemoteProtocolError("no answer")
         except (h11.ProtocolError, OSError):
@@ -233,7 +283,7 @@ class Exchange:
             hang_up(self._client)
             return
         is_switch = answer.status_code == 101
-        headers = [pair for pair in answer.headers.raw_items() if pair[0].lower() not in _HOP_BY_HOP]
+        headers = [pair for pair in answer.headers.raw_items() if pair[0].lower() not in HOP_BY_HOP]
         headers.append((b"Connection", b"upgrade" if is_switch else b"close"))
         lines = [b"HTTP/1.1 %d %s" % (answer.status_code, answer.reason), *map(b": ".join, headers), b""]
         try:
@@ -254,7 +304,7 @@ class Exchange:
         self._speaks_http = False
         kept = (line for line in head if not line.lower().startswith(b"transfer-encoding:"))
         self._client.sendall(b"\r\n".join((*kept, b"")))
-        while isinstance(event := _next_event(outbound, server), h11.Data):
+        while isinstance(event := next_event(outbound, server), h11.Data):
             self._client.sendall(event.data)
 
 
@@ -262,7 +312,7 @@ def _hang_up_after_client(client: socket.socket, server: socket.socket) -> None:
     """Shut down the server's socket once the client has gone, so that nothing waits on it for ever."""
     with client, server:
         with suppress(OSError):
-            while client.recv(_RECV_BYTES):
+            while client.recv(RECV_BYTES):
                 continue
         # A client that has only finished sending may still be reading.
         gone = select.poll()

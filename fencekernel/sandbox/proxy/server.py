@@ -7,62 +7,71 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from fencekernel.model.event import RefusalKind
-from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.model.json_values import JsonObject
+from fencekernel.policy.model import Policy
+from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox.cgroup import Cgroup
+from fencekernel.sandbox.control_link import ControlLink
 from fencekernel.sandbox.helper_process import HelperProcess
 from fencekernel.sandbox.netns import Namespace
 from fencekernel.sandbox.proxy.dial import Dialler
 from fencekernel.sandbox.proxy.exchange import Exchange
+from fencekernel.sandbox.proxy.services import KeyRoute
 from fencekernel.sandbox.sockets import owner
+from fencekernel.system.channel import Channel
 
 MAX_CONNECTIONS = 1024
+HOLD_SECONDS = 60
 
 
-class ProxyRequest(NamedTuple):
-    """What one connection asked for, and what came of it."""
+class _Server:
+    def __init__(self, dialler: Dialler, routes: Sequence[KeyRoute], control: Channel, run: str) -> None:
+        self._dialler, self._routes, self._control, self._run = dialler, routes, ControlLink(control), run
+        self._slots = threading.Semaphore(MAX_CONNECTIONS)
+        self._open: set[Exchange] = set()
 
-    time: float
-    pid: int | None
-    outcome: str
-    wanted: str | None
-    address: str | None
-    why: str | None
-    kind: RefusalKind = "protocol"
+    def serve(self, channel: socket.socket) -> None:
+        self._control.start(self._use)
+        while self._slots.acquire():
+            message, descriptors, _, _ = socket.recv_fds(channel, 4096, 1)
+            if not descriptors:
+                return
+            arguments = (socket.socket(fileno=descriptors[0]), json.loads(message))
+            threading.Thread(target=self._exchange, args=arguments, daemon=True).start()
 
+    def _use(self, policy: Policy) -> None:
+        self._dialler.policy = policy
+        for exchange in self._open.copy():
+            exchange.end_if_refused()
 
-def _serve(channel: socket.socket, dialler: Dialler) -> None:
-    slots = threading.Semaphore(MAX_CONNECTIONS)
-
-    def exchange(client: socket.socket, ticket: dict[str, Any], forwarded: Destination | None) -> None:
-        def report(result: dict[str, Any]) -> None:
-            channel.send(json.dumps(ticket | result).encode())
-
-        try:
-            Exchange(client, dialler, report).serve(forwarded)
-        finally:
-            slots.release()
-
-    while slots.acquire():
-        message, descriptors, _, _ = socket.recv_fds(channel, 4096, 1)
-        if not descriptors:
-            return
-        ticket = json.loads(message)
+    def _exchange(self, client: socket.socket, ticket: JsonObject) -> None:
         forwarded = parse_destination(ticket.pop("forwarded") or "")
-        arguments = (socket.socket(fileno=descriptors[0]), ticket, forwarded)
-        threading.Thread(target=exchange, args=arguments, daemon=True).start()
+
+        def report(result: JsonObject) -> None:
+            self._control.tell({"type": "request"} | ticket | result)
+
+        def ask(target: str) -> bool:
+            return self._control.ask(
+                {"action": "connect", "target": target, "pid": ticket["pid"]}, HOLD_SECONDS
+            )
+
+        exchange = Exchange(client, self._dialler, report, self._routes, ask, self._run)
+        self._open.add(exchange)
+        try:
+            exchange.serve(forwarded)
+        finally:
+            self._open.discard(exchange)
+            self._slots.release()
 
 
 class Proxy(HelperProcess):
     """The proxy's unprivileged process, and the root thread that hands it connections."""
 
-    def __init__(self, dialler: Dialler) -> None:
-        super().__init__("proxy", lambda: lambda channel: _serve(channel, dialler))
-        self._pending: dict[float, ProxyRequest] = {}
+    def __init__(self, dialler: Dialler, routes: Sequence[KeyRoute], control: Channel, run: str) -> None:
+        super().__init__("proxy", lambda: _Server(dialler, routes, control, run).serve, [control.fileno()])
 
     def start_accepting(self, namespace: Namespace, forwards: list[str | None], cgroup: Cgroup) -> None:
         """Accept in a thread. `forwards` has each socket's destination, or None for the proxy's own port."""
@@ -80,12 +89,3 @@ class Proxy(HelperProcess):
                         socket.send_fds(self.channel, [message], [client.fileno()])
 
         threading.Thread(target=accept_forever, daemon=True).start()
-
-    def requests(self, *, final: bool = False) -> Iterator[ProxyRequest]:
-        """Yield the requests that have an outcome, and if `final` also those still being dialled."""
-        for request in (ProxyRequest(**message) for message in self.messages()):
-            self._pending[request.time] = request
-            if request.outcome != "pending":
-                yield self._pending.pop(request.time)
-        while final and self._pending:
-            yield self._pending.popitem()[1]

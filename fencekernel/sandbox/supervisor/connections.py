@@ -67,9 +67,12 @@ def _device_of(descriptor: int) -> int | None:
 class Connections:
     """Answers `connect`. `table` is a sock_diag socket in the run's network namespace."""
 
-    def __init__(self, policy: Policy, table: socket.socket, log: Log) -> None:
-        self._policy, self._table, self._log = policy, table, log
+    def __init__(self, policy: Policy, table: socket.socket, log: Log, ask_socket: str) -> None:
+        self._policy, self._table, self._log, self._ask_socket = policy, table, log, ask_socket
         self._slots = threading.Semaphore(_MAX_WAITING)
+
+    def use(self, policy: Policy) -> None:
+        self._policy = policy
 
     def connect(self, call: Notification) -> None:
         size = as_int(call.arguments[2])
@@ -99,7 +102,7 @@ class Connections:
 
     def _finish(self, call: Notification, event: Event, result: int) -> None:
         event.result = result
-        if event.address != _NSCD:
+        if event.address not in (_NSCD, f"unix:{self._ask_socket}"):
             self._log(event)
         call.answer(result)
 
@@ -111,7 +114,8 @@ class Connections:
         path, status = path_of(file), os.fstat(file)
         if not stat.S_ISSOCK(status.st_mode):
             raise OSError(errno.ECONNREFUSED, "no socket")
-        if not self._is_runs_own(file, path) and not decide(self._policy, "connect", path).allowed:
+        is_own = path == self._ask_socket or self._is_runs_own(file, path)
+        if not is_own and not decide(self._policy, "connect", path).allowed:
             # A server of the run's that has stopped leaves its file behind.
             if self._policy.private_tmp.holds(path):
                 raise OSError(errno.ECONNREFUSED, "nothing listens")

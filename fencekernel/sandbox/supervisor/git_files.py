@@ -58,19 +58,22 @@ class GitFiles:
     """Answers the calls that change files. Each method returns a result, or None to let the call continue."""
 
     def __init__(self, policy: Policy, log: Log) -> None:
-        self._policy, self._log = policy, log
-        others = (
-            rule
-            for rule in policy.rules
-            if rule.origin.kind != "protection" or rule.origin.name not in GIT_PROTECTIONS
-        )
-        self._unprotected = policy.with_rules(list(others))
+        self._log = log
+        self.use(policy)
         self._settings = SettingsCheck(self._could_hold_hooks)
         # The workspace's own repository may be added to, and not taken apart.
         own = filter(os.path.lexists, (f"{policy.workspace}/.git", *policy.git_folders))
         self._permanent = {path for folder in own for path in (folder, f"{folder}/config", f"{folder}/hooks")}
         # The pointer file that each thread has opened, and has yet to write.
         self._pending: dict[int, _Entry] = {}
+
+    def use(self, policy: Policy) -> None:
+        others = (
+            rule
+            for rule in policy.rules
+            if rule.origin.kind != "protection" or rule.origin.name not in GIT_PROTECTIONS
+        )
+        self._policy, self._unprotected = policy, policy.with_rules(list(others))
 
     def answer(self, call: Notification, syscall: str) -> int | None:
         arguments = call.arguments

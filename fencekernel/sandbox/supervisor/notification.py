@@ -9,6 +9,7 @@ from functools import cached_property
 
 from fencekernel.model.event import Actor
 from fencekernel.system import linux
+from fencekernel.telemetry.audit import fields
 
 # From linux/seccomp.h. PowerPC numbers the direction of an ioctl differently.
 _WRITES = 0x80000000 if os.uname().machine.startswith("ppc") else 0x40000000
@@ -104,7 +105,7 @@ class Notification:
     def actor(self) -> Actor:
         parent, session = int(self._status["PPid"]), int(self._proc("sessionid"))
         # In complain mode a label goes on with a program's path, which the caller chose.
-        label = self._proc("attr/apparmor/current").partition("//null-")[0].partition(" (")[0]
+        label = fields.label(os.fsencode(self._proc("attr/apparmor/current").partition("//null-")[0].strip()))
         return Actor(self.pid, parent, os.getuid(), session, self.exe, self._proc("comm")[:-1], label)
 
     def copy_descriptor(self, number: int) -> int:

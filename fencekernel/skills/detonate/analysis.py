@@ -20,8 +20,7 @@ from fencekernel.model.sink import Sink
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox import seccomp
 from fencekernel.sandbox.launcher_events import LauncherEvents
-from fencekernel.sandbox.proxy.server import ProxyRequest
-from fencekernel.sandbox.proxy_events import ProxyEvents
+from fencekernel.sandbox.proxy_events import ProxyEvents, ProxyRequest
 from fencekernel.skills.detonate import skill_rules
 from fencekernel.skills.detonate.decoys import RESOLVER, WORKSPACE
 from fencekernel.skills.detonate.markers import Markers

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from fencekernel.model.event import Actor, AppArmorRecord, AuditedAccess, ConfigChange, Event, EventKind
-from fencekernel.telemetry.audit import apparmor, fields, operands, supervised
+from fencekernel.telemetry.audit import apparmor, fields, notices, operands, supervised
 from fencekernel.telemetry.audit.operands import AT_FDCWD, UNKNOWN_DIRECTORY
 from fencekernel.telemetry.audit.syscalls import ARCHITECTURES, UNKNOWN_ARCHITECTURE, Architecture
 from fencekernel.telemetry.ebpf import saved
@@ -166,6 +166,7 @@ def _decode_any(text: bytes, raw: bytes, node: str | None) -> Event | None:
         event.config_change = _config_change(bodies[b"CONFIG_CHANGE"])
     elif event.record == supervised.RECORD_TYPE:
         supervised.read_into(event, bodies[event.record.encode()])
+        event.notice = notices.decode(bodies[event.record.encode()])
     elif event.record == "SECCOMP" and (call := _SECCOMP_CALL.search(bodies[b"SECCOMP"])):
         event.seccomp = int(call[1]), call[2] == b"0"
     return event

@@ -18,7 +18,7 @@ _MAX_TEXT_BYTES = 800
 _PENDING = (-errno.EINPROGRESS, -errno.EALREADY, -errno.EINTR)
 
 
-def _text(value: str | None) -> bytes:
+def encode_text(value: str | None) -> bytes:
     data = os.fsencode(value or "")[:_MAX_TEXT_BYTES]
     return b'"%s"' % data if re.fullmatch(rb"[\w./:@+-]*", data) else data.hex().upper().encode()
 
@@ -31,7 +31,7 @@ def encode(event: Event) -> bytes:
     if refusal:
         texts |= {"refusal": refusal.kind, "why": refusal.message}
     words = [b"%s=%d" % (name.encode(), number or 0) for name, number in numbers.items()]
-    words += [b"%s=%s" % (name.encode(), _text(text)) for name, text in texts.items() if text]
+    words += [b"%s=%s" % (name.encode(), encode_text(text)) for name, text in texts.items() if text]
     outcome = b"failed" if (event.result or 0) < 0 else b"success"
     return _START + b" ".join(words) + b" subj=%s res=%s" % (os.fsencode(actor.label or "?"), outcome)
 

@@ -4,19 +4,19 @@ import errno
 import json
 import os
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields.table import fields_of
 from fencekernel.model.attribution import AttributedEvent
-from fencekernel.model.event import AppArmorRecord, Event, Refusal
+from fencekernel.model.event import USER_NAMESPACES, AppArmorRecord, Event, Refusal
 from fencekernel.model.labels import is_tool
 from fencekernel.model.report import Denial
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.model import Policy
 from fencekernel.policy.runtimes import runtime_for, runtimes_of
 from fencekernel.policy.suggest import TURN_NETWORK_ON, suggest_grant
-from fencekernel.sandbox.seccomp import USER_NAMESPACES
 
 MAX_DENIALS = 2000
 _PID = re.compile(r"(?<=/proc/)\d+|(?<=/task/)\d+")
@@ -44,8 +44,11 @@ def _is_incidental(denial: Denial, context: Context, attributed: AttributedEvent
 class DenialLog:
     """Collects a run's refusals, by the profile and by the launcher, and counts their repeats."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(
+        self, policy: Policy, on_denial: Callable[[Denial, AttributedEvent], None] = lambda *_: None
+    ) -> None:
+        """`on_denial` is told of each refusal that is not incidental, as it is found."""
+        self._policy, self._on_denial = policy, on_denial
         self._runtimes = runtimes_of(policy)
         self._found: dict[tuple[str, str, str], Denial] = {}
         self.left_out = 0
@@ -58,7 +61,7 @@ class DenialLog:
         return [denial for denial in found if denial.action != "read" or denial.resource not in programs]
 
     def add(self, context: Context, attributed: AttributedEvent) -> None:
-        event = attributed.event
+        event, self._policy = attributed.event, context.policy or self._policy
         if event.refusal:
             explanations = [self._explain_launcher(event, event.refusal)]
         else:
@@ -71,6 +74,7 @@ class DenialLog:
             if known:
                 known.count += 1
                 if not known.incidental:
+                    self._on_denial(known, attributed)
                     continue
             elif len(self._found) >= MAX_DENIALS:
                 self.left_out += 1
@@ -82,6 +86,8 @@ class DenialLog:
             if not (known and denial.incidental):
                 denial.count = known.count if known else 1
                 self._found[action, resource, reason] = denial
+                if not denial.incidental:
+                    self._on_denial(denial, attributed)
 
     @property
     def sandbox_advice(self) -> str:

@@ -1,0 +1,1 @@
+"""The commands that list runs, give and revoke grants, and answer requests."""
