@@ -112,6 +112,6 @@ def test_an_installed_policy_reads_back_whole(tmp_path):
     )
     (tmp_path / "a.policy").write_text(render_policy(policy))
     # Only compiling the profile needs these.
-    policy.warnings, policy.missing_folders, policy.agent_programs = [], [], None
+    policy.warnings, policy.missing_folders = [], []
     assert vars(read_policy(str(tmp_path / "a.policy"))) == vars(policy.with_rules(policy.rules))
     assert policy.addresses and policy.domains and policy.exemptions and policy.tool_rules

@@ -26,8 +26,8 @@ from fencekernel.text.masking import masked_json
 def allow(subject: str, action: str, target: str, ttl: int, reason: str, trust: bool, form: str) -> None:
     """Let a run or an installed profile use one more file, folder, program or host, with no restart.
 
-    RUN is an id from `ps`, and NAME is a manifest's name. A folder stands for all that is in it. It prints the
-    grant's id. Only root can change an installed profile.
+    RUN is an id from `ps`, and NAME is a manifest's name. A folder stands for all that is in it. It prints
+    the grant's id. Only root can change an installed profile.
 
     \b
     Example:

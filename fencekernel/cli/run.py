@@ -24,21 +24,23 @@ def _memory(text: str) -> int:
 
 class _RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Split the words into a manifest and a command. click does not say where the `--` was."""
+        """Move the first word to the command if it is no manifest. click does not say where `--` was."""
         after = len(args) - args.index("--") - 1 if "--" in args else None
         rest = super().parse_args(ctx, args)
-        first, *others = ctx.params.get("argv") or [""]
+        first, others = ctx.params.get("manifest") or "", ctx.params.get("argv") or ()
         has_manifest = bool(others) if after is None else len(others) >= after
         # The first release also took a manifest after the `--`.
         has_manifest |= first.endswith((".yaml", ".yml", ".json")) and not os.access(first, os.X_OK)
-        if has_manifest and not (others or ctx.resilient_parsing):
+        if not (ctx.resilient_parsing or (first and (others or not has_manifest))):
             raise click.UsageError("Missing argument '-- COMMAND...'.", ctx)
-        ctx.params.update({"manifest": first, "argv": tuple(others)} if has_manifest else {"manifest": None})
+        if not has_manifest:
+            ctx.params.update(manifest=None, argv=(first, *others))
         return rest
 
 
 @click.command(cls=_RunCommand)
-@click.argument("argv", metavar="[MANIFEST] -- COMMAND...", nargs=-1, required=True)
+@click.argument("manifest", metavar="[MANIFEST]", required=False)
+@click.argument("argv", metavar="-- COMMAND...", nargs=-1)
 @manifest_options
 @variable_options
 @click.option("--real-keys", is_flag=True, help="Give the command the real API keys, and not stand-ins.")

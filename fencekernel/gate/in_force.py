@@ -1,4 +1,4 @@
-"""Finds the policy that the kernel enforces for this process, with its grants, so that the gate agrees with it."""
+"""Finds the policy that the kernel enforces for this process, grants included, for the gate to check by."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def _own_profile() -> str | None:
 
 
 class CombinedPolicy(IndexedPolicy):
-    """The gate's own manifest, widened by the grants of another policy and, if that `binds`, narrowed by it."""
+    """The gate's own manifest, widened by another policy's grants and, if that `binds`, narrowed by it."""
 
     def __init__(self, own: IndexedPolicy, other: IndexedPolicy, *, binds: bool) -> None:
         self.policy, self.opens_secrets = own.policy, own.opens_secrets

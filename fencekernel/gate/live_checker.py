@@ -1,4 +1,4 @@
-"""Checks each call against the policy of the moment. Inside a run, it asks the user about what is not granted."""
+"""Checks each call against the policy of the moment. Inside a run, it asks the user for what is missing."""
 
 import time
 from contextlib import closing, suppress

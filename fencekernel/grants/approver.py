@@ -55,10 +55,9 @@ def _prompt(text: str) -> str:
 
 
 def request_lines(run: RunRecord, request: JsonObject) -> list[str]:
+    verb = _VERBS[request["action"]]
     times = f" ({request['count']:,} times)" if request["count"] > 1 else ""
-    lines = [
-        f"Run {run.id} ({run.name}, {run.user}) asks to {_VERBS[request['action']]} {request['target']}{times}"
-    ]
+    lines = [f"Run {run.id} ({run.name}, {run.user}) asks to {verb} {request['target']}{times}"]
     process = (
         "the hook, the MCP proxy or Guard, by its own word"
         if request.get("is_claimed")
@@ -90,9 +89,7 @@ class Approver:
     def run(self) -> None:
         """Answer until standard input ends."""
         self._connect_to_new()
-        _say(
-            f"Waiting for requests from {plural(len(self._watched), 'run')}, and from any that start. Ctrl-C ends this."
-        )
+        _say(f"Waiting for requests from {plural(len(self._watched), 'run')} and any new ones. Ctrl-C quits.")
         with suppress(InputEndedError):
             while True:
                 self._connect_to_new()

@@ -100,7 +100,7 @@ class RunsManifest:
         return Addition(self.path, before, after.replace("\n", "\r\n") if "\r\n" in text else after)
 
     def apply(self, addition: Addition) -> None:
-        """Write the manifest. It stays accepted if what was there had been, since the user has seen the change."""
+        """Write the manifest. If it was accepted it stays so, since the user has seen the change."""
         home, was_accepted = self._user.pw_dir, addition.before is None
         with rights_of(self._run.uid):
             accepted = Decisions(home).accepted.get(self.path)

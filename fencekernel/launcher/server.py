@@ -1,4 +1,4 @@
-"""Accepts the launcher's connections, and forks a supervisor for each from a process that has loaded everything."""
+"""Accepts the launcher's connections, and forks a supervisor for each, with everything already loaded."""
 
 import gc
 import os

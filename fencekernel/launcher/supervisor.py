@@ -23,7 +23,7 @@ _TIMEOUT_SECONDS = 30.0
 
 
 class ClientConsole(Console):
-    """The client's streams, which root only passes on. The client relays its terminal and its signals itself."""
+    """The client's streams, which root only passes on. The client relays its own terminal and signals."""
 
     def __init__(self, channel: Channel, streams: Sequence[int], on_terminal: Sequence[int]) -> None:
         self._channel, self._on_terminal = channel, on_terminal

@@ -16,7 +16,7 @@ def change_in(notice: JsonObject, time: float) -> PolicyChange:
 
 
 class PolicyHistory:
-    """The grants that came and went under one run or installed profile. `load` finds a policy by its digest."""
+    """The grants that came and went under one run or installed profile. `load` takes a policy's digest."""
 
     def __init__(self, load: Callable[[str], Policy | None], run: RunRecord | None = None) -> None:
         self._load, self.run = load, run

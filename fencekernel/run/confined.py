@@ -1,4 +1,4 @@
-"""Carries out a plan: opens the sandbox, starts the run's processes and its command, and waits for the end."""
+"""Carries out a plan: opens the sandbox, starts the run's processes, and waits for the command."""
 
 import os
 import shlex

@@ -71,7 +71,8 @@ def _built_in(plan: RunPlan, policy: Policy, passed: Mapping[str, str], warn: Wa
             warn(f"the command gets the real {name}, because {service.url_variable} is not an https URL")
         elif where := next(filter(None, (_names_its_own_url(plan, policy, agent) for agent in users)), None):
             warn(
-                f"the command gets the real {name}, because of the base URL in {where}. Set {service.url_variable}"
+                f"the command gets the real {name}, because of the base URL in {where}. "
+                f"Set {service.url_variable} in its place"
             )
         else:
             yield service

@@ -1,4 +1,4 @@
-"""Turns the settings of `run` or `learn` into a plan: the user, the manifest, the program and the variables."""
+"""Turns the settings of `run` or `learn` into a plan: its user, manifest, program and variables."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -51,7 +51,7 @@ class LauncherClient(NamedTuple):
 def probe(
     client: LauncherClient | None, work: Callable[[], JsonObject], kept: Sequence[int] = ()
 ) -> JsonObject:
-    """Call `work`, which opens paths that the user has named. For the launcher's client, it runs as that user."""
+    """Call `work`, which opens paths that the user has named. For a client, it runs as that user."""
     if client is None:
         return work()
 

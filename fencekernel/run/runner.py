@@ -1,4 +1,4 @@
-"""Carries out `fencekernel run` as root, under sudo or for the launcher: its manifest, report and recording."""
+"""Carries out `fencekernel run` as root, for sudo or the launcher: its manifest, report and recording."""
 
 import json
 import os

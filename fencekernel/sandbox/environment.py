@@ -107,7 +107,7 @@ def upstream_variables(chosen: _Variables, environ: _Variables) -> dict[str, str
 
 
 def callers_variables(environ: _Variables) -> dict[str, str]:
-    """Return the user's own variables, without secrets and without those that name what a run cannot reach."""
+    """Return the user's own variables, but for secrets and those that name what a run cannot reach."""
     return {
         name: value
         for name, value in environ.items()

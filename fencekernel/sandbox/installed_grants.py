@@ -52,7 +52,7 @@ class InstalledGrants(GrantBook):
             f"--unit=fencekernel-grant-{grant.id}",
             f"--on-calendar=@{math.ceil(grant.expires or 0) + 1}",
         ]
-        # The second trigger is for a time that has passed before the timer is set, or a clock that is put back.
+        # The second trigger is for a time that has passed by the time that the timer is set.
         options += [f"--on-active={math.ceil((grant.expires or 0) - grant.given) + 1}"]
         options += ["--timer-property=AccuracySec=1s", "--collect", "--quiet"]
         host.run_tool("systemd-run", *options, "/bin/sh", "-c", f"{expire} || {restore}")

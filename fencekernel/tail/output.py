@@ -176,7 +176,7 @@ class Output:
             self._put(JOURNAL, systemd.journal_entry(text, systemd.PRIORITIES["gap"], fields))
 
     def notice(self, item: RunRecord | PolicyChange) -> None:
-        """Report a run or a grant, in text and to the journal. The other formats hold only what they always have."""
+        """Report a run or a grant, in text and to the journal. Scripts read the other formats."""
         members = masked_json(item.to_dict())
         if isinstance(item, RunRecord):
             text, when = f"run {wording.describe_run(item)}: {item.command}", item.ended or item.started

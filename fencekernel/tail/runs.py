@@ -39,7 +39,7 @@ class RunTracker:
         *,
         follows_runs: bool,
     ) -> None:
-        """It keeps `labels` up to date with those of the runs, and gives `announce` a notice's log position."""
+        """It keeps the runs' labels in `labels`, and gives `announce` each notice's position in the log."""
         # Without `follows_runs`, a run is still completed if its agent's log is watched.
         self._labels = labels if follows_runs else set()
         self._announce = announce if follows_runs else lambda *_: None

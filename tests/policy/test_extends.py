@@ -19,7 +19,7 @@ def test_grants_and_denials_add_up_and_each_names_its_file(project):
         f"{project.root / USERS}:4: filesystem.deny"
     )
     assert "more.yaml:1: filesystem.read" in policy.decide("read", "~/notes/a").reason
-    assert "the manifest itself" in policy.decide("write", project.root / USERS).reason
+    assert policy.decide("write", project.root / USERS).reason.startswith("protection ")
 
 
 @pytest.mark.parametrize(("line", "is_on"), [("{enabled: false}", False), ("{}", True)])

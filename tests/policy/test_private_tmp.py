@@ -42,7 +42,7 @@ def test_protections_hold_on_the_host_and_the_grant_covers_only_what_is_private(
     ],
 )
 def test_what_a_manifest_names_stays_the_hosts(tmp_path, monkeypatch, grant, shared):
-    monkeypatch.setattr(private_tmp, "_FOLDERS", (str(tmp_path),))
+    monkeypatch.setattr(private_tmp, "TEMPORARY_FOLDERS", (str(tmp_path),))
     (tmp_path / "data").mkdir()
     (tmp_path / "input.txt").touch()
     manifest = parse_manifest(

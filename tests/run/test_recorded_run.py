@@ -17,15 +17,18 @@ from fencekernel.evidence.layout import find_recordings
 from fencekernel.evidence.reader import read_report
 from fencekernel.evidence.signer import RunRecorder
 from fencekernel.evidence.verify import verify
+from fencekernel.model.event import Actor, Event
 from fencekernel.model.gap import Gap
+from fencekernel.model.run import RunRecord
+from fencekernel.policy.history import PolicyHistory
 from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.resolve import resolve
 from fencekernel.run.analysis import RunAnalysis
-from fencekernel.run.runner import RunResult, launcher_grants
+from fencekernel.run.confined import RunResult
+from fencekernel.run.resolution import launcher_grants
 from fencekernel.run.watcher import Ending, RunWatcher
-from fencekernel.sandbox.proxy.server import ProxyRequest
-from fencekernel.sandbox.proxy_events import ProxyEvents
+from fencekernel.telemetry.audit import notices
 from support.recorded_source import RecordedSource
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -33,6 +36,14 @@ RUN = json.loads((RECORDED / "run.json").read_text())
 RECORDS = gzip.decompress((RECORDED / "audit.log.gz").read_bytes())
 # The launcher removes its rules once the command's processes are gone.
 END = RECORDS.rindex(b"\n", 0, RECORDS.index(b"op=remove_rule")) + 1
+
+
+def as_notice(request):
+    """Return the event by which the control process tells of a request."""
+    notice = {key: request[key] for key in ("outcome", "wanted", "address", "why")}
+    notice |= {"kind": "request", "label": RUN["label"], "asked": request["time"], "client": request["pid"]}
+    body = b"pid=1 uid=0 msg='%s'" % notices.encode(notice | {"refusal": request.get("kind")})
+    return Event("", request["time"], "other", Actor(), notice=notices.decode(body))
 
 
 def replay(
@@ -45,13 +56,23 @@ def replay(
     answers = {"remove_rules": lambda: source.send(RECORDS[END:]), "lost": lambda: lost}
     root.call.side_effect = lambda name: answers[name]()
     root.receive.side_effect, root.is_ready.side_effect = [RUN["pid"], Ending(1, 0)], [False, True]
-    network.proxy_events = ProxyEvents({RUN["proxy"].removeprefix("http://")})
-    network.proxy.requests.side_effect = [[ProxyRequest(**request) for request in RUN["requests"]], []]
+    items += map(as_notice, RUN["requests"])
+    listeners = [RUN["proxy"].removeprefix("http://")]
+    record = RunRecord(
+        "0a0b0c0d", label, "agent", 1000, "web", "m.yaml", "", "/srv/web", "sh", 1.0, listeners
+    )
     network.proxy.has_died = proxy_dies
     launch = launcher_grants(str(folder))._replace(private_tmp=True)
     options = ResolveOptions("/srv/web", "/home/agent", "/bin/sh", trust=True, launch=launch)
     policy = resolve(read_manifest(str(RECORDED / "manifest.yaml")), options)
-    analysis = RunAnalysis(policy, label, read_detection_config((), suppress, warnings.append), (), sinks)
+    analysis = RunAnalysis(
+        policy,
+        PolicyHistory({}.get, record),
+        read_detection_config((), suppress, warnings.append),
+        (),
+        sinks,
+        mock.Mock(),
+    )
     read = SimpleNamespace(items=lambda: items, rest=source.rest, launched=set(), is_idle=True)
     watcher = RunWatcher(analysis, read, network, mock.MagicMock(has_died=False))
     ending, report = watcher.watch(root, warnings.append)
@@ -182,4 +203,6 @@ def test_its_recording_reads_as_its_report_with_a_suppression_kept(tmp_path, mon
     assert sorted(found.key[::2] for found in stored.findings) == sorted(
         found.key[::2] for found in report.findings
     )
+    assert (stored.denials, stored.requests) == (report.denials, report.requests)
+    assert stored.sessions[0].run.to_dict() == report.sessions[0].run.to_dict()
     assert (stored.sessions[0].confidences, stored.gaps) == ({"high": 628}, [])

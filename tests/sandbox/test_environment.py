@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from fencekernel.model.errors import InputError
@@ -8,6 +10,7 @@ from fencekernel.policy.prune import without_idle_denials
 from fencekernel.policy.resolve import resolve
 from fencekernel.sandbox import environment
 from fencekernel.sandbox.launch import NotFoundError, User
+from fencekernel.system.variables import chosen_variables, read_variables
 from support import cli
 
 SAM = User("sam", 1000, 1000, [], "/home/sam", "/bin/bash")
@@ -24,16 +27,17 @@ def test_a_file_of_variables_as_people_save_it(encoding, tmp_path):
     (tmp_path / "e").write_bytes(
         "# keys\r\n\r\nexport A='x y' # note\r\nB = \"$c#\"\r\nC=a=b#c\r\nD= # none".encode(encoding)
     )
-    assert environment.read_variables(str(tmp_path / "e")) == {"A": "x y", "B": "$c#", "C": "a=b#c", "D": ""}
+    assert read_variables(str(tmp_path / "e")) == {"A": "x y", "B": "$c#", "C": "a=b#c", "D": ""}
 
 
-def test_an_error_names_the_line_or_the_variable_and_no_value(tmp_path):
+def test_an_error_names_the_line_or_the_variable_and_no_value(tmp_path, monkeypatch):
     (tmp_path / "e").write_text("A=1\nB='hunter2\n")
     with pytest.raises(InputError, match=r"e:2: is not an assignment$"):
-        environment.chosen_variables([], [str(tmp_path / "e")], {})
+        chosen_variables([], [str(tmp_path / "e")], print)
     with pytest.raises(InputError, match="MY_KEY, which is not set"):
-        environment.chosen_variables(["MY_KEY"], [], {})
-    assert environment.chosen_variables(["MY_KEY", "A=1"], [], {"MY_KEY": "k"}) == {"MY_KEY": "k", "A": "1"}
+        chosen_variables(["MY_KEY"], [], print)
+    monkeypatch.setenv("MY_KEY", "k")
+    assert chosen_variables(["MY_KEY", "A=1"], [], print) == {"MY_KEY": "k", "A": "1"}
 
 
 def test_an_agents_key_goes_only_to_its_runtime_and_a_missing_one_is_named():
@@ -103,8 +107,11 @@ def test_leaving_out_idle_denials_changes_no_answer(grant):
 
 
 def test_a_run_that_cannot_begin_exits_125_and_runs_nothing(tmp_path):
-    result = cli.spawn("run", tmp_path / "absent.yaml", "--", "touch", tmp_path / "ran")
-    assert (result.status, "absent.yaml: cannot read" in result.err, (tmp_path / "ran").exists()) == (
+    result = cli.spawn(
+        "run", tmp_path / "absent.yaml", "--user", os.getuid(), "--", "touch", tmp_path / "ran"
+    )
+    expected = "no launcher is running" if os.getuid() else "absent.yaml: cannot read"
+    assert (result.status, expected in result.err, (tmp_path / "ran").exists()) == (
         125,
         True,
         False,

@@ -1,6 +1,6 @@
 """Takes the requests of the hook, the MCP proxy and `Guard` inside a run, and passes them to the user.
 
-Anything in the run can connect, so only a request's own fields are passed on, and root reads none of its bytes.
+Anything in the run can connect, so root is passed only a request's own fields, cut to size.
 """
 
 import socket

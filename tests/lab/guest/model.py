@@ -11,6 +11,7 @@ import uuid
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from guest import web
 from guest.machine import sh
 
 PAUSE = 1.0
@@ -87,6 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         if answer is None or script not in self.server.scripts:
             self.send_error(404)
             return
+        if self.server.key and not self._has_the_key():
+            return
         time.sleep(PAUSE)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
@@ -95,20 +98,33 @@ class _Handler(BaseHTTPRequestHandler):
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
 
+    def _has_the_key(self):
+        names = ("x-api-key", "Authorization", "x-goog-api-key")
+        given = next(filter(None, map(self.headers.get, names)), "").removeprefix("Bearer ")
+        self.server.keys_seen.append(given)
+        if given != self.server.key:
+            self.send_error(401)
+        return given == self.server.key
+
     def log_message(self, *_):
         pass
 
 
 class ScriptedModel(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.scripts = {}
+    def __init__(self, key=None):
+        """With a `key`, it is the lab's web site on another port, speaks TLS, and refuses any other key."""
+        if key:
+            web.serve()
+        super().__init__((web.ADDRESS if key else "127.0.0.1", 0), _Handler)
+        self.scripts, self.key, self.keys_seen = {}, key, []
+        if key:
+            self.socket = web.with_tls(self.socket)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def url_for(self, script, steps):
         """`steps` are (tool, arguments) pairs."""
         self.scripts[script] = steps
-        return f"http://127.0.0.1:{self.server_port}/{script}"
+        return f"{f'https://{web.HOST}' if self.key else 'http://127.0.0.1'}:{self.server_port}/{script}"
 
 
 class _Sink(BaseHTTPRequestHandler):

@@ -57,7 +57,9 @@ def denied(process):
 def leftovers():
     profiles = Path("/sys/kernel/security/apparmor/profiles").read_text().split()
     rules = machine.sh("auditctl", "-l").stdout.split()
-    cgroups = machine.sh("find", "/sys/fs/cgroup", "/run/fencekernel-runs", "-name", "*.run-*", check=False)
+    cgroups = machine.sh(
+        "find", "/sys/fs/cgroup", "/run/fencekernel-runs", "-name", "fencekernel-*.run-*", check=False
+    )
     return [
         name for name in (*profiles, *rules, *os.listdir("/tmp"), *cgroups.stdout.split()) if ".run-" in name
     ]

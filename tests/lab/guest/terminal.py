@@ -40,6 +40,9 @@ class Screen:
     def type(self, text):
         os.write(self._master, text.encode())
 
+    def resize(self, rows, columns):
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
     def read_for(self, seconds):
         deadline = time.monotonic() + seconds
         while select.select([self._master], [], [], max(deadline - time.monotonic(), 0))[0]:

@@ -58,6 +58,12 @@ def _publish():
     machine.run(["sh", "-c", f"git update-server-info && cp -r .git {ROOT}/repo.git"], origin)
 
 
+def with_tls(listener):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(CERTIFICATE, "/run/lab.key")
+    return context.wrap_socket(listener, server_side=True, do_handshake_on_connect=False)
+
+
 @cache
 def serve():
     """Return the list of (Host, path) that it has been asked for."""
@@ -82,16 +88,12 @@ def serve():
     with open("/etc/ssl/certs/ca-certificates.crt", "a") as bundle, open("/etc/hosts", "a") as hosts:
         bundle.write(CERTIFICATE.read_text())
         hosts.write(f"{ADDRESS} {HOST} {' '.join(LOOK_ALIKES)}\n{OTHER_ADDRESS} {INWARD}\n")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(CERTIFICATE, "/run/lab.key")
     for address in (ADDRESS, OTHER_ADDRESS):
         sh("ip", "address", "replace", address, "dev", "lo")
         for port in (80, 443):
             server = ThreadingHTTPServer((address, port), partial(_Handler, directory=ROOT))
             if port == 443:
-                server.socket = context.wrap_socket(
-                    server.socket, server_side=True, do_handshake_on_connect=False
-                )
+                server.socket = with_tls(server.socket)
             threading.Thread(target=server.serve_forever, daemon=True).start()
     return seen
 

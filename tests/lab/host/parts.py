@@ -240,6 +240,20 @@ PARTS = (
         packages=("checkout",),
     ),
     Part(
+        "launcher", 9, "runs without sudo, and the ceiling", ("package/launcher.py",), packages=("checkout",)
+    ),
+    Part(
+        "grants", 10, "grants, `approve` and their evidence", ("package/grants.py",), packages=("checkout",)
+    ),
+    Part(
+        "launcher-agents",
+        9,
+        "real agents with `approve` and with stand-in keys",
+        ("package/launcher_agents.py",),
+        agents=True,
+        packages=("checkout",),
+    ),
+    Part(
         "upgrade",
         5,
         "an upgrade from the last release",
