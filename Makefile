@@ -71,3 +71,4 @@ bench: .venv/dev
 fuzz: .venv/dev
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/audit_log.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python tests/fuzz/launch_request.py $(ARGS)

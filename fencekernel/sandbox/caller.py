@@ -91,10 +91,8 @@ def identify(channel: Channel) -> Caller:
     except KeyError:
         raise FencekernelError(f"there is no user with uid {uid}") from None
     if uid and not is_member(entry):
-        hint = (
-            f"an administrator can add you with: sudo usermod -aG {GROUP} {entry.pw_name}. It counts at once"
-        )
-        raise FencekernelError(f"{entry.pw_name} is not in the group {GROUP}", hint=f"{hint}. Or use sudo")
+        hint = f"an administrator can add you with: sudo usermod -aG {GROUP} {entry.pw_name}"
+        raise FencekernelError(f"{entry.pw_name} is not in the group {GROUP}", hint=hint)
     process = os.pidfd_open(pid)
     try:
         lines = Path(f"/proc/{pid}/status").read_text(errors="replace").split("\n")

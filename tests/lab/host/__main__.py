@@ -6,11 +6,11 @@ import shutil
 import signal
 import sys
 
-from host import image, parts, runner, vm
+from host import image, packages, parts, runner, vm
 from host.checkout import CHECKOUT, LabError
 
 SUITES = ("bookworm", "trixie", image.BACKPORTS)
-BENCHMARKS = {"run": "launch", "tail": "slowdown"}
+BENCHMARKS = {"run": "launch", "start": "start_cost", "tail": "slowdown"}
 
 
 def _new_share(options):
@@ -60,9 +60,16 @@ def record_samples(options):
 
 
 def run_benchmark(options):
-    modules = [BENCHMARKS[name] for name in options.rest or BENCHMARKS]
-    commands = ["cd tests/lab", *(f"PYTHONPATH=.. python3 -m benchmarks.{module}" for module in modules)]
-    return vm.run(options.suite, _new_share(options), " && ".join(commands), minutes=40)
+    statuses = []
+    for name in options.rest or BENCHMARKS:
+        share, counted = _new_share(options), name == "start"
+        if counted:
+            packages.copy_package("checkout", share)
+        command = f"PYTHONPATH=tests:tests/lab python3 -P -m benchmarks.{BENCHMARKS[name]}"
+        statuses.append(
+            vm.run(options.suite, share, command, installed=not counted, counted=counted, minutes=40)
+        )
+    return max(statuses)
 
 
 def _parse_arguments():

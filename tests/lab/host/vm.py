@@ -40,15 +40,17 @@ chmod 755 /usr/local/bin/fencekernel
 python3 -m compileall -q /opt/fencekernel/fencekernel"""
 
 
-def _qemu(suite, share, with_agents, with_toolchains):
+def _qemu(suite, share, with_agents, with_toolchains, counted):
     system = image.system(suite, with_toolchains=with_toolchains)
     # KVM can be present and still hang, so it is used only on request.
-    accelerator = "kvm" if os.environ.get("FENCEKERNEL_LAB_KVM") else "tcg"
+    accelerator = "kvm" if os.environ.get("FENCEKERNEL_LAB_KVM") and not counted else "tcg"
     # A guest that outlived a killed lab would write into the next run's folder.
     argv = ["setpriv", "--pdeathsig=KILL"]
     # Emulating `rep movsb` and five levels of page tables is slow, and so is clearing each allocation.
     argv += ["qemu-system-x86_64", "-accel", accelerator, "-cpu", "max,erms=off,la57=off", "-m", "4G"]
-    argv += ["-smp", os.environ.get("FENCEKERNEL_LAB_CPUS", "2")]
+    argv += ["-smp", "1" if counted else os.environ.get("FENCEKERNEL_LAB_CPUS", "2")]
+    if counted:
+        argv += ["-icount", "shift=0,sleep=off"]
     argv += ["-display", "none", "-monitor", "none", "-nic", "none", "-serial", f"file:{share}/console.log"]
     argv += ["-kernel", f"{system}/kernel", "-initrd", f"{system}/initrd"]
     options = "root=/dev/vda rw console=ttyS0 quiet mitigations=off init_on_alloc=0 fencekernel-lab"
@@ -77,15 +79,25 @@ def copy_checkout(share):
 
 
 def run(
-    suite, share, commands, *, with_agents=False, with_toolchains=False, installed=True, minutes=25, echo=True
+    suite,
+    share,
+    commands,
+    *,
+    with_agents=False,
+    with_toolchains=False,
+    installed=True,
+    minutes=25,
+    echo=True,
+    counted=False,
 ):
     """Return the job's exit status. Call `copy_checkout` first.
 
-    The guest sees the folder `share` as /mnt, and has no network.
+    The guest sees the folder `share` as /mnt, and has no network. With `counted`, its clock advances by a
+    nanosecond for each instruction.
     """
     (share / "job.sh").write_text(_JOB.format(commands=commands, install=_FROM_CHECKOUT if installed else ""))
     (share / "output.log").touch()
-    argv = _qemu(suite, share, with_agents, with_toolchains)
+    argv = _qemu(suite, share, with_agents, with_toolchains, counted)
     deadline = time.monotonic() + minutes * 60
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as qemu, open(share / "output.log", "rb") as output:
         try:

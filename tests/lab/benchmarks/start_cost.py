@@ -1,0 +1,53 @@
+"""Counts the instructions that the whole host executes for `run -- true`, for `make lab-bench ARGS=start`.
+
+The guest's clock counts instructions, so its busy ticks are a cost that no other load changes.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from guest import launcher, running, service
+
+ROUNDS, TARGET = 20, 15
+# Long enough for the service to analyse, seal and close the last run's recording.
+DRAIN_SECONDS = 20
+MANIFESTS = {
+    "offline.yaml": "name: bench\n",
+    "online.yaml": "name: bench\ncapabilities: {network: {enabled: true, domains: [example.com]}}\n",
+}
+
+
+def busy_ticks():
+    user, nice, system, _idle, _waiting, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return user + nice + system + sum(interrupts)
+
+
+def cost(line, root, rounds):
+    """Return the ticks for one of many runs of a command. The first, which fills caches, is not counted."""
+    for count in (1, rounds):
+        before = busy_ticks()
+        shell = launcher.start("bash", "-ec", f"for n in $(seq {count}); do {line}; done", cwd=root)
+        errors = shell.communicate()[1]
+        assert shell.returncode == 0, errors
+        time.sleep(DRAIN_SECONDS if "fencekernel" in line else 0)
+    return (busy_ticks() - before) / rounds
+
+
+def main():
+    launcher.install()
+    root = running.fresh("bench", MANIFESTS)
+    bare = cost("python3 -c pass", root, 5 * ROUNDS)
+    print(f"python3 -c pass: {bare * 10:.0f} million instructions")
+    ratios = []
+    for name in (*MANIFESTS, ""):
+        recorded = len(list(service.SESSIONS.iterdir()))
+        ratios.append(cost(f"fencekernel run {name} -- true", root, ROUNDS) / bare)
+        assert len(list(service.SESSIONS.iterdir())) == recorded + ROUNDS + 1
+        print(
+            f"run {name or '(the default manifest)'} -- true: {ratios[-1]:.1f} times that; the target is {TARGET}"
+        )
+    sys.exit(max(ratios) > TARGET)
+
+
+main()
