@@ -231,6 +231,7 @@ class Dispatcher:
         context = self.config.context_for(session, event, home)
         history = self.config.history_for(context, event)
         live = LiveSession(context, self.config.detection, hold=self.config.hold, position=first.position)
+        live.coverage.has_all_rules = bool(history and history.run)
         live.sinks = [*([RunSummary(context, history)] if history else []), *self._sinks_for(live)]
         if first.event.source == "proc":
             live.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))

@@ -33,6 +33,8 @@ class Coverage:
         self._session = session
         # The time that the log is known to cover. Only a call within it can be reported as untraced.
         self.log_range = (0.0, 0.0)
+        # It ran under audit rules of our own, so a kind of record that is missing did not happen.
+        self.has_all_rules = False
         self.kinds: Counter[str] = Counter()
         self.first_time: float | None = None
         self.last_time = 0.0
@@ -86,7 +88,8 @@ class Coverage:
         for gap in (*self._gaps, *self._overflow):
             if gap.time is None or first <= gap.time <= last:
                 tally.add(gap)
-        messages = [message for kind, message in _UNSEEN_KINDS.items() if not self.kinds[kind]]
+        unsure = ("exec",) if self.has_all_rules else _UNSEEN_KINDS
+        messages = [_UNSEEN_KINDS[kind] for kind in unsure if not self.kinds[kind]]
         if self.log_range[0] > start + SLACK:
             messages.append(f"the log begins at {rfc3339(self.log_range[0])}, after the session did")
         last_call = max((call.end or call.start for call in self._session.calls.values()), default=0)

@@ -39,20 +39,20 @@ def hook(shell, tool, given, event="PreToolUse", **more):
 
 
 def test_grants_come_and_go_and_events_are_judged_by_the_policy_of_their_time():
-    root, began = project(ONLINE), time.time()
-    acts = (READ, "echo new > /srv/other/new.txt", "/usr/bin/git --version", FETCH)
+    root, began = project(ONLINE.replace("python,", "git,")), time.time()
+    acts = (READ, "echo new > /srv/other/new.txt", "strace -V", FETCH)
     with confined_shell(root, "--report", "report.json") as shell:
         assert [shell.can(act) for act in acts] == [False] * 4
         assert f"fencekernel allow {shell.id} connect {web.HOST}" in shell.run(FETCH.replace("-sSf", "-s"))[1]
         folder = allow("widget", "write", "other", "--reason", "shared notes", cwd="/srv")
-        program = command("policy", "allow", shell.id, "exec", "git").output.strip()
+        program = command("policy", "allow", shell.id, "exec", "strace").output.strip()
         host = allow(shell.id, "connect", f"https://{web.HOST}/page")
         assert [shell.can(act) for act in acts] == [True] * 4
         assert shell.can("cat /srv/other/more.txt; cd /srv/other && git init -q repo; s=$?; cd -; (exit $s)")
         listed = launcher.listed("grants")
         assert [(one["id"], one["target"], one["by"]) for one in listed] == [
             (folder, "/srv/other/**", "agent"),
-            (program, "git", "agent"),
+            (program, "strace", "agent"),
             (host, web.HOST, "agent"),
         ]
         for grant in (folder, host):

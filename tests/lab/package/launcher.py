@@ -89,8 +89,8 @@ def test_ctrl_c_ctrl_z_and_resizing(pipe):
         screen.type("\x03")
         screen.wait_for(lambda: (root / "got").exists() and not running.leftovers())
         screen.read_for(3)
-        screen.type("echo status=${PIPESTATUS[0]} $(stty -a | grep -c -- ' -icanon')\n")
-        screen.wait_for("status=9 0")
+        screen.type("echo status=$? $(stty -a | grep -c -- ' -icanon')\n")
+        screen.wait_for(f"status={130 if pipe else 9} 0")
 
 
 @pytest.mark.parametrize("victim", ["client", "supervisor", "control process"])
