@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from fencekernel.cli.output import say
 from fencekernel.model.errors import InputError
+from fencekernel.model.paths import LAUNCHER_SOCKET
 from fencekernel.policy.apparmor import check_name
 from fencekernel.policy.runtimes import all_runtimes
 from fencekernel.system import data
@@ -70,6 +71,7 @@ def _init_for_agent(path: str, agent: str, name: str | None, *, offline: bool) -
     for note in manifest.notes:
         say(note)
     sudo = ["sudo", f"--preserve-env={','.join(manifest.variables)}"] if manifest.variables else ["sudo"]
+    sudo = [] if os.path.exists(LAUNCHER_SOCKET) else sudo
     trust = ["--trust"] if manifest.needs_trust else []
     command = [*sudo, "fencekernel", "run", path, *trust, "--", all_runtimes()[agent].commands[0]]
     say(f"wrote {path}. Read it, then run: {shlex.join(command)}")
