@@ -9,7 +9,7 @@ from fencekernel.cli.options import format_option
 from fencekernel.cli.output import exit_with, print_json, warn
 from fencekernel.doctor import agents, apparmor, audit, tools
 from fencekernel.doctor.check import RERUN_AS_ROOT
-from fencekernel.doctor.settings import settings_checks
+from fencekernel.doctor.settings import launcher_checks, settings_checks
 from fencekernel.model.codec import with_released_keys
 from fencekernel.telemetry import procfs
 from fencekernel.text.display import plural, printable
@@ -29,7 +29,7 @@ def doctor(form: str) -> None:
       sudo fencekernel doctor
     """
     checks = [*apparmor.checks(), *audit.checks(), *tools.ebpf(), *settings_checks(warn), tools.service()]
-    checks += agents.checks(procfs.running())
+    checks += [*launcher_checks(), *agents.checks(procfs.running())]
     counts = Counter(check.status for check in checks)
     if form == "json":
         listed = [with_released_keys(check._asdict()) for check in checks]

@@ -1,11 +1,12 @@
 """Asks the launcher for a run, and stands for the command in the user's shell until it ends."""
 
+import json
 import os
 import pwd
 import signal
 from contextlib import ExitStack, suppress
 
-from fencekernel.launcher.request import LaunchRequest
+from fencekernel.launcher.request import MAX_REQUEST_BYTES, LaunchRequest
 from fencekernel.model.errors import CANNOT_CONFINE, FencekernelError, InputError, Warn, reason_for
 from fencekernel.model.paths import LAUNCHER_SOCKET
 from fencekernel.run.settings import ReportStyle, RunSettings
@@ -115,14 +116,19 @@ def run_through_launcher(settings: RunSettings, style: ReportStyle, warn: Warn) 
     run = None
     try:
         _refuse_others(settings)
-        descriptors, launcher = _streams(), _connect()
+        descriptors = _streams()
         variables = chosen_variables(settings.command.env, settings.command.env_file, warn)
         on_terminal = list(filter(os.isatty, descriptors)) if is_interactive() else []
         if settings.report:
             descriptors.append(ResultFile(settings.report).descriptor)
         environ = {name: value for name, value in os.environ.items() if name}
         request = LaunchRequest(settings, style, os.getcwd(), environ, variables, on_terminal)
-        launcher.send(request.to_message(), descriptors)
+        if len(json.dumps(message := request.to_message())) > MAX_REQUEST_BYTES:
+            hint = "pass a long text in a file, or on standard input"
+            raise InputError(f"the arguments and variables take over {MAX_REQUEST_BYTES >> 20} MB", hint=hint)
+        launcher = _connect()
+        checked(launcher.receive())
+        launcher.send(message, descriptors)
         run = _Run(launcher, warn)
         return run.follow()
     except (EOFError, ConnectionError):

@@ -10,8 +10,8 @@ from fencekernel.policy.options import ManifestOptions
 from fencekernel.run.settings import CommandSettings, ReportStyle, RunSettings
 
 PROTOCOL_VERSION = 1
-# Linux passes a program 2 MB of arguments and variables, and JSON can take six bytes for one.
-MAX_REQUEST_BYTES = 16 << 20
+# Twice the arguments and variables that Linux usually lets a program have.
+MAX_REQUEST_BYTES = 4 << 20
 _MAX_PATH_BYTES, _MAX_WORD_BYTES = 4096, 1 << 17
 _MAX_PATHS, _MAX_WORDS = 256, 200_000
 _Check = Callable[[Any], bool]

@@ -103,10 +103,11 @@ def _launch(channel: Channel, run: Run) -> int:
         caller = identify(channel)
         if caller.user.uid == 0:
             raise InputError("root does not need the launcher", hint="run it with sudo, and pass --user")
-        # The client reads no refusal until it has sent its request.
-        request, descriptors = _read_request(channel)
         ceiling = read_ceiling()
+        # First, so that the ceiling also limits the requests that are being parsed.
         _take_slot(caller.user, ceiling)
+        channel.send({"type": "ready"})
+        request, descriptors = _read_request(channel)
     console = ClientConsole(channel, descriptors[:3], request.on_terminal)
 
     def warn(text: str) -> None:

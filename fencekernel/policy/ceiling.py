@@ -11,6 +11,7 @@ import yaml
 from fencekernel.model.clock import parse_duration
 from fencekernel.model.errors import InputError
 from fencekernel.policy import globs
+from fencekernel.policy.git_layout import NAMED_BY_SETTINGS, SHARED_REPOSITORY
 from fencekernel.policy.globs import Glob
 from fencekernel.policy.manifest import TRUSTED_FOLDER, Entry, Manifest, only_root_can_write
 from fencekernel.policy.model import Origin, Policy
@@ -135,9 +136,10 @@ class Ceiling:
             if not entry.operators_own and all(one.text not in ("*", entry.text) for one in runtimes.entries):
                 raise runtimes.refusal(str(manifest.origin(entry)))
         domains = self.bounds["allow.domains"]
-        is_open = policy.network and policy.domains is None and policy.network not in exempt
-        if is_open and all(entry.text != "*" for entry in domains.entries):
-            raise domains.refusal(f"every public host ({policy.network}, with no list of domains)")
+        if policy.network and policy.domains is None and all(entry.text != "*" for entry in domains.entries):
+            stars = [manifest.origin(entry) for entry in manifest["domains"] if entry.text == "*"]
+            if exempt.isdisjoint(openers := stars or [policy.network]):
+                raise domains.refusal(f"every public host, which is what {openers[0]} allows")
         for entry in manifest["services"] if trust else ():
             if not entry.operators_own:
                 self._check_host("trust.services", service_in(entry.text).destination, manifest.origin(entry))
@@ -149,7 +151,8 @@ class Ceiling:
         granted += (exemption.origin for exemption in policy.exemptions)
         chosen = {origin for origin in granted if origin.kind == "manifest" or origin.name == "--binary"}
         chosen |= {origin for _, origin in policy.addresses + (policy.domains or [])}
-        self.check_origins(policy, chosen - exempt)
+        chosen |= {NAMED_BY_SETTINGS, SHARED_REPOSITORY}
+        self.check_origins(policy, {origin for origin in chosen - exempt if origin.kind != "grant"})
 
     def check_origins(self, policy: Policy, origins: set[Origin]) -> None:
         """Raise InputError if anything in `policy` that comes from one of `origins` is beyond the ceiling."""

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from fencekernel.model.errors import InputError
 from fencekernel.model.paths import absolute, is_within
+from fencekernel.policy.model import Origin
 from fencekernel.policy.path_patterns import PathPattern, real_path
 from fencekernel.system.files import read_head
 
@@ -14,6 +16,7 @@ GIT_PROTECTIONS = ("git-hooks", "git-config", "git-settings")
 # `run` writes checked settings under this name, which the command cannot touch, and then renames the file.
 CHECKED_CONFIG = "config.checked"
 _SETTINGS_FILES = ("config", "config.worktree", CHECKED_CONFIG, "commondir")
+_MAX_DEPTH = 200
 _MAX_FILES = 64
 _PATH_SETTING = re.compile(
     r"(?im)^[ \t]*(?:\[[^\n]{0,500}\][ \t]*)?(hookspath|path|worktree|excludesfile|attributesfile|template)"
@@ -26,6 +29,9 @@ _SECTIONS = {
     "pretty", "pull", "push", "rebase", "remote", "rerere", "safe", "stash", "status", "submodule", "tag",
     "url", "user",
 }  # fmt: skip
+# The origins of what git is granted outside the workspace.
+NAMED_BY_SETTINGS = Origin("runtime", "git", "the files that its settings name")
+SHARED_REPOSITORY = Origin("runtime", "git", "the repository that this workspace belongs to")
 
 
 def _text(path: str) -> str:
@@ -122,6 +128,9 @@ class GitLayout:
 def _submodule_folders(modules: str) -> Iterator[str]:
     """Yield the git folders of deeper submodules, like lib/x. A pattern covers those right in `modules`."""
     for folder, children, files in islice(os.walk(modules), 2000):
+        # Python 3.11's walk is recursive, and an agent can make folders of any depth here.
+        if folder.count("/") - modules.count("/") > _MAX_DEPTH:
+            raise InputError(f"has folders nested over {_MAX_DEPTH} deep", source=modules, hint="remove them")
         children.sort()
         if "HEAD" in files:
             children[:] = [child for child in children if child == "modules"]

@@ -70,3 +70,5 @@ class ResolveOptions(NamedTuple):
     variables: Mapping[str, str] | None = None
     # The active grants, which add to the manifest.
     grants: tuple["Grant", ...] = ()
+    # The targets of all the write grants that the profile has had. A link there may have been planted.
+    written_before: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from fencekernel.policy import globs, grants, protections
 from fencekernel.policy.agent_folders import moved_folders
 from fencekernel.policy.decide import Action, decide
 from fencekernel.policy.extends import with_bases
-from fencekernel.policy.git_layout import GitLayout
+from fencekernel.policy.git_layout import NAMED_BY_SETTINGS, SHARED_REPOSITORY, GitLayout
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.manifest import Entry, Manifest
 from fencekernel.policy.model import (
@@ -69,6 +69,7 @@ class _Resolver:
         self._git = GitLayout(self.policy.workspace, home)
         self.policy.git_folders = self._git.unusual_folders
         written = [self.place(entry) for entry in manifest["write"]]
+        written += [expand_pattern(old, self.policy.workspace, home) for old in options.written_before]
         written += [place._replace(base=real_path(place.base)) for place in written]
         # Every agent can write its own state folders, whether in this run or in another.
         written += [
@@ -271,12 +272,12 @@ class _Resolver:
     def grant_git(self) -> None:
         """Grant what git needs from outside the workspace: included settings, and a worktree's repository."""
         policy = self.policy
-        origin = Origin("runtime", "git", "the files that its settings name")
+        origin = NAMED_BY_SETTINGS
         for path in self._git.readable:
             place = PathPattern(resolve_links(path, self.could_be_planted)[0])
             policy.rules.append(FileRule(True, READ, place.top, origin))
         if (folder := self._git.shared_folder) and not is_within(folder, policy.workspace):
-            origin = Origin("runtime", "git", "the repository that this workspace belongs to")
+            origin = SHARED_REPOSITORY
             # The repository gets the access that it would have if it were in the workspace.
             granted = policy.with_rules(policy.rules)
             for action, modes in _ACCESS:

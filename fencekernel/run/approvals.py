@@ -108,6 +108,11 @@ class Approvals:
             self._close(oldest)
         return None if is_held else False
 
+    def describe(self, target: str, about: JsonObject) -> None:
+        for request in self._pending.values():
+            if request.target == target:
+                request.about |= about
+
     def _forget_late(self, now: float) -> None:
         for request in self._pending.values():
             request.waiters = [waiter for waiter in request.waiters if waiter.deadline > now]

@@ -23,7 +23,7 @@ from fencekernel.policy.suggest import TURN_NETWORK_ON
 from fencekernel.run import keys, ssh
 from fencekernel.run.analysis import RunAnalysis
 from fencekernel.run.command_setup import CommandSetup, final_variables, set_up
-from fencekernel.run.control import RunControl, RunGrants
+from fencekernel.run.control import RunControl, RunGrants, log_end
 from fencekernel.run.network import RunNetwork
 from fencekernel.run.plan import AfterLaunchError, RunPlan
 from fencekernel.run.request_feed import RequestFeed
@@ -182,7 +182,13 @@ class ConfinedRun:
             return finish
 
         kept = [*watched_descriptors(source, self._network, supervisor), link.fileno(), *plan.descriptors]
-        return Analyser(plan.user, analyse, kept, plan.console.streams if plan.client else ())
+        return Analyser(
+            plan.user,
+            analyse,
+            kept,
+            plan.console.streams if plan.client else (),
+            is_operators=not plan.client,
+        )
 
     def _supervise(
         self, setup: CommandSetup, mounts: mountns.Mounts, sinks: Sequence[Sink], show: Show
@@ -200,9 +206,11 @@ class ConfinedRun:
         state.save()
         log_notice(start_notice(record, state.base))
         with ExitStack() as ending:
-            ending.callback(self._log_end, record)
+            ending.callback(
+                lambda: log_end(record.label, CANNOT_CONFINE if self._status is None else self._status)
+            )
             ending.callback(self._control.finish)
-            self._control.start(RunGrants(state, policy, plan, self._folder, self._render), resources.cgroup)
+            self._control.start(RunGrants(state, policy, plan, self._folder, self._render), resources)
             status, stopped = self._run_command(command, mounts, analyser)
         analyser.send(Ending(status, stopped))
         analyser.serve(sandbox.handlers)
@@ -210,10 +218,6 @@ class ConfinedRun:
         if stopped:
             self._warn(f"stopped {plural(stopped, 'process')} that the command left running")
         return status, analyser
-
-    def _log_end(self, record: RunRecord) -> None:
-        status = CANNOT_CONFINE if self._status is None else self._status
-        log_notice({"kind": "end", "label": record.label, "run": record.id, "exit_status": status})
 
     def _run_command(self, command: Command, mounts: mountns.Mounts, analyser: Analyser) -> tuple[int, int]:
         """Return the command's status, and the number of processes that it left."""

@@ -4,6 +4,7 @@ It is root, and has a session of its own, so that a stopped terminal cannot hold
 """
 
 import gc
+import json
 import os
 import select
 import signal
@@ -11,7 +12,6 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 
 from fencekernel.model.errors import FencekernelError, InputError, error_members, reason_for
 from fencekernel.model.grant import Grant
@@ -21,14 +21,14 @@ from fencekernel.policy.model import Policy
 from fencekernel.policy.storage import policy_from_json, policy_to_json
 from fencekernel.run.approvals import Approvals, Waiter
 from fencekernel.run.plan import RunPlan, probe
-from fencekernel.run.resolution import resolve_with_grants
-from fencekernel.sandbox import profile_cache, registry
+from fencekernel.run.resolution import options_for, resolve_with_grants
+from fencekernel.sandbox import profile_cache
 from fencekernel.sandbox.caller import identify
 from fencekernel.sandbox.cgroup import Cgroup
 from fencekernel.sandbox.grant_book import GrantBook, log_notice, new_grant
 from fencekernel.sandbox.launch import User
 from fencekernel.sandbox.registry import ProfileState
-from fencekernel.system import linux
+from fencekernel.sandbox.resources import RunResources
 from fencekernel.system.channel import Channel
 from fencekernel.system.children import start_child
 from fencekernel.telemetry import procfs
@@ -52,10 +52,13 @@ class RunGrants(GrantBook):
 
     def _resolve(self, grants: Sequence[Grant], new: Grant | None) -> Policy:
         ceiling = None if all(grant.by_root for grant in grants) else read_ceiling()
-        resolve = partial(
-            resolve_with_grants, self._plan, self._folder, self.base.private_tmp, grants, new, ceiling
-        )
-        return policy_from_json(probe(self._plan.client, lambda: policy_to_json(resolve())))
+
+        def resolve() -> JsonObject:
+            options = options_for(self._plan, self._folder, self.base.private_tmp)
+            options = options._replace(grants=tuple(grants), written_before=tuple(self.state.written))
+            return policy_to_json(resolve_with_grants(self._plan, options, new, ceiling))
+
+        return policy_from_json(probe(self._plan.client, resolve))
 
     def _load(self, policy: Policy) -> None:
         profile_cache.start_loading(self._render(policy))()
@@ -73,7 +76,7 @@ class _Server:
         self._calls = ""
         self._dialling: dict[float, JsonObject] = {}
 
-    def serve(self) -> int:
+    def serve(self) -> None:
         for link in self._links.values():
             link.link.setblocking(False)
         while True:
@@ -87,7 +90,8 @@ class _Server:
             self._book.expire()
             self._spread()
             if self._links["launcher"].fileno() in ready:
-                return self._finish()
+                self._finish()
+                return
             for name in [name for name, link in self._links.items() if link.fileno() in ready]:
                 self._read_link(name)
             for client in [client for client in self._clients if client.fileno() in ready]:
@@ -95,20 +99,23 @@ class _Server:
             if self._listener.fileno() in ready:
                 self._accept()
 
-    def _finish(self) -> int:
+    def _finish(self) -> None:
         while "proxy" in self._links and self._read_link("proxy"):
             continue
         for message in self._dialling.values():
             self._log_request(message)
-        return 0
 
     def _spread(self) -> None:
         """Pass a new policy to the proxy and the supervisor. A failure ends this process, and so the run."""
         if self._book.policy is self._policy:
             return
         self._policy = self._book.policy
+        data = json.dumps(policy_to_json(self._policy)).encode()
         for name in self._links.keys() & {"proxy", "supervisor"}:
-            with open(registry.IN_FORCE / self._book.state.label, "rb") as file, suppress(ConnectionError):
+            # It can be larger than a socket's buffer, and this process must not wait for a reader.
+            with open(os.memfd_create("policy"), "w+b") as file, suppress(ConnectionError):
+                file.write(data)
+                file.seek(0)
                 self._links[name].send({}, [file.fileno()])
         self._approvals.use(self._policy)
 
@@ -127,6 +134,9 @@ class _Server:
                 self._note_request(message)
             case "proxy" | "supervisor", "ask":
                 self._hold(link, message, is_claimed=name == "supervisor")
+            case "analyser", "denial" if message["action"] == "connect":
+                # The proxy has made this request already, before its tool call was known.
+                self._approvals.describe(message["target"], message["about"])
             case "analyser", "denial":
                 self._approvals.add(message["action"], message["target"], message["about"])
             case "analyser", "calls":
@@ -144,7 +154,7 @@ class _Server:
         self._dialling[message["time"]] = message
         if message["outcome"] != "pending":
             self._log_request(self._dialling.pop(message["time"]))
-            self._used(message.get("grant", ""))
+        self._used(message.get("grant", ""))
 
     def _log_request(self, message: JsonObject) -> None:
         notice = {"kind": "request", "label": self._book.state.label, "asked": message["time"]}
@@ -219,7 +229,11 @@ class _Server:
             case "next":
                 shown = self._approvals.next()
                 # Only the proxy's requests are held before their process is attributed.
-                return {"call": self._calls} | shown if shown.get("held") else shown
+                return (
+                    shown | {"call": self._calls}
+                    if shown.get("held") and not shown.get("is_claimed")
+                    else shown
+                )
             case "reject":
                 self._approvals.reject(typed(request, "id", int, 0))
             case "stop":
@@ -252,6 +266,10 @@ def _requested_grant(request: JsonObject, user: User) -> Grant:
     return grant._replace(once=is_once, trusted=typed(request, "trust", bool, False), by_root=user.uid == 0)
 
 
+def log_end(label: str, status: int) -> None:
+    log_notice({"kind": "end", "label": label, "exit_status": status})
+
+
 class RunControl:
     """The launcher's handle on the control process, and the other ends of that process's links."""
 
@@ -261,7 +279,7 @@ class RunControl:
         self._launcher, self.proxy, self.supervisor, self.analyser = (pair[1] for pair in pairs.values())
         self._pid: int | None = None
 
-    def start(self, book: RunGrants, cgroup: Cgroup) -> None:
+    def start(self, book: RunGrants, resources: RunResources) -> None:
         """Call this once the processes at the other ends have started."""
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             # A socket's path has 107 bytes at most, and the longest of these is 90.
@@ -271,11 +289,21 @@ class RunControl:
 
             def serve() -> int:
                 gc.freeze()
-                linux.die_with_parent()
-                return _Server(book, cgroup, dict(self._theirs), listener).serve()
+                try:
+                    _Server(book, resources.cgroup, dict(self._theirs), listener).serve()
+                finally:
+                    # Nothing may run on with grants that nobody will end.
+                    resources.cgroup.kill()
+                try:
+                    self._theirs["launcher"].receive()
+                except EOFError:
+                    # The launcher's process was killed, so this one clears up.
+                    log_end(book.state.label, 128 + signal.SIGKILL)
+                    resources.remove()
+                return 0
 
             self._pid = start_child(
-                serve, [listener.fileno(), *(link.fileno() for link in self._theirs.values())]
+                serve, [listener.fileno(), resources.lock, *(link.fileno() for link in self._theirs.values())]
             )
         for link in (*self._theirs.values(), self.proxy, self.supervisor, self.analyser):
             link.close()

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from string import Template
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from fencekernel.system.files import read_head
 _PREFIX = re.compile(r"sk-ant-[a-z]+\d\d-|sk-(?:proj-)?|AIza|gh[pousr]_|glpat-|")
 _AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+_SETTINGS_OPTION = r"(?:-c|--config)=[\w.\"-]+ ?=|--settings=\s*\{"
 _MAX_FILE_BYTES = 1 << 20
 
 
@@ -48,7 +50,12 @@ def _names_its_own_url(plan: RunPlan, policy: Policy, agent: Runtime) -> str | N
         path = in_home(policy, pattern.removeprefix("~/"))
         if re.search(rf"(?m)^[^#\n]*{setting}".encode(), read_head(real_path(path), _MAX_FILE_BYTES)):
             return path
-        if any(re.search(rf'{setting}"?\s*[=:]', word) for word in plan.argv[1:] if len(word) < 1000):
+        # Only an option counts, since a prompt may quote anyone's text.
+        options = (
+            f"{option}={value}" if "=" not in option else option
+            for option, value in pairwise([*plan.argv, ""])
+        )
+        if any(re.match(_SETTINGS_OPTION, option) and setting in option for option in options):
             return "its arguments"
     return None
 

@@ -28,8 +28,8 @@ class RequestFeed:
         self._control, self._calls = control, ""
 
     def denial(self, denial: Denial, attributed: AttributedEvent) -> None:
-        # The proxy has asked about its hosts already.
-        if denial.action in ("read", "write", "exec") and not denial.protection:
+        is_for_proxy = attributed.event.source == "proxy"
+        if is_for_proxy or (denial.action in ("read", "write", "exec") and not denial.protection):
             member, call = attributed.member, attributed.call
             process = f"pid {member.pid} {' '.join(mask_argv(member.argv)) or denial.program}"
             about = {"process": shorten(process, 300), "call": call and _call_text(call)}

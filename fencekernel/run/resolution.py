@@ -1,7 +1,7 @@
 """Resolves a run's policy, at its launch and for each grant. Call these through `probe`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from fencekernel.model.grant import Grant
 from fencekernel.policy.ceiling import Ceiling
@@ -36,7 +36,7 @@ def _on_disk(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(os.path.join(os.getcwd(), path) for path in found if path != "-")
 
 
-def _options(plan: RunPlan, folder: str, mounted: PrivateTmp | None = None) -> ResolveOptions:
+def options_for(plan: RunPlan, folder: str, mounted: PrivateTmp | None = None) -> ResolveOptions:
     ours = launcher_grants(folder)
     launch = ours._replace(
         grants=(*ours.grants, *plan.grants),
@@ -61,7 +61,7 @@ def _with_folders(plan: RunPlan, policy: Policy, manifest: Manifest, options: Re
 
 
 def resolve_at_launch(plan: RunPlan, folder: str) -> Policy:
-    options, ceiling = _options(plan, folder), plan.client.ceiling if plan.client else None
+    options, ceiling = options_for(plan, folder), plan.client.ceiling if plan.client else None
     manifest = ceiling.with_denials(plan.manifest) if ceiling else plan.manifest
     policy = resolve(manifest, options)
     if ceiling:
@@ -72,20 +72,18 @@ def resolve_at_launch(plan: RunPlan, folder: str) -> Policy:
 
 
 def resolve_with_grants(
-    plan: RunPlan,
-    folder: str,
-    mounted: PrivateTmp,
-    grants: Sequence[Grant],
-    new: Grant | None,
-    ceiling: Ceiling | None,
+    plan: RunPlan, options: ResolveOptions, new: Grant | None, ceiling: Ceiling | None
 ) -> Policy:
-    """`ceiling` is the one in force now, and is needed if a user gave any of the grants."""
-    options, manifest = _options(plan, folder, mounted)._replace(grants=tuple(grants)), plan.manifest
-    for bound in filter(None, (plan.client and plan.client.ceiling, ceiling)):
+    """`ceiling` is the one in force now, and is needed if a user gave any of the grants in `options`."""
+    manifest, at_launch = plan.manifest, plan.client.ceiling if plan.client else None
+    for bound in filter(None, (at_launch, ceiling)):
         manifest = bound.with_denials(manifest)
     policy = resolve(manifest, options)
+    # The manifest's links may lead somewhere else by now.
+    if at_launch:
+        at_launch.check_manifest(manifest, policy, trust=plan.options.trust)
     if ceiling:
-        ceiling.check_origins(policy, {origin_of(grant) for grant in grants if not grant.by_root})
+        ceiling.check_origins(policy, {origin_of(grant) for grant in options.grants if not grant.by_root})
     if new is None:
         return policy
     check_effect(policy, new)

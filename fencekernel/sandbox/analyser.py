@@ -32,9 +32,9 @@ def _can_load_our_code(uid: int) -> bool:
         return all(os.access(path, os.R_OK | os.X_OK, effective_ids=True) for path in folders)
 
 
-def _drop_root(user: User) -> None:
+def _drop_root(user: User, *, is_operators: bool) -> None:
     # Root's agent keeps its logs in root's home, and fencekernel itself may be installed there.
-    reads_everything = user.uid == 0 or not _can_load_our_code(user.uid)
+    reads_everything = is_operators and (user.uid == 0 or not _can_load_our_code(user.uid))
     user = user if user.uid else NOBODY
     resource.setrlimit(resource.RLIMIT_DATA, (_memory_limit(), _memory_limit()))
     linux.become(user.uid, user.gid, user.groups, [linux.CAP_DAC_READ_SEARCH] if reads_everything else [])
@@ -71,9 +71,15 @@ class Analyser:
     """Root's handle on the process. It has only the descriptors `kept` and the standard streams."""
 
     def __init__(
-        self, user: User, analysis: Analysis, kept: Collection[int], streams: Sequence[int] = ()
+        self,
+        user: User,
+        analysis: Analysis,
+        kept: Collection[int],
+        streams: Sequence[int] = (),
+        *,
+        is_operators: bool = True,
     ) -> None:
-        """`streams` replace our own standard streams."""
+        """`streams` replace our own. Unless root itself asked for this, it keeps no right of root's."""
         self._server, root = connected_pair()
         self._failure: FencekernelError | None = None
         self._has_analysed = False
@@ -86,7 +92,7 @@ class Analyser:
                 for number, descriptor in enumerate(streams):
                     os.dup2(descriptor, number)
                 linux.close_all_but({root.fileno(), *kept})
-                _drop_root(user)
+                _drop_root(user, is_operators=is_operators)
                 os._exit(_analyse(root, analysis))
             except BaseException:
                 traceback.print_exc()

@@ -45,6 +45,6 @@ class ControlLink:
                 message, descriptors = self._channel.receive_with(1)
                 for descriptor in descriptors:
                     with open(descriptor, "rb") as file:
-                        on_policy(policy_from_json(json.loads(file.read().partition(b"\n")[2])))
+                        on_policy(policy_from_json(json.load(file)))
                 if answers := self._waiting.get(message.get("number", -1)):
                     answers.put(message["is_granted"])

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from fencekernel.model.errors import FencekernelError, InputError
+from fencekernel.model.errors import InputError
 from fencekernel.model.grant import Grant
 from fencekernel.model.json_values import JsonObject
 from fencekernel.policy.grants import check_effect, check_form
@@ -54,8 +54,17 @@ class GrantBook(ABC):
         check_form(grant)
         if len(self.state.active) >= MAX_ACTIVE:
             raise InputError(f"there are {MAX_ACTIVE} grants already", hint="revoke some, and grant a folder")
-        self._enforce(self._with([*self.state.active, grant], grant))
-        self._record([grant])
+        before, state = self.policy, self.state
+        self._enforce(self._with([*state.active, grant], grant))
+        if grant.action == "write" and grant.target not in state.written:
+            state.written.append(grant.target)
+        try:
+            self._record([grant])
+        except OSError:
+            # A grant that is not in the store would never be ended.
+            self._enforce(before)
+            self._record([grant._replace(status="dropped")])
+            raise
 
     def end(self, ids: Collection[str], status: str) -> None:
         """End these grants. If the others cannot be resolved any more, they are dropped too."""
@@ -65,7 +74,8 @@ class GrantBook(ABC):
         kept = [grant for grant in self.state.active if grant.id not in ids]
         try:
             self._enforce(self._with(kept, None) if kept else self.base)
-        except (FencekernelError, OSError):
+        except Exception:
+            # The agent has a hand in what is resolved, and no failure may keep a grant alive.
             self._enforce(self.base)
             ended += (grant._replace(status="dropped") for grant in kept)
         self._record(ended)
@@ -94,10 +104,12 @@ class GrantBook(ABC):
         grants = list({grant.id: grant for grant in (*state.grants, *changed)}.values())
         forgotten = [grant for grant in grants if not grant.is_active][:-_MAX_ENDED]
         state.grants = [grant for grant in grants if grant not in forgotten]
-        digest = registry.publish(
-            state.label, render_policy(self.policy), state.run.uid if state.run else None
-        )
-        state.policy = digest if state.active else ""
-        state.save()
-        for grant in changed:
-            log_change(state, grant)
+        try:
+            digest = registry.publish(
+                state.label, render_policy(self.policy), state.run.uid if state.run else None
+            )
+            state.policy = digest if state.active else ""
+            state.save()
+        finally:
+            for grant in changed:
+                log_change(state, grant)

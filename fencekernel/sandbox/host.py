@@ -1,6 +1,7 @@
 """Runs the host's AppArmor and audit tools."""
 
 import os
+import resource
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -14,6 +15,7 @@ SERVICE = "fencekernel.service"
 _PACKAGES = {"apparmor_parser": "apparmor", "auditctl": "auditd", "rm": "coreutils"}
 _PACKAGES |= dict.fromkeys(("systemctl", "systemd-run"), "systemd")
 _TIMEOUT_SECONDS = 300
+_MAX_MEMORY_BYTES = 2 << 30
 # With no jobs the parser forks no worker, which would outlive it when it is killed.
 _PARSER_OPTIONS = ("--skip-cache", "--quiet", "--jobs=0")
 # Not the caller's PATH: root must not run a program from the workspace.
@@ -47,6 +49,10 @@ def start_tool(name: str, *arguments: str, text: str = "") -> Callable[[], str]:
             env={"PATH": _SEARCH_PATH, "LC_ALL": "C"},
             cwd="/",
         )
+
+    # A user's manifest decides how much memory the parser wants.
+    with suppress(ProcessLookupError, PermissionError):
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
 
     def finish() -> str:
         try:

@@ -61,6 +61,7 @@ class InstalledGrants(GrantBook):
         base, inputs = self.base, self._inputs or {}
         options = ResolveOptions(base.workspace, base.home, base.binary, inputs["trust"])
         options = options._replace(grants=tuple(grants), variables=inputs["variables"])
+        options = options._replace(written_before=tuple(self.state.written))
         policy = resolve(Manifest.from_json(inputs["manifest"]), options)
         if new and policy.needed_folders and base.home and (owner := os.stat(base.home)).st_uid:
             make_folders(policy.needed_folders, owner.st_uid, owner.st_gid)

@@ -22,7 +22,7 @@ class ProxyRequest(NamedTuple):
     address: str | None
     why: str | None
     kind: RefusalKind = "protocol"
-    # When a grant let it through, if one did.
+    # When the grant that let it through was given, if one did.
     allowed_at: float | None = None
 
 
@@ -68,7 +68,7 @@ class ProxyEvents:
                 yield self._event(request, self._first_exec, request.time)
 
     def _event(self, request: ProxyRequest, cause: Event, time: float) -> Event:
-        self._count, time = self._count + 1, request.allowed_at or time
+        self._count, time = self._count + 1, max(time, request.allowed_at or 0)
         event_id = f"net:{time:.3f}:{self._count}"
         event = Event(event_id, time, "connect", cause.actor, cwd=cause.cwd, source=self._source)
         event.syscall = "lookup" if self._source == "dns" else "proxy"

@@ -35,6 +35,8 @@ class ProfileState:
     base: str = ""
     policy: str = ""
     grants: list[Grant] = field(default_factory=list)
+    # The target of every write grant that it has had.
+    written: list[str] = field(default_factory=list)
 
     @property
     def active(self) -> list[Grant]:
@@ -73,7 +75,9 @@ def read_state(path: Path) -> ProfileState:
     with stored_json(name, read_limited(name), FORMAT_VERSION, "a profile's state", hint) as members:
         run = members["run"] and RunRecord(**members["run"])
         grants = [Grant(**grant) for grant in members["grants"]]
-        return ProfileState(members["label"], run, members["base"], members["policy"], grants)
+        return ProfileState(
+            members["label"], run, members["base"], members["policy"], grants, members["written"]
+        )
 
 
 def _states_in(paths: list[Path]) -> Iterator[ProfileState]:

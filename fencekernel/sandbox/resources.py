@@ -72,7 +72,7 @@ class RunResources:
     """A run's cgroup, folder, profile and audit rules. All bear its name."""
 
     def __init__(self, name: str, uid: int, lock: int) -> None:
-        self.name, self.key, self._uid, self._lock = name, key_for(name), uid, lock
+        self.name, self.key, self._uid, self.lock = name, key_for(name), uid, lock
         self.folder, self._link = Path(private_folder(name)), RUNS / f"fencekernel-{name}"
         # The first release made no link, and put each cgroup at the root.
         self.cgroup = Cgroup(self._link.readlink() if self._link.is_symlink() else ROOT / self._link.name)
@@ -140,7 +140,7 @@ class RunResources:
         with suppress(FileNotFoundError):
             self.cgroup.path.rmdir()
         self._link.unlink(missing_ok=True)
-        os.close(self._lock)
+        os.close(self.lock)
 
 
 def clear_leftovers() -> list[str]:

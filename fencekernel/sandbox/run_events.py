@@ -48,7 +48,8 @@ class RunEvents:
                 notice["asked"], notice.get("client"), notice["outcome"], wanted, address, why
             )
             # It may have waited for its grant, and the policy from before that would call it forbidden.
-            allowed_at = event.time if notice.get("grant") else None
+            given = (change.time for change in self.history.changes if change.grant.id == notice["grant"])
+            allowed_at = next(given, None) if "grant" in notice else None
             self._proxy.add(request._replace(kind=notice.get("refusal", "protocol"), allowed_at=allowed_at))
         elif notice["kind"] == "grant":
             self.history.changes.append(change_in(notice, event.time))

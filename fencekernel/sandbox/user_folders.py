@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from subprocess import DEVNULL
 
 from fencekernel.policy.decide import decide
 from fencekernel.policy.model import Policy
@@ -27,7 +28,15 @@ def make_folders(folders: list[str], uid: int, gid: int) -> None:
             command = ["/bin/mkdir", "-p", "--", *chosen]
             groups: list[str] | None = [] if os.geteuid() == 0 else None
             subprocess.run(
-                command, user=uid, group=gid, extra_groups=groups, umask=umask, stderr=subprocess.DEVNULL
+                command,
+                user=uid,
+                group=gid,
+                extra_groups=groups,
+                umask=umask,
+                env={},
+                stdin=DEVNULL,
+                stdout=DEVNULL,
+                stderr=DEVNULL,
             )
 
 

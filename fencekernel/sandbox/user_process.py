@@ -21,6 +21,9 @@ def take_variables(environ: Mapping[str, str]) -> None:
     """Make a caller's variables our own. Root must never call this."""
     os.environ.clear()
     os.environ.update(environ)
+    # Only Python is to see them. The loader and the C library would run code that some of them name.
+    for name in environ.keys() - {"TZ"}:
+        os.unsetenv(name)
 
 
 def _result(user: User, work: Callable[[], JsonObject]) -> JsonObject:

@@ -28,7 +28,10 @@ class Book(GrantBook):
         super().__init__(registry.ProfileState("widget"), base, base)
 
     def _resolve(self, grants, new):
-        return resolve(self.manifest, self.options._replace(grants=tuple(grants)))
+        return resolve(
+            self.manifest,
+            self.options._replace(grants=tuple(grants), written_before=tuple(self.state.written)),
+        )
 
     def _load(self, policy):
         self.loaded.append(policy)

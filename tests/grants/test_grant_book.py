@@ -1,3 +1,4 @@
+import errno
 import time
 
 import pytest
@@ -5,7 +6,9 @@ import pytest
 from fencekernel.model.errors import InputError
 from fencekernel.policy.decide import decide
 from fencekernel.policy.history import PolicyHistory, change_in
+from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox import registry
+from fencekernel.sandbox.proxy.dial import BlockedError, Dialler, Route, Upstreams
 from fencekernel.telemetry.audit import notices
 
 
@@ -100,3 +103,41 @@ def test_a_notice_keeps_its_text_and_counts_only_from_root(text):
     message = notices.encode({"kind": "grant", "label": "x", "reason": text})
     assert notices.decode(b"pid=1 uid=0 msg='%s'" % message)["reason"] == text
     assert notices.decode(b"pid=1 uid=1000 msg='%s'" % message) is None
+
+
+def test_a_link_planted_under_an_ended_grant_widens_no_other(host):
+    (docs := host.home / "lib/docs").mkdir(parents=True)
+    wide, _ = (host.book.allow("write", folder / "**") for folder in (docs.parent, docs))
+    docs.rmdir()
+    docs.symlink_to(host.home / "notes")
+    host.book.end([wide], "expired")
+    assert len(host.book.state.active) == 1 and not may(host, "write", host.home / "notes/a")
+
+
+def test_a_grant_that_cannot_be_stored_is_taken_out_of_the_kernel(host, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(registry, "publish", fail)
+    with pytest.raises(OSError, match="full"):
+        host.book.allow("read", host.home / "notes/**")
+    assert host.book.loaded[-1] is host.book.policy is host.book.base and host.book.state.active == []
+
+
+def test_folders_of_any_depth_in_the_repository_keep_no_grant_alive(host):
+    first, _ = (host.book.allow("read", host.home / name) for name in ("notes/**", "more/**"))
+    (host.work / ".git/modules" / ("a/" * 210)).mkdir(parents=True)
+    host.book.end([first], "expired")
+    assert host.book.state.active == [] and not may(host, "read", host.home / "notes/a")
+
+
+def test_a_host_that_is_allowed_once_gets_one_connection(host, monkeypatch):
+    monkeypatch.setattr(Dialler, "_dial", lambda *_, **__: Route(None, None))
+    grant = host.book.allow("connect", "example.org", once=True)
+    dialler, wanted = Dialler(host.book.policy, Upstreams()), parse_destination("example.org:443")
+    route = dialler.dial(wanted, is_tunnel=True)
+    with pytest.raises(BlockedError, match="allowed once"):
+        dialler.dial(wanted, is_tunnel=True)
+    dialler.policy = host.book.base
+    assert route.grant == grant and dialler.still_allows(wanted, route)
+    assert not dialler.still_allows(wanted, route._replace(is_once=False))

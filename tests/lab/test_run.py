@@ -168,7 +168,11 @@ def test_runs_go_side_by_side_and_the_next_clears_a_killed_one():
         running.start(MANIFEST, ["sh", "-c", script.format(name)], root) for name in ("issue", "fstab")
     )
     wait_until(lambda: (root / "issue").exists() and (root / "fstab").exists(), seconds=300)
-    killed.kill()
+    # Its control process would clear up at once, so that goes too. Stopping it first keeps it from noticing.
+    family = [killed.pid, *map(int, machine.sh("pgrep", "-P", killed.pid, "-u", "root").stdout.split())]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in family:
+            os.kill(pid, number)
     killed.wait()
     assert len(running.leftovers()) > 6
     assert "cleaned up after the killed run" in running.run(MANIFEST, ["true"], root).errors
@@ -178,6 +182,17 @@ def test_runs_go_side_by_side_and_the_next_clears_a_killed_one():
     assert (living.returncode, living.report["gaps"]) == (128 + signal.SIGTERM, [])
     assert list(running.denied(living)) == [("read", "/etc/fstab")]
     assert running.leftovers() == []
+
+
+def test_a_killed_run_is_cleared_at_once():
+    root = running.fresh("killed", {})
+    script = "setsid -f sleep 996 >/dev/null 2>&1; echo > started; exec sleep 995"
+    killed = running.start(MANIFEST, ["sh", "-c", script], root)
+    wait_until((root / "started").exists, seconds=300)
+    killed.kill()
+    killed.wait()
+    wait_until(lambda: not running.leftovers(), running.leftovers, seconds=60)
+    assert machine.sh("pgrep", "-f", "^sleep 99[56]", check=False).stdout == ""
 
 
 def reader(terminal):

@@ -4,7 +4,7 @@ import yaml
 from fencekernel.model.errors import InputError
 from fencekernel.policy.ceiling import Ceiling
 from fencekernel.policy.decide import decide
-from fencekernel.policy.manifest import parse_manifest
+from fencekernel.policy.manifest import Entry, parse_manifest
 from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.resolve import resolve
 from fencekernel.system.yamlfile import YamlFile
@@ -141,3 +141,24 @@ def test_denials_hold_whatever_is_granted(project):
 def test_a_mistake_names_its_line(text):
     with pytest.raises(InputError, match=r"^ceiling.yaml:2: "):
         Ceiling(YamlFile("ceiling.yaml", f"schema: 1\n{text}"))
+
+
+def test_a_star_gets_nothing_from_the_operators_base(project):
+    ceiling = Ceiling(YamlFile("ceiling.yaml", "allow: {domains: [example.com]}"))
+    base = parse_manifest(
+        f"name: m\ncapabilities: {{{ONLINE % 'domains: [example.org]'}}}", "host", operators_own=True
+    )
+    widened = base.with_entries([("domains", Entry("*", 2, "capabilities.network.domains", "m.yaml"))])
+    options = ResolveOptions(str(project.work), str(project.home))
+    ceiling.check_manifest(base, resolve(base, options), trust=False)
+    with pytest.raises(InputError, match=r"every public host, which is what m.yaml:2"):
+        ceiling.check_manifest(widened, resolve(widened, options), trust=False)
+
+
+def test_a_file_that_gits_settings_name_is_bound_too(project):
+    ceiling = "allow: {read: [~/**]}"
+    project.write({"home/.gitconfig": "[core]\nexcludesfile = ~/ignored"})
+    assert decide(bounded(project, ceiling, "runtimes: [git]"), "read", f"{project.home}/ignored").allowed
+    project.write({"home/.gitconfig": "[core]\nexcludesfile = /srv/data.csv"})
+    with pytest.raises(InputError, match=r"allow\.read does not permit runtime git"):
+        bounded(project, ceiling, "runtimes: [git]")

@@ -182,3 +182,17 @@ def test_a_callers_variables_pass_but_for_secrets_and_the_hosts_sockets():
     names = ("GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "STRIPE_KEY", "DISPLAY", "HTTPS_PROXY")
     withheld = dict.fromkeys(names, "value") | {"DB": "postgres://sam:placeholder@example.com/a"}
     assert callers_variables(ordinary | withheld) == ordinary
+
+
+@pytest.mark.parametrize(
+    ("words", "is_real"),
+    [
+        (["exec", "set base_url = x in settings.py"], False),
+        (["exec", "-c", "model=x", "base_url=x"], False),
+        (["-c", 'model_providers.own.base_url="https://example.com"'], True),
+        (["--config=openai_base_url=https://example.com"], True),
+    ],
+)
+def test_only_an_option_and_no_prompt_makes_an_agent_get_the_real_key(tmp_path, words, is_real):
+    inside, _ = variables_inside(tmp_path, {"CODEX_API_KEY": REAL}, "[codex]", argv=["codex", *words])
+    assert (inside["CODEX_API_KEY"] == REAL) == is_real

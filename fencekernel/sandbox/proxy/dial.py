@@ -122,6 +122,8 @@ class Dialler:
 
     def __init__(self, policy: Policy, upstreams: Upstreams) -> None:
         self.policy, self._upstreams = policy, upstreams
+        # The grants for one use that a connection has taken.
+        self._spent: dict[str | None, object] = {}
 
     def _is_listed(self, address: Destination, name: Destination) -> bool:
         # A trusted name must not lead to an address that is denied.
@@ -162,10 +164,12 @@ class Dialler:
 
     def dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool = False) -> Route:
         origin, once = decide(self.policy, "connect", authority_of(wanted)).origin, self.policy.once
+        grant = origin.name if origin and origin.kind == "grant" else None
+        # setdefault is atomic, so only one of several threads has the grant.
+        if grant in once and self._spent.setdefault(grant, token := object()) is not token:
+            raise BlockedError("it was allowed once, and that has been used", "manifest")
         route = self._dial(wanted, is_tunnel=is_tunnel, is_direct=is_direct)
-        if origin is None or origin.kind != "grant":
-            return route
-        return route._replace(grant=origin.name, is_once=origin.name in once)
+        return route._replace(grant=grant, is_once=grant in once)
 
     def _dial(self, wanted: Destination, *, is_tunnel: bool, is_direct: bool) -> Route:
         upstream = None if is_direct else self._upstreams.choose(wanted, is_tunnel=is_tunnel)

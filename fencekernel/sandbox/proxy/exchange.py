@@ -143,8 +143,11 @@ class Exchange:
             )
         self._dialler.check(wanted)
         # The run may end before there is an outcome.
-        self._report({"outcome": "pending", "wanted": authority_of(wanted), "address": None, "why": None})
+        pending = {"outcome": "pending", "wanted": authority_of(wanted), "address": None, "why": None}
+        self._report(pending)
         self._route = self._dialler.dial(wanted, is_tunnel=is_tunnel, is_direct=is_direct)
+        if self._route.grant:
+            self._report(pending | {"grant": self._route.grant})
         # The policy may have changed while it dialled.
         self.end_if_refused()
         return self._route

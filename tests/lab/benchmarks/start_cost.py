@@ -44,9 +44,7 @@ def main():
         recorded = len(list(service.SESSIONS.iterdir()))
         ratios.append(cost(f"fencekernel run {name} -- true", root, ROUNDS) / bare)
         assert len(list(service.SESSIONS.iterdir())) == recorded + ROUNDS + 1
-        print(
-            f"run {name or '(the default manifest)'} -- true: {ratios[-1]:.1f} times that; the target is {TARGET}"
-        )
+        print(f"run {name or '(the default manifest)'} -- true: {ratios[-1]:.1f} times that")
     sys.exit(max(ratios) > TARGET)
 
 

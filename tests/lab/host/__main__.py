@@ -65,7 +65,7 @@ def run_benchmark(options):
         share, counted = _new_share(options), name == "start"
         if counted:
             packages.copy_package("checkout", share)
-        command = f"PYTHONPATH=tests:tests/lab python3 -P -m benchmarks.{BENCHMARKS[name]}"
+        command = f"PYTHONPATH=.:tests:tests/lab python3 -P -m benchmarks.{BENCHMARKS[name]}"
         statuses.append(
             vm.run(options.suite, share, command, installed=not counted, counted=counted, minutes=40)
         )

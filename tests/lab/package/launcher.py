@@ -315,8 +315,9 @@ def test_the_service_records_each_run_with_hosts_by_name():
 def test_bad_requests_are_refused_and_the_launcher_goes_on():
     script = """
 from fencekernel.system.root_client import connect_to_root
-for packets in ([b".[1"], [b'.{"version": 1, "profile": "x"}'], [b"+" + bytes(32768)] * 512):
+for packets in ([b".[1"], [b'.{"version": 1, "profile": "x"}'], [b"+" + bytes(32768)] * 128):
     channel = connect_to_root("/run/fencekernel/launcher.sock")
+    channel.receive()
     for packet in packets:
         channel.link.send(packet)
     print(channel.receive()["message"])

@@ -158,24 +158,16 @@ def test_interactive_claude_code_gets_a_folder_and_a_host_through_approve_and_lo
     }
     machine.write_files(HOME, {".claude.json": json.dumps(settings)})
 
-    def both(name):
-        return agents.bash(
-            f"cat /srv/other/plan.txt > {name}; curl -sSf https://{web.HOST}/hello.txt >> {name}; "
-            f"touch {name}.done"
-        )
-
-    def wait(name):
-        return agents.bash(f"until test -e {name}; do sleep 1; done", timeout=600000)
-
-    steps = [
-        both("refused"),
-        wait("approving"),
-        agents.bash(f"curl -sSf https://{web.HOST}/hello.txt > held"),
-        wait("approved"),
-        both("granted"),
-        wait("expired"),
-        both("after"),
+    fetch = f"curl -sSf https://{web.HOST}/hello.txt"
+    both = f"cat /srv/other/plan.txt > NAME; {fetch} >> NAME; touch NAME.done"
+    wait = "until test -e NAME; do sleep 1; done"
+    scripts = [
+        both.replace("NAME", "refused"),
+        f"{wait.replace('NAME', 'approving')}; {fetch} > held; {wait.replace('NAME', 'approved')}; "
+        + both.replace("NAME", "granted"),
+        f"{wait.replace('NAME', 'expired')}; {both.replace('NAME', 'after')}",
     ]
+    steps = [agents.bash(script, timeout=600000) for script in scripts]
     env = {
         "ANTHROPIC_API_KEY": KEY,
         "ANTHROPIC_BASE_URL": model.url_for("approve", steps),
@@ -200,6 +192,7 @@ def test_interactive_claude_code_gets_a_folder_and_a_host_through_approve_and_lo
         screen.read_for(5)
         screen.type("\r")
         screen.wait_for((root / "refused.done").exists)
+        screen.read_for(30)
         (run,) = launcher.listed("ps")
         with closing(Approver()) as approver:
             (root / "approving").touch()
@@ -220,7 +213,7 @@ def test_interactive_claude_code_gets_a_folder_and_a_host_through_approve_and_lo
                 approver.answer(*(("t 100s", "Granted") if wanted else ("n", "Rejected")))
         expires = time.time() + 100
         assert "toolu_approve_1" in shown["read/srv/other/plan.txt"]
-        assert "curl" in shown[f"connectto{web.HOST}:443"]
+        assert "toolu_approve_" in shown[f"connectto{web.HOST}:443"]
         (root / "approved").touch()
         screen.wait_for((root / "granted.done").exists)
         screen.wait_for(lambda: time.time() > expires + 15)
