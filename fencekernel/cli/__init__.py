@@ -14,6 +14,13 @@ def main() -> None:
             # Output is flushed by then, and garbage collection, now or at exit, would only cost time.
             gc.disable()
             os._exit(answer(settings))
+    # For a launch without sudo, click would cost more than all that this process does.
+    if sys.argv[1:2] == ["run"] and os.geteuid() != 0:
+        from fencekernel.cli.plain_run import run_if_plain
+
+        gc.disable()
+        run_if_plain(sys.argv[2:])
+        gc.enable()
     from fencekernel.cli.group import run_command
 
     run_command()

@@ -7,8 +7,6 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-import click
-
 from fencekernel.model.errors import FencekernelError
 from fencekernel.text.display import printable
 from fencekernel.text.masking import mask
@@ -55,6 +53,9 @@ def print_table(titles: Sequence[str], rows: Sequence[Sequence[object]], if_empt
 
 
 def exit_with(status: int) -> NoReturn:
+    # The other functions here serve `plain_run`, which does without click.
+    import click
+
     click.get_current_context().exit(int(status))
 
 

@@ -9,6 +9,8 @@ import click
 
 from fencekernel.cli.options import collect, detection_options, manifest_options, variable_options
 from fencekernel.cli.output import exit_with, warn
+from fencekernel.cli.plain_run import MANIFEST_ENDINGS, may_ask_to_accept
+from fencekernel.launcher.client import run_through_launcher
 from fencekernel.run.settings import CommandSettings, ReportStyle, RunSettings
 from fencekernel.text.amounts import parse_size
 
@@ -30,7 +32,7 @@ class _RunCommand(click.Command):
         first, others = ctx.params.get("manifest") or "", ctx.params.get("argv") or ()
         has_manifest = bool(others) if after is None else len(others) >= after
         # The first release also took a manifest after the `--`.
-        has_manifest |= first.endswith((".yaml", ".yml", ".json")) and not os.access(first, os.X_OK)
+        has_manifest |= first.endswith(MANIFEST_ENDINGS) and not os.access(first, os.X_OK)
         if not (ctx.resilient_parsing or (first and (others or not has_manifest))):
             raise click.UsageError("Missing argument '-- COMMAND...'.", ctx)
         if not has_manifest:
@@ -78,16 +80,12 @@ def run(settings: RunSettings, style: ReportStyle) -> None:
       fencekernel run -- claude
       sudo fencekernel run samples/manifest.yaml -- python3 -c 'print("confined")'
     """
-    options = settings.command.options
-    has_own = os.path.isfile(f"{options.workspace or '.'}/manifest.yaml")
-    if settings.manifest is None and has_own and os.isatty(0) and os.isatty(2):
+    if may_ask_to_accept(settings):
         from fencekernel.cli.accept import offer_project_manifest
 
-        offer_project_manifest(options)
+        offer_project_manifest(settings.command.options)
     if os.geteuid() == 0:
         exit_with(run_as_root(settings, style))
-    from fencekernel.launcher.client import run_through_launcher
-
     exit_with(run_through_launcher(settings, style, warn))
 
 

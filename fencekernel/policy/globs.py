@@ -5,9 +5,12 @@ As in AppArmor, a glob works on bytes, and a directory's path ends in a slash.
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from itertools import takewhile
+from typing import NamedTuple, TypeAlias, cast
 
 SLASH = ord("/")
 
@@ -51,6 +54,7 @@ def has_wildcard(text: str) -> bool:
     return "*" in text or "?" in text
 
 
+@lru_cache(maxsize=4096)
 def parse(text: str, *, braces: bool = False) -> Glob:
     """Parse `*`, `**` and `?`. Only our own data files may also use `{a,b}`, which does not nest."""
     tokens: list[Token] = []
@@ -80,12 +84,7 @@ def either(options: Iterable[Glob]) -> Glob:
 
 def fixed_start(glob: Glob) -> str:
     """Return the text that every match begins with."""
-    start = bytearray()
-    for token in glob:
-        if not isinstance(token, int):
-            break
-        start.append(token)
-    return os.fsdecode(bytes(start))
+    return os.fsdecode(bytes(cast("Iterable[int]", takewhile(int.__instancecheck__, glob))))
 
 
 def starts(glob: Glob) -> list[str]:
@@ -126,12 +125,27 @@ def _accepts(step: int | AnyBut | None, byte: int) -> bool:
 class _State:
     """A state of the automaton: what remains of each glob that can still match."""
 
-    __slots__ = ("matches", "next", "steps")
+    __slots__ = ("after_any", "after_byte", "matches", "next")
 
     def __init__(self, members: frozenset[tuple[int, Glob]]) -> None:
-        self.steps = [(index, step, rest) for index, glob in members for step, rest in _steps(glob)]
-        self.matches = tuple(sorted({index for index, step, _ in self.steps if step is None}))
+        # What remains after one particular byte, and after any byte but some.
+        self.after_byte: dict[int, list[tuple[int, Glob]]] = defaultdict(list)
+        self.after_any: dict[frozenset[int], list[tuple[int, Glob]]] = defaultdict(list)
         self.next: dict[int, _State] = {}
+        ended = set()
+        for index, glob in members:
+            # Most steps are a plain byte, which is worth the short cut.
+            if glob and type(first := glob[0]) is int:
+                self.after_byte[first].append((index, glob[1:]))
+                continue
+            for step, rest in _steps(glob):
+                if step is None:
+                    ended.add(index)
+                elif isinstance(step, int):
+                    self.after_byte[step].append((index, rest))
+                else:
+                    self.after_any[step.excluded].append((index, rest))
+        self.matches = tuple(sorted(ended))
 
 
 class Matcher:
@@ -154,7 +168,8 @@ class Matcher:
         return state.matches
 
     def _advance(self, state: _State, byte: int) -> _State:
-        members = frozenset((index, rest) for index, step, rest in state.steps if _accepts(step, byte))
+        wild = (rests for excluded, rests in state.after_any.items() if byte not in excluded)
+        members = frozenset(state.after_byte.get(byte, ())).union(*wild)
         following = state.next[byte] = self._states.get(members) or _State(members)
         self._states[members] = following
         return following
@@ -169,8 +184,12 @@ class Exclusion(NamedTuple):
 
 def reaches(glob: Glob, exclusion: Exclusion) -> bool:
     """Return whether `glob` matches anything in `exclusion`."""
-    remainders = {glob}
-    for byte in os.fsencode(exclusion.path):
+    remainders, path = {glob}, os.fsencode(exclusion.path)
+    # Most globs differ from the path within their fixed start.
+    start = os.fsencode(fixed_start(glob))
+    if not (path.startswith(start) or start.startswith(path)):
+        return False
+    for byte in path:
         remainders = {rest for tail in remainders for step, rest in _steps(tail) if _accepts(step, byte)}
         if not remainders:
             return False

@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from fencekernel.model.grant import Grant
     from fencekernel.policy.model import FileRule, PrivateTmp
     from fencekernel.policy.path_patterns import PathPattern
+else:
+    # A quoted annotation would make NamedTuple start Python's compiler, which slows the hook and `run`.
+    PathPattern = PrivateTmp = object
 
 # `run` sets this, so that the hook inside it allows for the private /tmp.
 RUN_VARIABLE = "FENCEKERNEL_RUN"
@@ -46,10 +49,10 @@ class LauncherGrants(NamedTuple):
     # The folders on the command's PATH that are not the system's.
     program_folders: tuple[str, ...] = ()
     # The command's temporary folder on the host, and whether it gets a /tmp of its own instead.
-    temporary: "PathPattern | None" = None
+    temporary: PathPattern | None = None
     private_tmp: bool = False
     # Of a run in progress, whose mounts cannot change.
-    mounted: "PrivateTmp | None" = None
+    mounted: PrivateTmp | None = None
     # The launcher creates git's folders for the command, so bare repositories can be protected too.
     supervises_git: bool = False
 

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -79,12 +81,19 @@ def expand_pattern(pattern: str, workspace: str, home: str | None, *, braces: bo
         base = workspace if head else "/"
     else:
         base, tail = workspace, pattern
+    fixed, rest = _split_pattern(tail, is_folder=pattern.endswith("/") and pattern != "/", braces=braces)
+    return PathPattern(normalise("/".join((base, *fixed))), rest, braces)
+
+
+@lru_cache(maxsize=2048)
+def _split_pattern(tail: str, *, is_folder: bool, braces: bool) -> tuple[tuple[str, ...], str]:
+    """Return the names before a relative pattern's first wildcard, and the rest of it."""
     if variable := re.search(r"\$\{[^}]{0,40}\}?", tail):
         raise PatternError(f"{variable[0]} is not supported", "a path may start with ${workspace}/ or ~/")
     if len(re.findall(r"\*+", tail)) > MAX_WILDCARDS:
         raise PatternError(f"it has more than {MAX_WILDCARDS} wildcards", "simplify it")
     names = [re.sub(r"\*{3,}", "**", name) for name in tail.split("/") if name not in ("", ".")]
-    if pattern.endswith("/") and pattern != "/" and names[-1:] != ["**"]:
+    if is_folder and names[-1:] != ["**"]:
         names.append("**")
     wild = (index for index, name in enumerate(names) if globs.has_wildcard(name) or (braces and "{" in name))
     fixed = next(wild, len(names))
@@ -92,15 +101,16 @@ def expand_pattern(pattern: str, workspace: str, home: str | None, *, braces: bo
         raise PatternError("it has .. after a wildcard", "write the path without it")
     # `**/**` means the same as `**`.
     rest = [names[index] for index in range(fixed, len(names)) if names[index : index + 2] != ["**", "**"]]
-    return PathPattern(normalise("/".join((base, *names[:fixed]))), "/".join(rest), braces)
+    return tuple(names[:fixed]), "/".join(rest)
 
 
-def expand_braces(pattern: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def expand_braces(pattern: str) -> tuple[str, ...]:
     parts = (
         part[1:-1].split(",") if part[:1] == "{" else [part]
         for part in re.split(r"(?<!\$)(\{[^{}]*\})", pattern)
     )
-    return ["".join(choice) for choice in product(*parts)]
+    return tuple("".join(choice) for choice in product(*parts))
 
 
 def moved_places(pattern: str, moved: Mapping[str, str]) -> list[PathPattern]:
@@ -157,4 +167,8 @@ def real_path(path: str) -> str:
 
 
 def is_program(path: str) -> bool:
-    return os.path.isfile(path) and bool(os.stat(path).st_mode & 0o111)
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return False
+    return stat.S_ISREG(mode) and bool(mode & 0o111)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 
 from fencekernel.model.paths import is_within
 from fencekernel.policy import globs
@@ -84,6 +85,11 @@ def outside_private(layout: PrivateTmp, glob: Glob) -> Glob:
     """
     if not layout.folders or glob[:2] != (SLASH, ANY_DIRECTORIES):
         return glob
+    return (*_folders_outside(layout), *glob[2:])
+
+
+@lru_cache(maxsize=8)
+def _folders_outside(layout: PrivateTmp) -> Glob:
     children: dict[str, set[str]] = {}
     for folder in layout.folders:
         while folder != "/":
@@ -95,7 +101,7 @@ def outside_private(layout: PrivateTmp, glob: Glob) -> Glob:
         others.append(_inside(parent) + globs.either(siblings))
     anywhere = (*globs.either(others), SLASH, ANY_DIRECTORIES)
     right_in = map(_inside, (*sorted(children), *layout.folders))
-    return (SLASH, *globs.either([anywhere, *right_in]), *glob[2:])
+    return (SLASH, *globs.either([anywhere, *right_in]))
 
 
 def _inside(folder: str) -> Glob:

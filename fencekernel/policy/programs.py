@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from fencekernel.model.paths import is_within
 from fencekernel.policy import globs
@@ -41,15 +42,15 @@ class Programs:
         self._named: set[str] = set()
         # A profile that lasts for one run need not wait for toolchains that are installed later.
         self.skips_missing = False
+        self._search_path = os.environ.get("PATH", "").split(":")
         self.user_folders = [f"{policy.home}/.local/bin"] if policy.home else []
 
     def find(self, name: str) -> list[str]:
         """Return a command's paths in all the usual folders, since the agent's PATH is not known yet."""
-        inherited = [folder for folder in os.environ.get("PATH", "").split(":") if folder.startswith("/")]
         usual = [f"{folder}/{name}" for folder in (*self.user_folders, *SYSTEM_FOLDERS)]
         found = [path for path in usual if is_program(path)]
-        others = [path for folder in inherited if is_program(path := f"{folder}/{name}")]
-        for candidates in (found, others[:1]):
+        inherited = (f"{folder}/{name}" for folder in self._search_path if folder.startswith("/"))
+        for candidates in (found, islice(filter(is_program, inherited), 1)):
             if safe := [path for path in candidates if not self._could_be_planted(path)]:
                 return safe
         return found[:1]

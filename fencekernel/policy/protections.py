@@ -138,9 +138,12 @@ class DenyRules:
         self._private_tmp = private_tmp
         self._writable = [rule.glob for rule in grants if "w" in rule.modes]
         self._writable_matcher = globs.Matcher(self._writable)
+        self._is_writable: dict[str, bool] = {}
         self._exemptions = exemptions
         self._creatable = [exclusion for folder in creatable for exclusion in PathPattern(folder).exclusions]
         self._guarded: set[Glob] = set()
+        # Where other users' homes are, if anything there is writable. It is worked out once.
+        self._other_homes: list[str] | None = None
         self.rules: list[FileRule] = []
 
     def _exclusions(self, glob: Glob, origin: Origin, *, writing: bool, hiding: bool) -> list[Exclusion]:
@@ -180,15 +183,21 @@ class DenyRules:
             self._add(DENY_WRITE, globs.subtract(self._on_host(folder, origin), exclusions), origin)
 
     def is_writable(self, folder: str) -> bool:
-        return bool(self._writable_matcher.matches(folder) or self._writable_matcher.matches(folder + "/"))
+        if folder not in self._is_writable:
+            matches = self._writable_matcher.matches
+            self._is_writable[folder] = bool(matches(folder) or matches(folder + "/"))
+        return self._is_writable[folder]
 
     def guard_above(self, place: PathPattern, origin: Origin, *, hides: bool) -> None:
         """Deny writing to the folders above `place`: moving one would take its files out of the rule."""
         for folder in filter(self.is_writable, folders_above(place)):
             self.guard(PathPattern(folder).glob, origin, hides=hides)
-        inside = Exclusion(place.base.rstrip("/") + "/", tree=True)
-        for glob in _wildcard_folders_above(place):
-            if any(globs.reaches(writable, inside) for writable in self._writable):
+        inside, above = (
+            Exclusion(place.base.rstrip("/") + "/", tree=True),
+            list(_wildcard_folders_above(place)),
+        )
+        if above and any(globs.reaches(writable, inside) for writable in self._writable):
+            for glob in above:
                 self.guard(glob, origin, hides=hides)
 
     def guard_links(self, path: str, origin: Origin) -> None:
@@ -210,7 +219,10 @@ class DenyRules:
             self.deny(glob, origin, hides=hides)
         for pattern in everywhere.folders:
             self.guard(PathPattern("/", pattern[1:], braces=True).glob, origin, hides=hides)
-        other_homes = [other for other in _HOMES if self._can_write_in(other.rstrip("/*"), but=home)]
+        if self._other_homes is None:
+            self._other_homes = [
+                other for other in _HOMES if self._can_write_in(other.rstrip("/*"), but=home)
+            ]
         for pattern in chain.from_iterable(map(expand_braces, protection.paths)):
             if pattern.startswith("~") and not home:
                 continue
@@ -230,7 +242,7 @@ class DenyRules:
             if not pattern.startswith("/**/"):
                 self.guard_above(place, origin, hides=hides)
             if pattern.startswith("~"):
-                for other in other_homes:
+                for other in self._other_homes:
                     in_other = expand_pattern(other + pattern[1:], workspace, None)
                     self.guard_above(in_other, origin, hides=hides)
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.paths import STATE_FOLDER, is_within
@@ -88,6 +89,7 @@ class _Resolver:
             written.append(PathPattern(caches, "**"))
             written += [PathPattern(start, "**") for start in self.policy.moved.values()]
         self._written = Matcher([place.glob for place in written])
+        self._in_shared_folder = cache(lambda folder: in_shared_folder(f"{folder}/x"))
 
     def resolve(self) -> Policy:
         self.policy.rules += self.launch.grants
@@ -138,7 +140,11 @@ class _Resolver:
         """Return whether the agent or a stranger could have written `path`."""
         # A workspace is someone else's repository, even when the agent may only read it.
         in_workspace = is_within(path, self.policy.workspace) and self.policy.workspace != "/"
-        return in_workspace or bool(self._written.matches(path)) or in_shared_folder(path)
+        return (
+            in_workspace
+            or bool(self._written.matches(path))
+            or self._in_shared_folder(path.rpartition("/")[0])
+        )
 
     def granted_place(self, entry: Entry) -> PathPattern:
         place = self.place(entry)

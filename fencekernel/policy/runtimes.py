@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -91,6 +91,7 @@ def with_included(names: Sequence[str]) -> list[Runtime]:
     return [all_runtimes()[name] for name in pending]
 
 
+@lru_cache(maxsize=1024)
 def runtime_for(program: str) -> Runtime | None:
     selectable = (runtime for runtime in all_runtimes().values() if runtime.selected_by)
     return next((runtime for runtime in selectable if re.search(runtime.selected_by, program)), None)

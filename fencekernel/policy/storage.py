@@ -1,9 +1,12 @@
 """Stores a policy as JSON, so that `tail` checks a session against exactly what its profile was made from."""
 
 import json
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from ipaddress import ip_network
-from typing import Any
+from itertools import groupby
+from typing import Any, cast
 
 from fencekernel.model.paths import RUNTIME_FOLDER
 from fencekernel.policy.globs import AnyBut, Either, Glob, Token, Wildcard
@@ -24,16 +27,21 @@ _DESTINATION_KEYS = ("domains", "denied_domains", "addresses")
 def _glob_to_json(glob: Glob) -> list[Any]:
     """Return a glob as JSON values. Literal bytes are joined into text, one character per byte."""
     parts: list[Any] = []
-    for token in glob:
-        if isinstance(token, int):
-            parts.append((parts.pop() if parts and isinstance(parts[-1], str) else "") + chr(token))
-        elif isinstance(token, Wildcard):
-            parts.append({"run": token.value})
-        elif isinstance(token, AnyBut):
-            parts.append({"but": sorted(token.excluded)})
+    for kind, tokens in groupby(glob, type):
+        if kind is int:
+            parts.append(bytes(cast("Iterable[int]", tokens)).decode("latin-1"))
         else:
-            parts.append({"either": [_glob_to_json(option) for option in token.options]})
+            parts += map(_token_to_json, tokens)
     return parts
+
+
+@lru_cache(maxsize=4096)
+def _token_to_json(token: Wildcard | AnyBut | Either) -> dict[str, Any]:
+    if isinstance(token, Wildcard):
+        return {"run": token.value}
+    if isinstance(token, AnyBut):
+        return {"but": sorted(token.excluded)}
+    return {"either": [_glob_to_json(option) for option in token.options]}
 
 
 def _glob_from_json(parts: list[Any]) -> Glob:

@@ -100,7 +100,9 @@ class ConfinedRun:
         policy = setup.policy
         if plan.published and not policy.network:
             raise LaunchError("--publish needs the network", source=policy.source, hint=TURN_NETWORK_ON)
-        resources.start_loading(self._render(policy))
+        resources.start_loading(
+            f"{resources.name} {plan.audited} {setup.stored}", lambda: self._render(policy)
+        )
         if plan.memory or plan.processes:
             resources.cgroup.limit(plan.memory, plan.processes)
         with_terminal = plan.console.wants_terminal

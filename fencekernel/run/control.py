@@ -61,7 +61,8 @@ class RunGrants(GrantBook):
         return policy_from_json(probe(self._plan.client, resolve))
 
     def _load(self, policy: Policy) -> None:
-        profile_cache.start_loading(self._render(policy))()
+        profile = self._render(policy)
+        profile_cache.start_loading(profile, lambda: profile)()
 
 
 class _Server:

@@ -6,7 +6,6 @@ import socket
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from fencekernel.policy.model import Policy
 from fencekernel.policy.network import join_host_port
@@ -43,8 +42,8 @@ class RunNetwork:
         self._host_ports, self._ports_read_at = set[int](), -math.inf
         self._wait_for_namespace = netns.start_building(self._setup_network)
 
-    def _setup_network(self, routes: Any) -> list[socket.socket]:
-        return [netns.listen(routes, *address) for address in (*self._ports, ("127.0.0.1", 0))]
+    def _setup_network(self) -> list[socket.socket]:
+        return [netns.listen(*address) for address in (*self._ports, ("127.0.0.1", 0))]
 
     def start(
         self,

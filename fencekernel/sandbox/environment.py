@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 
 from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.model.errors import Warn
@@ -127,7 +126,8 @@ def command_variables(
     agent_socket = environ.get("SSH_AUTH_SOCK", "")
     if agent_socket[:1] == "/" and decide(policy, "connect", real_path(agent_socket)).allowed:
         allowed.append("SSH_AUTH_SOCK")
-    variables = {name: environ[name] for name in environ if any(fnmatchcase(name, key) for key in allowed)}
+    starts = tuple(key.removesuffix("*") for key in allowed if key.endswith("*"))
+    variables = {name: environ[name] for name in environ if name in allowed or name.startswith(starts)}
     home = policy.home or user.home
     own = tool_variables(policy, temporary)
     for name, cache in _CACHES.items():

@@ -1,7 +1,9 @@
 """Creates a network namespace whose only way out is the sockets that the launcher holds in it."""
 
+import fcntl
 import os
 import socket
+import struct
 from collections.abc import Callable
 from ipaddress import ip_address
 from typing import Any, NamedTuple
@@ -12,7 +14,7 @@ from fencekernel.system import linux
 LOOPBACK = 1
 # The kernel passes at most 253 descriptors in one message.
 MAX_SOCKETS = 200
-_IP_FREEBIND = 15
+_IP_FREEBIND, _SET_INTERFACE_FLAGS, _IS_UP = 15, 0x8914, 1
 
 
 class Namespace(NamedTuple):
@@ -24,12 +26,20 @@ class Namespace(NamedTuple):
     sockets: list[socket.socket]
 
 
-def listen(routes: Any, host: str, port: int, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
+def routing() -> Any:
+    """Return pyroute2's handle on addresses and routes. Its import is slow, and most runs do without it."""
+    from pyroute2 import IPRoute
+
+    return IPRoute()
+
+
+def listen(host: str, port: int, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
     """Return a bound socket, adding its address to the loopback if needed. Call it inside the namespace."""
     address = ip_address(host)
-    assigned = {entry.get_attr("IFA_ADDRESS") for entry in routes.get_addr()}
-    if host not in assigned and not (address.is_loopback or address.is_unspecified):
-        routes.addr("add", index=LOOPBACK, address=host, prefixlen=address.max_prefixlen)
+    if not (address.is_loopback or address.is_unspecified):
+        with routing() as routes:
+            if host not in {entry.get_attr("IFA_ADDRESS") for entry in routes.get_addr()}:
+                routes.addr("add", index=LOOPBACK, address=host, prefixlen=address.max_prefixlen)
     link = socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET, kind)
     # A new IPv6 address cannot be bound at once without this.
     link.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)
@@ -39,23 +49,20 @@ def listen(routes: Any, host: str, port: int, kind: socket.SocketKind = socket.S
     return link
 
 
-def _build(setup_network: Callable[[Any], list[socket.socket]]) -> DescriptorGroups:
+def _build(setup_network: Callable[[], list[socket.socket]]) -> DescriptorGroups:
     linux.unshare(linux.CLONE_NEWNET)
-    # This import is slow, which is why the namespace is built in a child process.
-    from pyroute2 import IPRoute
-
-    with IPRoute() as routes:
-        routes.link("set", index=LOOPBACK, state="up")
-        sockets = setup_network(routes)
+    with socket.socket() as link:
+        fcntl.ioctl(link, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _IS_UP))
+    sockets = setup_network()
     names = [name for name in ("ns/net", "net/tcp", "net/tcp6") if os.path.exists(f"/proc/self/{name}")]
     held = [os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names]
     return [held, [link.detach() for link in sockets]]
 
 
-def start_building(setup_network: Callable[[Any], list[socket.socket]]) -> Callable[[], Namespace]:
+def start_building(setup_network: Callable[[], list[socket.socket]]) -> Callable[[], Namespace]:
     """Build the namespace in a child process, and return a function that waits for it.
 
-    `setup_network` runs inside the namespace, takes an IPRoute, and returns the sockets to keep.
+    `setup_network` runs inside the namespace, and returns the sockets to keep.
     """
     wait = start_in_child("a network namespace", lambda: _build(setup_network))
 

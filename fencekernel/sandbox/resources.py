@@ -104,9 +104,9 @@ class RunResources:
         self.folder.mkdir(0o700)
         self.folder.chmod(0o711)
 
-    def start_loading(self, profile: str) -> None:
-        """Compile the profile in the background, since that is the slowest step."""
-        self._loading = profile_cache.start_loading(profile)
+    def start_loading(self, source: str, render: Callable[[], str]) -> None:
+        """Compile the profile in the background, since that is the slowest step. See `profile_cache`."""
+        self._loading = profile_cache.start_loading(source, render)
 
     def _wait_for_profile(self) -> None:
         loading, self._loading = self._loading, None

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fencekernel.cli.plain_run import parse_plain
 from fencekernel.launcher.request import parse_request
 from fencekernel.system.channel import PACKET_BYTES, Channel
 from support import cli
@@ -97,3 +98,22 @@ def test_the_manifest_is_what_comes_before_the_command(line, manifest, argv):
 def test_a_command_is_needed(line):
     result = cli.run("run", *line.split())
     assert (result.status, "Missing argument" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "line", ["-- make -q", "m -- make", "--trust m.yaml -q -- sh -c x -- y", "--quiet -- m", "-- --trust"]
+)
+def test_the_quick_parser_agrees_with_click(line):
+    with (
+        mock.patch("fencekernel.cli.run.run_as_root", return_value=0) as run,
+        mock.patch("os.geteuid", lambda: 0),
+    ):
+        cli.run("run", *line.split())
+    assert parse_plain(line.split()) == run.call_args.args
+
+
+@pytest.mark.parametrize(
+    "line", ["m make", "m --", "a b -- c", "-- m.yaml make", "--report r -- make", "-h -- make"]
+)
+def test_it_leaves_anything_else_to_click(line):
+    assert parse_plain(line.split()) is None

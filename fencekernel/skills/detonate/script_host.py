@@ -102,7 +102,8 @@ def open_host(
     with open_sandbox(f"skill-{bundle.name}", tell, is_limited=True) as sandbox:
         resources, filesystem = sandbox.resources, DecoyFilesystem(sandbox.resources.folder, bundle, markers)
         policy = without_idle_denials(script_policy.detonation_policy())
-        resources.start_loading(render_profile(policy, resources.name, script_policy.AUDITED))
+        profile = render_profile(policy, resources.name, script_policy.AUDITED)
+        resources.start_loading(profile, lambda: profile)
         wait_for_network = netns.start_building(setup_network)
         resources.cgroup.limit(limits.memory << 20, limits.processes)
         filesystem.build(sandbox.cleanup, limits.disk << 20)

@@ -52,7 +52,7 @@ class CapturedRequest(NamedTuple):
     decoys: list[str]
 
 
-def setup_network(routes: Any) -> list[socket.socket]:
+def setup_network() -> list[socket.socket]:
     """Redirect all traffic except 127/8 to two new sockets, and return them. Call it in the namespace."""
     from pyroute2.nftables.expressions import genex
     from pyroute2.nftables.main import NFTables
@@ -60,8 +60,9 @@ def setup_network(routes: Any) -> list[socket.socket]:
     def value(data: bytes) -> dict[str, Any]:
         return {"attrs": [("NFTA_DATA_VALUE", data)]}
 
-    routes.addr("add", index=netns.LOOPBACK, address="198.19.255.254", prefixlen=32)
-    routes.route("add", dst="0.0.0.0/0", oif=netns.LOOPBACK, scope="link")
+    with netns.routing() as routes:
+        routes.addr("add", index=netns.LOOPBACK, address="198.19.255.254", prefixlen=32)
+        routes.route("add", dst="0.0.0.0/0", oif=netns.LOOPBACK, scope="link")
     not_equal, network_header = 1, 1
     rule = [
         genex("payload", {"dreg": 1, "base": network_header, "offset": 16, "len": 1}),
@@ -73,7 +74,7 @@ def setup_network(routes: Any) -> list[socket.socket]:
         tables.table("add", name="sinkhole")
         tables.chain("add", table="sinkhole", name="out", hook="output", type="nat", policy=1)
         tables.rule("add", table="sinkhole", chain="out", expressions=(rule,))
-    return [netns.listen(routes, RESOLVER, PORT, kind) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
+    return [netns.listen(RESOLVER, PORT, kind) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
 
 
 def read_question(packet: bytes) -> tuple[str, int, int] | None:
