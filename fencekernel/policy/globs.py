@@ -5,12 +5,13 @@ As in AppArmor, a glob works on bytes, and a directory's path ends in a slash.
 
 import os
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from functools import lru_cache
 from itertools import takewhile
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 SLASH = ord("/")
 
@@ -82,9 +83,13 @@ def either(options: Iterable[Glob]) -> Glob:
     return unique[0] if len(unique) == 1 else (Either(unique),)
 
 
+def _fixed_bytes(glob: Glob) -> bytes:
+    return bytes(takewhile(int.__instancecheck__, glob))  # type: ignore[arg-type]
+
+
 def fixed_start(glob: Glob) -> str:
     """Return the text that every match begins with."""
-    return os.fsdecode(bytes(cast("Iterable[int]", takewhile(int.__instancecheck__, glob))))
+    return os.fsdecode(_fixed_bytes(glob))
 
 
 def starts(glob: Glob) -> list[str]:
@@ -125,9 +130,11 @@ def _accepts(step: int | AnyBut | None, byte: int) -> bool:
 class _State:
     """A state of the automaton: what remains of each glob that can still match."""
 
-    __slots__ = ("after_any", "after_byte", "matches", "next")
+    __slots__ = ("after_any", "after_byte", "matches", "next", "read")
 
-    def __init__(self, members: frozenset[tuple[int, Glob]]) -> None:
+    def __init__(self, read: bytes | None, members: frozenset[tuple[int, Glob]]) -> None:
+        # The path so far, for as long as it is within the fixed start of some glob.
+        self.read = read
         # What remains after one particular byte, and after any byte but some.
         self.after_byte: dict[int, list[tuple[int, Glob]]] = defaultdict(list)
         self.after_any: dict[frozenset[int], list[tuple[int, Glob]]] = defaultdict(list)
@@ -149,29 +156,46 @@ class _State:
 
 
 class Matcher:
-    """Matches a path against many globs at once, in time linear in the path, whatever the globs."""
+    """Matches a path against many globs at once, in time linear in the path, whatever the globs.
+
+    A glob joins the automaton only when a path has got through its fixed start, which most never do.
+    """
 
     _MAX_STATES = 20_000
 
     def __init__(self, globs: Sequence[Glob]) -> None:
-        self._members = frozenset(enumerate(globs))
-        self._states: dict[frozenset[tuple[int, Glob]], _State] = {}
-        self._start = _State(self._members)
+        self._waiting: dict[bytes, list[tuple[int, Glob]]] = defaultdict(list)
+        for index, glob in enumerate(globs):
+            start = _fixed_bytes(glob)
+            self._waiting[start].append((index, glob[len(start) :]))
+        self._starts = sorted(self._waiting)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._states: dict[tuple[bytes | None, frozenset[tuple[int, Glob]]], _State] = {}
+        self._start = _State(b"", frozenset(self._waiting.get(b"", ())))
 
     def matches(self, path: str) -> tuple[int, ...]:
         """Return the indices of the globs that match."""
         if len(self._states) > self._MAX_STATES:
-            self._states, self._start = {}, _State(self._members)
+            self._reset()
         state = self._start
         for byte in path.encode("utf-8", "surrogateescape"):
             state = state.next.get(byte) or self._advance(state, byte)
         return state.matches
 
     def _advance(self, state: _State, byte: int) -> _State:
-        wild = (rests for excluded, rests in state.after_any.items() if byte not in excluded)
-        members = frozenset(state.after_byte.get(byte, ())).union(*wild)
-        following = state.next[byte] = self._states.get(members) or _State(members)
-        self._states[members] = following
+        more = [rests for excluded, rests in state.after_any.items() if byte not in excluded]
+        read = None
+        if state.read is not None:
+            longer = state.read + bytes([byte])
+            more.append(self._waiting.get(longer, []))
+            later = bisect_right(self._starts, longer)
+            read = longer if later < len(self._starts) and self._starts[later].startswith(longer) else None
+        key = read, frozenset(state.after_byte.get(byte, ())).union(*more)
+        if (following := self._states.get(key)) is None:
+            following = self._states[key] = _State(*key)
+        state.next[byte] = following
         return following
 
 
@@ -186,7 +210,7 @@ def reaches(glob: Glob, exclusion: Exclusion) -> bool:
     """Return whether `glob` matches anything in `exclusion`."""
     remainders, path = {glob}, os.fsencode(exclusion.path)
     # Most globs differ from the path within their fixed start.
-    start = os.fsencode(fixed_start(glob))
+    start = _fixed_bytes(glob)
     if not (path.startswith(start) or start.startswith(path)):
         return False
     for byte in path:

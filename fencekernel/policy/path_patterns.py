@@ -3,8 +3,10 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -124,21 +126,37 @@ def moved_places(pattern: str, moved: Mapping[str, str]) -> list[PathPattern]:
     return found
 
 
+def _read_link(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+_link_reader = ContextVar[Callable[[str], str | None]]("link_reader", default=_read_link)
+
+
+@contextmanager
+def reading_links_once() -> Iterator[None]:
+    """Remember each link for the length of the block. Resolving a manifest asks for the same ones often."""
+    token = _link_reader.set(cache(_read_link))
+    try:
+        yield
+    finally:
+        _link_reader.reset(token)
+
+
 def resolve_links(path: str, distrusted: Callable[[str], bool] = lambda _: False) -> tuple[str, str | None]:
     """Resolve the links in `path`. At a distrusted link, stop following, and return that link too."""
-    done, todo, links = "", path.split("/")[::-1], 0
+    done, todo, links, read_link = "", path.split("/")[::-1], 0, _link_reader.get()
     while todo:
         name = todo.pop()
         if name in ("", ".", ".."):
             done = done.rpartition("/")[0] if name == ".." else done
             continue
         here = f"{done}/{name}"
-        try:
-            # /proc/self would be this process, not the agent.
-            target = None if done == "/proc" else os.readlink(here)
-        except OSError:
-            target = None
-        if target is None:
+        # /proc/self would be this process, not the agent.
+        if (target := None if done == "/proc" else read_link(here)) is None:
             done = here
             continue
         links += 1

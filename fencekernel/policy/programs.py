@@ -42,12 +42,14 @@ class Programs:
         self._named: set[str] = set()
         # A profile that lasts for one run need not wait for toolchains that are installed later.
         self.skips_missing = False
+        # Where /bin is a link to /usr/bin, it has nothing more.
+        self._system_folders = [path for path in SYSTEM_FOLDERS if real_path(path) != f"/usr{path}"]
         self._search_path = os.environ.get("PATH", "").split(":")
         self.user_folders = [f"{policy.home}/.local/bin"] if policy.home else []
 
     def find(self, name: str) -> list[str]:
         """Return a command's paths in all the usual folders, since the agent's PATH is not known yet."""
-        usual = [f"{folder}/{name}" for folder in (*self.user_folders, *SYSTEM_FOLDERS)]
+        usual = [f"{folder}/{name}" for folder in (*self.user_folders, *self._system_folders)]
         found = [path for path in usual if is_program(path)]
         inherited = (f"{folder}/{name}" for folder in self._search_path if folder.startswith("/"))
         for candidates in (found, islice(filter(is_program, inherited), 1)):

@@ -31,6 +31,7 @@ from fencekernel.policy.path_patterns import (
     PatternError,
     expand_pattern,
     is_program,
+    reading_links_once,
     real_path,
     resolve_links,
 )
@@ -53,7 +54,8 @@ _STANDARD_FOLDERS = (".cache", ".config", ".local/share", ".local/state")
 
 def resolve(manifest: Manifest, options: ResolveOptions) -> Policy:
     manifest = with_bases(manifest, options.home).with_entries(grants.entries(options.grants))
-    return _Resolver(manifest, options).resolve()
+    with reading_links_once():
+        return _Resolver(manifest, options).resolve()
 
 
 class _Resolver:

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 INSTALLED_FOLDER = "/etc/fencekernel/installed"
 # By the name of a profile: the policy that the kernel enforces now, with its grants.
 IN_FORCE_FOLDER = f"{RUNTIME_FOLDER}/in-force"
+_WILDCARDS = {wildcard.value: wildcard for wildcard in Wildcard}
 _PLAIN_KEYS = ("name", "source", "workspace", "home", "binary", "version", "purpose", "runtimes")
 # The first release stored none of these.
 _LATER_KEYS = ("moved", "cache", "manifest", "opens_secrets", "git_folders", "once")
@@ -46,13 +47,15 @@ def _token_to_json(token: Wildcard | AnyBut | Either) -> dict[str, Any]:
 
 def _glob_from_json(parts: list[Any]) -> Glob:
     tokens: list[Token] = []
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return tuple(parts[0].encode("latin-1"))
     for part in parts:
         if isinstance(part, str):
             tokens += part.encode("latin-1")
         elif "either" in part:
             tokens.append(Either(tuple(map(_glob_from_json, part["either"]))))
         else:
-            tokens.append(Wildcard(part["run"]) if "run" in part else AnyBut(frozenset(part["but"])))
+            tokens.append(_WILDCARDS[part["run"]] if "run" in part else AnyBut(frozenset(part["but"])))
     return tuple(tokens)
 
 
@@ -116,7 +119,8 @@ def render_policy(policy: Policy, **more: object) -> str:
 
 
 def render_members(members: dict[str, Any]) -> str:
-    return f"{MARKER} To change it, compile and install the manifest again.\n{json.dumps(members)}\n"
+    text = json.dumps(members, check_circular=False)
+    return f"{MARKER} To change it, compile and install the manifest again.\n{text}\n"
 
 
 def stored_members(path: str) -> AbstractContextManager[dict[str, Any]]:

@@ -51,9 +51,9 @@ class CommandSetup(NamedTuple):
     variables: dict[str, str]
     keys: list[keys.KeptKey]
     authorities: str
-    # The runtime that the program selects, and whether the policy lets the program run.
+    # The runtime that the program selects.
     runtime: Runtime | None
-    is_granted: bool
+    enters_at_exec: bool
 
 
 def _temporary_folder(policy: Policy, folder: object) -> str:
@@ -100,7 +100,8 @@ def _look(plan: RunPlan, folder: str) -> JsonObject:
         "keys": kept,
         "authorities": keys.trusted_authorities(variables) if kept else "",
         "runtime": runtime and runtime.name,
-        "is_granted": decide(policy, "exec", real_path(plan.program)).allowed,
+        # The kernel checks no rule for that exec, so a program that the policy refuses goes the other way.
+        "enters_at_exec": bool(policy.tool_rules) and decide(policy, "exec", real_path(plan.program)).allowed,
     }
 
 
@@ -113,7 +114,13 @@ def set_up(plan: RunPlan, folder: str, warn: Warn) -> CommandSetup:
     kept = [keys.KeptKey(Service(*service), key) for service, key in found["keys"]]
     runtime = all_runtimes().get(found["runtime"])
     return CommandSetup(
-        policy, found["policy"], found["variables"], kept, found["authorities"], runtime, found["is_granted"]
+        policy,
+        found["policy"],
+        found["variables"],
+        kept,
+        found["authorities"],
+        runtime,
+        found["enters_at_exec"],
     )
 
 

@@ -137,10 +137,7 @@ class ConfinedRun:
             network.namespace.descriptor if network else None,
         )
         command = Command(program, argv, variables, plan.workspace, plan.user, descriptor, prepare)
-        # The kernel checks no rule for that exec, so a program that the policy refuses goes the other way.
-        command.enters_at_exec = bool(setup.policy.tool_rules) and (
-            setup.is_granted or program != plan.program
-        )
+        command.enters_at_exec = setup.enters_at_exec
         command.inherit = plan.client.caller.pass_on if plan.client else None
         command.job = plan.console.job(plan.user, mounts.terminal)
         return command

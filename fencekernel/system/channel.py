@@ -4,7 +4,7 @@ import json
 import os
 import socket
 import struct
-import threading
+from _thread import allocate_lock
 from collections.abc import Sequence
 
 from fencekernel.model.json_values import JsonObject
@@ -19,7 +19,7 @@ class Channel:
     """One end of such a socket. `receive` raises EOFError once the other has gone."""
 
     def __init__(self, link: socket.socket) -> None:
-        self.link, self._sending = link, threading.Lock()
+        self.link, self._sending = link, allocate_lock()
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:

@@ -5,10 +5,10 @@ import os
 import select
 import signal
 import termios
-import threading
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from fencekernel.system.files import write_all
 
@@ -28,7 +28,10 @@ class TerminalRelay:
     """Holds the master of a pseudo-terminal, which it gives the modes and the size of the user's."""
 
     def __init__(self, master: int) -> None:
-        self._master = master
+        # A launch with no terminal does without this import.
+        import threading
+
+        self._master, self._thread = master, partial(threading.Thread, daemon=True)
         self._modes = termios.tcgetattr(0)
         self._has_ended = threading.Event()
         termios.tcsetattr(master, termios.TCSANOW, self._modes)
@@ -53,9 +56,9 @@ class TerminalRelay:
     def relayed(self) -> Iterator[None]:
         """Relay until the block ends, which it should once the command's processes are gone."""
         tty.setraw(0, termios.TCSANOW)
-        output = threading.Thread(target=self._copy_output, daemon=True)
+        output = self._thread(target=self._copy_output)
         output.start()
-        threading.Thread(target=self._copy_input, daemon=True).start()
+        self._thread(target=self._copy_input).start()
         try:
             yield
             output.join(_DRAIN_SECONDS)
