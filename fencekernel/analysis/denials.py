@@ -45,10 +45,15 @@ class DenialLog:
     """Collects a run's refusals, by the profile and by the launcher, and counts their repeats."""
 
     def __init__(
-        self, policy: Policy, on_denial: Callable[[Denial, AttributedEvent], None] = lambda *_: None
+        self,
+        policy: Policy,
+        on_denial: Callable[[Denial, AttributedEvent], None] = lambda *_: None,
+        *,
+        tries_runtimes: bool = True,
     ) -> None:
         """`on_denial` is told of each refusal that is not incidental, as it is found."""
         self._policy, self._on_denial = policy, on_denial
+        self._tries_runtimes = tries_runtimes
         self._runtimes = runtimes_of(policy)
         self._found: dict[tuple[str, str, str], Denial] = {}
         self.left_out = 0
@@ -147,7 +152,9 @@ class DenialLog:
             return _Explanation("load", shown, "only a runtime's own libraries load", "add build to runtimes")
         if decision.allowed:
             return _Explanation(record.operation or action, shown, "the link would widen a grant")
-        fix = suggest_grant(self._policy, decision, action, name, program)
+        fix = suggest_grant(
+            self._policy, decision, action, name, program, tries_runtimes=self._tries_runtimes
+        )
         if is_tool(record.profile) and (runtime := runtime_for(program or "")) and runtime.agent:
             fix = "launch the agent's program itself: one that a shell or a tool starts has no login"
         origin = decision.origin

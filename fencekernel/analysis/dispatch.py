@@ -49,6 +49,8 @@ class WatchConfig:
     runs: set[str] = field(default_factory=set)
     # Ties a new session's context to the changes of its policy, given its first event, and returns those.
     history_for: Callable[[Context, Event], PolicyHistory | None] = lambda *_: None
+    # Whether advice may open this host's programs, which the service's own profile does not allow.
+    tries_runtimes: bool = False
 
 
 class _QueuedGap(NamedTuple):
@@ -232,7 +234,10 @@ class Dispatcher:
         history = self.config.history_for(context, event)
         live = LiveSession(context, self.config.detection, hold=self.config.hold, position=first.position)
         live.coverage.has_all_rules = bool(history and history.run)
-        live.sinks = [*([RunSummary(context, history)] if history else []), *self._sinks_for(live)]
+        live.sinks = [
+            *([RunSummary(context, history, tries_runtimes=self.config.tries_runtimes)] if history else []),
+            *self._sinks_for(live),
+        ]
         if first.event.source == "proc":
             live.note_gap(Gap("coverage", "it was already running when watching began", session=session.id))
         for gap in self._gaps:

@@ -22,9 +22,13 @@ def follow_history(context: Context, history: PolicyHistory, base: Policy) -> No
 class RunSummary(Sink):
     """A sink that must come before the recorder, which stores what this adds."""
 
-    def __init__(self, context: Context, history: PolicyHistory) -> None:
+    def __init__(self, context: Context, history: PolicyHistory, *, tries_runtimes: bool) -> None:
         self._context, self._history, self._requests = context, history, RequestTally()
-        self._denials = DenialLog(context.policy) if history.run and context.policy else None
+        self._denials = (
+            DenialLog(context.policy, tries_runtimes=tries_runtimes)
+            if history.run and context.policy
+            else None
+        )
         self._summary: SessionSummary | None = None
         self._next_change: int | None = None
 

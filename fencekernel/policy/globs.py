@@ -123,6 +123,12 @@ def _steps(glob: Glob) -> Iterator[tuple[int | AnyBut | None, Glob]]:
         yield first, rest
 
 
+@lru_cache(maxsize=8192)
+def _cached_steps(glob: Glob) -> tuple[tuple[int | AnyBut | None, Glob], ...]:
+    """`_steps`, for matchers. A glob that starts with a wildcard is in nearly every state of each."""
+    return tuple(_steps(glob))
+
+
 def _accepts(step: int | AnyBut | None, byte: int) -> bool:
     return byte not in step.excluded if isinstance(step, AnyBut) else step == byte
 
@@ -145,7 +151,7 @@ class _State:
             if glob and type(first := glob[0]) is int:
                 self.after_byte[first].append((index, glob[1:]))
                 continue
-            for step, rest in _steps(glob):
+            for step, rest in _cached_steps(glob):
                 if step is None:
                     ended.add(index)
                 elif isinstance(step, int):

@@ -24,12 +24,14 @@ def network_entry(destination: Destination) -> str:
     return join_host_port(name, port)
 
 
-def _suggest_for_file(policy: Policy, action: Action, path: str, program: str | None) -> str:
+def _suggest_for_file(
+    policy: Policy, action: Action, path: str, program: str | None, tries_runtimes: bool
+) -> str:
     # These read YAML, which the hook must not import for a call that it allows.
     from fencekernel.policy.generalise import as_pattern, enclosing_pattern
     from fencekernel.policy.toolchains import runtime_that_allows
 
-    if runtime := runtime_that_allows(policy, action, path, program):
+    if tries_runtimes and (runtime := runtime_that_allows(policy, action, path, program)):
         return f"add {runtime} to runtimes"
     if action == "exec":
         return _add(as_pattern(path, policy.workspace, policy.home), _KEYS[action])
@@ -48,11 +50,17 @@ def _suggest_socket(policy: Policy, path: str) -> str | None:
 
 
 def suggest_grant(
-    policy: Policy, decision: Decision, action: Action, target: str, program: str | None = None
+    policy: Policy,
+    decision: Decision,
+    action: Action,
+    target: str,
+    program: str | None = None,
+    *,
+    tries_runtimes: bool = True,
 ) -> str | None:
     """Return the change that would allow an action, or None if it is allowed or the manifest denies it.
 
-    `program` is the one that tried it, if that is known.
+    `program` is the one that tried it, if that is known. Trying runtimes opens this host's programs.
     """
     if decision.allowed:
         return None
@@ -60,7 +68,7 @@ def suggest_grant(
         fix = "grant it, name it in capabilities.filesystem.unprotect, and pass --trust"
         return fix if decision.origin.kind == "protection" else None
     if action != "connect":
-        return _suggest_for_file(policy, action, target, program)
+        return _suggest_for_file(policy, action, target, program, tries_runtimes)
     if target.startswith(("unix:", "/", "@")):
         return _suggest_socket(policy, target.removeprefix("unix:"))
     destination = parse_destination(target)

@@ -47,7 +47,7 @@ class RunAnalysis:
         labels = {history.run.label} if history.run else set()
         # Nothing is reported before the end, so there is no deadline for an agent's log to appear.
         watch = WatchConfig(config, self._context_for, labels, follows_logs=True, log_grace=math.inf)
-        watch.history_for = self._history_for
+        watch.history_for, watch.tries_runtimes = self._history_for, True
         self._dispatcher = Dispatcher(watch, self._sinks_for, lambda gap, _position: self._gaps.add(gap))
         self._log_path = re.compile("|".join(of_any_agent("log_paths")))
         self._follower = SessionFollower(since=time.time() - 1)

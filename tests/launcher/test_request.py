@@ -1,5 +1,6 @@
 import json
 import threading
+from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -56,6 +57,11 @@ def test_no_value_of_any_field_gets_past_the_checks_or_crashes_them(key, value, 
         )
 
 
+def send_until_closed(channel, message):
+    with channel.link, suppress(ConnectionError):
+        channel.send(message)
+
+
 @pytest.mark.parametrize(
     "length", [0, PACKET_BYTES - 10, PACKET_BYTES - 9, PACKET_BYTES - 8, 20 * PACKET_BYTES]
 )
@@ -64,12 +70,15 @@ def test_a_message_of_any_length_arrives_whole_up_to_the_limit(length):
     size = len(json.dumps(message))
     for limit in (size, size - 1):
         sender, receiver = Channel.pair()
-        threading.Thread(target=sender.send, args=(message,), daemon=True).start()
+        sending = threading.Thread(target=send_until_closed, args=(sender, message))
+        sending.start()
         if limit == size:
             assert receiver.receive(limit) == message
         else:
             with pytest.raises(ValueError, match="larger than"):
                 receiver.receive(limit)
+        receiver.link.close()
+        sending.join()
 
 
 @pytest.mark.parametrize(
