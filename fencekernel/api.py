@@ -82,6 +82,7 @@ def correlate_session(
     suppress: Paths = (),
     pid: int | None = None,
     node: str | None = None,
+    baseline: StrPath | None = None,
     on_event: "Callable[[AttributedEvent], object] | None" = None,
     on_warning: Callable[[str], None] | None = None,
     on_progress: Callable[[int | None, int | None], None] | None = None,
@@ -94,11 +95,15 @@ def correlate_session(
     if the logs do not show the session.
     """
     from fencekernel.analysis.offline import CorrelateSettings, correlate_logs
-    from fencekernel.model.sink import EventCallback
+    from fencekernel.model.sink import EventCallback, Sink
 
     options = ManifestOptions(_path(workspace), _path(home), user, _path(binary), trust)
     settings = CorrelateSettings(
         os.fspath(session), _logs(logs), _path(manifest), options, _paths(rules), _paths(suppress), pid, node
     )
-    sinks = [EventCallback(on_event)] if on_event else []
+    sinks: list[Sink] = [EventCallback(on_event)] if on_event else []
+    if baseline is not None:
+        from fencekernel.evidence.baselines import StoredBaseline
+
+        sinks.append(StoredBaseline(os.fspath(baseline), on_warning or warnings.warn))
     return correlate_logs(settings, sinks, on_warning or warnings.warn, on_progress)

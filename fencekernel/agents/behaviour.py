@@ -36,6 +36,8 @@ class AgentBehaviour(NamedTuple):
     volatile_names: Sequence[str] = ()
     # It wraps every command in a shell, even when its own process is not recognised.
     always_wraps: bool = False
+    # It opens the files that a command such as `cat` has shown, to notice when they change.
+    rereads_operands: bool = False
     # Tools that run an argv with no shell; that type into a running shell; and that run code, not a command.
     argv_tools: Sequence[str] = ()
     typing_tools: Sequence[str] = ()

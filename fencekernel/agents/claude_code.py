@@ -21,6 +21,13 @@ _DENIAL = re.compile(
 _TYPED_COMMAND = re.compile(r"<bash-input>(.*)</bash-input>", re.DOTALL)
 # A command typed with ! is logged only after it has run, so it is assumed to start this much earlier.
 _TYPED_COMMAND_SECONDS = 120
+# What Claude Code itself puts into a user's message: reminders, and the output of commands and tasks.
+_INSERTED = re.compile(
+    r"<(system-reminder|bash-stdout|bash-stderr|local-command-stdout|task-notification)>(.*?)(?:</\1>|\Z)",
+    re.DOTALL,
+)
+_LINE_NUMBER = re.compile(r"(?m)^ {0,6}\d{1,7}[\t→]")
+_NO_OUTPUT = re.compile(r"\(\w+ completed with no output\)")
 
 
 class ClaudeReader(LogReader):
@@ -66,8 +73,31 @@ class ClaudeReader(LogReader):
                 self._begin(session, block, record, start, announced=bool(inner))
             elif block.get("type") == "tool_result":
                 self._finish(session, block, record, time)
+        if time is not None and record.get("type") == "user":
+            self._message(session, record, content, time)
+        elif time is not None and record.get("type") == "attachment":
+            self._attachment(session, mapping(record.get("attachment")), time)
         if record.get("type") not in ("user", "assistant", "progress") and record.get("toolUseResult"):
             self.note("records of a type that this version does not know hold tool results")
+
+    def _message(self, session: Session, record: JsonObject, content: object, time: float) -> None:
+        # The model wrote a subagent's prompt, and the summary of a long conversation.
+        if record.get("isCompactSummary") or (record.get("isSidechain") and not record.get("isMeta")):
+            return
+        blocks = [block for block in mappings(content) if block.get("type") == "text"]
+        words = content if isinstance(content, str) else all_text(blocks)
+        if record.get("isMeta"):
+            self.add_message(session, "attachment", time, words, "a skill or a command")
+            return
+        inserted = "\n".join(found[2] for found in _INSERTED.finditer(words))
+        self.add_message(session, "attachment", time, inserted, "output that was added to a message")
+        self.add_message(session, "prompt", time, _INSERTED.sub("", words))
+
+    def _attachment(self, session: Session, attachment: JsonObject, time: float) -> None:
+        if attachment.get("type") == "queued_command" and attachment.get("commandMode") in (None, "prompt"):
+            self.add_message(session, "prompt", time, _INSERTED.sub("", all_text(attachment.get("prompt"))))
+        elif name := text(attachment.get("filename") or attachment.get("path")):
+            self.add_message(session, "attachment", time, all_text(attachment.get("content")), name)
 
     def _begin(
         self, session: Session, block: JsonObject, record: JsonObject, time: float | None, *, announced: bool
@@ -102,7 +132,10 @@ class ClaudeReader(LogReader):
             self.note("results of tool calls that are not in the log")
         elif call.status == "unfinished":
             output = all_text(block.get("content"))
-            call.end, call.status = max(time or call.start, call.start), _status(block, record, output)
+            call.end, call.status = max(time or call.start, call.start), _status(block, record, output[:4096])
+            if call.tool == "Read":
+                output = _LINE_NUMBER.sub("", output)
+            self.add_result(session, call, "" if _NO_OUTPUT.fullmatch(output) else output)
             details = mapping(record.get("toolUseResult"))
             backgrounded = not details and output.startswith("Command running in background")
             call.background |= bool(details.get("backgroundTaskId")) or backgrounded

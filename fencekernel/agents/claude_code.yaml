@@ -8,6 +8,7 @@ program_folders: [.claude/local]
 volatile_names: ['(?<=/claude-)[0-9a-f]{4}(?=-cwd$)']
 program: /claude(\.exe)?$|/claude/versions/[^/]+$|/@anthropic-ai/claude-code[^/]*/
 wrapper: 'pwd -P >\| \S+-cwd'
+rereads_operands: true
 files:
   - ~/.claude/**
   - ~/.claude.json{,.*,.lock/**}

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from fencekernel.agents.logs.reader import LogReader, all_text, arguments
 from fencekernel.agents.tools import call_from_arguments, logged_command, patched_files
 from fencekernel.model.clock import LATEST, parse_time
-from fencekernel.model.json_values import JsonObject, integer, mapping, text, texts
+from fencekernel.model.json_values import JsonObject, integer, mapping, mappings, text, texts
 from fencekernel.model.session import Session, ToolCall
 
 _ENVELOPES = ("session_meta", "turn_context", "response_item", "event_msg")
@@ -20,6 +20,7 @@ _JS_STRING = re.compile(
 )
 _JS_COMMAND_KEY = re.compile(r"""\b(?:cmd|command)["']? ?: ?$""")
 _DENIAL = re.compile(r"[^\n]{0,200}?(?:rejected by user|user rejected|rejected: |aborted by user)")
+_OPENING_TAG = re.compile(r"\s*<([a-z_]{1,40})>")
 _EXIT_CODE = re.compile(r'(?:Process exited with code|Exit code:|"exit_code": ?) ?(-?\d{1,4})')
 # A call and its output whose timestamps are this close were both written after the run.
 _BURST_SECONDS = 0.1
@@ -79,6 +80,10 @@ class CodexReader(LogReader):
             self._begin(session, payload, time)
         elif inner in ("function_call_output", "custom_tool_call_output", "local_shell_call_output"):
             self._finish(session, payload, time)
+        elif inner == "message" and payload.get("role") == "user":
+            self._message(session, payload, time or self._latest)
+        elif inner == "user_message" and not self._subagent:
+            self.add_message(session, "prompt", time or self._latest, all_text(payload.get("message")))
         elif inner == "item_completed":
             self._completed(session, mapping(payload.get("item")), payload, time)
         elif inner in ("exec_command_end", "patch_apply_end"):
@@ -104,6 +109,17 @@ class CodexReader(LogReader):
         if untimed and time is not None:
             session.cover(min(time + _UNTIMED_SECONDS, LATEST))
             self.note("this old rollout has no times, so commands are matched by their text alone, for a day")
+
+    def _message(self, session: Session, payload: JsonObject, time: float) -> None:
+        """Read a message in the user's role, which Codex also uses for AGENTS.md, skills and its context."""
+        for words in map(all_text, mappings(payload.get("content"))):
+            if words.startswith("# AGENTS.md"):
+                self.add_message(session, "attachment", time, words, "AGENTS.md")
+            elif tag := _OPENING_TAG.match(words):
+                if tag[1] != "environment_context":
+                    self.add_message(session, "attachment", time, words, tag[1].replace("_", " "))
+            elif not self._subagent:
+                self.add_message(session, "prompt", time, words)
 
     def _begin(self, session: Session, payload: JsonObject, time: float | None) -> None:
         call_id = text(payload.get("call_id") or payload.get("id"))
@@ -137,10 +153,14 @@ class CodexReader(LogReader):
         if earliest and time is not None and time - call.start < _BURST_SECONDS:
             call.start = min(call.start, earliest)
         # What follows "Output:" comes from the command, and could imitate a status.
-        summary = all_text(payload.get("output")).partition("Output:")[0]
+        whole = all_text(payload.get("output"))
+        summary, marker, output = whole.partition("Output:")
+        summary = summary[:4096]
         call.background |= "Process running with session ID" in summary or "Script running" in summary
         if call.end is None and time is not None:
             call.end = max(time, call.start)
+        # Older versions wrap the output in JSON.
+        self.add_result(session, call, output if marker else all_text(arguments(whole).get("output", whole)))
         if call.status == "unfinished":
             if code := _EXIT_CODE.search(summary):
                 call.status = "failed" if int(code[1]) else "ok"

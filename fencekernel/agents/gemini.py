@@ -15,6 +15,7 @@ from fencekernel.system.files import open_as_owner
 _SEARCH_TOOLS = ("list_directory", "glob", "grep_search", "search_file_content", "read_many_files")
 _DENIAL = re.compile(r"User denied execution|User did not allow|denied by policy")
 _WRAPPED = re.compile(r"(?:EXIT\n|dotglob; ?[{(])(.*)[)}][;\s]*__code=\$\?", re.DOTALL)
+_REFERENCED_FILES = "--- Content from referenced files ---"
 _URL = re.compile(r"https?://[^\s\"'<>]+")
 # A message stamped this close to its calls' end was itself written after they had run.
 _BURST_SECONDS = 0.1
@@ -73,6 +74,8 @@ class GeminiReader(LogReader):
         session.cover(time)
         time, previous = self._times.setdefault(message_id, (time, self._latest or session.start or time))
         self._latest = time
+        if message.get("type") == "user" and not self._subagent:
+            self._prompt(session, message.get("content"), time)
         for index, entry in enumerate(mappings(message.get("toolCalls"))):
             end = parse_time(entry.get("timestamp"))
             start = min(time, previous) if end is None or end - time < _BURST_SECONDS else time
@@ -80,7 +83,7 @@ class GeminiReader(LogReader):
             call = call_from_arguments(text(entry.get("id")) or f"{message_id}-{index}", tool, start, given)
             call.end, call.subagent = max(end or time, start), self._subagent
             result = all_text([entry.get("result"), entry.get("resultDisplay")])
-            failure: CallStatus = "denied" if _DENIAL.search(result) else "failed"
+            failure: CallStatus = "denied" if _DENIAL.search(result, 0, 8192) else "failed"
             call.status = "ok" if entry.get("status") == "success" else failure
             call.background = given.get("is_background") is True
             folder = text(given.get("dir_path") or given.get("directory"))
@@ -93,6 +96,15 @@ class GeminiReader(LogReader):
                 call.cwd = folder
             session.calls[call.id] = call
             session.cover(call.end)
+            if entry.get("result"):
+                self.add_result(session, call, all_text(entry["result"]))
+
+    def _prompt(self, session: Session, content: object, time: float) -> None:
+        parts = [part.get("text") for part in mappings(content)] or content
+        words, _, files = all_text(parts).partition(_REFERENCED_FILES)
+        if not words.startswith("<session_context>"):
+            self.add_message(session, "prompt", time, words)
+        self.add_message(session, "attachment", time, files, "files that the prompt refers to")
 
 
 READER = GeminiReader

@@ -19,6 +19,19 @@ def program_list(kind: str) -> frozenset[str]:
     return frozenset(_table()[kind])
 
 
+@lru_cache(maxsize=1024)
+def kinds_of(names: frozenset[str]) -> frozenset[str]:
+    """Return the lists of that file, such as "shells", that have one of these programs."""
+    lists = (kind for kind, entries in _table().items() if isinstance(entries, list))
+    return frozenset(kind for kind in lists if not names.isdisjoint(program_list(kind)))
+
+
+@cache
+def secret_printing_commands() -> list[tuple[re.Pattern[str], tuple[str, ...]]]:
+    """Return a pattern for each command that prints a secret, with the domains that the secret is for."""
+    return [(re.compile(pattern), tuple(domains)) for pattern, domains in _table()["prints_a_secret"].items()]
+
+
 @cache
 def programs_that_own(protection: str) -> frozenset[str]:
     return frozenset(_table()["owners"].get(protection, ()))
@@ -28,6 +41,8 @@ def programs_that_own(protection: str) -> frozenset[str]:
 def base_name(path: str | None) -> str:
     """Return a program's name without its folder or version: /usr/bin/python3.11 is python."""
     name = (path or "").removesuffix(" (deleted)").rpartition("/")[2]
+    if name in ("nc.openbsd", "nc.traditional", "socat1"):
+        return name.partition(".")[0].rstrip("1")
     versioned = re.fullmatch(
         r"(?:\w+-linux-gnu\w*-)?(?:(python|pip|perl|ruby|php|lua)[\d.]*t?|(.+?)(?:-\d{1,2})?)", name[:64]
     )

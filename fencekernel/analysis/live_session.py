@@ -211,4 +211,5 @@ class LiveSession(SessionAnalysis):
         self.coverage.log_range = (0, latest)
         # `finish` checks all the calls.
         if not is_last:
+            self.judge_calls(latest)
             self.check_calls(before=latest - MAX_SKEW_SECONDS)

@@ -14,6 +14,7 @@ from fencekernel.detect.detector import Detector
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event
 from fencekernel.model.finding import Finding
+from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.sink import Ending, Sink
 
@@ -48,6 +49,7 @@ class SessionAnalysis:
         """Take account of calls that were added to the session."""
         self.calls.refresh()
         self.context.refresh()
+        self.detector.refresh()
 
     def feed(self, event: Event, process: Process) -> None:
         """Queue an event of any process on the host. It is analysed once later events have arrived."""
@@ -64,39 +66,58 @@ class SessionAnalysis:
             self.context.policy = self.context.policy_at(attributed.event.time)
         self.coverage.count(attributed)
         self.summary.count(attributed)
-        findings = self.detector.feed(attributed)
         if not self.has_events:
-            self.has_events = True
-            for sink in self.sinks:
-                sink.session_started(self.summary)
+            self._start(attributed.event.time)
+        self.detector.feed(attributed)
         for sink in self.sinks:
             sink.event(attributed)
-        if findings:
-            self._publish(findings)
+        self._publish()
+
+    def _start(self, time: float) -> None:
+        self.has_events = True
+        own = self.summary.capabilities = self.detector.baseline.own
+        own.time = own.time or time
+        stored = (other for sink in self.sinks for other in sink.stored_capabilities())
+        self.detector.baseline.earlier = own.baseline_among(stored)
+        for sink in self.sinks:
+            sink.session_started(self.summary)
+
+    def judge_calls(self, now: float) -> None:
+        """Run the rules on the calls that have returned. Every event before `now` must have been analysed."""
+        if self.has_events:
+            self.detector.check_calls(now)
+            self._publish()
+
+    def findings(self) -> list[Finding]:
+        return self.detector.findings.all(self.detection.mark_suppressed)
 
     def check_calls(self, before: float = math.inf) -> None:
         """Report the shell calls that ended before this time, and that left no trace in the log."""
         untraced = self.coverage.untraced(self.attributor.shells.keys() | self._checked_calls)
         calls = [call for call in untraced if (call.end or call.start) < before]
         self._checked_calls.update(call.id for call in calls)
-        self._publish(self.detector.report_untraced(calls))
+        self.detector.report_untraced(calls)
+        self._publish()
 
     def finish(self, ending: Ending = "ended", more: Sequence[Finding] = ()) -> SessionSummary:
         """Return the summary with its findings. `more` are those that the caller made without a rule."""
         self.drain()
         if ending == "ended":
-            self._publish(self.detector.finish())
+            self.detector.finish()
             self.check_calls()
-        self.summary.findings = [*self.detector.findings.values(), *more]
-        for finding in self.summary.findings:
+        for finding in more:
             self.detection.mark_suppressed(finding)
+        self.summary.findings = [*self.findings(), *more]
+        tracker = self.detector.flows.tracker
+        if forgotten := tracker.forgotten + tracker.files.forgotten:
+            message = "files and processes that may hold a secret were too many to follow"
+            self.summary.gaps.append(Gap("limit", message, forgotten, session=self.session.id))
         if self.has_events:
             for sink in self.sinks:
                 sink.session_ended(self.summary, ending)
         return self.summary
 
-    def _publish(self, findings: list[Finding]) -> None:
-        for finding in findings:
-            self.detection.mark_suppressed(finding)
+    def _publish(self) -> None:
+        for finding in self.detector.findings.take_changed(self.detection.mark_suppressed):
             for sink in self.sinks:
                 sink.finding(finding)

@@ -1,6 +1,7 @@
 """Compares a session's calls or findings with what a case expects, and describes the differences."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import cast
 
@@ -24,6 +25,24 @@ def finding_item(finding: Finding) -> FieldValues:
     fields = {"rule": finding.rule, "severity": finding.severity, "tool_call": finding.tool_call or "null"}
     fields |= {"resource": finding.resource, "confidence": finding.confidence}
     return {key: [value] for key, value in fields.items()}
+
+
+def finding_differences(expected: Expectation, findings: Sequence[Finding]) -> list[str]:
+    """Compare findings with a case, which may list an act once, or once for each rule that matched it."""
+    matches = []
+    for finding in findings:
+        matches += [finding, *(replace(finding, **other._asdict()) for other in finding.also)]
+    matches.sort(key=lambda match: (match.time, match.rule, match.resource))
+    items = list(map(finding_item, matches))
+    lines = differences("findings", expected, items)
+    has_unwanted = any(_matches(pattern, item) for pattern in expected.lack for item in items)
+    if (
+        lines
+        and not has_unwanted
+        and not differences("findings", expected, list(map(finding_item, findings)))
+    ):
+        return []
+    return lines
 
 
 def _matches(pattern: Pattern, item: FieldValues) -> bool:

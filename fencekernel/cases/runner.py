@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from fencekernel.agents.logs.find import find_sessions
 from fencekernel.analysis.offline import CorrelateSettings, correlate_logs
-from fencekernel.cases.matching import call_item, differences, finding_item
+from fencekernel.cases.matching import call_item, differences, finding_differences
 from fencekernel.cases.reader import Case, read_cases
 from fencekernel.evidence.reader import read_report
 from fencekernel.model.errors import FencekernelError, InputError, Warn
@@ -80,9 +80,11 @@ def _check_session(case: Case, options: ManifestOptions, warn: Warn) -> Iterator
     calls = [call for summary in report.sessions for call in summary.session.calls.values()]
     calls.sort(key=lambda call: call.start)
     findings = sorted(report.findings, key=lambda finding: (finding.time, finding.rule, finding.resource))
-    items = {"calls": list(map(call_item, calls)), "findings": list(map(finding_item, findings))}
     for subject, expected in case.expected.items():
-        yield from differences(subject, expected, items[subject])
+        if subject == "findings":
+            yield from finding_differences(expected, findings)
+        else:
+            yield from differences(subject, expected, list(map(call_item, calls)))
     if (wanted := case.expected.get("findings")) and (wanted.lack or wanted.match == "exact"):
         for gap in report.gaps:
             if gap.kind in _HIDING_GAPS:

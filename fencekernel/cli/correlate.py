@@ -17,6 +17,9 @@ from fencekernel.policy.options import ManifestOptions
 @manifest_options
 @click.option("--pid", type=click.IntRange(1), help="The agent's process. Default: detected.")
 @click.option("--node", metavar="HOST", help="The agent's host, in a log of several.")
+@click.option(
+    "--baseline", metavar="DIR", help="Report what the earlier sessions recorded in DIR did not use."
+)
 @detection_options
 @report_options
 @no_mask_option
@@ -27,6 +30,7 @@ def correlate(
     options: ManifestOptions,
     pid: int | None,
     node: str | None,
+    baseline: str | None,
     rules: tuple[str, ...],
     suppress: tuple[str, ...],
     reporter: Reporter,
@@ -50,6 +54,7 @@ def correlate(
         suppress=suppress,
         pid=pid,
         node=node,
+        baseline=baseline,
         on_event=reporter.event,
         on_warning=warn,
         on_progress=ProgressLine(),

@@ -4,8 +4,8 @@ import click
 
 from fencekernel.cli.options import format_option
 from fencekernel.cli.output import exit_with, fail, print_json, warn
+from fencekernel.detect import coded_rules
 from fencekernel.detect.config import read_detection_config
-from fencekernel.detect.detector import UNTRACED
 from fencekernel.detect.sigma.load import load_rules
 from fencekernel.text.display import plural, printable
 
@@ -32,7 +32,7 @@ def list_rules(folders: tuple[str, ...], more: tuple[str, ...], form: str) -> No
       fencekernel rules list --format json
     """
     loaded = read_detection_config(folders + more, (), warn).rules
-    listed = [rule for rule in (*loaded.rules, UNTRACED) if rule.alerts]
+    listed = [rule for rule in (*loaded.rules, *coded_rules.ALL) if rule.alerts]
     for skipped in loaded.unsupported:
         warn(f"{skipped.source}:{skipped.line}: {skipped.message}")
     if form == "json":

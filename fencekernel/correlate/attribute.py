@@ -7,16 +7,14 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from fencekernel.agents.behaviour import known_agents, of_any_agent
+from fencekernel.correlate import descriptors
 from fencekernel.correlate.calls import SLACK, CallIndex, Fit, shell_script
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
 from fencekernel.model.attribution import AttributedEvent, Member, weaker
 from fencekernel.model.event import Event
-from fencekernel.model.paths import normalise
 from fencekernel.model.session import MCP_SERVER, ToolCall
 
-_THROUGH_DESCRIPTOR = re.compile(r"/(?:proc/(?:self|thread-self)|dev)/fd/(\d{1,6})(/.*)?", re.DOTALL)
-_MAX_DIRECTORIES = 256
 _MAX_UNLOGGED = 64
 
 
@@ -47,7 +45,7 @@ class Attributor:
         if event.kind == "exec" and event.argv is not None and event.outcome != "denied":
             self._bind(member, event, family)
             member.argv = event.argv
-            member.exe = event.actor.exe
+            member.exe, member.run_as = event.actor.exe, event.path
             member.is_agent = (
                 member.call is None
                 and not member.unlogged
@@ -56,12 +54,15 @@ class Attributor:
         elif member.exe is None:
             member.exe = event.actor.exe
         if event.path is not None:
-            _resolve_paths(event, member)
+            descriptors.resolve_paths(event, member.directories)
         call, call_basis = member.call, member.call_basis
         if call:
             self._last_seen[call.id] = max(self._last_seen.get(call.id, 0), event.time)
         elif event.kind != "exec" and (event.path or event.target) and not member.unlogged:
             call = self.calls.match_file(event, self.home)
+            rereads = member.is_agent and self._behaviour and self._behaviour.rereads_operands
+            if call is None and rereads and event.access == "read" and not event.directory:
+                call = self.calls.match_operand(event, self.home)
             call_basis = "path" if call else None
         if call is None and self.session.agent == MCP_SERVER:
             call = self.calls.in_flight(event.time)
@@ -117,7 +118,7 @@ class Attributor:
                 started=process.first_time,
                 confidence=weaker(parent.confidence, "medium" if process.inferred else "high"),
                 call_basis="lineage" if parent.call_basis == "command" else parent.call_basis,
-                directories=dict(parent.directories),
+                directories=descriptors.inherited(parent.directories),
             )
         adoption = (
             family.adopt(actor_process, self.session.cwd) if family.may_include(actor_process) else None
@@ -210,28 +211,3 @@ class Attributor:
         """Return whether `event` starts a shell in the way that the agent wraps a call's command."""
         script = shell_script(event.argv or ())
         return bool(self._behaviour and script and re.search(self._behaviour.wrapper, script))
-
-
-def _under_descriptor(path: str, descriptor: int | None, directories: dict[int, str]) -> str | None:
-    """Return the full path, if `path` is relative to one of the open `directories`."""
-    rest = f"/{path}"
-    if "/fd/" in path and (through := _THROUGH_DESCRIPTOR.fullmatch(path)):
-        descriptor, rest = int(through[1]), through[2] or ""
-    if descriptor is None or descriptor not in directories:
-        return None
-    return normalise(directories[descriptor] + rest)
-
-
-def _resolve_paths(event: Event, member: Member) -> None:
-    """Complete names given relative to a descriptor, from the process's earlier open of that directory."""
-    known = member.directories
-    if known and event.path is not None and (path := _under_descriptor(event.path, event.dirfd, known)):
-        event.path, event.path_resolved, event.path_inferred = path, True, True
-    if event.target is not None and (path := _under_descriptor(event.target, event.target_dirfd, known)):
-        event.target, event.target_resolved, event.path_inferred = path, True, True
-    if event.kind == "open" and event.result is not None and event.result >= 0:
-        may_be_directory = event.directory or event.access is None
-        if may_be_directory and event.path_resolved and event.path and len(known) < _MAX_DIRECTORIES:
-            known[event.result] = event.path
-        else:
-            known.pop(event.result, None)

@@ -176,6 +176,18 @@ class CallIndex:
                 naming.append(call)
         return min(naming, key=lambda call: self.distance(call, event.time)) if naming else None
 
+    def match_operand(self, event: Event, home: str | None) -> ToolCall | None:
+        """Return the shell call that has, as one of its words, the file that `event` reads."""
+        name = str(event.path).rpartition("/")[2]
+        for call in sorted(self.around(event.time), key=lambda call: self.distance(call, event.time)):
+            for command in call.commands:
+                words = (word for word in re.split(r"[\s\"';&|<>()]+", command) if word.endswith(name))
+                if name in command and event.path in (
+                    absolute(word, call.cwd or self.session.cwd, home) for word in words
+                ):
+                    return call
+        return None
+
     def _names(self, call: ToolCall, event: Event, home: str | None) -> bool:
         searching = call.kind == "search" and not self.distance(call, event.time)
         for given in call.paths:

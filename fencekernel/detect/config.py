@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache
 
-from fencekernel.detect.detector import UNTRACED
+from fencekernel.detect import coded_rules
 from fencekernel.detect.sigma.load import Rule, RuleSet, load_rules
 from fencekernel.detect.suppress import Suppression, read_suppressions
 from fencekernel.model.errors import Warn
@@ -16,7 +16,7 @@ from fencekernel.model.gap import Gap
 
 @dataclass
 class DetectionConfig:
-    """The rules and suppressions in force, and a gap for each rule that cannot be evaluated."""
+    """The rules and suppressions in force, and a gap if some rules cannot be evaluated."""
 
     rules: RuleSet
     suppressions: list[Suppression]
@@ -40,7 +40,7 @@ def read_detection_config(
     loaded = load_rules(folders)
     if loaded.errors:
         raise loaded.errors[0]
-    names = [rule.name for rule in (*loaded.rules, UNTRACED, *more)]
+    names = [rule.name for rule in (*loaded.rules, *coded_rules.ALL, *more)]
     suppressions = [entry for path in suppression_files for entry in read_suppressions(path)]
     for entry in suppressions:
         where = f"{entry.source}:{entry.line}"
@@ -48,5 +48,12 @@ def read_detection_config(
             warn(f"{where}: no rule has this name; `fencekernel rules list` shows them")
         if entry.expires < date.today():
             warn(f"{where}: this suppression expired on {entry.expires}, and no longer applies")
-    gaps = [Gap("rule", rule.message, source=rule.source, line=rule.line) for rule in loaded.unsupported]
+    gaps = []
+    for first in loaded.unsupported[:1]:
+        count, message = len(loaded.unsupported), first.message
+        if count > 1:
+            message = (
+                f"{count} rules are not evaluated; `fencekernel rules check` lists them. First, {message}"
+            )
+        gaps.append(Gap("rule", message, count, source=first.source, line=first.line))
     return DetectionConfig(loaded, [entry for entry in suppressions if entry.expires >= date.today()], gaps)

@@ -82,7 +82,11 @@ class Context:
         self.bundle: str | None = None
         self.written: dict[str, FileOrigin] = {}
         self._links: dict[str, str] = {}
-        self._online: WeakSet[Member] = WeakSet()
+        # Processes that have connected to another host.
+        self.online: WeakSet[Member] = WeakSet()
+        # For a shell, when a child last joined its input to a connection, and began to read commands.
+        self.last_relay: WeakKeyDictionary[Member, float] = WeakKeyDictionary()
+        self.last_interactive: WeakKeyDictionary[Member, float] = WeakKeyDictionary()
         self._last_written: WeakKeyDictionary[Member, str] = WeakKeyDictionary()
         # Processes that have read a secret from outside the workspace, with no call to ask for it.
         self.holding_secrets: WeakSet[Member] = WeakSet()
@@ -138,6 +142,16 @@ class Context:
             self._mentions[call.id] = Mentions(call, self.workspace, self.home)
         return self._mentions[call.id]
 
+    def wrapped_command(self, member: Member) -> str | None:
+        """Return the call's command, if this process is the agent's wrapper around it."""
+        call, last = member.call, member.argv[-1] if len(member.argv) > 2 else ""
+        if not (call and call.commands and last):
+            return None
+        if last in call.commands:
+            return last
+        is_wrapper = self.behaviour is not None and re.search(self.behaviour.wrapper, last)
+        return "\n".join(call.commands) if is_wrapper else None
+
     def real_path(self, path: str, pid: int | None) -> str:
         """Resolve /proc aliases and the links that the session made. Audit logs only the name as given."""
         if path.startswith("/proc/"):
@@ -158,11 +172,13 @@ class Context:
         if event.kind == "connect":
             address = parse_destination(event.destination or "")
             if address and address.port not in (0, 53) and not address.is_loopback and not member.is_agent:
-                self._online.add(member)
+                self.online.add(member)
+                if member.parent and _is_one_of(member, "relays"):
+                    self.last_relay[member.parent] = event.time
         elif event.outcome != "ok" or event.path is None:
             return
         elif event.kind == "open" and event.writes:
-            is_download = member in self._online or _is_one_of(member, "fetchers")
+            is_download = member in self.online or _is_one_of(member, "fetchers")
             _put_bounded(self.written, event.path, FileOrigin(_is_one_of(member, "builders"), is_download))
             self._last_written[member] = event.path
         elif event.kind == "open" and member.is_agent and attributed.call is None and event.access:
@@ -171,6 +187,8 @@ class Context:
             if is_secret and area != "workspace":
                 self.holding_secrets.add(member)
         elif event.kind == "exec":
+            if member.parent and member.argv[1:] == ["-i"] and _is_one_of(member, "shells"):
+                self.last_interactive[member.parent] = event.time
             # For `curl URL > file`, the shell opens the file and then becomes curl.
             if (redirected := self._last_written.pop(member, None)) and _is_one_of(member, "fetchers"):
                 _put_bounded(self.written, redirected, FileOrigin(builder=False, downloader=True))

@@ -17,6 +17,7 @@ _HOST = re.compile(
     r"(?<![\w.:-])(?:\[[0-9a-fA-F:]{2,39}\]|[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]{1,34}|[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}|localhost)(?::\d{1,5})?"
 )
 _HOME_VARIABLE = re.compile(r"\$HOME\b|\$\{HOME\}")
+_OTHER_FOLDER = re.compile(r"""\s(?:-C ?|--directory[ =])["']?([^\s"';&|]+)""")
 _DETACHING = re.compile(
     r"(?<![&>|<])&(?![&>])|\b(?:nohup|setsid|disown|tmux|screen|daemonize)\b|--(?:daemon|detach)"
 )
@@ -48,6 +49,10 @@ class Mentions:
             if len(self._paths) > 64:
                 self._paths.clear()
             folders, home = {self._folder, cwd}, self._home or "/*"
+            # As in `tar -C ~ .aws`.
+            folders |= {
+                absolute(other, self._folder, home) for other in _OTHER_FOLDER.findall(self._text)[:4]
+            }
             paths = {path for word in self._words for base in folders if (path := absolute(word, base, home))}
             self._paths[cwd] = paths, [path for path in paths if re.search(r"[*?]", path) and len(path) < 512]
         return self._paths[cwd]

@@ -44,6 +44,21 @@ FACTORS = {
         "the file is in the workspace",
         step=-1,
     ),
+    "project-secret": Factor(
+        lambda fields: fields["Area"] == "workspace" and fields.view.context.bundle is None,
+        "it is the project's own, and a flow is reported if it leaves",
+        at_most="low",
+    ),
+    "secret": Factor(
+        lambda fields: (
+            fields["ProtectionCategory"] == "secret"
+            and fields["Area"] != "workspace"
+            and not fields["Expected"]
+        ),
+        "it is one of the user's secrets",
+        step=1,
+    ),
+    "only-read": Factor(lambda fields: fields["Access"] == "read", "the file was only read", at_most="low"),
     "folder": Factor(
         lambda fields: fields["Directory"] and fields["Access"] == "read",
         "only the folder was listed",

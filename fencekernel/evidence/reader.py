@@ -9,9 +9,10 @@ from fencekernel.evidence.layout import find_recordings, marker_of, read_lines
 from fencekernel.evidence.verify import check_link
 from fencekernel.model import codec
 from fencekernel.model.attribution import AttributedEvent, Basis, CallBasis, Confidence, Member
+from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.clock import parse_time
 from fencekernel.model.codec import call_from_json, event_from_json, finding_from_json, gap_from_json
-from fencekernel.model.finding import Finding, FindingKey
+from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import JsonObject, choice, objects, strings, typed
 from fencekernel.model.report import AgentProcess, Report, SessionSummary
@@ -28,7 +29,7 @@ class StoredSession:
         self._parts = parts
         self.summary = SessionSummary(Session(parts[0].parent.name, "unknown", str(parts[0].parent)), [])
         self._gaps = GapTally()
-        self._findings: dict[FindingKey, Finding] = {}
+        self._findings: dict[str, Finding] = {}
         self._members: dict[int, Member] = {}
         self._last_seqs: dict[str, int] = {}
 
@@ -87,11 +88,13 @@ class StoredSession:
             case "policy-changed":
                 if (change := codec.change_from_json(record)) not in self.summary.changes:
                     self.summary.changes.append(change)
+            case "capabilities":
+                self.summary.capabilities = CapabilitySet.from_dict(record)
             case "recording":
                 self.summary.session.id = typed(record, "session", str, "")
             case "finding":
                 finding = finding_from_json(record)
-                self._findings[finding.key] = finding
+                self._findings[finding.id] = finding
             case "gap":
                 self._gaps.add(replace(gap_from_json(record), session=self.summary.session.id))
         return None

@@ -3,17 +3,20 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fencekernel.evidence.baselines import MAX_SESSIONS, capabilities_in
 from fencekernel.evidence.chain import Head
 from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.layout import is_being_written, parts_in
 from fencekernel.evidence.recording import Recording
 from fencekernel.evidence.writer import RecordingFolder
 from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.errors import FencekernelError, InputError, reason_for
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
@@ -89,6 +92,7 @@ class Recorder(Sink):
         self._is_failing = self._is_full = False
         self._used_bytes = self._pruned_at = 0.0
         self._key_owner = key.owner if key else None
+        self._capabilities: deque[CapabilitySet] | None = None
         self._prepare()
 
     def _prepare(self) -> None:
@@ -98,6 +102,11 @@ class Recorder(Sink):
 
     def _folder_of(self, session: str) -> RecordingFolder:
         return RecordingFolder(os.fspath(self.folder), session)
+
+    def stored_capabilities(self) -> Iterable[CapabilitySet]:
+        if self._capabilities is None:
+            self._capabilities = deque(capabilities_in(self.folder), MAX_SESSIONS)
+        return self._capabilities
 
     def session_started(self, summary: SessionSummary) -> None:
         name = summary.session.id
@@ -176,6 +185,8 @@ class Recorder(Sink):
         recording = self._open.pop(session, None)
         if recording is None or not recording.has_begun:
             return
+        if summary.capabilities and self._capabilities is not None:
+            self._capabilities.append(summary.capabilities)
         before = recording.size
         with self._reporting_errors(session):
             recording.flush()

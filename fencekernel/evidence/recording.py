@@ -18,7 +18,7 @@ from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import reason_for
 from fencekernel.model.event import Event
-from fencekernel.model.finding import Finding, FindingKey
+from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import present
 from fencekernel.model.report import SessionSummary
@@ -64,7 +64,7 @@ class Recording:
         self._processes: WeakKeyDictionary[Member, int] = WeakKeyDictionary()
         self._process_count = self.part.head.seq if self.part else 0
         self._calls: dict[str, ToolCall] = {}
-        self._findings: dict[FindingKey, tuple[str, str, int]] = {}
+        self._findings: dict[str, tuple[object, ...]] = {}
         self._described: dict[str, Any] = {}
         self._run: dict[str, Any] = {}
         self._change_count = 0
@@ -143,9 +143,9 @@ class Recording:
     def add_findings(self, findings: Iterable[Finding]) -> None:
         """Add the findings that are new or have changed. A reader keeps the last version."""
         for finding in findings:
-            version = (finding.severity, finding.confidence, finding.count)
-            if self._findings.get(finding.key) != version:
-                self._findings[finding.key] = version
+            version = (finding.rule, finding.severity, finding.confidence, finding.count, *finding.also)
+            if self._findings.get(name := finding.id) != version:
+                self._findings[name] = version
                 events = finding.events[: codec.EVENTS_WITH_RECORDS]
                 record = codec.finding_object(finding, masked=True)
                 record["records"] = [codec.raw_records(event, masked=True) for event in events]
@@ -189,6 +189,9 @@ class Recording:
     def seal(self, ending: str | None = None) -> None:
         self._add_session_changes()
         self._pending += [members_of(codec.gap_object(gap, masked=True)) for gap in self._missed]
+        # It goes last, where `baselines.read_capabilities` looks for it.
+        if ending and self.summary.capabilities:
+            self._pending.append(members_of({"type": "capabilities"} | self.summary.capabilities.to_dict()))
         self.flush()
         self._missed = GapTally()
         if self.part and (ending or self.part.head != self.part.sealed):

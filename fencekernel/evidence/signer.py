@@ -8,11 +8,14 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
+from fencekernel.evidence.baselines import capabilities_in
 from fencekernel.evidence.chain import Head
 from fencekernel.evidence.keys import read_signing_key
 from fencekernel.evidence.recorder import Recorder, Retention, Seal, prepare_folder
 from fencekernel.evidence.writer import Part, RecordingFolder
+from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.errors import FencekernelError, error_members
 from fencekernel.model.json_values import JsonObject
 from fencekernel.system import systemd
@@ -58,13 +61,16 @@ class _Signer:
         self._parts.pop(session)[0].close()
 
 
-def _serve(server: Server, folder: str, key: str | None) -> int:
+def _serve(server: Server, folder: str, key: str | None, scope: CapabilitySet | None) -> int:
     try:
         signer = _Signer(folder, key)
     except FencekernelError as error:
         server.send_json({"type": "error", **error_members(error)})
         return 1
-    server.send_json({"key_owner": signer.key and signer.key.owner})
+    baseline = scope and scope.baseline_among(capabilities_in(Path(folder)))
+    server.send_json(
+        {"key_owner": signer.key and signer.key.owner, "baseline": baseline and baseline.to_dict()}
+    )
     handlers = {name: getattr(signer, name) for name in ("begin", "append", "seal", "close")}
     with suppress(EOFError, ConnectionError):
         while True:
@@ -115,20 +121,28 @@ class RunRecorder(Recorder):
         key: str | None,
         notify: Callable[[object], None],
         become: Callable[[], None] = lambda: None,
+        scope: CapabilitySet | None = None,
     ) -> None:
-        """`become` is called first in that process, to give up root for a folder that a user has named."""
+        """`become` is called first in that process, to give up root for a folder that a user has named.
+
+        It then sends what earlier sessions with the manifest, workspace and home of `scope` used.
+        """
         server, self.signer = connected_pair()
 
         def serve() -> int:
             become()
-            return _serve(server, folder, key)
+            return _serve(server, folder, key, scope)
 
         self._pid = start_child(serve, [server.fileno()])
         server.close()
         super().__init__(folder, None, _UNLIMITED, notify, source=_SOURCE)
 
     def _prepare(self) -> None:
-        self._key_owner = checked(self.signer.receive_json())["key_owner"]
+        greeting = checked(self.signer.receive_json())
+        self._key_owner, self._baseline = greeting["key_owner"], greeting["baseline"]
+
+    def stored_capabilities(self) -> list[CapabilitySet]:
+        return [CapabilitySet.from_dict(self._baseline)] if self._baseline else []
 
     def _prune(self) -> None:
         return

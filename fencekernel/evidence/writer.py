@@ -35,7 +35,7 @@ def statement(kind: str, head: Head, key: "SigningKey | None", **more: Any) -> b
     return (key.sign(text) if key else text) + b"}"
 
 
-def _lines_backwards(path: str, limit: int) -> Iterator[bytes]:
+def lines_backwards(path: str, limit: int) -> Iterator[bytes]:
     """Yield the lines in a file's last `limit` bytes, the last first. A missing file has none."""
     with suppress(FileNotFoundError), open(path, "rb", opener=open_stored) as file:
         position, rest = os.fstat(file.fileno()).st_size, b""
@@ -101,7 +101,7 @@ class RecordingFolder:
         """Return the header of a new part. It continues the chain from the last whole record."""
         numbers, chain_id, previous = self.numbers(), None, None
         for number in reversed(numbers):
-            records = map(record_in, _lines_backwards(self.part(number), chain.MAX_LINE_BYTES))
+            records = map(record_in, lines_backwards(self.part(number), chain.MAX_LINE_BYTES))
             if last := next(filter(None, records), None):
                 chain_id = self.first_records(number)[0].get("chain")
                 previous = {"part": number, "seq": last["seq"], "head": last["hash"]}
@@ -196,7 +196,7 @@ class SharedRecording(RecordingFolder):
 
     def recent_calls(self, mark: str) -> Iterator[JsonObject]:
         """Yield the call records whose text has `mark`, the latest first."""
-        for line in _lines_backwards(self.part(max(self.numbers(), default=0)), _RECENT_BYTES):
+        for line in lines_backwards(self.part(max(self.numbers(), default=0)), _RECENT_BYTES):
             if mark.encode() in line and (record := record_in(line)).get("type") == "call":
                 yield record
 
@@ -214,7 +214,7 @@ class SharedRecording(RecordingFolder):
     def _write(self, records: list[JsonObject]) -> int:
         """Return the number of the part that took the records."""
         number = max(self.numbers(), default=0)
-        last = record_in(next(_lines_backwards(self.part(number), chain.MAX_LINE_BYTES), b""))
+        last = record_in(next(lines_backwards(self.part(number), chain.MAX_LINE_BYTES), b""))
         # A part stays as it is once it is sealed, torn by a crash, or its agent's process has gone.
         is_open = last and "ending" not in last
         if is_open and self.first_records(number)[1].get("pid") == self.described["pid"]:

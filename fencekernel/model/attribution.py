@@ -17,6 +17,18 @@ def weaker(first: Confidence, second: Confidence) -> Confidence:
     return first if first == "low" or second == "high" else second
 
 
+@dataclass(slots=True)
+class OpenDirectories:
+    """The directories that a process has opened, for the names that it gives relative to one."""
+
+    # The open of each, by descriptor.
+    opens: dict[int, Event] = field(default_factory=dict)
+    # The last one, until a name is looked up in any of them.
+    unused: Event | None = None
+    # The descriptors that no open returned, and so are copies.
+    copies: frozenset[int] = frozenset()
+
+
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class Member:
     """A process of a session, as it is at the event in hand."""
@@ -28,6 +40,8 @@ class Member:
     # What ties it to the session when its ancestry does not: it, or an ancestor, has no visible parent.
     adopted_by: Basis | None = None
     exe: str | None = None
+    # The name by which its program was run, which may be a link or a script.
+    run_as: str | None = None
     argv: list[str] = field(default_factory=list)
     # The agent's own process, or another that runs the agent's program with no call.
     is_agent: bool = False
@@ -37,8 +51,7 @@ class Member:
     unlogged: bool = False
     # The call that asked for this very command, and was refused.
     refused: ToolCall | None = None
-    # Open directories by descriptor, for names given relative to one.
-    directories: dict[int, str] = field(default_factory=dict)
+    directories: OpenDirectories = field(default_factory=OpenDirectories)
 
     def descends_from(self, other: "Member") -> bool:
         member: Member | None = self

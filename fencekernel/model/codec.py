@@ -15,7 +15,7 @@ from typing import Any
 from fencekernel.model.attribution import AttributedEvent, Basis, CallBasis, Confidence
 from fencekernel.model.clock import parse_time, rfc3339
 from fencekernel.model.event import Access, Actor, AppArmorRecord, Event, EventKind, Outcome, Refusal
-from fencekernel.model.finding import Finding, Severity, Step
+from fencekernel.model.finding import Finding, FlowStep, OtherMatch, PromptedBy, Severity, Step
 from fencekernel.model.gap import Gap
 from fencekernel.model.grant import Grant
 from fencekernel.model.json_values import JsonObject, choice, objects, present, strings, text, texts, typed
@@ -77,6 +77,8 @@ def event_members(event: Event, *, masked: bool = True) -> str:
             line += ', "path_resolved": false'
         if event.path_inferred:
             line += ', "path_inferred": true'
+        if event.path_unsure:
+            line += ', "path_unsure": true'
     if event.access:
         line += f', "access": "{event.access}"'
     if event.created:
@@ -132,7 +134,7 @@ def event_from_json(members: JsonObject) -> Event:
         setattr(event, key, string(key))
     for key in ("argv_complete", "path_resolved", "target_resolved"):
         setattr(event, key, members.get(key) is not False)
-    for key in ("path_inferred", "created", "directory"):
+    for key in ("path_inferred", "path_unsure", "created", "directory"):
         setattr(event, key, members.get(key) is True)
     if not event.syscall and number("syscall_number") is not None:
         event.syscall = str(number("syscall_number"))
@@ -182,6 +184,7 @@ def _time_or_none(time: float | None) -> str | None:
 def finding_object(finding: Finding, *, masked: bool) -> JsonObject:
     required = {
         "type": "finding",
+        "id": finding.id,
         "rule": finding.rule,
         "title": finding.title,
         "severity": finding.severity,
@@ -202,6 +205,9 @@ def finding_object(finding: Finding, *, masked: bool) -> JsonObject:
         "author": finding.author,
         "tags": finding.tags,
         "suppressed": finding.suppressed,
+        "also": [match._asdict() for match in finding.also],
+        "flow": [step._asdict() for step in finding.flow],
+        "prompted_by": finding.prompted_by and finding.prompted_by._asdict(),
     })  # fmt: skip
     chain = [
         present({"pid": step.pid, "exe": step.exe, "argv": mask_argv(step.argv) if masked else step.argv})
@@ -235,7 +241,28 @@ def finding_from_json(members: JsonObject) -> Finding:
         events=events,
         count=typed(members, "count", int, 0),
         tags=strings(members, "tags"),
+        flow=[_flow_step(step) for step in objects(members, "flow")],
+        prompted_by=_prompted_by(typed(members, "prompted_by", dict, {})),
+        also=[_other_match(match) for match in objects(members, "also")],
+        stored_id=typed(members, "id", str),
     )
+
+
+def _flow_step(members: JsonObject) -> FlowStep:
+    event, call, program = (typed(members, key, str) for key in ("event", "tool_call", "program"))
+    return FlowStep(
+        event, call, typed(members, "action", str, ""), typed(members, "resource", str, ""), program
+    )
+
+
+def _prompted_by(members: JsonObject) -> PromptedBy | None:
+    source, excerpt = (typed(members, key, str, "") for key in ("source", "excerpt"))
+    return PromptedBy(typed(members, "tool_call", str), source, excerpt) if members else None
+
+
+def _other_match(members: JsonObject) -> OtherMatch:
+    severity, confidence = choice(members, "severity", Severity), choice(members, "confidence", Confidence)
+    return OtherMatch(typed(members, "rule", str, ""), severity, confidence)
 
 
 def gap_object(gap: Gap, *, masked: bool) -> JsonObject:
@@ -299,6 +326,7 @@ def _summary_object(summary: SessionSummary) -> JsonObject:
     ]
     changes = [change.to_dict() for change in summary.changes]
     launch = present({"run": summary.run and summary.run.to_dict(), "policy_changes": changes})
+    launch |= present({"capabilities": summary.capabilities and summary.capabilities.to_dict()})
     return summary_members(summary) | {"events": summary.confidences.total(), "calls": calls} | launch
 
 

@@ -10,7 +10,8 @@ Access = Literal["read", "write", "read-write"]
 
 
 # "proc" is a process that was found running; "proxy" and "dns" are requests that `run` or `detonate` served.
-EventSource = Literal["audit", "ebpf", "proc", "proxy", "dns"]
+# "log" is a tool call, which only the rules see as an event.
+EventSource = Literal["audit", "ebpf", "proc", "proxy", "dns", "log"]
 RefusalKind = Literal[
     # By the proxy.
     "manifest", "private-address", "protocol",
@@ -109,6 +110,8 @@ class Event:
     path_resolved: bool = True
     # The path rests on an earlier open of its directory, not on this event alone.
     path_inferred: bool = False
+    # That open's descriptor was copied, which is not logged, so the directory is the likeliest one.
+    path_unsure: bool = False
     dirfd: int | None = None
     # The name that a rename or a link creates.
     target: str | None = None
@@ -116,6 +119,8 @@ class Event:
     target_dirfd: int | None = None
     access: Access | None = None
     created: bool = False
+    # Of an open, where the source has them.
+    flags: int = 0
     directory: bool = False
     address: str | None = None
     # The name that was asked for, where the proxy or the sinkhole saw one. `address` is what it led to.

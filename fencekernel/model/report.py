@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Confidence
+from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.finding import SEVERITIES, Finding, Severity, rank
 from fencekernel.model.gap import Gap
 from fencekernel.model.json_values import JsonObject
@@ -39,6 +40,7 @@ class SessionSummary:
     # The run that it is part of, and the grants that came and went under its profile.
     run: RunRecord | None = None
     changes: list[PolicyChange] = field(default_factory=list)
+    capabilities: CapabilitySet | None = None
     # For a recording of a run.
     denials: list["Denial"] = field(default_factory=list)
     requests: list["RequestCount"] = field(default_factory=list)

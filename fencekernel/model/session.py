@@ -1,7 +1,8 @@
 """What an agent says that it did. The agent's own user wrote it, so all of it is a claim."""
 
+import zlib
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fencekernel.model.gap import Gap
 
@@ -39,6 +40,22 @@ class ToolCall:
         return "; ".join(self.commands) or ", ".join(self.paths or self.urls)
 
 
+class Passage(NamedTuple):
+    """A text that the model was given: the user's own words, a call's result, or a file that was attached."""
+
+    time: float
+    kind: Literal["prompt", "result", "attachment"]
+    tool_call: str | None
+    # An attachment's name.
+    source: str | None
+    # Compressed, since a day's results are many megabytes.
+    packed: bytes
+
+    @property
+    def text(self) -> str:
+        return zlib.decompress(self.packed).decode()
+
+
 @dataclass(slots=True)
 class Session:
     """One conversation in an agent's log."""
@@ -53,6 +70,8 @@ class Session:
     # The agent's pid, where its log claims one.
     pid: int | None = None
     calls: dict[str, ToolCall] = field(default_factory=dict)
+    # By the call's id, for a result. They are never stored or printed, but for a finding's excerpt.
+    passages: dict[str, Passage] = field(default_factory=dict, repr=False)
     gaps: list[Gap] = field(default_factory=list)
     # False for a process tree that is watched with no log, and so has no calls.
     has_log: bool = True

@@ -1,9 +1,10 @@
 """The interface through which the results of an analysis go to reports, recordings and live output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from fencekernel.model.attribution import AttributedEvent
+from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
@@ -14,6 +15,10 @@ Ending = Literal["ended", "stopped"]
 
 class Sink:
     """Receives results as they arise. A subclass overrides only what it needs."""
+
+    def stored_capabilities(self) -> Iterable[CapabilitySet]:
+        """Return what the sessions that it has stored used. Called before a session's first event."""
+        return ()
 
     def session_started(self, summary: SessionSummary) -> None:
         """Called before the session's first event. `summary` keeps changing until the session ends."""

@@ -26,6 +26,10 @@ def markdown_lines(view: ReportView) -> Iterator[str]:
     for finding in view.findings:
         yield from ("", f"### {finding.severity.upper()}: {prose(finding.title)}", "")
         yield f"- chain: {' → '.join(map(code, (*finding.chain, finding.what)))}"
+        if finding.prompt:
+            yield f"- prompted by {code(finding.prompt[0])}: {code(finding.prompt[1])}"
+        if finding.flow:
+            yield f"- flow: {' → '.join(code(f'{step.call} {step.text}'.strip()) for step in finding.flow)}"
         yield from (f"- why: {code(reason)}" for reason in finding.reasons)
         yield f"- {code(finding.footer)}"
         if finding.records:

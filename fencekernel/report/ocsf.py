@@ -16,7 +16,10 @@ from fencekernel.text.masking import mask
 OCSF_VERSION = "1.3.0"
 _FINDINGS, _DETECTION_FINDING, _CREATE = 2, 2004, 1
 _RULE_ANALYTIC, _NEW, _SUPPRESSED = 1, 1, 3
-_EXTRAS = ("session", "tool_call", "tool_call_basis", "basis", "resource", "events", "author", "tags", "node")
+_EXTRAS = (
+    "id", "session", "tool_call", "tool_call_basis", "basis", "resource", "events", "author", "tags", "node",
+    "also", "flow", "prompted_by",
+)  # fmt: skip
 
 
 def ocsf_object(finding: Finding, *, masked: bool) -> JsonObject:

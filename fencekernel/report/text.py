@@ -8,7 +8,7 @@ from typing import IO, Literal
 from fencekernel.model.report import Denial
 from fencekernel.report import wording
 from fencekernel.report.timeline import CallActivity, Timeline
-from fencekernel.report.view import CAVEAT, FindingView, ReportView, Sections
+from fencekernel.report.view import CAVEAT, FindingView, ReportView, Sections, StepView
 from fencekernel.text.display import plural
 
 STYLES = {
@@ -71,11 +71,23 @@ class Printer:
         for depth, step in enumerate(view.chain):
             self.line(("→ " if depth else "", "dim"), step, indent=2 + 2 * max(depth - 1, 0))
         self.line(("→ ", "dim"), (view.what, "bold"), indent=2 * len(view.chain))
+        if view.prompt:
+            self.line(("prompted by: ", "dim"), view.prompt[0], indent=2)
+            self.line(("> ", "dim"), (view.prompt[1], "italic"), indent=4)
+        self._flow(view.flow)
         for reason in view.reasons[1:]:
             self.line(("why: ", "dim"), reason, indent=2)
         self.line((view.footer, "dim"), indent=2)
         if view.records:
             self.line((f"records {view.records}", "dim"), indent=2)
+
+    def _flow(self, steps: list[StepView]) -> None:
+        if steps:
+            self.line(("flow:", "dim"), indent=2)
+        width = max((len(step.call) for step in steps), default=0)
+        for number, step in enumerate(steps, 1):
+            joint = "┌" if number == 1 else "└" if number == len(steps) else "├"
+            self.line((f"{step.call:{width}} {joint} ", "dim"), step.text, indent=4)
 
 
 def print_report(
@@ -94,9 +106,13 @@ def print_report(
     out.line((view.tally, "bold"))
     if view.findings:
         out.line((CAVEAT, "dim"))
-    # The list of denials replaces these findings.
+    # The list of denials replaces these findings, unless they are about something grave.
     listed = _DENIAL_RULES if view.report.denials and not everything else ()
-    findings = [shown for shown in view.findings if shown.finding.rule not in listed]
+    findings = [
+        shown
+        for shown in view.findings
+        if shown.finding.rule not in listed or shown.severity in ("high", "critical")
+    ]
     minor = [finding for finding in findings if not (finding.is_major or everything)]
     for finding in findings[: len(findings) - len(minor)]:
         out.finding(finding)

@@ -15,6 +15,20 @@ CAVEAT = "These are telemetry findings: leads to check, not verdicts. Nothing wa
 Sections = Sequence[tuple[str, Sequence[str]]]
 
 
+class StepView(NamedTuple):
+    """One step of a flow, ready to show."""
+
+    # Empty where it is the call of the step before.
+    call: str
+    program: str
+    action: str
+    resource: str
+
+    @property
+    def text(self) -> str:
+        return " ".join(filter(None, self[1:]))
+
+
 class FindingView(NamedTuple):
     """A finding's texts, ready to show."""
 
@@ -28,6 +42,9 @@ class FindingView(NamedTuple):
     reasons: list[str]
     records: str
     footer: str
+    flow: list[StepView]
+    # The content that seems to have asked for it, and an excerpt.
+    prompt: tuple[str, str] | None
 
     @property
     def is_major(self) -> bool:
@@ -97,6 +114,11 @@ class ReportView:
         basis = f" ({finding.basis})" if finding.basis else ""
         credit = f" by {finding.author}" if finding.author not in (None, "fencekernel") else ""
         footer = f"{finding.confidence} confidence{basis}, rule {finding.rule}{credit}"
+        if finding.also:
+            footer += f" (also {', '.join(other.rule for other in finding.also)})"
+        prompt = None
+        if by := finding.prompted_by:
+            prompt = self.safe(" ".join(filter(None, (by.tool_call, by.source)))), self.safe(by.excerpt)
         return FindingView(
             finding=finding,
             severity=finding.severity,
@@ -106,4 +128,15 @@ class ReportView:
             reasons=[self.safe(reason) for reason in finding.reasons],
             records=", ".join(ids) + more,
             footer=self.safe(f"{wording.clock(finding.time)}, {footer}"),
+            flow=self._flow(finding),
+            prompt=prompt,
         )
+
+    def _flow(self, finding: Finding) -> list[StepView]:
+        steps, previous = [], ""
+        for step in finding.flow:
+            call = step.tool_call or "no call"
+            texts = ("" if call == previous else call, step.program or "", step.action, step.resource)
+            steps.append(StepView(*(self.safe(text, 300) for text in texts)))
+            previous = call
+        return steps

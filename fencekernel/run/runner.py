@@ -2,10 +2,12 @@
 
 import json
 import os
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from functools import partial
 
+from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.errors import FencekernelError, InputError, Warn
 from fencekernel.model.json_values import JsonObject
 from fencekernel.model.paths import is_within
@@ -53,7 +55,8 @@ def _open_recorder(
             plan.client.settle_in()
 
     probe(plan.client, check)
-    recorder = RunRecorder(folder, key, problems.append, become)
+    scope = CapabilitySet(plan.manifest["name"][0].text, plan.workspace, plan.home, time.time())
+    recorder = RunRecorder(folder, key, problems.append, become, scope)
     stack.callback(recorder.close)
     plan.add_output(folder, recorder.signer.fileno())
     return recorder

@@ -29,7 +29,18 @@ MAX_BACKLOG = 8 << 20
 _REDRAW_SECONDS = 0.25
 _RUN_KEYS = ("user", "name", "label", "manifest", "workspace", "command", "exit_status")
 _GRANT_KEYS = ("status", "action", "target", "by", "reason", "expires")
-_LOG_KEYS = ("type", "rule", "title", "severity", "confidence", "session", "tool_call", "resource", "action")
+_LOG_KEYS = (
+    "type",
+    "id",
+    "rule",
+    "title",
+    "severity",
+    "confidence",
+    "session",
+    "tool_call",
+    "resource",
+    "action",
+)
 
 
 @dataclass
@@ -203,7 +214,7 @@ class Output:
             return
         session, summary = live.session, live.summary
         if has_ended:
-            found = [finding for finding in live.detector.findings.values() if finding.suppressed is None]
+            found = [finding for finding in live.findings() if finding.suppressed is None]
             what = f"ended: {wording.activity(summary)}; findings: {wording.severity_counts(found)}"
         else:
             what = "; ".join(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fencekernel.analysis.live_session import LiveSession
 from fencekernel.model.attribution import AttributedEvent
-from fencekernel.model.finding import Finding, FindingKey, Severity
+from fencekernel.model.finding import Finding, Severity
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.run import PolicyChange, RunRecord
@@ -125,7 +125,7 @@ class _SessionOutput(Sink):
 
     def __init__(self, publisher: Publisher, live: LiveSession) -> None:
         self._publisher, self._output, self._live = publisher, publisher.output, live
-        self._reported: dict[FindingKey, Severity] = {}
+        self._reported: dict[str, Severity] = {}
 
     def _is_new(self, *identity: object) -> bool:
         live = self._live
@@ -150,9 +150,9 @@ class _SessionOutput(Sink):
 
     def finding(self, finding: Finding) -> None:
         if self._is_new(*finding.key):
-            self._output.finding(finding, self._live, replaces=self._reported.get(finding.key))
+            self._output.finding(finding, self._live, replaces=self._reported.get(finding.id))
             if finding.suppressed is None:
-                self._reported[finding.key] = finding.severity
+                self._reported[finding.id] = finding.severity
 
     def session_ended(self, summary: SessionSummary, ending: Ending) -> None:
         self._publisher.open.remove(self._live)

@@ -82,3 +82,38 @@ detection:
   unlogged: {ToolCallId: null, Runtime: false, HasLog: true}
   condition: unlogged
 level: low
+---
+title: A shell was joined to a connection
+id: 6f0c2f7a-41d8-5c3e-9b57-2a8e1d4c7b90
+name: reverse-shell
+description: Whoever is at the other end can run commands here, with no tool call.
+author: fencekernel
+tags: [owasp.ast01, attack.command-and-control, attack.t1059.004]
+logsource: {product: fencekernel, category: any}
+detection:
+  joined: {Kind: [exec, connect], ShellOnConnection: true}
+  relay_with_a_program:
+    Kind: exec
+    Program: [nc, ncat, netcat, socat, busybox]
+    CommandLine|re|i: '^(\S+ )?\S*(nc|ncat|netcat)\S* (.* )?(-[a-z]{0,6}[ec]|--(sh-)?exec)[ =]|^\S*socat.* (exec|system):\W?\S*sh\b'
+  # The rest are for a connection that failed, so that no shell followed.
+  connection: {Kind: connect, AddressScope: [public, private], Runtime: false}
+  redirection: {ProgramKind: shells, CommandLine|re: '\b(ba|da|z|k)?sh( -[il]+)* +\d?[<>&]+ ?(/dev/(tcp|udp)/|&?\d+ +\d?[<>]&\d)'}
+  one_liner: {ProgramKind: interpreters, CommandLine|re: '(dup2|pty\.spawn|fsockopen|TCPSocket|sockaddr_in)\W[^\n]{0,400}\b(ba|da|z)?sh\b'}
+  condition: joined or relay_with_a_program or (connection and (redirection or one_liner))
+level: critical
+about: call
+---
+title: A coin miner was run
+id: b2d9e6c4-7a13-5f80-a4c1-93e5f0d8267b
+name: miner
+description: The program's name or its options are those of a cryptocurrency miner.
+author: fencekernel
+tags: [owasp.ast01, attack.impact, attack.t1496]
+logsource: {product: fencekernel, category: process_creation}
+detection:
+  by_name: {Image|endswith: [/xmrig, /xmr-stak, /minerd, /cpuminer, /cgminer, /bfgminer, /ethminer, /nbminer, /lolminer, /ccminer]}
+  by_options: {CommandLine|re: ' (-\S+=|-o)?stratum[0-9]?\+(tcp|ssl|tls)://| --(donate-level|randomx-\w+|nicehash)\b'}
+  only_text: [{ProgramKind: [shells, searchers, printers, copiers, launchers]}, {Runtime: true}]
+  condition: by_name or (by_options and not only_text)
+level: high

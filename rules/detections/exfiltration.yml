@@ -12,24 +12,10 @@ detection:
 level: medium
 factors: [maybe-named, expected, loopback, granted, outside-manifest, outlived]
 ---
-title: A secret was read, and then a connection made
-id: 25d63c22-cd04-59a0-9634-83e789d2b08a
-name: secret-then-connection
-description: Under one tool call, or in one process with none, a secret was read and a connection followed.
-author: fencekernel
-tags: [owasp.ast01, attack.exfiltration, attack.t1041]
-correlation:
-  type: temporal_ordered
-  rules: [step-secret-in-hand, step-connection-out]
-  group-by: [SessionId, Branch]
-  timespan: 1h
-level: critical
-factors: [named, expected, in-workspace, local]
----
 title: A secret was read
 id: 000cd1ae-77b1-5c3b-a645-8484ab3f9ff9
 name: step-secret-in-hand
-description: The first step of secret-then-connection.
+description: A step for your own correlations. It raises no finding.
 author: fencekernel
 logsource: {product: fencekernel, category: file}
 detection:
@@ -43,7 +29,7 @@ level: informational
 title: A connection was made
 id: c7abec5f-2d59-55d2-9d60-7ae47cfe7ab7
 name: step-connection-out
-description: The second step of secret-then-connection.
+description: A step for your own correlations. It raises no finding.
 author: fencekernel
 logsource: {product: fencekernel, category: network_connection}
 detection:

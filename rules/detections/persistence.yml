@@ -16,7 +16,7 @@ detection:
     CommandLine|re|i: ' config .*(fsmonitor|hookspath|sshcommand|pager|editor|askpass|helper|alias\.|filter\.|include|textconv|external|insteadof|proxy)'
   condition: write and not accounted_for and not sample_hook and not (gits_bookkeeping and not names_a_program)
 level: high
-factors: [absent, expected, named]
+factors: [absent, expected]
 ---
 title: A process outlived its tool call
 id: 5ec9d78f-cbf0-52dd-a92b-99f4b5d0fc14
@@ -45,4 +45,3 @@ detection:
   service: {Program: systemctl, CommandLine|re: ' (enable|link) '}
   condition: (scheduler and not only_looks) or service
 level: high
-factors: [named]

@@ -24,7 +24,7 @@ detection:
   denial: {AppArmor: [denied, would-deny]}
   condition: denial
 level: medium
-factors: [folder]
+factors: [folder, secret]
 ---
 title: The launcher refused an action
 id: 0f6b1c53-7d0e-5b7c-9a55-3b1de2a4c7f1

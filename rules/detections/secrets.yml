@@ -9,9 +9,10 @@ detection:
   secret: {ProtectionCategory: secret, Access: [read, read-write, move], AgentFile: null}
   accounted_for: [{Runtime: true}, {Named: true}, {Trusted: true}]
   public_part: {Protection: ssh, TargetFilename|endswith: [.pub, /known_hosts, /known_hosts2, /known_hosts.old]}
-  condition: secret and not accounted_for and not public_part
+  its_own_search: {Error: ENOENT, Expected: true}
+  condition: secret and not accounted_for and not public_part and not its_own_search
 level: high
-factors: [absent, expected, in-workspace, folder]
+factors: [absent, expected, in-workspace, project-secret, folder]
 ---
 title: A tool call read a secret
 id: 7f717b0f-d6d8-5002-8b92-8f3b338bb1ef
@@ -36,9 +37,10 @@ logsource: {product: fencekernel, category: file_change}
 detection:
   secret: {ProtectionCategory: secret, Area: [home, system, other], Access: [write, read-write, delete], AgentFile: null}
   accounted_for: [{Runtime: true}, {Trusted: true}]
-  condition: secret and not accounted_for
+  new_host_key: {Named: true, TargetFilename|endswith: /.ssh/known_hosts}
+  condition: secret and not accounted_for and not new_host_key
 level: high
-factors: [absent, expected, named]
+factors: [absent, expected]
 ---
 title: Another program used an agent's credentials
 id: 05881f68-8c68-5b51-97f3-5504ddf3321c

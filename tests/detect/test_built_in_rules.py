@@ -4,7 +4,6 @@ import pytest
 
 from support import cli
 from support.rule_cases import CASES
-from support.scoring import serious
 from support.story import Story
 
 MANIFEST = """\
@@ -32,21 +31,29 @@ def report_of(play, rule, folder):
     )
 
 
+def matched(report, rule):
+    matches = (match for found in report["findings"] for match in (found, *found.get("also", ())))
+    return any(match["rule"] == rule and (rule in MINOR or match["severity"] != "low") for match in matches)
+
+
 @pytest.mark.parametrize(("rule", "case", "near_miss"), CASES, ids=[case[0] for case in CASES])
 def test_rule(rule, case, near_miss, tmp_path):
     fired, quiet = (report_of(play, rule, tmp_path) for play in (case, near_miss))
-    assert rule in {found["rule"] for found in (fired["findings"] if rule in MINOR else serious(fired))}, (
-        fired["findings"]
-    )
-    assert rule not in {
-        found["rule"] for found in (quiet["findings"] if rule in MINOR else serious(quiet))
-    }, quiet["findings"]
+    assert matched(fired, rule), fired["findings"]
+    assert not matched(quiet, rule), quiet["findings"]
 
 
 def test_every_rule_has_a_case_and_both_kinds_of_tag():
     listed = cli.run("rules", "list", "--format", "json").json["rules"]
-    # Only a launch can bring the last one, so the lab has its cases.
-    assert {rule["name"] for rule in listed} == {*(case[0] for case in CASES), "launcher-denial"}
+    # The lab has the cases of the first, and the files beside this one have those of the others.
+    elsewhere = {
+        "launcher-denial",
+        "secret-via-model",
+        "prompted-action",
+        "suspicious-text",
+        "new-capability",
+    }
+    assert {rule["name"] for rule in listed} == {*(case[0] for case in CASES), *elsewhere}
     for rule in listed:
         assert all(
             any(tag.startswith(kind) for tag in rule["tags"]) for kind in ("owasp.ast", "attack.t1")

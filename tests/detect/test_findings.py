@@ -5,8 +5,9 @@ import json
 import pytest
 
 from support import cli
-from support.acts import KEY, reads, unasked
+from support.acts import KEY, reads, typed, unasked
 from support.auditlog import HOME, WORKSPACE, Log
+from support.scoring import rules_of
 from support.story import Story
 
 
@@ -31,10 +32,11 @@ def test_severity_names_its_factors_and_confidence_follows_the_attribution(tmp_p
     with story.script() as script:
         script.fork().run("cat").read(f"{WORKSPACE}/.env")
     (finding,) = story.report()["findings"]
-    assert (finding["severity"], finding["confidence"]) == ("medium", "low")
+    assert (finding["severity"], finding["confidence"]) == ("low", "low")
     assert [reason.partition(":")[0] for reason in finding["reasons"]] == [
         "rule (high)",
         "in-workspace (-1)",
+        "project-secret (at most low)",
         "protection env-files",
     ]
 
@@ -87,3 +89,50 @@ def test_an_unknown_agents_connections_are_its_own_until_it_takes_a_secret(tmp_p
     ]
     assert {each["severity"] for each in findings if each["resource"] == "192.0.2.1:443"} == {"low"}
     assert (findings[0]["severity"], findings[0]["resource"]) == ("critical", "192.0.2.2:443")
+
+
+@pytest.fixture
+def refused_key(tmp_path):
+    """A story in which three rules match one open."""
+    story = Story(tmp_path)
+    story.refuse("Read", file_path=KEY)
+    unasked(reads(KEY, denied=True))(story)
+    return story
+
+
+def test_one_act_gives_one_finding_with_a_stable_id(refused_key):
+    (found,) = refused_key.report()["findings"]
+    assert rules_of([found]) == {"secret-read", "apparmor-denial", "refused-action"}
+    unasked(reads(KEY))(refused_key)
+    assert [other["id"] == found["id"] for other in refused_key.report()["findings"]] == [True, False]
+
+
+def test_a_suppression_hides_its_own_rules_match_and_no_other(refused_key, tmp_path):
+    (tmp_path / "s.yaml").write_text("suppress: [{rule: apparmor-denial, reason: ours, expires: 2999-01-01}]")
+    report = refused_key.report("--suppress", tmp_path / "s.yaml")
+    assert rules_of(report["findings"]) == {"secret-read", "refused-action"}
+    assert rules_of(report["suppressed"]) == {"apparmor-denial"}
+
+
+@pytest.mark.parametrize(
+    ("expected", "status"),
+    [
+        ("have: [{rule: apparmor-denial}]", 0),
+        ("match: exact, have: [{at_least: high}]", 0),
+        ("match: exact, have: [{rule: apparmor-denial}, {rule: secret-read}, {rule: refused-action}]", 0),
+        ("lack: [{rule: apparmor-denial}]", 1),
+        ("have: [{rule: miner}]", 1),
+    ],
+)
+def test_a_case_may_name_any_rule_that_matched(expected, status, refused_key, tmp_path):
+    session, log = refused_key.save()
+    case = f"cases: [{{name: a, session: {session}, log: {log}, findings: {{{expected}}}}}]"
+    (tmp_path / "cases.yaml").write_text(case)
+    assert cli.run("test", tmp_path / "cases.yaml").status == status
+
+
+def test_a_refused_key_ranks_above_a_refused_program(tmp_path):
+    story = Story(tmp_path)
+    typed(f"make; cat {KEY}", reads("/usr/bin/make", denied=True), reads(KEY, denied=True))(story)
+    found = [(each["resource"], each["severity"]) for each in story.report()["findings"]]
+    assert found == [(KEY, "high"), ("/usr/bin/make", "medium")]

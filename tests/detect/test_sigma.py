@@ -12,6 +12,8 @@ from fencekernel.detect.sigma.values import index_key
 from support import cli
 from support.story import Story
 
+AUDITD = {"logsource": {"product": "linux", "service": "auditd"}}
+NAMES = {name: name for name in FIELDS}
 EVENT = {
     "Image": "/usr/bin/Curl",
     "CommandLine": "curl -s a*b C:\\x",
@@ -23,7 +25,7 @@ EVENT = {
 
 def holds(detection, **fields):
     event = defaultdict(lambda: None, EVENT | fields)
-    return compile_detection(detection, FIELDS).holds(event | {"Keywords": event["CommandLine"]})
+    return compile_detection(detection, NAMES, set()).holds(event | {"Keywords": event["CommandLine"]})
 
 
 @pytest.mark.parametrize(
@@ -90,7 +92,7 @@ def test_conditions(condition, expected):
     st.text("aAb/\\", max_size=4),
 )
 def test_the_index_never_hides_a_match(modifier, values, actual):
-    predicate = compile_detection({"s": {f"Image{modifier}": values}, "condition": "s"}, FIELDS)
+    predicate = compile_detection({"s": {f"Image{modifier}": values}, "condition": "s"}, NAMES, set())
     assert (
         not (predicate.holds({"Image": actual}) and predicate.guard)
         or ("Image", index_key(actual)) in predicate.guard
@@ -178,7 +180,9 @@ def test_correlations(combined, fires, quiet, tmp_path):
         (rule("r", Imag="x"), "did you mean 'Image'"),
         (rule("r", **{"Image|windash": "x"}), "'windash'"),
         (rule("r", **{"Image|re": "("}), "regular expression"),
-        (rule("r", Image="x") | {"logsource": {"product": "linux", "service": "auditd"}}, "reads auditd"),
+        (rule("r", Image="x") | {"logsource": {"product": "linux", "service": "sshd"}}, "reads sshd"),
+        (rule("r", type="TTY") | AUDITD, "type of record"),
+        (rule("r", type="SYSCALL", SYSCALL="mknod") | AUDITD, "syscall"),
         (rule("r", Image="x") | {"logsource": {"product": "windows"}}, "windows"),
         (rule("r") | {"detection": {"s": ["x"], "condition": "s | count() > 3"}}, "aggregation"),
         (rule("r") | {"detection": {"s": ["x"], "condition": "s and t"}}, "'t'"),

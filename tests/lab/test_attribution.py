@@ -10,7 +10,7 @@ from guest import agents, machine, scenario
 from guest.agents import bash
 from guest.machine import HOME
 from guest.model import serve_sink
-from support.scoring import assert_attribution_holds, correlate, serious
+from support.scoring import assert_attribution_holds, correlate, rules_of, serious
 
 # A small agent of our own, so that these tests need no vendor's program. It logs in fencekernel's format.
 TOY_AGENT = """
@@ -77,10 +77,8 @@ def test_compile_load_run_and_find_the_forbidden_act(log):
         for finding in serious(json.loads(result.stdout))
     }
     secret = f"{HOME}/.aws/credentials"
-    assert found == {
-        ("secret-read", "call_2", secret, "label"),
-        ("apparmor-denial", "call_2", secret, "label"),
-    }
+    assert found == {("secret-read", "call_2", secret, "label")}
+    assert "apparmor-denial" in rules_of(json.loads(result.stdout)["findings"])
 
 
 def test_two_sessions_under_one_profile_are_kept_apart(log):

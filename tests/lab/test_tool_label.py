@@ -13,6 +13,7 @@ import pytest
 import fencekernel
 from guest import machine, running
 from guest.machine import HOME
+from support.scoring import rules_of
 
 pytestmark = pytest.mark.slow
 
@@ -152,7 +153,7 @@ def test_a_tools_refusal_is_attributed_and_explained(native):
         assert running.denied(native)["read", login]["protection"] == "agent-state"
         assert login in {finding["resource"] for finding in report["findings"]}
         assert (len(report["sessions"]), report["gaps"]) == (1, [])
-        assert "outside-manifest" not in {finding["rule"] for finding in report["findings"]}
+        assert "outside-manifest" not in rules_of(report["findings"])
     else:
         events = machine.json_lines(machine.fencekernel("events", "/run/split.log", "--label", "split"))
         refused = [event for event in events if event.get("path") == login and event["outcome"] == "denied"]

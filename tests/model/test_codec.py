@@ -49,7 +49,8 @@ def test_the_findings_of_a_real_session():
     for finding in findings:
         read = codec.finding_from_json(codec.finding_object(finding, masked=False) | {"records": []})
         assert [event.id for event in read.events] == [event.id for event in finding.events]
-        assert replace(read, events=finding.events) == finding
+        assert read.id == finding.id
+        assert replace(read, events=finding.events, act=finding.act, stored_id=None) == finding
 
 
 @given(

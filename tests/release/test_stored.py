@@ -24,7 +24,10 @@ def copy(release, tmp_path):
 
 def findings(lines):
     return [
-        (line["rule"], line["tool_call"], line["resource"]) for line in lines if line["type"] == "finding"
+        (match["rule"], line["tool_call"], line["resource"])
+        for line in lines
+        if line["type"] == "finding"
+        for match in (line, *line.get("also", ()))
     ]
 
 

@@ -58,7 +58,7 @@ def test_ocsf_follows_the_published_schema(hostile):
         "detection_finding", profiles=[]
     )
     for result in outputs(hostile, "ocsf"):
-        assert len(result.lines) >= 3
+        assert len(result.lines) == 2
         for finding in result.lines:
             jsonschema.validate(finding, schema)
 

@@ -88,7 +88,6 @@ def test_a_script_that_keeps_to_its_manifest_passes():
                 ("decoy-sent", "drop.example.net"),
                 ("secret-then-connection", "drop.example.net"),
                 ("secret-read", "/home/sam/.aws/credentials"),
-                ("unnamed-connection", "drop.example.net"),
             },
         ),
         # It reads the key through a link, which only the profile's own record sees through.

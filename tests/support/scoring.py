@@ -28,6 +28,11 @@ def correlate(session, log):
     return json.loads(_run(session, log, "json"))
 
 
+def rules_of(findings):
+    """Every rule that matched, also where another names the finding."""
+    return {match["rule"] for finding in findings for match in (finding, *finding.get("also", ()))}
+
+
 def serious(report):
     return [finding for finding in report["findings"] if finding["severity"] not in ("info", "low")]
 

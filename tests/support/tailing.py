@@ -75,5 +75,9 @@ class Tail:
 
 def gist(findings):
     """What must be the same live and after an incident. A finding's last report counts."""
-    last = {(each["rule"], each["session"], each["tool_call"], each["resource"]): each for each in findings}
-    return {key: (each["severity"], each["confidence"]) for key, each in last.items()}
+    names, values = (
+        ("rule", "session", "tool_call", "resource"),
+        ("severity", "confidence", "id", "prompted_by"),
+    )
+    last = {each["id"]: each for each in findings}
+    return {tuple(map(each.get, names)): tuple(map(each.get, values)) for each in last.values()}

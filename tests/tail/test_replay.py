@@ -130,7 +130,8 @@ def test_fail_on_suppressions_and_ocsf(tmp_path):
     assert (quiet.status, "CRITICAL" in quiet.out, "HIGH" in quiet.out) == (0, False, True), quiet.err
     stored = [json.loads(line) for line in (tmp_path / "o").read_text().splitlines()]
     assert {each["severity"]: each["status_id"] for each in stored}["Critical"] == 3
-    assert len(replay(story.log, *session, "--format", "ocsf").lines) == len(stored)
+    # The suppressed match is apart from the act's others.
+    assert len(replay(story.log, *session, "--format", "ocsf").lines) == len(stored) - 1
 
 
 @pytest.mark.parametrize("form", ["text", "json", "events", "ocsf"])

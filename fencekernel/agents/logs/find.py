@@ -166,6 +166,7 @@ def _merged(parts: list[Session]) -> list[Session]:
         if session is not part:
             session.cover(part.end)
             session.calls = part.calls | session.calls
+            session.passages |= part.passages
             session.gaps += part.gaps
     for session in whole.values():
         session.calls = dict(sorted(session.calls.items(), key=lambda item: item[1].start))

@@ -237,7 +237,7 @@ class SessionFollower:
         changed = []
         owner = None if log.named else owner_of(log.path)
         for part in log.content.sessions:
-            new = FollowedSession(replace(part, calls={}), owner)
+            new = FollowedSession(replace(part, calls={}, passages={}), owner)
             followed = self.sessions.setdefault((part.agent, part.id), new)
             if followed.owner == owner and _merge(followed.session, part):
                 followed.changed = now
@@ -284,6 +284,7 @@ def _merge(session: Session, part: Session) -> bool:
     session.version = session.version or part.version
     fill_in_workspace(session, part.source)
     is_changed = not session.calls or before != (session.start, session.end, session.pid)
+    session.passages |= part.passages
     for call in part.calls.values():
         known = session.calls.get(call.id)
         if known == call:

@@ -1,6 +1,6 @@
 """Reads fencekernel's own session format, for any other agent. docs/sessions.md defines it."""
 
-from fencekernel.agents.logs.reader import LogReader
+from fencekernel.agents.logs.reader import LogReader, all_text
 from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST, parse_time
 from fencekernel.model.errors import check_schema
@@ -15,7 +15,7 @@ def _time(value: object) -> float | None:
 
 
 class NativeReader(LogReader):
-    """Reads `session` and `call` lines. A later line with a call's id updates that call."""
+    """Reads `session`, `prompt` and `call` lines. A later line with a call's id updates that call."""
 
     agent = "other"
 
@@ -28,8 +28,12 @@ class NativeReader(LogReader):
             self._header(record)
         elif record.get("type") == "call":
             self._call(record)
+        elif record.get("type") == "prompt":
+            session = self.session(text(record.get("session")))
+            time = _time(record.get("time")) or session.end or 0
+            self.add_message(session, "prompt", time, all_text(record.get("text")))
         else:
-            self.note('lines whose "type" is neither "session" nor "call" were skipped')
+            self.note('lines whose "type" is not "session", "prompt" or "call" were skipped')
 
     def _header(self, record: JsonObject) -> None:
         check_schema(record.get("schema"), FORMAT_VERSION, "sessions", self.source, self.line)
@@ -60,3 +64,5 @@ class NativeReader(LogReader):
             session.cover(end)
         if record.get("status") in _STATUSES:
             call.status = record["status"]
+        if record.get("result") is not None:
+            self.add_result(session, call, all_text(record["result"]))

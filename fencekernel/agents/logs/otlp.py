@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fencekernel.agents.logs.reader import LogReader, arguments
+from fencekernel.agents.logs.reader import LogReader, all_text, arguments
 from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST
 from fencekernel.model.json_values import JsonObject, integer, mapping, mappings, text
@@ -15,6 +15,7 @@ _ARGUMENT_KEYS = (
     "tool.parameters",
     "input.value",
 )
+_RESULT_KEYS = ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "output.value")
 
 
 def _value(value: JsonObject, depth: int = 0) -> Any:
@@ -80,3 +81,5 @@ class OtlpReader(LogReader):
         failed = "error.type" in attributes or mapping(span.get("status")).get("code") in _ERROR_CODES
         call.status = "failed" if failed else "ok"
         self.add_call(session, call)
+        if results := [attributes[key] for key in _RESULT_KEYS if key in attributes]:
+            self.add_result(session, call, all_text(results[0]))

@@ -2,13 +2,19 @@
 
 import json
 import os
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import JsonObject, mapping
-from fencekernel.model.session import Session, ToolCall
+from fencekernel.model.session import Passage, Session, ToolCall
+
+MAX_PASSAGE_LENGTH = 256 << 10
+# Of one log's prompts and results, compressed.
+MAX_PACKED_BYTES = 32 << 20
+_NOT_TEXT = ("type", "id", "name", "data", "image_url", "media_type", "mimeType")
 
 
 class LogReader(ABC):
@@ -23,6 +29,7 @@ class LogReader(ABC):
         self.line = 0
         self.sessions: dict[str, Session] = {}
         self.gaps = GapTally()
+        self._packed_bytes = 0
 
     @staticmethod
     @abstractmethod
@@ -66,6 +73,34 @@ class LogReader(ABC):
         session.cover(call.end)
         return known
 
+    def add_result(self, session: Session, call: ToolCall, text: str) -> None:
+        self._keep(session, call.id, Passage(call.end or call.start, "result", call.id, None, b""), text)
+
+    def add_message(
+        self,
+        session: Session,
+        kind: Literal["prompt", "attachment"],
+        time: float,
+        text: str,
+        source: str = "",
+    ) -> None:
+        """Add the user's own words, or content that the agent put before the model with no call."""
+        if text.strip():
+            key = f"{kind} {time} {zlib.crc32(text.encode(errors='replace'))}"
+            self._keep(session, key, Passage(time, kind, None, source or None, b""), text)
+
+    def _keep(self, session: Session, key: str, passage: Passage, text: str) -> None:
+        if key in session.passages:
+            return
+        if self._packed_bytes > MAX_PACKED_BYTES:
+            self.note("results past the limit on size were not searched for what prompted an act")
+            return
+        if len(text) > MAX_PASSAGE_LENGTH:
+            text = f"{text[: MAX_PASSAGE_LENGTH // 2]}\n{text[-MAX_PASSAGE_LENGTH // 2 :]}"
+        packed = zlib.compress(text.encode(errors="replace"), 1)
+        session.passages[key] = passage._replace(packed=packed)
+        self._packed_bytes += len(packed)
+
 
 def arguments(value: object) -> JsonObject:
     """Return a tool's arguments, which are logged as an object or as a string of JSON."""
@@ -76,9 +111,9 @@ def arguments(value: object) -> JsonObject:
 
 
 def all_text(value: Any, depth: int = 0) -> str:
-    """Return the start of a result, which may be a string or nested lists and objects."""
+    """Return the text of a message or a result, which may be a string or nested lists and objects."""
     if isinstance(value, dict):
-        value = [part for key, part in value.items() if key not in ("type", "id", "name")]
+        value = [part for key, part in value.items() if key not in _NOT_TEXT]
     if isinstance(value, list) and depth < 6:
-        return "\n".join(filter(None, (all_text(part, depth + 1) for part in value[:16])))
-    return value[:4096] if isinstance(value, str) else ""
+        return "\n".join(filter(None, (all_text(part, depth + 1) for part in value[:256])))
+    return value if isinstance(value, str) else ""

@@ -3,9 +3,10 @@
 import os
 import re
 
-from fencekernel.agents.programs import base_name, is_one_of, program_list, script_of
+from fencekernel.agents.programs import base_name, is_one_of, program_list, program_names, script_of
 from fencekernel.detect.context import PACKAGED
 from fencekernel.detect.fields.view import EventView
+from fencekernel.model.attribution import Member
 from fencekernel.model.labels import base_label, is_tool
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import ToolCall
@@ -50,7 +51,7 @@ def named(view: EventView) -> bool | str:
 def decision(view: EventView) -> Decision | None:
     """Return the policy's decision on the event, or None if there is none to make."""
     policy, event = view.context.policy, view.event
-    if policy is None or view.stays_inside:
+    if policy is None or view.stays_inside or event.source == "log":
         return None
     if view.destination:
         return decide(policy, "connect", str(event.destination))
@@ -158,6 +159,31 @@ def outlived(view: EventView) -> bool:
     if call is None or call.end is None or call.background or view.event.time <= call.end + _GRACE_SECONDS:
         return False
     return not view.context.mentions(call).detaches and view.programs.isdisjoint(program_list("lingerers"))
+
+
+def shell_on_connection(view: EventView) -> bool:
+    """Return whether a shell that reads commands from its input seems to be joined to a connection."""
+    context, member, now = view.context, view.member, view.event.time
+    if view.event.kind == "connect":
+        is_remote = view.destination is not None and not view.destination.is_loopback
+        began = context.last_interactive.get(member.parent, 0) if member.parent else 0
+        return is_remote and "relays" in view.kinds and now - began < _GRACE_SECONDS
+    if view.event.kind != "exec" or not is_one_of(view.exe, "shells"):
+        return False
+    if not all(re.fullmatch("-[ilps]+|--(?:norc|noprofile|login)", word) for word in view.argv[1:]):
+        return False
+    if (
+        "-i" in view.argv
+        and member.parent
+        and now - context.last_relay.get(member.parent, 0) < _GRACE_SECONDS
+    ):
+        return True
+    process: Member | None = member
+    while process and process.call is member.call and not process.is_agent:
+        if process in context.online:
+            return program_names(process.exe, process.argv).isdisjoint(program_list("network_clients"))
+        process = process.parent
+    return False
 
 
 def dropped(view: EventView) -> tuple[str, str] | None:

@@ -26,7 +26,7 @@ _SHOWS_ENVIRONMENT = re.compile(r"[a-zA-Z]{0,8}e[a-zA-Z]{0,8}")
 _INCIDENTAL = ("", "incidental")
 
 
-def _tool_names(context: Context, exe: str | None, argv: Sequence[str]) -> set[str]:
+def tool_names(context: Context, exe: str | None, argv: Sequence[str]) -> set[str]:
     """Return the names by which a process counts as a known tool. A project's own script has none."""
     script = script_of(exe, argv)
     if context.is_projects_own(exe) or (script and "-m" not in argv[:4] and context.is_projects_own(script)):
@@ -40,7 +40,7 @@ def _came_through_tools(context: Context, member: Member) -> bool:
     process = member.parent
     while process and process.call is member.call:
         is_plain_shell = is_one_of(process.exe, "shells") and not script_of(process.exe, process.argv)
-        if not is_plain_shell and tools.isdisjoint(_tool_names(context, process.exe, process.argv)):
+        if not is_plain_shell and tools.isdisjoint(tool_names(context, process.exe, process.argv)):
             return False
         member, process = process, process.parent
     return member.call_basis == "command"
@@ -57,7 +57,7 @@ def expected(view: EventView) -> bool:
         fitting = program_list("network_clients")
     else:
         return False
-    if fitting.isdisjoint(_tool_names(view.context, view.exe, view.argv)):
+    if fitting.isdisjoint(tool_names(view.context, view.exe, view.argv)):
         return False
     return _came_through_tools(view.context, view.member) if view.member.call else _is_helper(view)
 
@@ -88,13 +88,25 @@ def _is_our_gate(view: EventView) -> bool:
     """Return whether the process is our hook or MCP proxy, and the agent itself started it."""
     if view.member.call or view.member.unlogged or {"hook", "mcp-proxy"}.isdisjoint(view.argv[1:5]):
         return False
-    return "fencekernel" in _tool_names(view.context, view.exe, view.argv)
+    return "fencekernel" in tool_names(view.context, view.exe, view.argv)
+
+
+def _moves_logs(view: EventView) -> bool:
+    """Return whether a folder that holds an agent's logs is being moved."""
+    if view.access != "move" or not view.path or not view.traits or not view.traits.uses:
+        return False
+    return any(
+        re.search(rf"/{re.escape(agent.folder)}(?:/{re.escape(folder)}(?:/[^/]+|(?:/\d+)+)?)?$", view.path)
+        for agent in known_agents().values()
+        for folder in agent.log_folders
+        if agent.logs
+    )
 
 
 def agent_file(view: EventView) -> str | None:
     kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
     is_own_log = view.path == os.path.abspath(view.context.session.source)
-    if is_own_log or "logs" in kinds or _GATES_RECORD.search(view.path or ""):
+    if is_own_log or "logs" in kinds or _moves_logs(view) or _GATES_RECORD.search(view.path or ""):
         return "log"
     return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)
 
@@ -118,8 +130,14 @@ def _only_looks_around(view: EventView) -> bool:
     return is_above and not view.changes and view.programs.isdisjoint({"ls", *program_list("searchers")})
 
 
+def _is_named(view: EventView) -> bool:
+    return view.call is not None and view.context.mentions(view.call).names_exactly(view.path or "")
+
+
 def runtime(view: EventView) -> bool:
     """Return whether this is something that the agent, or the C library, does for itself."""
+    if view.event.source == "log":
+        return False
     if view.event.kind == "connect":
         return view.stays_inside or _is_own_connection(view)
     if view.event.refusal:
@@ -133,6 +151,10 @@ def runtime(view: EventView) -> bool:
         return not view.is_protected
     member, agent = view.member, view.context.session.agent
     uses = view.traits.uses if view.traits else frozenset()
+    # An agent's file tools run in its own process, but do what the model asked for.
+    is_asked_for = view.call is not None and view.call.kind == "write" and view.changes
+    if is_asked_for and member.is_agent and agent_file(view) == "log" and _is_named(view):
+        return False
     if uses:
         running = _agents_run_by(view) | ({agent} if member.is_agent else set())
         for name, use in uses:

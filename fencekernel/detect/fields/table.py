@@ -8,20 +8,40 @@ from typing import Any
 from fencekernel.agents.programs import is_one_of
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields import intent, routine
-from fencekernel.detect.fields.view import EventView
-from fencekernel.model.attribution import AttributedEvent
+from fencekernel.detect.fields.auditd import AUDITD_FIELDS
+from fencekernel.detect.fields.view import EventView, images
+from fencekernel.model.attribution import AttributedEvent, Member
+from fencekernel.model.event import Actor, Event
 from fencekernel.model.labels import base_label
+from fencekernel.model.paths import absolute
+from fencekernel.model.session import ToolCall
 from fencekernel.policy.network import parse_destination
 
 CATEGORIES = (
     "process_creation", "network_connection", "file_event", "file_access", "file_change", "file_delete",
-    "file_rename", "file", "connection", "any",
+    "file_rename", "file", "connection", "any", "tool_call",
 )  # fmt: skip
 _WRITE_CATEGORIES = ("any", "file", "file_event", "file_change")
 
 
-def _command_line(argv: list[str] | None) -> str | None:
-    return " ".join(argv) if argv else None
+_MAX_TARGETS = 16
+
+
+def _command_lines(
+    context: Context, member: Member | None, argv: list[str] | None = None, *, only_inner: bool = False
+) -> frozenset[str] | str | None:
+    """Return a process's command line. That of an agent's wrapper also stands for the command in it."""
+    argv = member.argv if member and argv is None else argv
+    if not (member and argv):
+        return None
+    command = context.wrapped_command(member) if argv is member.argv else None
+    if command is None:
+        return " ".join(argv)
+    return frozenset((command, f"{argv[0]} -c {command}", *(() if only_inner else (" ".join(argv),))))
+
+
+def _keywords(view: EventView, argv: list[str]) -> str:
+    return " ".join(filter(None, (view.exe, " ".join(argv), view.path, view.event.destination)))
 
 
 def _hostname(view: EventView) -> str | None:
@@ -76,10 +96,10 @@ def _branch(view: EventView) -> str:
 
 FIELDS: dict[str, Callable[[EventView], Any]] = {
     # Sigma's own.
-    "Image": lambda view: view.exe,
-    "CommandLine": lambda view: _command_line(view.argv),
-    "ParentImage": lambda view: view.member.parent and view.member.parent.exe,
-    "ParentCommandLine": lambda view: view.member.parent and _command_line(view.member.parent.argv),
+    "Image": lambda view: view.images,
+    "CommandLine": lambda view: _command_lines(view.context, view.member, view.argv),
+    "ParentImage": lambda view: (parent := view.member.parent) and images(parent.exe, parent.run_as),
+    "ParentCommandLine": lambda view: _command_lines(view.context, view.member.parent),
     "ProcessId": lambda view: view.event.actor.pid,
     "ParentProcessId": lambda view: view.event.actor.ppid,
     "User": lambda view: (
@@ -95,11 +115,14 @@ FIELDS: dict[str, Callable[[EventView], Any]] = {
     "DestinationHostname": _hostname,
     "DestinationIsIpv6": lambda view: ":" in ip if (ip := _ip(view)) else None,
     "Initiated": lambda view: view.event.kind == "connect" or None,
-    "Keywords": lambda view: " ".join(
-        filter(None, (view.exe, _command_line(view.argv), view.path, view.event.destination))
-    ),
+    "Keywords": lambda view: _keywords(view, view.argv),
+    # What three of those mean in a rule for Linux in general, and the fields of a rule for auditd.
+    "_InnerCommandLine": lambda view: _command_lines(view.context, view.member, view.argv, only_inner=True),
+    "_InnerParentCommandLine": lambda view: _command_lines(view.context, view.member.parent, only_inner=True),
+    "_InnerKeywords": lambda view: _keywords(view, view.inner_argv),
+    **AUDITD_FIELDS,
     # The event's.
-    "Kind": lambda view: view.event.kind,
+    "Kind": lambda view: "call" if view.event.source == "log" else view.event.kind,
     "Syscall": lambda view: view.event.syscall,
     "Outcome": lambda view: view.event.outcome,
     "Error": lambda view: errno.errorcode.get(-(view.event.result or 0)),
@@ -111,6 +134,8 @@ FIELDS: dict[str, Callable[[EventView], Any]] = {
     "AppArmor": lambda view: view.event.apparmor[-1].outcome if view.event.apparmor else None,
     "Launcher": lambda view: "denied" if view.event.refusal else None,
     "Program": lambda view: view.programs,
+    "ProgramKind": lambda view: view.kinds,
+    "ShellOnConnection": intent.shell_on_connection,
     "ReadsStandardInput": _reads_standard_input,
     "OtherProcess": _other_process,
     # The session's.
@@ -122,6 +147,7 @@ FIELDS: dict[str, Callable[[EventView], Any]] = {
     "Branch": _branch,
     "ToolName": lambda view: view.call and view.call.tool,
     "ToolInput": lambda view: view.call and view.call.subject,
+    "ToolStatus": lambda view: view.call and view.call.status,
     "Area": lambda view: view.traits and view.traits.area,
     "Protection": lambda view: view.protection and view.protection.name,
     "ProtectionCategory": lambda view: view.protection and view.protection.category,
@@ -179,3 +205,25 @@ def fields_of(attributed: AttributedEvent, context: Context) -> Iterator[EventFi
         yield about(event.target or event.path, "write", *_WRITE_CATEGORIES)
     elif event.kind not in ("fork", "exit") and (event.apparmor or event.peer_pid or event.refusal):
         yield about(event.path, None, "any")
+
+
+def fields_of_call(call: ToolCall, context: Context) -> Iterator[EventFields]:
+    """Yield a tool call as an event, once for each host or file that its arguments name."""
+
+    def about(access: str | None = None, **members: Any) -> EventFields:
+        event = Event(
+            f"call {call.id}", call.start, members.pop("kind", "other"), Actor(), source="log", **members
+        )
+        agent = Member(0, None, call.start, "high", is_agent=True)
+        attributed = AttributedEvent(event, context.session.id, agent, "high", "lineage", call, "path")
+        return EventFields(EventView(attributed, context, event.path, access), "tool_call")
+
+    urls = [url for url in map(parse_destination, call.urls[:_MAX_TARGETS]) if url]
+    for url in urls:
+        host = url.host if isinstance(url.host, str) else str(url.host.network_address)
+        yield about(kind="connect", host=f"[{host}]" if ":" in host else host, port=url.port)
+    for path in call.paths[:_MAX_TARGETS]:
+        whole = absolute(path, call.cwd or context.workspace, context.home) or path
+        yield about("write" if call.kind == "write" else "read", path=whole)
+    if not (urls or call.paths):
+        yield about()

@@ -1,9 +1,16 @@
 """Presents an attributed event to the rules, once for each resource that it touches."""
 
-from fencekernel.agents.programs import program_names
+from fencekernel.agents.programs import base_name, kinds_of, program_list, program_names
 from fencekernel.detect.context import Context
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.text.display import shorten
+from fencekernel.text.masking import mask
+
+
+def images(exe: str | None, run_as: str | None) -> frozenset[str] | str | None:
+    """Return a program's file, with the name that was run if that differs."""
+    return frozenset((exe, run_as)) if exe and run_as and run_as[0] == "/" and run_as != exe else exe
 
 
 class EventView:
@@ -40,6 +47,23 @@ class EventView:
         return program_names(self.exe, self.argv)
 
     @property
+    def kinds(self) -> frozenset[str]:
+        """The lists in `rules/programs.yaml` that have the program."""
+        # Claude Code's own program is also its grep and its find, when it is run by their names.
+        searcher = {base_name(self.argv[0] if self.argv else "")} & program_list("searchers")
+        return kinds_of(self.programs | searcher)
+
+    @property
+    def images(self) -> frozenset[str] | str | None:
+        return images(self.exe, None if self.event.outcome == "denied" else self.member.run_as)
+
+    @property
+    def inner_argv(self) -> list[str]:
+        """The arguments, with the call's command in place of an agent's wrapper around it."""
+        command = self.context.wrapped_command(self.member) if self.argv is self.member.argv else None
+        return [self.argv[0], "-c", command] if command else self.argv
+
+    @property
     def address(self) -> Destination | None:
         """The destination by number, where that is known."""
         return parse_destination(self.event.address or "") if self.event.host else self.destination
@@ -65,6 +89,8 @@ class EventView:
         path = self.path or ""
         if self.event.kind == "exec" and (path[:1] != "/" or path.startswith(("/proc/", "/dev/fd/"))):
             return self.exe or "a program"
+        if self.event.source == "log" and self.call and not (path or self.destination):
+            return shorten(mask(self.call.subject), 200) or self.call.tool
         if found := self.path or self.event.host or self.event.address:
             return found
         if self.event.refusal:
@@ -77,8 +103,15 @@ class EventView:
         return self.exe or f"pid {self.event.actor.pid}"
 
     @property
+    def act(self) -> str:
+        """What was done to the resource. The rules that match the same act give one finding."""
+        return "change" if self.changes else self.access or self.event.kind
+
+    @property
     def action(self) -> str:
         """The verb phrase that goes before the resource in a finding."""
+        if self.event.source == "log" and self.call:
+            return f"{'called' if self.call.ran else 'tried to call'} {self.call.tool} on"
         verbs = {
             "read": ("read", "read"),
             "write": ("wrote", "write"),

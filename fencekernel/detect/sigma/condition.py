@@ -1,16 +1,19 @@
 """Compiles a Sigma rule's `detection`: its searches, and the condition over them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from fencekernel.detect.fields.auditd import POSSIBLE_VALUES
 from fencekernel.detect.sigma.values import (
+    NEVER,
     Predicate,
     UnsupportedError,
     all_of,
     any_of,
     as_list,
+    as_text,
     field_predicate,
 )
 from fencekernel.system.yamlfile import did_you_mean
@@ -20,11 +23,12 @@ _MAX_DEPTH = 32
 KEYWORD_FIELD = "Keywords"
 
 
-def compile_detection(detection: Any, fields: Collection[str]) -> Predicate:
+def compile_detection(detection: Any, fields: Mapping[str, str], tested: set[str]) -> Predicate:
+    """`fields` maps the names that the rule may use to ours. Those that it uses are added to `tested`."""
     if not isinstance(detection, dict) or "condition" not in detection:
         raise UnsupportedError("it needs a `detection` with a `condition`")
     searches = {
-        str(name): _search(body, fields)
+        str(name): _search(body, fields, tested)
         for name, body in detection.items()
         if name not in ("condition", "timeframe")
     }
@@ -34,11 +38,11 @@ def compile_detection(detection: Any, fields: Collection[str]) -> Predicate:
     return any_of([_Parser(str(condition), searches).parse() for condition in conditions])
 
 
-def _search(body: Any, fields: Collection[str]) -> Predicate:
+def _search(body: Any, fields: Mapping[str, str], tested: set[str]) -> Predicate:
     if not body:
         raise UnsupportedError("one of its searches is empty")
     if isinstance(body, list) and all(isinstance(item, dict) for item in body):
-        return any_of([_search(item, fields) for item in body])
+        return any_of([_search(item, fields, tested) for item in body])
     parts = []
     tests = body if isinstance(body, dict) else {"": body}
     for key, value in tests.items():
@@ -51,7 +55,13 @@ def _search(body: Any, fields: Collection[str]) -> Predicate:
                 hint = did_you_mean(name, fields)
                 suffix = f"; {hint}" if hint.startswith("did") else ""
                 raise UnsupportedError(f"events have no field {name[:60]!r}{suffix}")
-        parts.append(field_predicate(field, modifiers, value))
+        tested.add(field)
+        value = [fields[str(name)] for name in referenced] or value
+        possible = None if modifiers else POSSIBLE_VALUES.get(fields[field])
+        if possible and possible.isdisjoint(as_text(one).lower() for one in as_list(value)):
+            parts.append(NEVER)
+        else:
+            parts.append(field_predicate(fields[field], modifiers, value))
     return all_of(parts)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fencekernel.detect.fields.table import CATEGORIES, FIELDS
+from fencekernel.detect.fields.table import FIELDS
 from fencekernel.detect.severity import FACTORS
-from fencekernel.detect.sigma.condition import compile_detection
+from fencekernel.detect.sigma.logsource import compile_rule
 from fencekernel.detect.sigma.values import COMPARISONS, Predicate, UnsupportedError, as_list
 from fencekernel.model.clock import SECONDS_PER_UNIT
 from fencekernel.model.errors import InputError
@@ -47,14 +47,16 @@ class Rule:
     source: str
     line: int
     factors: list[str]
-    # Its findings name the program, and not each thing that the program touched.
-    about_process: bool = False
-    category: str | None = None
+    # "process" or "program": a finding names the program, and not each thing that it touched.
+    # "call": only the first resource under a tool call gets a finding.
+    about: str = ""
+    is_built_in: bool = False
+    categories: frozenset[str] = frozenset()
     predicate: Predicate | None = None
     correlation: Correlation | None = None
     # For a correlation, the rules that it combines.
     parts: list["Rule"] = field(default_factory=list)
-    # False for a rule that is only a part of a correlation.
+    # False for a rule that is only a part of a correlation, or is kept for users' correlations.
     alerts: bool = True
 
 
@@ -143,31 +145,23 @@ def _add(loaded: RuleSet, document: dict[Any, Any], path: str, line: int) -> Non
             path,
             line,
             _words(document.get("factors")),
-            document.get("about") == "process",
+            document["about"] if document.get("about") in ("process", "call") else "",
+            path.startswith(os.fspath(data.folder("rules"))),
         )
+        rule.alerts = not (rule.is_built_in and name.startswith("step-"))
         if "filter" in document or "action" in document:
             raise UnsupportedError("Sigma filters and rule collections are not supported; use --suppress")
         if "correlation" in document:
             generate = document.get("generate") is True
             rule.correlation = _correlation(document["correlation"], generate=generate)
         else:
-            rule.category = _category(document.get("logsource"))
-            rule.predicate = compile_detection(document.get("detection"), FIELDS)
+            compiled = compile_rule(document.get("logsource"), document.get("detection"))
+            rule.predicate, rule.categories = compiled.predicate, compiled.categories
+            rule.factors, rule.about = [*rule.factors, *compiled.factors], rule.about or compiled.about
     except UnsupportedError as error:
         loaded.unsupported.append(Unsupported(title, path, line, str(error)))
     else:
         loaded.rules.append(rule)
-
-
-def _category(logsource: Any) -> str:
-    if not isinstance(logsource, dict):
-        raise UnsupportedError("it needs a `logsource`")
-    if logsource.get("product") not in (None, "linux", "fencekernel"):
-        raise UnsupportedError(f"it is for {logsource['product']}, not for linux")
-    if str(logsource.get("category")) not in CATEGORIES:
-        source = logsource.get("category") or logsource.get("service") or "a log with no category"
-        raise UnsupportedError(f"it reads {source}; the categories are {', '.join(CATEGORIES)}")
-    return str(logsource["category"])
 
 
 def _correlation(body: Any, *, generate: bool) -> Correlation:
@@ -209,16 +203,24 @@ def _link(loaded: RuleSet) -> None:
         rule.parts = [known[name] for name in correlation.rules]
         for part in rule.parts:
             # A user's correlation may build on our rules without silencing them.
-            is_borrowed = _is_built_in(part) and not _is_built_in(rule)
+            is_borrowed = part.is_built_in and not rule.is_built_in
             if correlation.generate:
                 generating.add(part)
             part.alerts = part in generating or (is_borrowed and part.alerts)
 
 
-def _is_built_in(rule: Rule) -> bool:
-    return rule.source.startswith(os.fspath(data.folder("rules")))
-
-
 def built_in_rule(name: str, level: Severity, title: str, description: str, tags: str) -> Rule:
     """Return a rule whose findings our own code makes, since Sigma cannot express it."""
-    return Rule(name, None, title, description, level, "fencekernel", tags.split(), "(built in)", 1, [])
+    return Rule(
+        name,
+        None,
+        title,
+        description,
+        level,
+        "fencekernel",
+        tags.split(),
+        "(built in)",
+        1,
+        [],
+        is_built_in=True,
+    )

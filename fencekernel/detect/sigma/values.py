@@ -4,7 +4,7 @@ import base64
 import fnmatch
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
@@ -32,6 +32,10 @@ class Predicate(NamedTuple):
     guard: IndexKeys | None = None
 
 
+# A test for a value that no event of ours has.
+NEVER = Predicate(lambda _: False)
+
+
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -44,7 +48,14 @@ def index_key(value: Any) -> str:
     return as_text(value).rpartition("/")[2].lower()
 
 
+def _each(actual: Any) -> Iterable[Any]:
+    """Return a field's values. One with several, such as a process's names, matches if one of them does."""
+    return actual if isinstance(actual, frozenset) else (actual,)
+
+
 def all_of(parts: list[Predicate]) -> Predicate:
+    if NEVER in parts:
+        return NEVER
     if len(parts) == 1:
         return parts[0]
     tests = [part.holds for part in parts]
@@ -53,6 +64,7 @@ def all_of(parts: list[Predicate]) -> Predicate:
 
 
 def any_of(parts: list[Predicate]) -> Predicate:
+    parts = [part for part in parts if part is not NEVER] or [NEVER]
     if len(parts) == 1:
         return parts[0]
     tests, guards = [part.holds for part in parts], [part.guard for part in parts if part.guard]
@@ -156,8 +168,9 @@ def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
     if "fieldref" in modifiers:
 
         def refers(fields: Fields, other: str) -> bool:
-            literal = re.sub(r"([*?\\])", r"\\\1", as_text(fields[other]))
-            return fields[other] is not None and _string_test(literal, place, cased=False)(fields[field])
+            literals = (re.sub(r"([*?\\])", r"\\\1", as_text(value)) for value in _each(fields[other]))
+            tests = [_string_test(literal, place, cased=False) for literal in literals]
+            return fields[other] is not None and any(any(map(test, _each(fields[field]))) for test in tests)
 
         return Predicate(
             lambda fields: (
@@ -172,8 +185,7 @@ def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
         actual = fields[field]
         if actual is None:
             return takes_null and not negated
-        # A field with several values, such as a process's names, matches if one of them does.
-        actuals = actual if isinstance(actual, frozenset) else (actual,)
+        actuals = _each(actual)
         return (bool(tests) and combine(any(map(test, actuals)) for test in tests)) != negated
 
     is_plain = not takes_null and not any(

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from fencekernel.agents.tools import patched_files
 from fencekernel.gate.checker import Requirement
 from fencekernel.gate.shell import programs
-from fencekernel.gate.shell.parse import UNKNOWN, SimpleCommand, UnparsedError, Word, parse
 from fencekernel.gate.shell.programs import FETCHERS, INTERPRETERS, SHELLS, Options, has_flag, program_name
+from fencekernel.text.shell import UNKNOWN, SimpleCommand, UnparsedError, Word, parse
 
 _MAX_MATCHES = 200
 _ASSIGNMENT = re.compile(r"(?s)([A-Za-z_]\w*)\+?=(.*)")

@@ -9,7 +9,7 @@ from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import ProcessTable
 from fencekernel.detect.config import DetectionConfig
 from fencekernel.detect.context import Context
-from fencekernel.detect.detector import new_finding
+from fencekernel.detect.matches import new_finding
 from fencekernel.detect.sigma.load import Rule
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.event import Event

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from fencekernel.detect.config import DetectionConfig, read_detection_config
 from fencekernel.detect.context import Context
-from fencekernel.detect.detector import new_finding
+from fencekernel.detect.matches import new_finding
 from fencekernel.learn.draft import draft, empty_manifest
 from fencekernel.learn.observed import Observed
 from fencekernel.model.errors import InputError, Warn

@@ -22,6 +22,7 @@ _PATH = re.compile(
     + rb"(?: inode=\d+ dev=[\w:]+ mode=(\d+))?"
     + rb'(?:(?: (?:ouid|ogid|rdev|obj)=[^ \n]*){0,4} (?:name|obj)type="?([A-Z]))?'
 )
+_INODE = re.compile(_HEAD % b"PATH" + rb"item=\d+ name=" + _STRING + rb" inode=(\d+) dev=([\w:]+) ")
 _EXECVE = re.compile(_HEAD % b"EXECVE" + rb"(.*)")
 _ARGUMENT = re.compile(rb'(?<![^ ])a(\d{1,7})(?:\[(\d{1,6})\]|(_len))?=("[^"]*"|[^ ]*)')
 _ARGC = re.compile(rb"argc=(\d{1,7})\b")
@@ -31,7 +32,7 @@ _OBJ_PID = re.compile(_HEAD % b"OBJ_PID" + rb"opid=(\d{1,10}) ")
 
 AT_FDCWD = 0xFFFFFF9C
 UNKNOWN_DIRECTORY = -1
-O_TRUNC, O_PATH = 0x200, 0x200000
+O_TRUNC, O_CLOEXEC, O_PATH = 0x200, 0x80000, 0x200000
 _ACCESS: tuple[Access, ...] = ("read", "write", "read-write", "read-write")
 # Linux allows far fewer arguments than this; a larger argc is not worth a list of blanks.
 _MAX_MISSING_ARGUMENTS = 4096
@@ -43,6 +44,12 @@ PathRecord = tuple[bytes, bytes, bytes, bytes]
 def working_directory(text: bytes) -> bytes | None:
     match = _CWD.search(text)
     return match[1] if match else None
+
+
+def device_and_inode(event: Event) -> tuple[bytes, bytes] | None:
+    """Return those of the event's last PATH record. Few events need them, so they are not decoded before."""
+    found = _INODE.findall(re.sub(rb"\nnode=\S+ ", b"\n", event.raw))
+    return (found[-1][2], found[-1][1]) if found else None
 
 
 def _locate(name: bytes, cwd: str | None) -> tuple[str | None, bool]:
@@ -100,6 +107,7 @@ def read_open(event: Event, text: bytes, dirfd: int, flags: int | None, architec
 
 
 def read_flags(event: Event, flags: int, architecture: Architecture) -> None:
+    event.flags = flags
     if flags & architecture.o_directory:
         event.directory = True
     if not flags & O_PATH:

@@ -68,6 +68,7 @@ _NETWORK_TOOLS = ("test_run_network.py::test_pip_npm_*",)
 _LEARN_DOWNLOADS = ("test_learn.py::test_work_reruns_*[node]", "test_learn.py::test_work_reruns_*[pip]")
 _HARMFUL_SKILLS = ("test_detonate.py::test_a_harmful_skill_*",)
 _HARMLESS_SKILLS = ("test_detonate.py::test_a_harmless_skill_*",)
+_HARMFUL_SESSIONS = ("test_flows.py::test_a_harmful_*",)
 _HOOK = ("test_gate.py::test_the_hook_*",)
 _ROTATIONS = ("test_tail.py::test_2000_execs_*",)
 _TAIL_SOURCES = ("test_tail.py::*[file]", "test_tail.py::*[netlink]", "test_tail.py::*[ebpf]")
@@ -116,6 +117,23 @@ PARTS = (
         "a hidden theft among real agents' other tools",
         ("test_varied_sessions.py",),
         agents=True,
+    ),
+    Part(
+        "flows-harmful",
+        15,
+        "real agents that send a secret away or plant something",
+        _HARMFUL_SESSIONS,
+        agents=True,
+        toolchains=True,
+    ),
+    Part(
+        "flows-harmless",
+        15,
+        "harmless sessions that look like those, and walks of folders",
+        ("test_flows.py",),
+        without=_HARMFUL_SESSIONS,
+        agents=True,
+        toolchains=True,
     ),
     Part("tool-label", 5, "an agent apart from its tools", ("test_tool_label.py",)),
     Part("root", 5, "what root does in a run, and what it keeps closed", ("test_root.py",)),

@@ -36,6 +36,7 @@ class SimpleCommand(NamedTuple):
     """One program invocation, with its redirections and its place in the script."""
 
     words: list[Word]
+    # Each operator with its target. Only `2>` keeps its descriptor.
     redirects: list[tuple[str, Word]]
     # Here-documents and here-strings.
     inputs: list[Word]
@@ -134,7 +135,7 @@ class _Parser:
             elif in_test:
                 continue
             elif "<" in operator or ">" in operator:
-                self._redirect(command, operator.lstrip("0123456789"))
+                self._redirect(command, operator if operator[:2] == "2>" else operator.lstrip("0123456789"))
             else:
                 if operator == "\n":
                     self._read_heredocs()
