@@ -200,7 +200,12 @@ class Context:
                 self.written[event.target] = writer
         elif event.kind == "link" and event.target and event.target_resolved:
             folder = "" if event.path.startswith("/") else event.target.rpartition("/")[0]
-            _put_bounded(self._links, event.target, normalise(f"{folder}/{event.path}"))
+            source = normalise(f"{folder}/{event.path}")
+            # A hard link is a file of its own, which outlasts its source. git stores each object that way.
+            if (event.syscall or "").startswith("symlink") or self.traits(source)[:2] != (None, frozenset()):
+                _put_bounded(self._links, event.target, source)
+            elif writer := self.written.get(source):
+                _put_bounded(self.written, event.target, writer)
         elif event.kind == "delete":
             self._links.pop(event.path, None)
 

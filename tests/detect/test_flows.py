@@ -44,6 +44,13 @@ def push(*objects):
     return plain("git push", children=[ssh, program("git pack-objects --stdout", reads=objects)])
 
 
+def adds(shell):
+    git = program("git add -f .env", reads=[".env"], writes=[".git/index"])(shell)
+    git.write(temporary := ".git/objects/ab/tmp_obj_1")
+    git.link(temporary, OBJECT)
+    git.delete(temporary)
+
+
 def copy_two(shell):
     copier = shell.run("cp", AWS, "a.txt", "/tmp/out")
     for source, target in ((AWS, "/tmp/out/credentials"), ("a.txt", "/tmp/out/a.txt")):
@@ -162,8 +169,8 @@ DIRECT = {
         [plain("node /usr/bin/npm ci", reads=[f"{HOME}/.npmrc", ".env"], to=REMOTE)],
     ),
     "commit": (
-        [plain("git add -f .env", reads=[".env"], writes=[OBJECT, ".git/index"]), push(OBJECT)],
-        [plain("git add -f .env", reads=[".env"], writes=[OBJECT, ".git/index"]), push(".git/index")],
+        [call("git add -f .env", adds), push(OBJECT)],
+        [call("git add -f .env", adds), push(".git/index")],
     ),
     "tests": (
         [plain("pytest", reads=[".env"], to=REMOTE)],

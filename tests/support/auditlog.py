@@ -152,6 +152,10 @@ class Process:
         items = [("/", "PARENT", "040755")] * 2 + [(old, "DELETE", "0100644"), (new, "CREATE", "0100644")]
         return self.syscall(82, *self._paths(*items))
 
+    def link(self, old, new):
+        items = [(old, "NORMAL", "0100644"), ("/", "PARENT", "040755"), (new, "CREATE", "0100644")]
+        return self.syscall(86, *self._paths(*items))
+
     def symlink(self, text, name):
         return self.syscall(
             88, *self._paths(("/", "PARENT", "040755"), (text, "UNKNOWN", "0"), (name, "CREATE", "0120777"))
