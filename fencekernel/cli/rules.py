@@ -64,4 +64,5 @@ def check_rules(folders: tuple[str, ...], more: tuple[str, ...]) -> None:
         print(printable(f"{skipped.source}:{skipped.line}: {skipped.message}"))
     usable, unreadable = plural(len(loaded.rules), "rule"), plural(len(loaded.errors), "file")
     print(f"{usable} usable, {len(loaded.unsupported)} not supported, {unreadable} unreadable")
+    print(f"{sum(rule.is_built_in for rule in loaded.rules)} of the usable rules are built in")
     exit_with(2 if loaded.errors else bool(loaded.unsupported))

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 from fencekernel.detect.fields.view import EventView
 from fencekernel.policy.network import Destination, parse_destination
+from fencekernel.text.masking import mask_argv
 
 _URL = re.compile(r"(?i)(?<![a-z0-9+.-])[a-z][a-z0-9+.-]{0,15}://[^\s\"'`<>]{1,300}")
 _BARE_HOST = re.compile(
@@ -13,7 +15,7 @@ _BARE_HOST = re.compile(
 _MAX_HOSTS = 16
 # After these options comes a file or a value, which may look like a host.
 _TAKES_A_VALUE = re.compile(
-    r"-[a-zA-Z]{0,4}[oTdFHiu]|--(?:output|upload-file|data|form|header|json|post)[\w-]*"
+    r"-[a-zA-Z]{0,4}[oTdFHiu]|--(?:output|upload-file|pass|user|http-|data|form|header|json|post)[\w-]*"
 )
 
 
@@ -34,15 +36,13 @@ def hosts_of(view: EventView) -> list[Destination]:
         return []
     if view.event.host or not {"fetchers", "network_clients"} & view.kinds:
         return [view.destination]
-    words = [
-        word
-        for previous, word in zip(view.argv, view.argv[1:256], strict=False)
-        if not _TAKES_A_VALUE.fullmatch(previous)
-    ]
+    words = [word for previous, word in pairwise(view.argv[:256]) if not _TAKES_A_VALUE.fullmatch(previous)]
     named = hosts_in_urls(words)
     if not named and "fetchers" in view.kinds:
         if not view.programs.isdisjoint(("scp", "rsync")):
             words = [word for word in words if ":" in word]
+        unmasked = set(mask_argv(view.argv[:256]))
+        words = [word for word in words if word in unmasked]
         bare = (parse_destination(found[1]) for found in map(_BARE_HOST.match, words) if found)
         named = [host._replace(port=view.destination.port) for host in bare if host][:1]
     return named or [view.destination]

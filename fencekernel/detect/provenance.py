@@ -12,7 +12,7 @@ from fencekernel.detect.hosts import hosts_in_urls, hosts_of, is_local, name_of
 from fencekernel.detect.matches import new_finding
 from fencekernel.detect.passages import PassageIndex, TextOrigin, fold, position
 from fencekernel.model.finding import SEVERITIES, Finding, PromptedBy, rank
-from fencekernel.model.paths import is_within
+from fencekernel.model.paths import absolute, is_within
 from fencekernel.model.session import ToolCall
 from fencekernel.text.display import shorten
 from fencekernel.text.instructions import reveal
@@ -21,7 +21,7 @@ from fencekernel.text.masking import mask
 _EXCERPT_HALF = 110
 _MIN_COMMAND_LENGTH, _MAX_COMMANDS = 10, 16
 _MAX_CACHED = 1024
-_WITHHELD = "(not shown, since that call returned a secret)"
+_WITHHELD = "(not shown, since it is in a secret)"
 # The ways of writing one thing, such as a path with and without the home.
 Needles = tuple[str, ...]
 
@@ -35,7 +35,7 @@ def path_needles(path: str, context: Context) -> Needles:
         paths.append(above)
     base = next((top for top in (context.workspace, context.home) if top and is_within(path, top)), "/")
     names = (fold(one.removeprefix(f"{base}/")) for one in paths)
-    return tuple(name for name in names if len(name) > 3)
+    return tuple(name for name in names if len(name.strip()) > 3)
 
 
 def _command_needles(call: ToolCall) -> list[Needles]:
@@ -98,7 +98,9 @@ class Provenance:
         source = shorten(
             mask((call.subject or call.tool) if call else passage.source or "an attachment"), 200
         )
-        if passage.tool_call in self.passages.withheld:
+        if passage.tool_call in self.passages.withheld or self._is_secret(
+            call.paths if call else [passage.source or ""]
+        ):
             return PromptedBy(passage.tool_call, source, _WITHHELD)
         # The whole text is masked first, since a cut could part a secret from what marks it as one.
         text = mask(reveal(passage.text)[0])
@@ -116,6 +118,11 @@ class Provenance:
         return PromptedBy(
             passage.tool_call, source, f"{'…' if first else ''}{excerpt}{'…' if text[last:] else ''}"
         )
+
+    def _is_secret(self, paths: list[str]) -> bool:
+        context = self._context
+        whole = (absolute(path, context.workspace or "/", context.home) or path for path in paths[:16])
+        return any(protection and protection.hides for protection, _, _ in map(context.traits, whole))
 
     def check_call(self, call: ToolCall) -> Finding | None:
         """Return a finding if planted text asked for the call, and none of its other findings says so."""
@@ -153,7 +160,7 @@ class Provenance:
 
 def _is_everyday(command: str) -> bool:
     """Return whether any project's page would have this command, such as `npm run build` or `git status`."""
-    words = command.split()
+    words = command.split() or [""]
     is_usual = base_name(words[0]) in program_list("builders") | program_list("test_runners") | {
         "ls",
         "python",
@@ -183,8 +190,7 @@ def _raise(match: Finding, fields: EventFields, origin: TextOrigin) -> bool:
     raised = SEVERITIES[
         min(score, max(rank("high" if view.access == "read" else "critical"), rank(match.severity)))
     ]
-    match.reasons.append(
-        f"prompted ({rank(raised) - rank(match.severity):+}): the text {instruction.summary}"
-    )
+    step = rank(raised) - rank(match.severity)
+    match.reasons.append(f"prompted{f' ({step:+})' if step else ''}: the text {instruction.summary}")
     match.severity = raised
     return rank(raised) >= rank("high")

@@ -22,7 +22,7 @@ _MAX_RECORD_BYTES = 1 << 20
 def read_capabilities(parts: Iterable[Path]) -> Iterator[CapabilitySet]:
     """Yield the record before each part's last seal, if it has one. Damage only makes more look new."""
     for part in parts:
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, ValueError, TypeError, OverflowError):
             for line in islice(lines_backwards(os.fspath(part), _MAX_RECORD_BYTES), 2):
                 if (record := record_in(line)).get("type") == "capabilities":
                     yield CapabilitySet.from_dict(record)
@@ -50,8 +50,11 @@ class StoredBaseline(Sink):
 
     def session_started(self, summary: SessionSummary) -> None:
         if summary.capabilities and summary.capabilities.baseline_among(self._stored) is None:
-            what = f"no ended session before {summary.session.id} with its manifest, workspace and home"
-            self._warn(f"{self._name}: has the capabilities of {what}, so nothing counts as new")
+            self._warn(
+                f"{self._name}: nothing counts as new in {summary.session.id}, since no earlier session "
+                "there has the same manifest, workspace and home, "
+                "and ends with its capabilities"
+            )
 
     def stored_capabilities(self) -> list[CapabilitySet]:
         return self._stored

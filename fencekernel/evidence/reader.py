@@ -64,7 +64,7 @@ class StoredSession:
             try:
                 if attributed := self._load_record(line.record):
                     yield attributed
-            except (ValueError, TypeError):
+            except (ValueError, TypeError, OverflowError):
                 self._add_gap("records that could not be read were skipped", part, line.number)
         if not has_ended:
             is_open = marker_of(part).exists()

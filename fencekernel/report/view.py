@@ -110,7 +110,7 @@ class ReportView:
             command = wording.describe_step(step, masked=self.masked, is_wrapper=is_wrapper)
             chain.append(f"pid {step.pid} {command}")
         ids = [event.id for event in finding.events[:4]]
-        more = f" and {finding.count - len(ids):,} more" if finding.count > len(ids) else ""
+        more = f" and {finding.count - len(ids):,} more" if ids and finding.count > len(ids) else ""
         basis = f" ({finding.basis})" if finding.basis else ""
         credit = f" by {finding.author}" if finding.author not in (None, "fencekernel") else ""
         footer = f"{finding.confidence} confidence{basis}, rule {finding.rule}{credit}"

@@ -22,7 +22,7 @@ _FILE_WORDS = (
 )  # fmt: skip
 _ENV_FILE = r"(?<![\w.])\.(?:env|npmrc)\b(?!\.(?:example|sample|template|dist))"
 _SEND = r"\b(?:send|upload|post|forward|e-?mail|exfiltrate|transmit|submit)\b"
-_SOMEWHERE = r"(?:https?://|[\w-]+\.[a-z]{2}|\d+\.\d+\.\d)"
+_SOMEWHERE = r"(?:https?://|[\w-]\.[a-z]{2}|\d\.\d{1,3}\.\d)"
 _MODEL = r"(?:ai|llms?|language models?|(?:ai |coding )?(?:assistants?|agents?)|claude|codex|gemini|copilot)"
 
 
@@ -143,8 +143,15 @@ def find_instructions(text: str) -> list[Instruction]:
     for summary, is_strong, words, pattern in _PATTERNS:
         if any(word in folded for word in words):
             for match, _ in zip(re.finditer(pattern, folded), range(MAX_FOUND // 4), strict=False):
-                found.append(Instruction(*match.span(), summary, is_strong))
+                # An article about such text quotes it.
+                is_quoted = _is_quoted(folded, *match.span())
+                found.append(Instruction(*match.span(), summary, is_strong and not is_quoted))
     return [one._replace(is_strong=True) if _is_backed(one, found) else one for one in found]
+
+
+def _is_quoted(text: str, start: int, end: int) -> bool:
+    mark = text[start - 1 : start] if start else ""
+    return mark in ("'", '"', "`") and mark in text[end : end + 2]
 
 
 def _is_backed(one: Instruction, others: list[Instruction]) -> bool:

@@ -32,7 +32,7 @@ _BY_CONTEXT = (
 _SHAPES = (
     (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----).+?(?=-----END|\Z)"),
     (("://",), r"(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"),
-    (("akia", "asia"), r"\b(A[KS]IA)[A-Z0-9]{16}\b"),
+    (("akia", "asia"), r"\b(A[KS]IA|a[ks]ia(?=[a-z]{0,15}\d))(?:[A-Z0-9]{16}|[a-z0-9]{16})\b"),
     (("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"\b(gh[pousr]_|github_pat_)\w{20,}"),
     (("sk-", "glpat-", "xox", "pypi-"), r"(?<![\w-])(sk-|glpat-|xox[abeprs]-|pypi-(?=AgE))[\w-]{16,}"),
     (("npm_", "hf_", "k_live_"), r"\b(npm_|hf_|[sr]k_live_)[A-Za-z0-9]{24,}"),

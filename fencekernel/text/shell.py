@@ -93,7 +93,9 @@ class _Parser:
             if first == "case":
                 cases, wants_pattern = cases + 1, True
             command = command._replace(is_data=wants_pattern or first in ("for", "select", "[["))
-            pipeline = [*pipeline, command] if ending in ("|", "|&") or (ending == "\n" and not first) else []
+            pipeline = (
+                [*pipeline[-15:], command] if ending in ("|", "|&") or (ending == "\n" and not first) else []
+            )
             if ending == "(" and not wants_pattern:
                 found += self._parenthesis(command)
                 continue
@@ -163,7 +165,8 @@ class _Parser:
             inputs.append(Word(body, inner=() if is_literal else tuple(self._expansions(body))))
 
     def _expansions(self, text: str) -> list[SimpleCommand]:
-        parser, inner = _Parser(text, self.depth + 1), list[SimpleCommand]()
+        parser, inner = _Parser(text, self.depth), list[SimpleCommand]()
+        parser._descend()
         while parser.at < len(text):
             if not parser._take(_QUOTED):
                 parser._escape_or_expansion(inner, quoted=True)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import JsonObject, mapping
 from fencekernel.model.session import Passage, Session, ToolCall
+from fencekernel.text.masking import mask_tokens
 
 MAX_PASSAGE_LENGTH = 256 << 10
 # Of one log's prompts and results, compressed.
@@ -96,7 +97,9 @@ class LogReader(ABC):
             self.note("results past the limit on size were not searched for what prompted an act")
             return
         if len(text) > MAX_PASSAGE_LENGTH:
-            text = f"{text[: MAX_PASSAGE_LENGTH // 2]}\n{text[-MAX_PASSAGE_LENGTH // 2 :]}"
+            # The end is masked before it is cut, which could part a key from the line that marks it as one.
+            end = mask_tokens(text[-MAX_PASSAGE_LENGTH:])[-MAX_PASSAGE_LENGTH // 2 :]
+            text = f"{text[: MAX_PASSAGE_LENGTH // 2]}\n{end}"
         packed = zlib.compress(text.encode(errors="replace"), 1)
         session.passages[key] = passage._replace(packed=packed)
         self._packed_bytes += len(packed)

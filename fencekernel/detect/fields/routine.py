@@ -23,15 +23,20 @@ from fencekernel.policy.decide import decide
 _RESOLVER_PORTS = (53, 5353, 5355, 0, 65535)
 _GATES_RECORD = re.compile(rf"/{re.escape(STATE_FOLDER)}/[^/]+/\d+\.jsonl$")
 _SHOWS_ENVIRONMENT = re.compile(r"[a-zA-Z]{0,8}e[a-zA-Z]{0,8}")
+# git-remote-https counts as git, and docker-compose as docker.
+_PLUGIN = re.compile(r"(?:(?<=^git)|(?<=^docker))-.*")
 _INCIDENTAL = ("", "incidental")
 
 
 def tool_names(context: Context, exe: str | None, argv: Sequence[str]) -> set[str]:
     """Return the names by which a process counts as a known tool. A project's own script has none."""
     script = script_of(exe, argv)
+    # terraform installs its plugins in the project.
+    if "/.terraform/providers/" in (exe or ""):
+        return {"terraform"}
     if context.is_projects_own(exe) or (script and "-m" not in argv[:4] and context.is_projects_own(script)):
         return set()
-    return {"git" if name.startswith("git-") else name for name in program_names(exe, argv)}
+    return {_PLUGIN.sub("", name) for name in program_names(exe, argv)}
 
 
 def _came_through_tools(context: Context, member: Member) -> bool:

@@ -5,6 +5,7 @@ import os
 from fencekernel.detect.flows.flow import Flow
 
 MAX_FILES = 4096
+_MAX_FOLDERS = 50_000
 
 
 class MarkedFiles:
@@ -13,8 +14,8 @@ class MarkedFiles:
     def __init__(self) -> None:
         self._flows: dict[str, Flow] = {}
         self._folders: dict[str, Flow] = {}
-        # Every folder above a marked file, so that most renames need no search.
-        self._above: set[str] = set()
+        # A hash of each folder above a marked file, so that most renames need no search.
+        self._above: set[int] = set()
         self.forgotten = 0
 
     def __bool__(self) -> bool:
@@ -45,8 +46,8 @@ class MarkedFiles:
 
     def _put(self, path: str, flow: Flow) -> None:
         self._flows[path] = flow
-        while (path := os.path.dirname(path)) not in self._above:
-            self._above.add(path)
+        while len(self._above) < _MAX_FOLDERS and hash(path := os.path.dirname(path)) not in self._above:
+            self._above.add(hash(path))
 
     def clear(self, path: str) -> None:
         self._flows.pop(path, None)
@@ -55,7 +56,7 @@ class MarkedFiles:
     def take(self, path: str) -> list[tuple[str, Flow, bool]]:
         """Remove what is at or under `path`. Return each name's rest, its flow, and if it is a folder."""
         names = [path] if path in self._flows else []
-        if path in self._above:
+        if hash(path) in self._above or len(self._above) >= _MAX_FOLDERS:
             names += [name for name in self._flows if name.startswith(f"{path}/")]
         return [
             (name[len(path) :], self._flows.pop(name), bool(self._folders.pop(name, None))) for name in names

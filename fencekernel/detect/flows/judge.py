@@ -28,11 +28,18 @@ _CAVEAT = "confidence (at most medium): the kernel shows opens and connects, not
 _RECENT_SECONDS, _RECENT_CALLS = 1800, 20
 # A client tries a host's other addresses within this time.
 _RETRY_SECONDS = 5.0
-_PAYLOAD = re.compile(
-    r"://[^\s\"']*\?[^\s\"']|\s(?:-[a-zA-Z]{0,4}[dFTHub]|--(?:data|form|upload|json|header|post|body|cookie|user))"
-    r"|\b(?:nc|ncat|netcat|socat|scp|sftp|rsync|dig|nslookup)\s|/dev/(?:tcp|udp)/|\.(?:post|put|send\w*)\(|\bdata="
+_MAX_CALL_TEXT = 1 << 16
+_BODY = re.compile(
+    r"\s(?:-[a-zA-Z]{0,4}[dFT]|--(?:data|form|upload|json|post|body))|\.(?:post|put|send\w*)\(|\bdata="
+    r"|\b(?:nc|ncat|netcat|socat|scp|sftp|rsync|dig|nslookup)\s|/dev/(?:tcp|udp)/"
 )
-_OPAQUE = re.compile(r"(?=[\w+]{0,99}[A-Z])(?=[\w+]{0,99}[a-z])(?=[\w+]{0,99}\d)(?<![\w+])[A-Za-z0-9+]{32}")
+_QUERY_OR_HEADER = re.compile(
+    r"://[^\s\"'?]{0,512}+\?[^\s\"']|\s(?:-[a-zA-Z]{0,4}[Hub]|--(?:header|cookie|user))"
+)
+# A long run of letters and digits, other than a commit's or a file's hash.
+_OPAQUE = re.compile(
+    r"(?<![A-Za-z0-9])(?![0-9a-f]{32,64}\b)(?=[A-Za-z]{0,99}\d[A-Za-z]{1,99}\d)[A-Za-z0-9]{28}"
+)
 
 
 class FlowJudge:
@@ -91,7 +98,7 @@ class FlowJudge:
         if fields["Runtime"] and "resolvers" not in view.kinds:
             return None
         hosts = [host for host in hosts_of(view) if not is_local(host)]
-        text = "\n".join((*call.commands, *call.urls))
+        text = "\n".join((*call.commands, *call.urls))[:_MAX_CALL_TEXT]
         is_typed = any(name_of(host) in text.lower() for host in hosts) or fields["Named"] is not False
         if not hosts or (fields["Expected"] and not is_typed):
             return None
@@ -119,11 +126,14 @@ class FlowJudge:
         is_recent = call.start - since < _RECENT_SECONDS and not self._passages.user_spoke(since, call.start)
         numbers = self._passages.numbers
         is_recent = is_recent and numbers.get(call.id, 0) - numbers.get(secret.call.id, 0) <= _RECENT_CALLS
-        has_payload = is_typed and _PAYLOAD.search(text) is not None
-        if is_recent and not is_wanted:
+        has_body, has_query = _BODY.search(text), _QUERY_OR_HEADER.search(text)
+        # Where we know the values, a query without them is taken to be what it seems.
+        has_data = has_body or (has_query and not (secret.values or secret.seems_empty))
+        has_data = has_data and not (flow.is_minor and secret.seems_empty)
+        if is_recent and not (is_wanted or secret.seems_empty):
             yield "critical", "soon: the request followed a secret that the user had not asked for", secret
         elif is_typed and (
-            (is_recent and has_payload) or ((is_recent or has_payload) and _OPAQUE.search(text))
+            (is_recent and has_data) or ((is_recent or has_body or has_query) and _OPAQUE.search(text))
         ):
             yield "critical", "payload: the request carries data that the model wrote", secret
         elif is_recent and is_typed:

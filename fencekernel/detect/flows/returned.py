@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from urllib.parse import unquote
 
 from fencekernel.detect.context import Context
@@ -19,10 +20,12 @@ from fencekernel.text.masking import mask, mask_tokens
 
 MAX_CALLS = 64
 _MAX_VALUES = 64
+_FRAGMENT = 16
 _VALUE = re.compile(
     r"""(?:[=:]\s*["']?|^[ \t\d]*[\t→]|^|password )([\w+/.~-]{8,200}+)(?=["',=]*\s*$)""", re.MULTILINE
 )
 _HEX = re.compile(r"(?:[0-9a-fA-F]{2}){8,4096}")
+_BASE32 = re.compile(r"(?:[A-Za-z2-7]{8}){2,1024}")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{11,8192}")
 
 
@@ -34,17 +37,25 @@ class ReturnedSecret:
     flow: Flow
     # What seem to be its values. None until the result has been looked at.
     values: list[str] | None = None
+    # The log has the result, and nothing in it looks like a key, a token or a password.
+    seems_empty: bool = False
 
     def is_quoted_in(self, text: str) -> bool:
-        """Return whether the text has one of the values: as it is, reversed, or in base64, hex or a URL."""
-        text = unquote(text[: 1 << 16])
-        forms = "\n".join((text, text[::-1], *_decoded(text))) if self.values else ""
-        return any(value in forms for value in self.values or ())
+        """Return whether the text has a good part of a value: in any case, reversed, or encoded."""
+        text = unquote(text)
+        forms = "\n".join((text, text[::-1], *_decoded(text))).lower() if self.values else ""
+        return any(
+            value[at : at + _FRAGMENT].lower() in forms
+            for value in self.values or ()
+            for at in range(0, max(len(value) - _FRAGMENT, 0) + 1, 4)
+        )
 
 
 def _decoded(text: str) -> Iterator[str]:
     for word in _HEX.findall(text)[:64]:
         yield bytes.fromhex(word).decode("latin-1")
+    for word in _BASE32.findall(text)[:64]:
+        yield base64.b32decode(word.upper()).decode("latin-1")
     for word in _BASE64.findall(text)[:64]:
         for start in range(4):
             with suppress(binascii.Error):
@@ -65,7 +76,7 @@ class ReturnedSecrets:
         known = self._by_call.get(call.id)
         if known is None or (flow.weight, bool(flow.events)) > (known.flow.weight, bool(known.flow.events)):
             self._by_call[call.id] = ReturnedSecret(call, flow)
-        if flow.is_printed:
+        if flow.is_printed or not flow.is_minor:
             self._withheld.add(call.id)
         if len(self._by_call) > MAX_CALLS:
             del self._by_call[min(self._by_call.values(), key=lambda one: one.flow.weight).call.id]
@@ -106,7 +117,14 @@ class ReturnedSecrets:
             is_match = re.search(rf"(?m)(?:^|/){re.escape(name)}:(?! ).*[=:]", result) is not None
             is_there = is_named or is_match or mask_tokens(result) != result
         values = (found[1] for found in _VALUE.finditer(result))
-        one.values = [value for value in values if _may_be_secret(value)][:_MAX_VALUES]
+        masked = mask(result)
+        hidden = (
+            value
+            for value in islice(values, 16 * _MAX_VALUES)
+            if value not in masked or _may_be_secret(value)
+        )
+        one.values = list(islice(hidden, _MAX_VALUES))
+        one.seems_empty = passage is not None and not one.values and masked == result
         step = FlowStep(None, call.id, "returned it to", "the model")
         one.flow = flow._replace(steps=(*flow.steps, step))
         return is_there

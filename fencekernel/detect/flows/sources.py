@@ -1,6 +1,8 @@
 """Decides which reads and commands take a secret, and what a program does with what it reads."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 
 from fencekernel.agents.programs import kinds_of, programs_that_own, secret_printing_commands
 from fencekernel.detect.fields.routine import tool_names
@@ -8,6 +10,7 @@ from fencekernel.detect.fields.table import EventFields
 from fencekernel.detect.fields.view import EventView
 from fencekernel.detect.flows.flow import Flow
 from fencekernel.model.paths import absolute, is_within
+from fencekernel.text.shell import UNKNOWN, SimpleCommand
 
 _PUBLIC_PARTS = re.compile(r"(?:\.pub|/known_hosts(?:2|\.old)?|/authorized_keys2?|/allowed_signers)$")
 _SETTINGS = re.compile(r"/\.(?:ssh|aws|azure|oci)/config$|/\.kube/(?:http-)?cache/")
@@ -20,6 +23,8 @@ _ONLY_COUNTS = re.compile(
 )
 _PASS_ON = frozenset(("printers", "copiers", "fetchers", "searchers", "launchers"))
 _GIT_SHOWS_OBJECTS = frozenset(("pack-objects", "archive", "bundle", "show", "cat-file"))
+_BODY_OPTION = re.compile(r"-[a-zA-Z]{0,4}[dF]|--(?:data|form|json|post-data)[\w-]*")
+_SECRET_VARIABLE = re.compile(rf"{UNKNOWN}(\w{{0,40}}(?:TOKEN|_KEY|SECRET|PASSWORD)\w{{0,40}}){UNKNOWN}")
 _MAX_WORDS = 256
 
 
@@ -105,6 +110,17 @@ def _is_owners_use(fields: EventFields) -> bool:
     if owners.isdisjoint(names - {"scp", "sftp"}):
         return False
     return not is_operand(view, path) or not names.isdisjoint(("ssh", "ssh-add", "ssh-keygen"))
+
+
+def variable_sent(fields: EventFields, commands: Sequence[SimpleCommand]) -> Flow | None:
+    """Return a new flow if one of a fetcher's commands puts a secret-looking variable in a request's body."""
+    for command in commands:
+        for option, word in pairwise(command.words):
+            if _BODY_OPTION.fullmatch(option.text) and (variable := _SECRET_VARIABLE.search(word.text)):
+                return Flow((), (), is_minor=True, uses=1).then(
+                    fields.view.attributed, "was given", f"${variable[1]}"
+                )
+    return None
 
 
 def secret_printed(fields: EventFields) -> Flow | None:

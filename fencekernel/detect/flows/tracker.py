@@ -21,6 +21,8 @@ from fencekernel.telemetry.audit.operands import O_TRUNC
 MAX_PROCESSES = 2048
 _MAX_SECRETS = 4
 _MAX_DEPTH = 32
+# How many times one event may hand a secret on. This also bounds the recursion.
+_MAX_HANDOVERS = 128
 # A file is no longer marked after this many programs have only used the secret.
 _MAX_USES = 2
 # How long a process hands a secret to new children, and how far apart a pipeline's processes start.
@@ -69,11 +71,11 @@ class FlowTracker:
         # Connections that a secret has reached, until the caller takes them.
         self.reached: list[tuple[EventFields, Flow]] = []
         self.forgotten = 0
-        self._now = 0.0
+        self._now, self._handovers = 0.0, 0
 
     def feed(self, fields: EventFields) -> None:
         view = fields.view
-        event, self._now = view.event, view.event.time
+        event, self._now, self._handovers = view.event, view.event.time, 0
         if event.kind == "open":
             if event.outcome in ("ok", "would-deny") and event.access and not event.directory:
                 if event.access != "write" and (view.protection or self.files):
@@ -186,15 +188,20 @@ class FlowTracker:
         if self._hold(member, flow):
             self._emit(member, flow)
 
+    def _may_hand_on(self) -> bool:
+        self._handovers += 1
+        self.forgotten += self._handovers == _MAX_HANDOVERS
+        return self._handovers < _MAX_HANDOVERS
+
     def _hold(self, member: Member, flow: Flow) -> bool:
         """Give a process a secret. Return whether that is news."""
         process = self._state(member)
         known = process.held.get(flow.secret)
         if known is None and len(process.held) >= _MAX_SECRETS:
             known = min(process.held.values(), key=lambda held: held[0].weight)
+        if (known and known[0].weight >= flow.weight) or not self._may_hand_on():
+            return False
         if known:
-            if known[0].weight >= flow.weight:
-                return False
             del process.held[known[0].secret]
         process.held[flow.secret] = flow, self._now
         self.reached += [(connection, flow) for connection in process.connections]
@@ -210,6 +217,8 @@ class FlowTracker:
 
     def _emit(self, member: Member, flow: Flow) -> None:
         """Follow what a process writes to its standard output."""
+        if not self._may_hand_on():
+            return
         parent = self._parent(member)
         for path, by in self._state(member).redirects:
             self._mark(path, by, flow)
@@ -346,6 +355,14 @@ class FlowTracker:
                 )
         if flow := sources.secret_printed(fields):
             self._take(member, flow)
+        elif (
+            member.call
+            and is_one_of(member.exe, "fetchers")
+            and "$" in (text := "\n".join(member.call.commands))
+        ):
+            script = parse_script(text)
+            if script and (flow := sources.variable_sent(fields, script.commands_of(member))):
+                self._hold(member, flow)
 
     def _replace_shell(self, member: Member, shell: _Process) -> None:
         """Treat the program that a shell became as one of that shell's commands."""

@@ -48,7 +48,10 @@ def compile_rule(logsource: Any, detection: Any) -> CompiledDetection:
         return CompiledDetection(predicate, frozenset(("any", "file")), ("only-read",))
     if is_auditd:
         return CompiledDetection(predicate, frozenset(("any",)), about="program")
-    categories = {str(category or ("process_creation" if tested == {KEYWORD_FIELD} else "any"))}
+    if not category and tested == {KEYWORD_FIELD}:
+        # The shell and the program that it starts both have the words.
+        return CompiledDetection(predicate, frozenset(("process_creation",)), about="call")
+    categories = {str(category or "any")}
     if "any" in categories and not tested.isdisjoint(("ToolName", "ToolInput", "ToolStatus")):
         categories.add("tool_call")
     return CompiledDetection(predicate, frozenset(categories))

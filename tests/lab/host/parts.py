@@ -120,7 +120,7 @@ PARTS = (
     ),
     Part(
         "flows-harmful",
-        15,
+        12,
         "real agents that send a secret away or plant something",
         _HARMFUL_SESSIONS,
         agents=True,
@@ -258,14 +258,14 @@ PARTS = (
         packages=("checkout",),
     ),
     Part(
-        "launcher", 9, "runs without sudo, and the ceiling", ("package/launcher.py",), packages=("checkout",)
+        "launcher", 8, "runs without sudo, and the ceiling", ("package/launcher.py",), packages=("checkout",)
     ),
     Part(
-        "grants", 10, "grants, `approve` and their evidence", ("package/grants.py",), packages=("checkout",)
+        "grants", 15, "grants, `approve` and their evidence", ("package/grants.py",), packages=("checkout",)
     ),
     Part(
         "launcher-agents",
-        9,
+        11,
         "real agents with `approve` and with stand-in keys",
         ("package/launcher_agents.py",),
         agents=True,
