@@ -59,6 +59,9 @@ def _complete(event: Event, name: str, descriptor: int | None, known: OpenDirect
         and (directory is None or is_stale or (known.copies and not _is_still_open(directory, unused)))
     ):
         directory, is_stale = unused, False
+        # fts closes the original once it has read the entries.
+        if unused.result is not None and known.opens.get(unused.result) is unused:
+            del known.opens[unused.result]
         if len(known.opens) < _MAX_DIRECTORIES:
             known.opens[descriptor], known.copies = unused, known.copies | {descriptor}
     if directory is None or is_stale:
