@@ -1,5 +1,6 @@
 """Holds what rules know of a session besides the current event: its folders, policy and written files."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -99,6 +100,7 @@ class Context:
         """Read the session's calls again. Call this when the session has grown."""
         self.refused = [call for call in self.session.calls.values() if call.status == "denied"]
         self._mentions: dict[str, Mentions] = {}
+        self.log_path = os.path.abspath(self.session.source)
 
     def _traits(self, path: str) -> PathTraits:
         usual = self.policy.unmoved(path) if self.policy else path

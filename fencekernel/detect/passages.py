@@ -12,7 +12,8 @@ from fencekernel.text.instructions import Instruction, find_instructions, reveal
 # How much of the latest content is searched. Texts with instructions, and the user's words, are kept apart.
 MAX_CONTENT = 8 << 20
 _MAX_USERS_WORDS = 2 << 20
-_MAX_INSTRUCTIONS = 512
+# Weak signs are common, and must not push out the strong ones.
+_MAX_WEAK, _MAX_STRONG = 64, 256
 # A search for a minor finding looks only at this many of the latest texts.
 _QUICK_TEXTS = 16
 _MAX_PARAGRAPH_HALF = 400
@@ -69,7 +70,8 @@ class PassageIndex:
         self._content: deque[_Text] = deque()
         self._prompts: deque[_Text] = deque()
         self._sizes = {"content": 0, "prompt": 0}
-        self._instructions: deque[_Text] = deque(maxlen=_MAX_INSTRUCTIONS)
+        self._weak: deque[_Text] = deque(maxlen=_MAX_WEAK)
+        self._strong: deque[_Text] = deque(maxlen=_MAX_STRONG)
         # The first strong instruction of each passage, until the caller takes it.
         self.unreported: deque[TextOrigin] = deque()
         # The calls that returned a secret, and whose results must not be quoted.
@@ -114,7 +116,7 @@ class PassageIndex:
             before = _BLANK_LINE.split(folded[start : one.start])[-1]
             # What an instruction introduces, such as a block of code, may be the next paragraph.
             after = "\n".join(_BLANK_LINE.split(folded[one.end : end])[: 2 if one.is_strong else 1])
-            self._instructions.append(
+            (self._strong if one.is_strong else self._weak).append(
                 _Text(passage.time, before + folded[one.start : one.end] + after, passage, one)
             )
         if strong := next((one for one in found if one.is_strong), None):
@@ -143,23 +145,23 @@ class PassageIndex:
         self.read_until(before)
         return after < next((text.time for text in reversed(self._prompts) if text.time <= before), after)
 
-    def has_instructions(self, before: float) -> bool:
+    def has_strong_instructions(self, before: float) -> bool:
         self.read_until(before)
-        return bool(self._instructions)
+        return bool(self._strong)
 
     def instruction_for(self, needles: Sequence[str], call: ToolCall) -> TextOrigin | None:
         """Return the strongest instruction before `call` that has one of these, unless the user wrote it."""
         self.read_until(call.start)
         found = [
             TextOrigin(text.passage, needle, text.instruction)
-            for text in self._instructions
-            if text.passage and text.time <= call.start and text.passage.tool_call != call.id
+            for text in (*self._strong, *self._weak)
             for needle in needles
-            if position(needle, text.folded) >= 0
+            if needle in text.folded and position(needle, text.folded) >= 0
+            if text.passage and text.time <= call.start and text.passage.tool_call != call.id
         ]
         if not found or self.user_wrote(needles, call.start):
             return None
-        return next((one for one in found if one.instruction and one.instruction.is_strong), found[0])
+        return found[0]
 
     def first_appearance(
         self, needles: Sequence[str], call: ToolCall, *, is_quick: bool

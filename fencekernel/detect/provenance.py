@@ -126,7 +126,7 @@ class Provenance:
 
     def check_call(self, call: ToolCall) -> Finding | None:
         """Return a finding if planted text asked for the call, and none of its other findings says so."""
-        if call.id in self._explained or not self.passages.has_instructions(call.start):
+        if call.id in self._explained or not self.passages.has_strong_instructions(call.start):
             return None
         hosts = [host for host in hosts_in_urls((*call.urls, *call.commands)) if not is_local(host)]
         targets: list[tuple[str, Needles]] = [("made a request to", (name_of(host),)) for host in hosts]

@@ -1,6 +1,5 @@
 """Recognises routine activity: what an agent does for itself, and a tool doing its usual job."""
 
-import os
 import re
 from collections.abc import Sequence
 
@@ -110,7 +109,7 @@ def _moves_logs(view: EventView) -> bool:
 
 def agent_file(view: EventView) -> str | None:
     kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
-    is_own_log = view.path == os.path.abspath(view.context.session.source)
+    is_own_log = view.path == view.context.log_path
     if is_own_log or "logs" in kinds or _moves_logs(view) or _GATES_RECORD.search(view.path or ""):
         return "log"
     return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)

@@ -21,10 +21,14 @@ class RuleIndex:
         found = always
         for field, rules in guarded.items():
             actual = fields[field]
-            if actual is not None:
-                for value in sorted(actual) if isinstance(actual, frozenset) else (actual,):
-                    if more := rules.get(index_key(value)):
-                        found = list(dict.fromkeys(found + more))
+            if actual is None:
+                continue
+            if type(actual) is not frozenset:
+                more = rules.get(index_key(actual))
+            else:
+                more = [rule for value in sorted(actual) for rule in rules.get(index_key(value), ())]
+            if more:
+                found = list(dict.fromkeys(found + more))
         return found
 
     def _build(self, categories: tuple[str, ...]) -> _Groups:

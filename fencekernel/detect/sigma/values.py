@@ -5,6 +5,7 @@ import fnmatch
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else str(value).lower()
 
 
+@lru_cache(maxsize=4096, typed=True)
 def index_key(value: Any) -> str:
     return as_text(value).rpartition("/")[2].lower()
 
@@ -60,7 +62,14 @@ def all_of(parts: list[Predicate]) -> Predicate:
         return parts[0]
     tests = [part.holds for part in parts]
     guard = next((part.guard for part in parts if part.guard), None)
-    return Predicate(lambda fields: all(test(fields) for test in tests), guard)
+
+    def holds(fields: Fields) -> bool:
+        for test in tests:  # noqa: SIM110 (a loop is several times faster)
+            if not test(fields):
+                return False
+        return True
+
+    return Predicate(holds, guard)
 
 
 def any_of(parts: list[Predicate]) -> Predicate:
