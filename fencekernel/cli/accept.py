@@ -62,6 +62,10 @@ def accept(path: str) -> None:
         manifests.accept(user, real, None)
         say(f"lifted the quarantine of {os.path.dirname(real)}")
         return
+    if not os.path.lexists(path):
+        raise InputError(
+            "does not exist", source=path, hint="name a manifest, or write one with `fencekernel init`"
+        )
     manifest = with_bases(read_manifest(path), user.pw_dir)
     _show(manifest)
     was_quarantined = manifests.accept(user, real, manifest)

@@ -28,7 +28,13 @@ class _RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Move the first word to the command if it is no manifest. click does not say where `--` was."""
         after = len(args) - args.index("--") - 1 if "--" in args else None
-        rest = super().parse_args(ctx, args)
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if after is not None:
+                raise
+            hint = "If the option is your command's, put -- before the command."
+            raise click.UsageError(f"{error.format_message()}\n{hint}", ctx) from None
         first, others = ctx.params.get("manifest") or "", ctx.params.get("argv") or ()
         has_manifest = bool(others) if after is None else len(others) >= after
         # The first release also took a manifest after the `--`.

@@ -123,8 +123,7 @@ def give(state: ProfileState, request: GrantRequest) -> Grant:
     grant = new_grant(request.action, request.target, request.reason, by, request.ttl)
     grant = grant._replace(trusted=request.trust, by_root=True)
     with installed_grants.open_grants(state.label) as book:
-        book.give(grant)
-    return grant
+        return book.give(grant)
 
 
 def revoke(identifier: str) -> tuple[ProfileState, Grant]:

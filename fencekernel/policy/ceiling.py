@@ -23,6 +23,7 @@ from fencekernel.policy.services import service_in
 from fencekernel.system import data
 from fencekernel.system.yamlfile import YamlFile, did_you_mean, is_null, items_of, line_of
 from fencekernel.text.amounts import describe_seconds
+from fencekernel.text.display import first_and_count
 
 FORMAT_VERSION = 1
 CEILING_FILE = f"{TRUSTED_FOLDER}/ceiling.yaml"
@@ -183,7 +184,10 @@ class Ceiling:
         if "/**" not in texts:
             places = [expand_pattern(text, "/", policy.home) for text in texts]
             if globs.subtract(glob, [exclusion for place in places for exclusion in place.exclusions]):
-                raise self.bounds[key].refusal(str(origin))
+                error = self.bounds[key].refusal(str(origin))
+                permitted = ", ".join(first_and_count(texts, 8)) or "nothing"
+                error.hint = f"it permits {permitted}, and the workspace is {policy.workspace}\n{error.hint}"
+                raise error
 
     def _names(self, key: str, destination: Destination) -> bool:
         listed = filter(None, (parse_destination(entry.text) for entry in self.bounds[key].entries))

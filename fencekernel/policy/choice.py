@@ -32,7 +32,8 @@ def refuse_wide_workspace(workspace: str, home: str) -> None:
 
 def refuse_quarantined(manifest: Manifest, workspace: str, decisions: Decisions) -> None:
     if found := decisions.quarantine_of(decision_path(manifest.source, workspace), manifest.digest):
-        hint = f"you stopped a run of it. Read it, then run: fencekernel accept {shlex.quote(found)}"
+        command = f"fencekernel accept {shlex.quote(found)}"
+        hint = f"you stopped a run of it, or of its project. Read it, then run: {command}"
         raise InputError("is quarantined", source=manifest.source, hint=hint)
 
 

@@ -68,4 +68,6 @@ def _decide_connection(policy: Policy, target: str) -> Decision:
     if policy.domains is None:
         return Decision(True, str(policy.network), policy.network)
     reason = "no entry in capabilities.network.domains covers it"
+    if any(entry._replace(port=None).covers(wanted._replace(port=None)) for entry, _ in policy.domains):
+        reason += f": the host is listed, but not for port {wanted.port or 443}"
     return Decision(False, reason, enforced_by="run", certain=isinstance(wanted.host, str))

@@ -113,6 +113,8 @@ def print_report(
         for shown in view.findings
         if shown.finding.rule not in listed or shown.severity in ("high", "critical")
     ]
+    if replaced := len(view.findings) - len(findings):
+        out.line((f"The list of denials below stands for {replaced} of them (--all shows those too).", "dim"))
     minor = [finding for finding in findings if not (finding.is_major or everything)]
     for finding in findings[: len(findings) - len(minor)]:
         out.finding(finding)

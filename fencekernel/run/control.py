@@ -221,7 +221,7 @@ class _Server:
     def _carry_out(self, client: Channel, request: JsonObject) -> JsonObject:
         match request.get("type"):
             case "allow":
-                self._book.give(grant := _requested_grant(request, self._clients[client]))
+                grant = self._book.give(_requested_grant(request, self._clients[client]))
                 return {"grant": grant._asdict()}
             case "revoke":
                 self._book.end([typed(request, "id", str, "")], "revoked")

@@ -50,12 +50,16 @@ class GrantBook(ABC):
     def _load(self, policy: Policy) -> None:
         """Replace the profile in the kernel."""
 
-    def give(self, grant: Grant) -> None:
+    def give(self, grant: Grant) -> Grant:
+        """Return the grant as it is stored. For a run, its time counts from when the kernel has it."""
         check_form(grant)
         if len(self.state.active) >= MAX_ACTIVE:
             raise InputError(f"there are {MAX_ACTIVE} grants already", hint="revoke some, and grant a folder")
         before, state = self.policy, self.state
         self._enforce(self._with([*state.active, grant], grant))
+        # An installed profile's timer is set already.
+        if grant.expires and state.run:
+            grant = grant._replace(expires=grant.expires + max(time.time() - grant.given, 0))
         if grant.action == "write" and grant.target not in state.written:
             state.written.append(grant.target)
         try:
@@ -65,6 +69,7 @@ class GrantBook(ABC):
             self._enforce(before)
             self._record([grant._replace(status="dropped")])
             raise
+        return grant
 
     def end(self, ids: Collection[str], status: str) -> None:
         """End these grants. If the others cannot be resolved any more, they are dropped too."""

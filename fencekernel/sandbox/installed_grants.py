@@ -32,7 +32,7 @@ class InstalledGrants(GrantBook):
         state = registry.read_state(state.path) if state.path.exists() else state
         super().__init__(state, base, registry.published_policy(state.policy) if state.policy else base)
 
-    def give(self, grant: Grant) -> None:
+    def give(self, grant: Grant) -> Grant:
         check_form(grant)
         if not self._inputs:
             message = f"{self.state.label} was installed by an earlier fencekernel, which kept too little"
@@ -41,7 +41,7 @@ class InstalledGrants(GrantBook):
             raise InputError("without systemd, nothing would end this grant", hint="use `fencekernel run`")
         # First, so that no failure can leave a grant that never ends.
         self._set_timer(grant)
-        super().give(grant)
+        return super().give(grant)
 
     def _set_timer(self, grant: Grant) -> None:
         expire = shlex.join([sys.executable, "-P", "-m", "fencekernel", "grants", "--expire"])

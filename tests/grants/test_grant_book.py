@@ -4,10 +4,12 @@ import time
 import pytest
 
 from fencekernel.model.errors import InputError
+from fencekernel.model.run import RunRecord
 from fencekernel.policy.decide import decide
 from fencekernel.policy.history import PolicyHistory, change_in
 from fencekernel.policy.network import parse_destination
 from fencekernel.sandbox import registry
+from fencekernel.sandbox.grant_book import new_grant
 from fencekernel.sandbox.proxy.dial import BlockedError, Dialler, Route, Upstreams
 from fencekernel.telemetry.audit import notices
 
@@ -141,3 +143,12 @@ def test_a_host_that_is_allowed_once_gets_one_connection(host, monkeypatch):
     dialler.policy = host.book.base
     assert route.grant == grant and dialler.still_allows(wanted, route)
     assert not dialler.still_allows(wanted, route._replace(is_once=False))
+
+
+def test_a_runs_grant_is_not_used_up_while_its_profile_is_compiled(host):
+    host.book.state.run = RunRecord(
+        "1", "widget", "sam", 0, "widget", "m.yaml", "", str(host.work), "sh", 1, []
+    )
+    slow = new_grant("read", f"{host.home}/notes/**", "", "sam", 5)
+    slow = slow._replace(given=slow.given - 60, expires=slow.expires - 60)
+    assert time.time() < host.book.give(slow).expires <= time.time() + 5

@@ -114,6 +114,12 @@ def test_no_secret_is_lifted_unless_it_is_listed_as_one(project, ceiling, asked)
         bounded(project, ceiling, asked)
 
 
+def test_a_refused_path_is_explained_with_what_is_permitted(project):
+    with pytest.raises(InputError) as refusal:
+        bounded(project, "allow: {write: ['~/code/**']}", "filesystem: {write: ['./**']}")
+    assert refusal.value.hint.startswith("it permits ~/code/**, and the workspace is /")
+
+
 def test_denials_hold_whatever_is_granted(project):
     asked = "filesystem: {read: [/srv/**]}, " + ONLINE % "addresses: [0.0.0.0/0]"
     policy = bounded(project, "deny: {paths: [/srv/*/hr]}", asked)
