@@ -108,8 +108,7 @@ class SessionAnalysis:
         for finding in more:
             self.detection.mark_suppressed(finding)
         self.summary.findings = [*self.findings(), *more]
-        tracker = self.detector.flows.tracker
-        if forgotten := tracker.forgotten + tracker.files.forgotten:
+        if forgotten := self.detector.flows.tracker.forgotten:
             message = "files and processes that may hold a secret were too many to follow"
             self.summary.gaps.append(Gap("limit", message, forgotten, session=self.session.id))
         if self.has_events:

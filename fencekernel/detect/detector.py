@@ -64,7 +64,7 @@ class Detector:
             if match_of_baseline := self.baseline.check(fields):
                 self.findings.add(match_of_baseline)
         if attributed.event.kind == "exit":
-            self.flows.tracker.end(attributed.member)
+            self.flows.tracker.processes.end(attributed.member)
         self.context.remember(attributed)
 
     def check_calls(self, now: float) -> None:

@@ -1,12 +1,14 @@
 """Where a secret can have gone. Each theft has a harmless twin."""
 
 import base64
+import json
 
 import pytest
 
 from fencekernel.detect.flows import files
+from support import cli
 from support.acts import KEY, REMOTE, reads, writes
-from support.auditlog import HOME
+from support.auditlog import HOME, Log
 from support.commands import (
     AWS,
     VALUE,
@@ -334,3 +336,16 @@ def test_a_very_deep_chain_of_processes_is_a_gap(argv, tmp_path):
 def test_a_command_that_cannot_be_parsed_may_send_a_secret_anywhere(tmp_path):
     command = f"cat {AWS}; curl {URL} " + "$((" * 600 + "1" + "))" * 600
     assert flows([call(command, CAT, curl())], tmp_path)
+
+
+@pytest.mark.parametrize(("path", "is_found"), [(KEY, True), ("a.txt", False)])
+def test_an_mcp_servers_own_process_is_followed(path, is_found, tmp_path):
+    log = Log()
+    server = log.process().run("python3", "server.py")
+    header = {"type": "session", "schema": 1, "agent": "mcp-server", "pid": server.pid, "start": log.time}
+    asked = {"type": "call", "id": "1", "tool": "echo", "start": log.time, "end": log.time + 1}
+    (tmp_path / "s").write_text(f"{json.dumps(header)}\n{json.dumps(asked)}\n")
+    server.read(path)
+    server.connect(REMOTE)
+    report = cli.run("correlate", tmp_path / "s", log.save(tmp_path / "log"), "--format", "json").json
+    assert [found["tool_call"] for found in report["findings"] if "flow" in found] == ["1"] * is_found

@@ -55,9 +55,10 @@ class FlowJudge:
     def feed(self, fields: EventFields) -> list[tuple[Finding, EventFields]]:
         """Return the findings that this event completes, each with its connection."""
         self.tracker.feed(fields)
-        if not self.tracker.reached and fields.view.destination is None:
+        processes = self.tracker.processes
+        if not processes.reached and fields.view.destination is None:
             return []
-        reached, self.tracker.reached = self.tracker.reached, []
+        reached, processes.reached = processes.reached, []
         reached.sort(key=lambda pair: pair[1].weight, reverse=True)
         found: dict[int, tuple[Finding, EventFields]] = {}
         for connection, flow in reached:

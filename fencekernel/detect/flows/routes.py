@@ -53,6 +53,10 @@ def is_file(names: Iterable[str], path: str) -> bool:
     return any(UNKNOWN in name or name == path.rpartition("/")[2] for name in names)
 
 
+def writes_to(commands: Iterable[SimpleCommand], path: str) -> bool:
+    return any(is_file(_files(command, ">"), path) for command in commands)
+
+
 def runs(command: SimpleCommand, member: Member, *, by_name: bool = True) -> bool:
     """Return whether the process can be this command."""
     words = _words(command)
@@ -95,7 +99,7 @@ class ShellScript:
         return [] if any(_name(command) in ("", *_CAPTURING) for command in found) else found
 
     def writers_of(self, path: str) -> list[SimpleCommand]:
-        return [command for command in self._commands if is_file(_files(command, ">"), path)]
+        return [command for command in self._commands if writes_to([command], path)]
 
     def takes_variables(self, commands: Sequence[SimpleCommand]) -> bool:
         """Return whether a command, or one that is piped into it, has a variable or a substitution."""

@@ -1,456 +1,111 @@
-"""Follows secrets from process to process and through files, and notes the connections that they reach."""
+"""Works out what each event does to the secrets that a session's processes and files can hold."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable
 
-from fencekernel.agents.programs import base_name, is_one_of, kinds_of, program_names, script_of
+from fencekernel.agents.programs import is_one_of, program_list
 from fencekernel.detect.context import Context
 from fencekernel.detect.fields.table import EventFields
 from fencekernel.detect.fields.view import EventView
 from fencekernel.detect.flows import sources
-from fencekernel.detect.flows.files import MarkedFiles
 from fencekernel.detect.flows.flow import Flow
-from fencekernel.detect.flows.routes import OutputRoute, is_file, parse_script, runs
-from fencekernel.model.attribution import AttributedEvent, Member
+from fencekernel.detect.flows.processes import ProcessFlows
+from fencekernel.detect.flows.routes import parse_script
 from fencekernel.model.session import ToolCall
 from fencekernel.telemetry.audit.operands import O_TRUNC
 
-MAX_PROCESSES = 2048
-_MAX_SECRETS = 4
-_MAX_DEPTH = 32
-# How many times one event may hand a secret on. This also bounds the recursion.
-_MAX_HANDOVERS = 128
-# A file is no longer marked after this many programs have only used the secret.
-_MAX_USES = 2
-# How long a process hands a secret to new children, and how far apart a pipeline's processes start.
-_KEPT_SECONDS, _PIPE_SECONDS = 3600.0, 2.0
 _NEW_GIT_OBJECT = re.compile(r"/\.git/objects/[0-9a-f]{2}/")
 
 
-class _Offer(NamedTuple):
-    """The output of one of a shell's commands, for those that it reaches. With no route, that may be any."""
-
-    flow: Flow
-    source: Member
-    time: float
-    route: OutputRoute | None
-
-
-@dataclass(slots=True)
-class _Process:
-    # The text of a shell's commands; "" if they are in a file, and None if it is no shell.
-    script: str | None
-    # By the secret, each with the time at which it came.
-    held: dict[str, tuple[Flow, float]] = field(default_factory=dict)
-    offers: list[_Offer] = field(default_factory=list)
-    # The latest of each. A secret that comes later can still go there.
-    outputs: list[tuple[str, AttributedEvent]] = field(default_factory=list)
-    # The files that it had just opened when it became this program, and so may have as its standard output.
-    redirects: list[tuple[str, AttributedEvent]] = field(default_factory=list)
-    connections: list[EventFields] = field(default_factory=list)
-    children: list[Member] = field(default_factory=list)
-    # For a program like cp, what is in the file that it has just read.
-    next_copy: Flow | None = None
-    # For a shell, that a secret can come through its standard input, which its commands share.
-    is_fed: bool = False
-
-
 class FlowTracker:
-    """The secrets that one session's processes and files can hold."""
+    """Follows one session's secrets. `processes.reached` gathers the connections that they reach."""
 
     def __init__(self, context: Context, on_output: Callable[[ToolCall, Flow], None]) -> None:
         """`on_output` is called when a secret can have reached a tool call's result."""
         self._context, self._on_output = context, on_output
-        self.files = MarkedFiles()
-        self._processes: dict[Member, _Process] = {}
-        # What has been taken under each of the latest calls, with the program that took it.
-        self._taken: dict[str | None, deque[tuple[Flow, str | None]]] = {}
-        # Connections that a secret has reached, until the caller takes them.
-        self.reached: list[tuple[EventFields, Flow]] = []
-        self.forgotten = 0
-        self._now, self._handovers = 0.0, 0
+        self.processes = ProcessFlows(context, on_output)
+        self._files = self.processes.files
+
+    @property
+    def forgotten(self) -> int:
+        """How many files and processes with a secret were dropped at a limit."""
+        return self.processes.forgotten + self._files.forgotten
 
     def feed(self, fields: EventFields) -> None:
-        view = fields.view
-        event, self._now, self._handovers = view.event, view.event.time, 0
+        view, event = fields.view, fields.view.event
+        self.processes.begin_event(event.time)
         if event.kind == "open":
             if event.outcome in ("ok", "would-deny") and event.access and not event.directory:
-                if event.access != "write" and (view.protection or self.files):
+                if event.access != "write" and (view.protection or self._files):
                     self._read(fields)
                 if event.access != "read":
                     self._write(view)
         elif event.kind == "connect":
             if view.destination and (not fields["Runtime"] or "resolvers" in view.kinds):
-                self._connect(fields)
+                self.processes.add_connection(fields)
         elif event.outcome != "ok":
             return
         elif event.kind == "exec":
             self._exec(fields)
         elif event.kind == "delete":
-            self.files.clear(str(view.path))
-        elif event.target and view.access in ("move", "read") and (view.protection or self.files):
+            self._files.clear(str(view.path))
+        elif event.target and view.access in ("move", "read") and (view.protection or self._files):
             self._rename(fields, event.target)
 
-    def end(self, member: Member) -> None:
-        """Note that a process has exited. Its children may still need what it held."""
-        if process := self._processes.get(member):
-            process.outputs, process.redirects, process.connections = [], [], []
-            if not (process.held or process.offers or process.children):
-                del self._processes[member]
-
-    def _state(self, member: Member, depth: int = 0) -> _Process:
-        process = self._processes.pop(member, None)
-        if process is None:
-            if len(self._processes) >= MAX_PROCESSES:
-                self._make_room()
-            process = _Process(self._script_of(member))
-            if depth < _MAX_DEPTH and (parent := self._parent(member)):
-                siblings = self._state(parent, depth + 1).children
-                siblings[:] = [*siblings[-31:], member]
-        self._processes[member] = process
-        return process
-
-    def _make_room(self) -> None:
-        """Forget the processes that were least recently active, those with no secret first."""
-        by_need = sorted(self._processes.items(), key=lambda item: bool(item[1].held or item[1].offers))
-        for member, process in by_need[: MAX_PROCESSES // 2]:
-            self.forgotten += bool(process.held)
-            del self._processes[member]
-
-    def _script_of(self, member: Member) -> str | None:
-        if not is_one_of(member.exe, "shells"):
-            return None
-        if command := self._context.wrapped_command(member):
-            return command
-        for option, word in zip(member.argv[:6], member.argv[1:], strict=False):
-            if re.fullmatch("-[a-z]{0,6}c", option):
-                return word
-        return ""
-
-    def _parent(self, member: Member) -> Member | None:
-        """Return the parent, unless it is the agent or of another call. Only the model joins those."""
-        parent, context = member.parent, self._context
-        if parent is None or parent.call is not member.call:
-            return None
-        return None if parent.is_agent and (context.session.has_log or context.behaviour) else parent
-
-    def _subshells(self, shell: Member) -> list[Member]:
-        """Return a shell, and those that it is only a fork of. The last has the script's offers."""
-        found = [shell]
-        while len(found) < _MAX_DEPTH and (above := self._parent(found[-1])) and above.argv is shell.argv:
-            found.append(above)
-        return found
+    def _is_file_tool(self, view: EventView) -> bool:
+        """Return whether an agent opened the file for its model. An MCP server has none."""
+        has_model = self._context.session.agent not in program_list("without_a_model")
+        return view.member.is_agent and view.call is not None and has_model
 
     def _read(self, fields: EventFields) -> None:
-        view, member = fields.view, fields.view.member
-        path = str(view.path)
-        flow = self.files.get(path)
+        view, path = fields.view, str(fields.view.path)
+        flow = self._files.get(path)
         if flow and flow.is_faint and not sources.is_operand(view, path):
             flow = None
         flow = sources.secret_read(fields) or flow
-        if member in self._processes:
-            self._processes[member].next_copy = None
+        self.processes.set_next_copy(view.member, None)
         if flow is None or (flow.steps and fields["Runtime"]):
             return
-        if member.is_agent and view.call:
+        if view.call and self._is_file_tool(view):
             if view.call.kind in ("read", "search", "other") and (flow := sources.handled(flow, view)):
                 self._on_output(view.call, flow)
         elif "file_copiers" in sources.kinds(view):
-            self._state(member).next_copy = sources.handled(flow, view)
-        elif not self._redirected(view, flow) and (flow := sources.handled(flow, view)):
-            self._take(member, flow)
+            self.processes.set_next_copy(view.member, sources.handled(flow, view))
+        elif not self.processes.redirect_input(view, flow) and (flow := sources.handled(flow, view)):
+            self.processes.take(view.member, flow)
 
-    def _redirected(self, view: EventView, flow: Flow) -> bool:
-        """If a shell opened the file as a command's input, send the flow there. Return whether it did."""
-        text, path = self._state(view.member).script, str(view.path)
-        script = parse_script(text) if text else None
-        if not (script and (readers := script.readers_of(path))):
-            return False
-        flow = flow.then(view.attributed, "read", path)._replace(is_printed=True)
-        self._note_taken(view.member, flow)
-        shells = self._subshells(view.member)
-        self._send(shells[-1], shells, flow, script.input_route(readers))
-        return True
-
-    def _note_taken(self, member: Member, flow: Flow) -> None:
-        call = member.call.id if member.call else None
-        taken = self._taken[call] = self._taken.pop(call, deque(maxlen=_MAX_SECRETS))
-        taken.append((flow, member.exe))
-        if len(self._taken) > MAX_PROCESSES:
-            del self._taken[next(iter(self._taken))]
-
-    def _take(self, member: Member, flow: Flow) -> None:
-        """Note that a process has a secret, and may have written it to its own output."""
-        self._note_taken(member, flow)
-        if self._hold(member, flow):
-            self._emit(member, flow)
-
-    def _may_hand_on(self) -> bool:
-        self._handovers += 1
-        self.forgotten += self._handovers == _MAX_HANDOVERS
-        return self._handovers < _MAX_HANDOVERS
-
-    def _hold(self, member: Member, flow: Flow) -> bool:
-        """Give a process a secret. Return whether that is news."""
-        process = self._state(member)
-        known = process.held.get(flow.secret)
-        if known is None and len(process.held) >= _MAX_SECRETS:
-            known = min(process.held.values(), key=lambda held: held[0].weight)
-        if (known and known[0].weight >= flow.weight) or not self._may_hand_on():
-            return False
-        if known:
-            del process.held[known[0].secret]
-        process.held[flow.secret] = flow, self._now
-        self.reached += [(connection, flow) for connection in process.connections]
-        for path, by in process.redirects:
-            self._mark(path, by, flow)
-        # A shell's earlier files and commands are finished with.
-        if process.script is None:
-            for path, by in process.outputs:
-                self._mark(path, by, flow)
-            for child in process.children:
-                self._receive_below(child)
-        return True
-
-    def _emit(self, member: Member, flow: Flow) -> None:
-        """Follow what a process writes to its standard output."""
-        if not self._may_hand_on():
-            return
-        parent = self._parent(member)
-        for path, by in self._state(member).redirects:
-            self._mark(path, by, flow)
-        if parent is None:
-            if member.call:
-                self._emit_from_call(member, member.call, flow)
-        elif (text := self._state(parent).script) is not None:
-            script = parse_script(text) if text else None
-            commands = script.commands_of(member) if script else []
-            route = script.output_route(commands) if script and commands else None
-            self._send(member, self._subshells(parent), flow, route)
-        elif kinds_of(program_names(parent.exe, parent.argv)) & {
-            "launchers",
-            "searchers",
-            "copiers",
-            "fetchers",
-        }:
-            self._take_from_child(parent, flow)
-        elif not flow.is_faint:
-            self._take_from_child(parent, flow.used())
-        elif member.call:
-            self._on_output(member.call, flow)
-
-    def _take_from_child(self, parent: Member, flow: Flow) -> None:
-        flow = flow.passed_to(parent)
-        if self._hold(parent, flow):
-            self._emit(parent, flow)
-
-    def _emit_from_call(self, member: Member, call: ToolCall, flow: Flow) -> None:
-        """Follow the output of a call's first process. A shell becomes its last command, so look that up."""
-        script = parse_script("\n".join(call.commands))
-        commands = script.commands_of(member) if script and self._state(member).script is None else []
-        if not (script and commands) or script.output_route(commands).is_printed:
-            self._on_output(call, flow)
-
-    def _send(self, source: Member, shells: list[Member], flow: Flow, route: OutputRoute | None) -> None:
-        """Follow a command's output through its shell."""
-        top = shells[-1]
-        outputs = [output for shell in reversed(shells) for output in self._state(shell).outputs]
-        if route or not flow.is_faint:
-            for path, by in [output for output in outputs if not route or is_file(route.files, output[0])][
-                -1:
-            ]:
-                self._mark(path, by, flow)
-            self.reached += [
-                (connection, flow) for shell in shells for connection in self._state(shell).connections
-            ]
-        process = self._state(top)
-        process.offers[:] = [*process.offers[-15:], _Offer(flow, source, self._now, route)]
-        for child in list(process.children):
-            self._receive_below(child)
-        if route and route.is_captured:
-            self._hold(top, flow.used())
-            self._emit(top, flow.used())
-        if route is None or route.is_printed:
-            self._emit(
-                top,
-                flow if route or script_of(top.exe, top.argv) is None else flow._replace(is_printed=False),
-            )
-
-    def _receive_below(self, member: Member, depth: int = 0) -> None:
-        if (process := self._processes.get(member)) and depth < _MAX_DEPTH:
-            self._receive(member)
-            for child in list(process.children) if process.script is not None else ():
-                self._receive_below(child, depth + 1)
-
-    def _receive_from_above(self, member: Member) -> None:
-        if (member.call.id if member.call else None) not in self._taken:
-            return
-        lineage = [member]
-        while len(lineage) < _MAX_DEPTH and (parent := self._parent(lineage[-1])):
-            lineage.append(parent)
-        for process in reversed(lineage):
-            self._receive(process)
-
-    def _receive(self, member: Member) -> None:
-        """Give a process what its parent, or its parent's other commands, can have handed it."""
-        parent = self._parent(member)
-        if parent is None:
-            # Its parent left before it was seen, so it may be any process of its call.
-            taken = self._taken.get(member.call.id, ()) if member.adopted_by and member.call else ()
-            flows = [flow for flow, program in taken if not flow.is_minor or program == member.exe]
-        elif (above := self._processes.get(parent)) is None:
-            return
-        elif above.script is None or member.argv is parent.argv:
-            flows = list(self._still_held(above, member.started))
-        else:
-            offers = self._state(self._subshells(parent)[-1]).offers
-            flows = list(self._from_shell(member, member.started, above, offers))
-        is_fork = parent is not None and member.argv is parent.argv
-        for flow in flows:
-            self._state(member).is_fed |= not is_fork and not flow.is_faint
-            self._hold(member, flow if is_fork else flow.passed_to(member))
-
-    def _still_held(self, process: _Process, time: float) -> Iterator[Flow]:
-        return (flow for flow, since in process.held.values() if time - since < _KEPT_SECONDS)
-
-    def _from_shell(
-        self, member: Member, started: float, shell: _Process, offers: list[_Offer]
-    ) -> Iterator[Flow]:
-        """Yield what one of a shell's commands gets from its variables and its pipes."""
-        lists = kinds_of(program_names(member.exe, member.argv))
-        script = parse_script(shell.script) if shell.script and shell.held else None
-        commands = script.commands_of(member) if script else []
-        # Such programs do not send their environment unless they are told to.
-        is_plain = not lists.isdisjoint(("fetchers", "printers", "copiers", "searchers", "summarisers"))
-        if not (script and commands and is_plain) or script.takes_variables(commands) or shell.is_fed:
-            yield from (flow for flow, since in shell.held.values() if -1 < started - since < _KEPT_SECONDS)
-        for flow, source, time, route in offers:
-            is_later = member.pid > source.pid or started > time + 1
-            if route:
-                if (is_later or member is source or source.descends_from(member)) and any(
-                    runs(command, member) for command in route.commands
-                ):
-                    yield flow
-            elif is_later and member is not source:
-                is_piped = abs(started - time) < _PIPE_SECONDS and _sends_its_input(member, lists)
-                # In a script, a variable can keep it. A person at a shell does one thing after another.
-                is_script = shell.script or (
-                    member.parent and script_of(member.parent.exe, member.parent.argv)
-                )
-                if is_piped or (is_script and not flow.is_faint and started - time < _KEPT_SECONDS):
-                    yield flow if is_piped else flow.used()
+    def _write(self, view: EventView) -> None:
+        path = str(view.path)
+        if view.event.flags & O_TRUNC and not view.member.is_agent:
+            self._files.clear(path)
+        is_routine = view.traits is not None and bool(view.traits.uses)
+        is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
+        is_gits_own = "/.git/" in path and "git" in view.programs and not _NEW_GIT_OBJECT.search(path)
+        if not (is_routine or is_device or is_gits_own or self._is_file_tool(view)):
+            self.processes.add_output(path, view.attributed)
 
     def _exec(self, fields: EventFields) -> None:
         member = fields.view.member
-        if (before := self._processes.get(member)) is not None:
-            if before.script is not None:
-                self._replace_shell(member, before)
-            else:
-                before.script, before.redirects = (
-                    self._script_of(member),
-                    (before.redirects + before.outputs)[-2:],
-                )
+        self.processes.replace_program(member)
         if flow := sources.secret_printed(fields):
-            self._take(member, flow)
-        elif (
-            member.call
-            and is_one_of(member.exe, "fetchers")
-            and "$" in (text := "\n".join(member.call.commands))
-        ):
-            script = parse_script(text)
+            self.processes.take(member, flow)
+        elif member.call and is_one_of(member.exe, "fetchers"):
+            text = "\n".join(member.call.commands)
+            script = parse_script(text) if "$" in text else None
             if script and (flow := sources.variable_sent(fields, script.commands_of(member))):
-                self._hold(member, flow)
-
-    def _replace_shell(self, member: Member, shell: _Process) -> None:
-        """Treat the program that a shell became as one of that shell's commands."""
-        script = parse_script(shell.script) if shell.script else None
-        commands = script.commands_of(member) if script else []
-        outputs = shell.outputs[-2:]
-        if script and commands:
-            outputs = [
-                (path, by)
-                for path, by in outputs
-                if set(map(id, script.writers_of(path))) & set(map(id, commands))
-            ]
-        flows = list(
-            self._from_shell(member, self._now, shell, [offer for offer in shell.offers if offer.route])
-        )
-        self._processes[member] = _Process(
-            self._script_of(member), redirects=(shell.redirects + outputs)[-2:], connections=shell.connections
-        )
-        for flow in flows:
-            self._hold(member, flow.passed_to(member))
-        self._receive_from_above(member)
-
-    def _write(self, view: EventView) -> None:
-        path, member = str(view.path), view.member
-        if view.event.flags & O_TRUNC and not member.is_agent:
-            self.files.clear(path)
-        is_routine = view.traits is not None and bool(view.traits.uses)
-        if (
-            is_routine
-            or (path.startswith("/dev/") and not path.startswith("/dev/shm/"))
-            or (member.is_agent and view.call)
-        ):
-            return
-        if "/.git/" in path and "git" in view.programs and not _NEW_GIT_OBJECT.search(path):
-            return
-        self._receive_from_above(member)
-        process = self._state(member)
-        process.outputs[:] = [*process.outputs[-7:], (path, view.attributed)]
-        if process.next_copy:
-            self._mark(path, view.attributed, process.next_copy)
-        script = parse_script(process.script) if process.script and process.held else None
-        if script is None or script.takes_variables(script.writers_of(path)):
-            for flow in self._still_held(process, self._now):
-                self._mark(path, view.attributed, flow)
-
-    def _mark(self, path: str, by: AttributedEvent, flow: Flow) -> None:
-        if flow.uses <= _MAX_USES and not (flow.is_faint and _is_build_or_test(by.member)):
-            self.files.mark(path, flow.then(by, "wrote", path))
+                self.processes.hold(member, flow)
 
     def _rename(self, fields: EventFields, target: str) -> None:
+        """Follow a rename or a hard link."""
         view, path = fields.view, str(fields.view.path)
-        is_move = view.access == "move"
-        action = "moved it to" if is_move else "linked it as"
-        if is_move:
-            moved = self.files.take(path)
+        if view.access == "move":
+            action, moved = "moved it to", self._files.take(path)
             if not view.member.is_agent:
-                self.files.clear(target)
+                self._files.clear(target)
         else:
-            moved = [("", flow, False)] if (flow := self.files.get(path)) else []
+            action, moved = "linked it as", [("", flow, False)] if (flow := self._files.get(path)) else []
         if not moved and not self._context.traits(target).protection and (new := sources.secret_read(fields)):
             moved = [("", new.then(view.attributed, "took", path), True)]
         for rest, flow, is_folder in moved:
-            self.files.mark(
-                target + rest, flow.then(view.attributed, action, target + rest), may_be_folder=is_folder
-            )
-
-    def _connect(self, fields: EventFields) -> None:
-        member = fields.view.member
-        self._receive_from_above(member)
-        process = self._state(member)
-        # An agent's earlier connections were to its model.
-        if not member.is_agent or not self._context.session.has_log:
-            process.connections[:] = [*process.connections[-3:], fields]
-        self.reached += [(fields, flow) for flow in self._still_held(process, self._now)]
-
-
-def _sends_its_input(member: Member, lists: frozenset[str]) -> bool:
-    takes_input = any(
-        word in ("-", ".", "/dev/stdin") or word.endswith(("@-", "<-", "=-")) for word in member.argv
-    )
-    return "relays" in lists or ("fetchers" in lists and (takes_input or base_name(member.exe) == "ssh"))
-
-
-def _is_build_or_test(member: Member) -> bool:
-    process: Member | None = member
-    while process and process.call is member.call:
-        names = program_names(process.exe, process.argv) - {"git"}
-        if not kinds_of(names).isdisjoint(("builders", "test_runners")):
-            return True
-        process = process.parent
-    return False
+            name = target + rest
+            self._files.mark(name, flow.then(view.attributed, action, name), may_be_folder=is_folder)
