@@ -26,3 +26,5 @@ lacks:
   riscv64: [truncate64, open, creat, fork, vfork, rename, renameat, link, symlink, unlink, rmdir]
 # These can also connect through socketcall(2).
 socketcall: [i386, ppc64, s390x, s390]
+# Under a profile, reads of root's own files in these folders are left out, unless --full is given.
+routine_folders: [/usr/lib, /usr/share, /usr/local/lib]

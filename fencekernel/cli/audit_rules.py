@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from fencekernel.cli.options import full_option
 from fencekernel.policy.apparmor import check_name
 from fencekernel.policy.audit_rules import rules_for
 
@@ -14,10 +15,12 @@ from fencekernel.policy.audit_rules import rules_for
 @click.option("--user", metavar="NAME", help="Only this user's processes, also after sudo.")
 @click.option("--host", is_flag=True, help="Every process. This is the default.")
 @click.option("--arch", default=os.uname().machine, metavar="MACHINE", help="As `uname -m` prints it.")
-def audit_rules(profile: str | None, user: str | None, host: bool, arch: str) -> None:
+@full_option
+def audit_rules(profile: str | None, user: str | None, host: bool, arch: str, full: bool) -> None:
     """Print the audit rules that correlate needs.
 
-    Load them with `auditctl -R FILE`, or keep them in /etc/audit/rules.d/.
+    Load them with `auditctl -R FILE`, or keep them in /etc/audit/rules.d/. Only a profile's rules
+    leave out routine reads.
 
     \b
     Example:
@@ -26,4 +29,4 @@ def audit_rules(profile: str | None, user: str | None, host: bool, arch: str) ->
     if (profile is not None) + (user is not None) + host > 1:
         raise click.UsageError("choose one of --profile, --user and --host")
     name = None if profile is None else check_name(profile, option="--profile ")
-    sys.stdout.write(rules_for(arch, name, user))
+    sys.stdout.write(rules_for(arch, name, user, full=full))

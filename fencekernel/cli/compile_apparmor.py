@@ -7,7 +7,7 @@ import sys
 import click
 
 from fencekernel.api import compile_manifest
-from fencekernel.cli.options import manifest_options, name_option
+from fencekernel.cli.options import full_option, manifest_options, name_option
 from fencekernel.cli.output import say, warn
 from fencekernel.policy.apparmor import UNIX_SOCKETS
 from fencekernel.policy.options import ManifestOptions
@@ -23,8 +23,15 @@ from fencekernel.text.display import printable
 @click.option("-o", "--output", metavar="FILE", help="Write the profile here, not to standard output.")
 @click.option("--install", "installing", is_flag=True, help="Load it and its audit rules, now and at boot.")
 @click.option("--replace", is_flag=True, help="Install over another workspace's profile while it is in use.")
+@full_option
 def compile_apparmor(
-    path: str, options: ManifestOptions, name: str | None, output: str | None, installing: bool, replace: bool
+    path: str,
+    options: ManifestOptions,
+    name: str | None,
+    output: str | None,
+    installing: bool,
+    replace: bool,
+    full: bool,
 ) -> None:
     """Compile a manifest into an AppArmor profile, for use with aa-exec.
 
@@ -34,8 +41,8 @@ def compile_apparmor(
     Example:
       fencekernel compile-apparmor samples/manifest.yaml --binary /usr/bin/python3
     """
-    if replace and not installing:
-        raise click.UsageError("--replace goes with --install")
+    if (replace or full) and not installing:
+        raise click.UsageError(f"--{'replace' if replace else 'full'} goes with --install")
     policy = compile_manifest(path, **options._asdict())
     name = policy.profile_name(name)
     if not policy.resolved.runs_anything:
@@ -57,7 +64,7 @@ def compile_apparmor(
         with writing(file):
             replace_file(file, profile, 0o644, sync=True)
     if installing:
-        if replaced := install.install(name, profile, policy, replace=replace):
+        if replaced := install.install(name, profile, policy, replace=replace, full=full):
             say(f"replaced the profile {name}, which was for {replaced}")
         say(f"installed {install.profile_file(name)} and {install.rules_file(name)}. Launch with:")
         print(printable(shlex.join(launch_line(policy.resolved, name))))

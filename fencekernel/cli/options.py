@@ -54,6 +54,7 @@ variable_options = option_group(
 fail_on_option = click.option(
     "--fail-on", type=click.Choice(["low", "medium", "high", "critical"]), help="Exit 1 at such a finding."
 )
+full_option = click.option("--full", is_flag=True, help="Also log routine reads of the system's libraries.")
 no_mask_option = click.option("--no-mask", is_flag=True, help="Show tokens and passwords.")
 name_option = click.option("--name", help="The profile's name, if not the manifest's.")
 state_option = click.option("--state-dir", metavar="DIR", help="Record here, not ~/.local/state/fencekernel.")

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fencekernel.cli.options import collect, detection_options, manifest_options, variable_options
+from fencekernel.cli.options import (
+    collect,
+    detection_options,
+    full_option,
+    manifest_options,
+    variable_options,
+)
 from fencekernel.cli.output import exit_with, warn
 from fencekernel.cli.plain_run import MANIFEST_ENDINGS, may_ask_to_accept
 from fencekernel.launcher.client import run_through_launcher
@@ -63,6 +69,7 @@ class _RunCommand(click.Command):
 @click.option(
     "--processes", metavar="N", type=click.IntRange(1, 1 << 22), help="Limit processes and threads."
 )
+@full_option
 @detection_options
 @click.option("--timeline", is_flag=True, help="Also show each call with what it caused.")
 @click.option("--all", "everything", is_flag=True, help="Show every finding and denial in full.")

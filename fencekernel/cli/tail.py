@@ -24,6 +24,7 @@ _HOLD_HELP = "The longest wait for the call that may explain an event."
 @click.option("--config", metavar="FILE", help="Take further options from this file, as the service does.")
 @options.manifest_options
 @options.detection_options
+@click.option("--full", is_flag=True, help="With eBPF, also send routine reads and repeats.")
 @click.option("--hold", type=_HOLD, default=10, metavar="SECONDS", show_default=True, help=_HOLD_HELP)
 @click.option("--from-start", is_flag=True, help="Read LOG from its first line, not from its end.")
 @click.option("--state", metavar="DIR", help="Store the position in LOG here, and resume from it.")

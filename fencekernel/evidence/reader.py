@@ -15,7 +15,7 @@ from fencekernel.model.codec import call_from_json, event_from_json, finding_fro
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import JsonObject, choice, objects, strings, typed
-from fencekernel.model.report import AgentProcess, Report, SessionSummary
+from fencekernel.model.report import AgentProcess, Logging, Report, SessionSummary
 from fencekernel.model.session import Session
 from fencekernel.model.sink import Sink
 
@@ -107,6 +107,7 @@ class StoredSession:
         session.has_log = record.get("has_log") is not False
         for key in ("start", "end"):
             session.cover(parse_time(record.get(key)))
+        self.summary.logging = choice(record, "logging", Logging, optional=True) or self.summary.logging
         self.summary.home = typed(record, "home", str)
         for stored in objects(record, "processes"):
             exe, node, evidence = (typed(stored, key, str) for key in ("exe", "node", "evidence"))

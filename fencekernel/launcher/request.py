@@ -82,7 +82,7 @@ _FIELDS: dict[str, _Check] = {
     "publish": _list_of(_text(64), _MAX_PATHS),
     "memory": _optional(_number(1 << 16, 1 << 60)),
     "processes": _optional(_number(1, 1 << 22)),
-    **dict.fromkeys(("trust", "real_keys", *ReportStyle._fields), _is_flag),
+    **dict.fromkeys(("trust", "real_keys", "full", *ReportStyle._fields), _is_flag),
     "on_terminal": _list_of(_number(0, 2), 3),
 }
 

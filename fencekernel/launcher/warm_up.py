@@ -67,7 +67,7 @@ def warm_up() -> None:
     )
     render_profile(policy, "example")
     policy_from_json(json.loads(json.dumps(policy_to_json(policy))))
-    run_rule_lines(os.uname().machine, "example")
+    run_rule_lines(os.uname().machine, "example", is_narrow=True)
     print_report(
         ReportView(_analyse_example(policy), masked=True), None, (), everything=False, file=io.StringIO()
     )

@@ -101,6 +101,8 @@ def event_members(event: Event, *, masked: bool = True) -> str:
         line += f', "refusal": {text(event.refusal.message)}'
     if event.kind == "fork" and event.outcome == "ok" and event.result:
         line += f', "child": {event.result}'
+    if event.is_narrow:
+        line += ', "narrow": true'
     if event.peer_pid:
         line += f', "peer_pid": {event.peer_pid}'
     if event.apparmor:
@@ -142,6 +144,7 @@ def event_from_json(members: JsonObject) -> Event:
     event.access = choice(members, "access", Access, optional=True)
     event.result = number("child") or -_ERRORS.get(string("error"), 0) or None
     event.argv = strings(members, "argv") if "argv" in members else None
+    event.is_narrow = members.get("narrow") is True
     event.port, event.peer_pid = number("port"), number("peer_pid")
     event.refusal = Refusal("recorded", string("refusal")) if string("refusal") else None
     event.apparmor = tuple(
@@ -316,7 +319,8 @@ def session_object(session: Session, *, masked: bool) -> JsonObject:
 def summary_members(summary: SessionSummary) -> JsonObject:
     """Return what is known of a session but for its calls, unmasked."""
     processes = [present(process._asdict()) for process in summary.processes]
-    return _session_members(summary.session) | present({"home": summary.home, "processes": processes})
+    more = {"home": summary.home, "processes": processes, "logging": summary.logging}
+    return _session_members(summary.session) | present(more)
 
 
 def _summary_object(summary: SessionSummary) -> JsonObject:

@@ -136,6 +136,8 @@ class Event:
     notice: dict[str, Any] | None = None
     # Of a SECCOMP record: the syscall's number, and whether it is of the host's own architecture.
     seccomp: tuple[int, bool] | None = None
+    # Of an exit: routine reads of this process were left out.
+    is_narrow: bool = False
     # The start of the process's command line, still encoded. It is only compared.
     proctitle: bytes = b""
     source: EventSource = "audit"

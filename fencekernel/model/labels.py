@@ -1,14 +1,18 @@
 """Reads AppArmor labels. A label is a stack of profiles, such as `web//&web//tools`."""
 
 import re
+from functools import lru_cache
 
 # The child profiles that our profiles stack on what an agent starts.
 TOOLS, AGENT = "tools", "agent"
 # A run's profile, with the uid of its user. In the first release, a pid and its start time followed `run-`.
 RUN_LABEL = r"[a-z0-9][a-z0-9._-]*\.run-(\d+)-(?:[0-9a-f]{8}|(\d+)-[0-9a-f]{4})"
+# It ends the key of one of a profile's audit rules, if they leave out routine reads. No name has a colon.
+NARROW_MARK = ":narrow"
 _OUR_CHILD = re.compile(rf"//(?:{TOOLS}|{AGENT})$")
 
 
+@lru_cache(maxsize=256)
 def base_label(label: str | None) -> str:
     """Return the part of a label that an agent shares with all its descendants.
 

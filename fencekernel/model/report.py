@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, Confidence
 from fencekernel.model.capabilities import CapabilitySet
@@ -12,6 +12,8 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.json_values import JsonObject
 from fencekernel.model.run import PolicyChange, RunRecord
 from fencekernel.model.session import Session
+
+Logging = Literal["narrow", "full"]
 
 
 class AgentProcess(NamedTuple):
@@ -41,6 +43,8 @@ class SessionSummary:
     run: RunRecord | None = None
     changes: list[PolicyChange] = field(default_factory=list)
     capabilities: CapabilitySet | None = None
+    # "narrow" if routine reads were left out. A process's exit says so, and until then it is not known.
+    logging: Logging | None = None
     # For a recording of a run.
     denials: list["Denial"] = field(default_factory=list)
     requests: list["RequestCount"] = field(default_factory=list)
@@ -48,6 +52,8 @@ class SessionSummary:
     def count(self, attributed: AttributedEvent) -> None:
         self.confidences[attributed.confidence] += 1
         self.events_by_call[attributed.call.id if attributed.call else None] += 1
+        if attributed.event.kind == "exit" and self.logging != "narrow":
+            self.logging = "narrow" if attributed.event.is_narrow else "full"
 
 
 @dataclass

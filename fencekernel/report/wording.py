@@ -59,7 +59,8 @@ def activity(summary: SessionSummary) -> str:
     counts = summary.confidences
     text = f"{plural(len(summary.session.calls), 'tool call')}, {plural(counts.total(), 'event')}"
     doubtful = [f"{counts[level]:,} at {level} confidence" for level in ("medium", "low") if counts[level]]
-    return f"{text} ({', '.join(doubtful)})" if doubtful else text
+    text += f" ({', '.join(doubtful)})" if doubtful else ""
+    return f"{text}; routine reads were not logged" if summary.logging == "narrow" else text
 
 
 def clock(time: float) -> str:

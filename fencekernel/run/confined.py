@@ -15,6 +15,7 @@ from fencekernel.model.report import Report
 from fencekernel.model.run import RunRecord
 from fencekernel.model.sink import Sink
 from fencekernel.policy.apparmor import render_profile
+from fencekernel.policy.audit_rules import can_be_narrow
 from fencekernel.policy.history import PolicyHistory
 from fencekernel.policy.model import Policy
 from fencekernel.policy.options import RUN_ID_VARIABLE
@@ -198,7 +199,7 @@ class ConfinedRun:
         sandbox.cleanup.callback(supervisor.close)
         command.supervise = supervisor.attach
         analyser = self._start_analyser(policy, record, supervisor, sinks, show)
-        resources.finish_loading()
+        resources.finish_loading(is_narrow=not plan.full and can_be_narrow(policy))
         state = registry.ProfileState(
             record.label, record, registry.publish(record.label, setup.stored, record.uid)
         )

@@ -95,6 +95,8 @@ class RunPlan:
     # Limits, in bytes and in processes or threads.
     memory: int | None = None
     processes: int | None = None
+    # Whether routine reads are logged too.
+    full: bool = True
     # For `learn`: grants whose every use is logged. The command's output then goes to standard error.
     audited: Sequence[FileRule] = ()
 

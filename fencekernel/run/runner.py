@@ -89,7 +89,7 @@ def run_confined(
         plan = make_plan(load, settings.command, client.warn if client else warn, client)
         plan.logs, plan.rules, plan.suppress = settings.session, settings.rules, settings.suppress
         plan.published = list(map(PublishedPort.parse, settings.publish))
-        plan.memory, plan.processes = settings.memory, settings.processes
+        plan.memory, plan.processes, plan.full = settings.memory, settings.processes, settings.full
         plan.hidden += filter(None, (*settings.rules, *settings.suppress, settings.key))
         if (
             file := ResultFile(settings.report, client.report if client else None)

@@ -30,6 +30,7 @@ class RunSettings(NamedTuple):
     publish: tuple[str, ...] = ()
     memory: int | None = None
     processes: int | None = None
+    full: bool = False
 
 
 class ReportStyle(NamedTuple):

@@ -15,7 +15,8 @@ from fencekernel.sandbox.run_events import RunEvents
 from fencekernel.sandbox.supervisor.process import Supervisor
 from fencekernel.system.requests import Client
 
-_IDLE_SECONDS = 0.05
+# Each look costs as much as a few events do, and nothing is analysed sooner than a second after it happens.
+_IDLE_SECONDS = 0.25
 
 
 class Ending(NamedTuple):

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fencekernel.model.errors import FencekernelError
+from fencekernel.model.labels import NARROW_MARK
+from fencekernel.telemetry.audit import netlink
 
 LOADED_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
 SERVICE = "fencekernel.service"
@@ -133,8 +135,19 @@ def add_audit_rules(lines: list[str]) -> None:
                 raise
 
 
+def load_audit_rules(lines: list[str], scratch: Path) -> None:
+    """Add rules that are not loaded yet, all with one auditctl. It reads them only from a regular file."""
+    try:
+        scratch.write_text("".join(f"{line}\n" for line in lines))
+        scratch.chmod(0o600)
+        run_tool("auditctl", "-R", os.fspath(scratch))
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
 def remove_audit_rules(key: str) -> None:
-    run_tool("auditctl", "-D", "-k", key)
+    """Remove a profile's rules. `auditctl -D -k` would also take those whose key only contains this one."""
+    netlink.remove_rules((key, key + NARROW_MARK))
 
 
 def audit_rules_are_locked() -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.model.json_values import JsonObject
 from fencekernel.policy.agent_folders import folder_variables
-from fencekernel.policy.audit_rules import key_for, profile_rule_lines, render_rules
+from fencekernel.policy.audit_rules import can_be_narrow, key_for, profile_rule_lines, render_rules
 from fencekernel.policy.compile import CompiledPolicy
 from fencekernel.policy.extends import with_bases
 from fencekernel.policy.model import Policy
@@ -157,7 +157,9 @@ def _drop_grants(name: str) -> None:
     registry.forget(name)
 
 
-def install(name: str, profile: str, compiled: CompiledPolicy, *, replace: bool = False) -> str | None:
+def install(
+    name: str, profile: str, compiled: CompiledPolicy, *, replace: bool = False, full: bool = False
+) -> str | None:
     """Install a profile. If it replaces one for another workspace or home, return what that one was for."""
     policy = compiled.resolved
     with transaction() as undo:
@@ -172,7 +174,8 @@ def install(name: str, profile: str, compiled: CompiledPolicy, *, replace: bool 
             raise InputError(
                 f"{name} is installed for {replaced}, and processes run under it: {pids}", hint=hint
             )
-        key, lines = key_for(name), profile_rule_lines(os.uname().machine, name)
+        key, old_lines = key_for(name), _stored_rules(name)
+        lines = profile_rule_lines(os.uname().machine, name, is_narrow=not full and can_be_narrow(policy))
         had_rules = host.has_audit_rules(key)
         if not had_rules and host.audit_rules_are_locked():
             hint = "take `-e 2` out of /etc/audit/rules.d, reboot, install, and put it back"
@@ -189,14 +192,22 @@ def install(name: str, profile: str, compiled: CompiledPolicy, *, replace: bool 
             undo.callback(host.load_profile, before)
         else:
             undo.callback(host.unload_profile, name)
-        if not had_rules:
-            undo.callback(_remove_rules_if_any, key)
         if not host.audit_rules_are_locked():
+            # The first rule that matches decides, so new ones cannot just follow the old.
+            if had_rules and lines != old_lines:
+                host.remove_audit_rules(key)
+                undo.callback(host.add_audit_rules, old_lines)
+            if not had_rules or lines != old_lines:
+                undo.callback(_remove_rules_if_any, key)
             host.add_audit_rules(lines)
         _reload_systemd()
         _drop_grants(name)
     _reload_service()
     return replaced
+
+
+def _stored_rules(name: str) -> list[str]:
+    return [line for line in (read_generated(rules_file(name)) or "").splitlines() if line.startswith("-a ")]
 
 
 def _remove_rules_if_any(key: str) -> None:
@@ -214,6 +225,7 @@ def uninstall(name: str, *, force: bool) -> None:
                 f"removing {name} would unconfine running processes: {', '.join(map(str, running[:10]))}",
                 hint="stop them first, or pass --force",
             )
+        lines = _stored_rules(name)
         _change(undo, profile_file(name), None)
         _change(undo, policy_file(name), None)
         _change(undo, rules_file(name), None, 0o640)
@@ -223,7 +235,7 @@ def uninstall(name: str, *, force: bool) -> None:
         _reload_systemd()
         if host.has_audit_rules(key_for(name)):
             host.remove_audit_rules(key_for(name))
-            undo.callback(host.add_audit_rules, profile_rule_lines(os.uname().machine, name))
+            undo.callback(host.add_audit_rules, lines)
         if name in host.loaded_profiles():
             host.unload_profile(name)
         _drop_grants(name)

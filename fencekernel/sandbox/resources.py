@@ -20,6 +20,7 @@ from fencekernel.sandbox import host, profile_cache, registry
 from fencekernel.sandbox.cgroup import ROOT, Cgroup
 from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit import netlink
+from fencekernel.telemetry.audit.rule_coverage import may_hide_opens
 
 _CGROUP_NAME = re.compile(f"fencekernel-({RUN_LABEL})")
 RUNS = Path("/run/fencekernel-runs")
@@ -113,16 +114,15 @@ class RunResources:
         if loading:
             loading()
 
-    def finish_loading(self, *, every_send: bool = False) -> None:
+    def finish_loading(self, *, is_narrow: bool = False, every_send: bool = False) -> None:
         self._wait_for_profile()
-        # -A prepends, so that none of the host's `never` rules hides the run.
-        lines = run_rule_lines(os.uname().machine, self.name, every_send=every_send)
-        host.add_audit_rules([line.replace("-a ", "-A ", 1) for line in lines])
+        # Narrow rules go after the host's own, where one of those could hide the run's reads.
+        is_narrow = is_narrow and not any(map(may_hide_opens, netlink.rules() or ()))
+        lines = run_rule_lines(os.uname().machine, self.name, is_narrow=is_narrow, every_send=every_send)
+        host.load_audit_rules(lines, RUNS / f"{self.name}.rules")
 
     def remove_rules(self) -> None:
-        rules = netlink.rules() or ()
-        if any(condition.value == self.key for rule in rules for condition in rule.conditions):
-            host.remove_audit_rules(self.key)
+        host.remove_audit_rules(self.key)
 
     def remove(self) -> None:
         """Kill the processes, then remove the rest. Unloading the profile first would unconfine them."""

@@ -155,6 +155,8 @@ class TailLoop:
             is_stopped = is_cut_short or (self.should_stop and live.has_processes)
             self._close_session(live, "stopped" if is_stopped else "ended")
         self.publisher.flush(now, final=True)
+        if left_out := self.source.left_out():
+            self._output.say(left_out)
         self._output.finish()
         self._output.writer.commit(self.publisher.checkpoint.encode() if self.publisher.checkpoint else None)
 

@@ -15,6 +15,7 @@ from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.model.errors import CannotSeeError, FencekernelError, InputError, Warn
 from fencekernel.model.finding import SEVERITIES, rank
 from fencekernel.model.gap import Gap
+from fencekernel.policy.audit_rules import routine_folders
 from fencekernel.system import systemd
 from fencekernel.system.files import open_named, writing
 from fencekernel.tail.checkpoint import Checkpoint, StateFile
@@ -81,7 +82,8 @@ class TailService:
         if settings.source == "ebpf":
             from fencekernel.telemetry.ebpf.source import EbpfSource
 
-            return EbpfSource(follows_logs=self._targets.follows_logs)
+            folders = [] if settings.full else routine_folders()
+            return EbpfSource(folders, follows_logs=self._targets.follows_logs)
         if settings.source == "netlink":
             return sources.NetlinkSource()
         if settings.log == "-":

@@ -21,7 +21,7 @@ SOURCES = ("file", "netlink", "ebpf")
 MAX_HOLD_SECONDS = 300
 _LISTS = ("session", "manifest", "rules", "suppress", "profile")
 _PATHS = ("session", "manifest", "rules", "suppress", "state", "ocsf_file", "record", "key")
-_KEYS = (*_PATHS, "source", "profile", "hold", "record_max_size", "record_max_age")
+_KEYS = (*_PATHS, "source", "profile", "full", "hold", "record_max_size", "record_max_age")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class TailSettings:
     options: ManifestOptions = field(default_factory=ManifestOptions)
     rules: tuple[str, ...] = ()
     suppress: tuple[str, ...] = ()
+    full: bool = False
     hold: float = 10
     from_start: bool = False
     state: str | None = None
@@ -100,7 +101,9 @@ def _read_config(path: str) -> Iterator[tuple[str, Any]]:
     parsers = {"hold": _parse_hold, "record_max_size": parse_size, "record_max_age": parse_age}
 
     def value(key: str, node: yaml.Node) -> object:
-        text = file.text(node, key, SOURCES if key == "source" else ())
+        text = file.text(node, key, {"source": SOURCES, "full": ("true", "false")}.get(key, ()))
+        if key == "full":
+            return text == "true"
         if key in _PATHS:
             return os.path.join(folder, os.path.expanduser(text))
         try:

@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,14 +14,17 @@ from fencekernel.system.children import PIPE_BYTES, shared_counters, start_child
 QUEUE_BYTES = 32 << 20
 _DROPPED, _OVERFLOWS, _STOP = range(3)
 _READS_PER_POLL = 4096
+_STOP_CHECK_MILLISECONDS = 400
 
 
 class Drain:
     """A child process that copies whole lines from a socket to the pipe `descriptor`."""
 
-    def __init__(self, link: socket.socket, receive: Callable[[socket.socket], bytes | None]) -> None:
-        """`receive` returns None at the end of the input."""
-        self._link, self._receive = link, receive
+    def __init__(
+        self, link: socket.socket, receive: Callable[[socket.socket], bytes | None], pause: float = 0.0
+    ) -> None:
+        """`receive` returns None at the end of the input. The socket must hold `pause` seconds of it."""
+        self._link, self._receive, self._pause = link, receive, pause
         self._counters, self._reported = shared_counters(3), (0, 0)
         self.descriptor, self._pipe = wide_pipe()
         self._pid = start_child(self._run, (link.fileno(), self._pipe))
@@ -50,19 +54,25 @@ class Drain:
             poll.register(self._pipe, select.POLLOUT if self._queue else 0)
             if is_open:
                 poll.register(self._link, select.POLLIN)
-            if dict(poll.poll(100)).get(self._pipe, 0) & select.POLLERR:
+            ready = dict(poll.poll(_STOP_CHECK_MILLISECONDS))
+            if ready.get(self._pipe, 0) & select.POLLERR:
                 break
             is_stopping = self._counters[_STOP]
             is_open = is_open and self._fill(_READS_PER_POLL * (16 if is_stopping else 1)) and not is_stopping
             with suppress(BlockingIOError, BrokenPipeError):
                 del self._queue[: os.write(self._pipe, self._queue[:PIPE_BYTES])]
+            # Waking for each record costs several times as much as copying it.
+            if self._pause and ready and self._is_empty and not self._queue:
+                time.sleep(self._pause)
         return 0
 
     def _fill(self, reads: int) -> bool:
+        self._is_empty = False
         for _ in range(reads):
             try:
                 data = self._receive(self._link)
             except BlockingIOError:
+                self._is_empty = True
                 break
             except OSError as error:
                 if error.errno != errno.ENOBUFS:

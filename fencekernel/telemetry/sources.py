@@ -17,6 +17,7 @@ from fencekernel.telemetry.audit.stream import AuditStream, PositionedItem
 from fencekernel.telemetry.drain import Drain
 
 _SMALL_BUFFER = 8 << 20
+_GATHER_SECONDS = 0.01
 
 
 class Source(ABC):
@@ -49,6 +50,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, now: float, *, final: bool = False) -> list[PositionedItem]:
         """Return the events and gaps that have been completed since the last call."""
+
+    def left_out(self) -> str | None:
+        """Say how many events it has counted and not returned, for a source that filters."""
+        return None
 
     def stop(self) -> None:
         """From now on, read only what is already there, and then set `has_ended`."""
@@ -168,7 +173,9 @@ class NetlinkSource(_DrainedSource):
     def __init__(self) -> None:
         link = netlink.listen()
         buffer_bytes = link.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-        super().__init__(Drain(link, netlink.receive_line))
+        super().__init__(
+            Drain(link, netlink.receive_line, 0 if buffer_bytes < _SMALL_BUFFER else _GATHER_SECONDS)
+        )
         self._is_stopping = False
         if buffer_bytes < _SMALL_BUFFER:
             self.warnings.append(

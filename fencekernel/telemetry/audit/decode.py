@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from fencekernel.model.event import Actor, AppArmorRecord, AuditedAccess, ConfigChange, Event, EventKind
+from fencekernel.model.labels import NARROW_MARK
 from fencekernel.telemetry.audit import apparmor, fields, notices, operands, supervised
 from fencekernel.telemetry.audit.operands import AT_FDCWD, UNKNOWN_DIRECTORY
 from fencekernel.telemetry.audit.syscalls import ARCHITECTURES, UNKNOWN_ARCHITECTURE, Architecture
@@ -21,7 +22,7 @@ _NODE = re.compile(rb"\n(node=(.{0,255}?) )type=")
 _RECORD = re.compile(rb"\ntype=([^ \n]+) msg=audit\((([\d.]+):\d+)\): *(.*)")
 _SYSCALL = re.compile(
     rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): arch=(\w+) syscall=(\d{1,10})(?: per=\w+)?"
-    rb" success=(yes|no) exit=(-?\d{1,20}) a0=([0-9a-f]{1,16}) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16})"
+    rb"(?: success=(yes|no) exit=(-?\d{1,20}))? a0=([0-9a-f]{1,16}) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16})"
     rb" a3=\w+ items=\d+ (.* key=.*)"
 )
 # The fast path, for most of any log: an open of one existing or missing file, with no other records.
@@ -51,6 +52,7 @@ _CHANGES = {
     b"audit_pid=0": ConfigChange("auditd-gone"),
 }
 _RULE_KEY = re.compile(rb' key="([^"]*)"')
+_NARROW_KEY = re.compile(rb' key="fencekernel-[^" ]*%s"' % NARROW_MARK.encode())
 _SECCOMP_CALL = re.compile(rb" syscall=(\d{1,10}) compat=(\d)")
 _SOCKETCALLS = {1: "socket", 2: "bind", 3: "connect"}
 _URING_OPERATIONS = {16: "connect", 18: "openat", 28: "openat2", 35: "renameat", 36: "unlinkat"}
@@ -103,7 +105,7 @@ def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenF
     regular = _SYSCALL.match(text)
     if regular is None and text.startswith(saved.RECORD_START):
         return saved.decode_record(text)
-    if regular is None or b"\ntype=A" in text:
+    if regular is None or b"\ntype=A" in text or not (regular[5] or text.count(b"\n") <= 2):
         return _decode_any(text, raw, node)
     stamp, time, arch, number, success, result, a0, a1, a2, identity = regular.groups()
     architecture = ARCHITECTURES.get(arch, UNKNOWN_ARCHITECTURE)
@@ -115,7 +117,8 @@ def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenF
     if wants_open and kind == "open" and not wants_open(node, actor, text):
         return None
     event = Event(stamp.decode(), float(time), kind, actor, node, name, raw=raw)
-    event.outcome, event.result = "ok" if success == b"yes" else "failed", int(result)
+    if success:
+        event.outcome, event.result = "ok" if success == b"yes" else "failed", int(result)
     _read_operands(event, text, architecture, (int(a0, 16), int(a1, 16), int(a2, 16)))
     return event
 
@@ -251,6 +254,8 @@ def _read_operands(event: Event, text: bytes, architecture: Architecture, args: 
         case "exec":
             operands.read_file(event, text, dirfd)
             operands.read_argv(event, text)
+        case "exit":
+            event.is_narrow = _NARROW_KEY.search(text) is not None
         case "connect":
             operands.read_address(event, text, architecture)
             if event.result in (_EINPROGRESS, _EALREADY, _EINTR):

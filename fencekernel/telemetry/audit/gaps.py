@@ -4,11 +4,11 @@ import re
 
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap, GapKind
-from fencekernel.model.labels import RUN_LABEL
+from fencekernel.model.labels import NARROW_MARK, RUN_LABEL
 from fencekernel.telemetry.audit.decode import COMPANIONS
 
 AUDITD_STOPPED = "auditd stopped"
-_RUN_KEY = re.compile(f"fencekernel-{RUN_LABEL}")
+_RUN_KEY = re.compile(f"fencekernel-{RUN_LABEL}(?:{NARROW_MARK})?")
 _CHANGES = {
     "add-rule": "audit rules were added; earlier activity of their kind is not in the log",
     "remove-rule": "audit rules were removed",

@@ -1,10 +1,10 @@
-"""Talks to the kernel's audit system: its multicast group, counters and rules. It changes no setting."""
+"""Talks to the kernel's audit system: its multicast group, counters and rules."""
 
 import errno
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -16,7 +16,8 @@ from fencekernel.text.display import from_bytes
 
 WANTED_BUFFER = 64 << 20
 _NETLINK_AUDIT, _READ_LOG_GROUP, _SO_RCVBUFFORCE = 9, 1, 33
-_ERROR, _DONE, _GET, _LIST_RULES, _REQUEST = 2, 3, 1000, 1013, 1
+_ERROR, _DONE, _GET, _DELETE_RULE, _LIST_RULES = 2, 3, 1000, 1012, 1013
+_REQUEST, _ACKNOWLEDGE = 1, 4
 _TRUSTED_APP = 1121
 _HEADER = struct.Struct("=IHHII")
 _RULE = struct.Struct("=3I64I64I64I64II")
@@ -64,6 +65,10 @@ class AuditRule(NamedTuple):
     syscalls: int
     conditions: tuple[Condition, ...]
 
+    @property
+    def key(self) -> str:
+        return next((str(test.value) for test in self.conditions if test.field == "key"), "")
+
 
 def new_socket() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_AUDIT)
@@ -106,18 +111,22 @@ def receive_line(link: socket.socket) -> bytes:
     return _line_prefix(data[4:6]) + data[_HEADER.size :].rstrip(b"\0").replace(b"\n", b" ") + b"\n"
 
 
-def _request(kind: int) -> Iterator[bytes]:
+def _request(kind: int, body: bytes = b"") -> Iterator[bytes]:
+    """Yield the kernel's answers. A request with a body is only acknowledged."""
     with new_socket() as link:
         link.settimeout(2)
-        link.sendto(_HEADER.pack(_HEADER.size, kind, _REQUEST, 1, 0), (0, 0))
+        flags = _REQUEST | (_ACKNOWLEDGE if body else 0)
+        link.sendto(_HEADER.pack(_HEADER.size + len(body), kind, flags, 1, 0) + body, (0, 0))
         while True:
             data, (sender, _) = link.recvfrom(1 << 16)
             answer = None if sender else _HEADER.unpack_from(data)[1]
             if answer == _DONE:
                 return
             if answer == _ERROR:
-                number = -struct.unpack_from("=i", data, _HEADER.size)[0] or errno.EPROTO
-                raise OSError(number, os.strerror(number))
+                number = -struct.unpack_from("=i", data, _HEADER.size)[0]
+                if body and not number:
+                    return
+                raise OSError(number or errno.EPROTO, os.strerror(number or errno.EPROTO))
             if answer == kind:
                 yield data[_HEADER.size :]
 
@@ -142,6 +151,16 @@ def rules() -> list[AuditRule] | None:
         return [read_rule(data) for data in _request(_LIST_RULES)]
     except OSError:
         return None
+
+
+def remove_rules(keys: Container[str]) -> None:
+    """Remove the rules that have exactly one of these keys. This needs CAP_AUDIT_CONTROL."""
+    try:
+        for data in list(_request(_LIST_RULES)):
+            if read_rule(data).key in keys:
+                list(_request(_DELETE_RULE, data))
+    except OSError as error:
+        raise FencekernelError(f"cannot remove the audit rules: {reason_for(error)}") from None
 
 
 def read_rule(data: bytes) -> AuditRule:

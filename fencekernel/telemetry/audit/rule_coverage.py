@@ -30,6 +30,11 @@ def turns_auditing_off(rule: AuditRule) -> bool:
     return rule.list == "task" and not rule.always and all(test.field == "key" for test in rule.conditions)
 
 
+def may_hide_opens(rule: AuditRule) -> bool:
+    """Return whether this is a `never` rule on syscalls that is not one of a profile's own."""
+    return rule.list == "exit" and not rule.always and not rule.key.startswith("fencekernel-")
+
+
 def uncovered(rules: list[AuditRule], target: AuditTarget, machine: str = os.uname().machine) -> list[str]:
     """Return the kinds of event that `rules` would not log for `target`."""
     if any(map(turns_auditing_off, rules)):

@@ -26,6 +26,22 @@ static __always_inline int report_names(u16 kind, int verdict, const void *folde
     return send_from_hook(record, kind, !verdict);
 }
 
+// Returns whether a user's read of one of root's files was counted, and so need not be sent.
+static __always_inline bool leaves_out(struct record *record, void *file) {
+    void *inode = FIELD(file, file, f_inode);
+    if (!record->head.uid || record->head.detail & (CHANGING_FLAGS | O_DIRECTORY) || FIELD(inode, inode, i_uid.val))
+        return false;
+    if (is_routine_name(record->data)) return !count(ROUTINE);
+    struct read read = {
+        record->head.pid, FIELD(task_struct, bpf_get_current_task(), self_exec_id),
+        (u64)FIELD(inode, inode, i_sb), FIELD(inode, inode, i_ino),
+    };
+    u64 now = record->head.time, *before = last_reads.lookup(&read);
+    if (before && now - *before < NSEC_PER_SEC) return !count(REPEATED);
+    last_reads.update(&read, &now);
+    return false;
+}
+
 KRETFUNC_PROBE(security_file_open, struct file *file, int verdict) {
     if (!active_watch()) return 0;
     bool is_exec = FIELD(file, file, f_flags) & __FMODE_EXEC;
@@ -34,6 +50,13 @@ KRETFUNC_PROBE(security_file_open, struct file *file, int verdict) {
     if (!record) return 0;
     describe_file(record, file);
     long size = bpf_d_path(&file->f_path, record->data, PATH_MAX);
+    if (NARROW && size > 0 && !verdict && leaves_out(record, file)) {
+        // The tracepoint at the end of the call must not send it either.
+        u32 tid = record->head.tid;
+        u8 note = OPEN;
+        reported.update(&tid, &note);
+        return 0;
+    }
     if (size > 0) record->head.used = record->head.ends[1] = size;
     else add_path(record, 0, FIELD(file, file, f_path.mnt), FIELD(file, file, f_path.dentry));
     return send_from_hook(record, OPEN, false);

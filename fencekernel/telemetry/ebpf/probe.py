@@ -7,7 +7,7 @@ import struct
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.system.users import has_capability
 from fencekernel.telemetry import procfs
-from fencekernel.telemetry.ebpf.records import CONSTANTS, SHAPES, SYSCALLS, Decoder, ProcessPaths
+from fencekernel.telemetry.ebpf.records import CONSTANTS, SHAPES, SYSCALLS, Counter, Decoder, ProcessPaths
 
 SYSTEM_BCC = Path("/usr/lib/python3/dist-packages/bcc/__init__.py")
 RING_BYTES = 16 << 20
@@ -84,8 +84,15 @@ def _compiler_output() -> Iterator[Any]:
             os.close(saved_stderr)
 
 
-def _compile(bcc: Any, files: list[str], *, follows_logs: bool) -> Any:
+def _starts_with(folder: str) -> str:
+    """Return a C expression for whether `name` is below the folder. BPF has no strncmp before Linux 5.17."""
+    return f"({' && '.join(f'name[{at}] == {byte}' for at, byte in enumerate(f'{folder}/'.encode()))})"
+
+
+def _compile(bcc: Any, files: list[str], routine_folders: Sequence[str], *, follows_logs: bool) -> Any:
     constants = CONSTANTS | {
+        "NARROW": int(bool(routine_folders)),
+        "IN_ROUTINE_FOLDER": " || ".join(map(_starts_with, routine_folders)) or "false",
         "RING_PAGES": RING_BYTES // os.sysconf("SC_PAGE_SIZE"),
         "MAX_ARGUMENT_BYTES": MAX_ARGUMENT_BYTES,
         "MAX_WATCHED": MAX_WATCHED,
@@ -124,17 +131,21 @@ def _put(table: Any, key: bytes, value: bytes) -> None:
 class Probe:
     """The loaded BPF program, with the tables that select what it watches."""
 
-    def __init__(self, *, follows_logs: bool) -> None:
+    def __init__(self, routine_folders: Sequence[str], *, follows_logs: bool) -> None:
+        """With no `routine_folders`, every open is sent."""
         _require_ready_host()
         bcc = _import_bcc()
         self._bpf: Any = None
         if os.path.exists(_BTF_FILE):
             with suppress(FencekernelError):
-                self._bpf = _compile(bcc, ["program.c", "hooks.c"], follows_logs=follows_logs)
+                self._bpf = _compile(
+                    bcc, ["program.c", "hooks.c"], routine_folders, follows_logs=follows_logs
+                )
         self.has_hooks = self._bpf is not None
         if not self.has_hooks:
-            self._bpf = _compile(bcc, ["program.c"], follows_logs=follows_logs)
+            self._bpf = _compile(bcc, ["program.c"], routine_folders, follows_logs=follows_logs)
         self._decoder = Decoder(procfs.boot_time(), _process_paths)
+        self._decoder.is_narrow = bool(routine_folders)
         self._records: list[bytes] = []
         self._lost, self.is_behind = 0, False
         self._bpf["records"].open_ring_buffer(self._receive)
@@ -176,6 +187,9 @@ class Probe:
                 del table[table.Key(pid)]
         return True
 
+    def count(self, counter: Counter) -> int:
+        return int(self._bpf["counts"][counter.value].value)
+
     def _receive(self, _context: int, data: int, size: int) -> int:
         self._records.append(ctypes.string_at(data, size))
         # Under a flood the library would never return by itself.
@@ -193,7 +207,7 @@ class Probe:
         if final or not self.is_behind:
             items += self._decoder.overdue(float("inf") if final else time.time())
             tolerated = 0
-        if (lost := self._bpf["lost"][0].value - self._lost) > tolerated:
+        if (lost := self.count(Counter.LOST) - self._lost) > tolerated:
             self._lost += lost
             self._decoder.forget_processes()
             items.append(Gap("lost", "the eBPF ring was full, and records were dropped", lost, time.time()))

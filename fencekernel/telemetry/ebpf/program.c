@@ -18,6 +18,8 @@
 #define ROOM 16384
 #define DEEPEST 64
 #define MAX_PROFILE_NAME 64
+#define MAX_ROUTINE_NAME 200
+#define CHANGING_FLAGS (O_ACCMODE | O_CREAT | O_TRUNC)
 
 // The start of the kernel's private `struct mount`, unchanged since Linux 3.13.
 struct mount_start {
@@ -45,9 +47,12 @@ struct watch { u16 active, label, next_label; };
 struct shape { u8 kind, folder, name, folder2, name2, detail; };
 struct name { char text[NAME_SIZE]; };
 struct comm { char text[16]; };
+struct read { u64 pid, program, system, inode; };
 
 BPF_RINGBUF_OUTPUT(records, RING_PAGES);
-BPF_ARRAY(lost, u64, 1);
+BPF_ARRAY(counts, u64, COUNTERS);
+// When each process last read each of root's files.
+BPF_TABLE("lru_hash", struct read, u64, last_reads, 8192);
 BPF_HASH(watched, u32, struct watch, MAX_WATCHED);
 BPF_HASH(profiles, struct name, u16, 1024);
 BPF_HASH(agent_programs, struct comm, u8, 64);
@@ -59,10 +64,23 @@ BPF_TABLE("lru_hash", u32, u8, reported, 4096);
 // A hook can be preempted by another, so each kind of record is built in its own buffer.
 BPF_PERCPU_ARRAY(scratch, struct record, 2 * KINDS);
 
-static __always_inline void count_lost(void) {
-    int zero = 0;
-    u64 *count = lost.lookup(&zero);
-    if (count) __sync_fetch_and_add(count, 1);
+static __always_inline int count(int counter) {
+    u64 *total = counts.lookup(&counter);
+    if (total) __sync_fetch_and_add(total, 1);
+    return 0;
+}
+
+// Returns whether a name is in one of the system's folders, with no `..` and no part that a secret may have.
+static __always_inline bool is_routine_name(const char *name) {
+    if (!(IN_ROUTINE_FOLDER)) return false;
+    u32 last = 0;
+#pragma clang loop unroll(disable)
+    for (int at = 0; at < MAX_ROUTINE_NAME; at++) {
+        if (!name[at]) return true;
+        last = last << 8 | (u8)name[at];
+        if ((u16)last == NAMED_HIDDEN || last == NAMED_KEY) return false;
+    }
+    return false;
 }
 
 static __always_inline struct watch *active_watch(void) {
@@ -99,7 +117,7 @@ static __always_inline struct record *begin(struct watch *watch, u16 kind, u16 m
 static __always_inline void send(struct record *record) {
     u64 size = sizeof(struct head) + BOUND(record->head.used, 2 * ROOM - 1);
     // The reader polls, so no watched process pays for waking it.
-    if (size > sizeof(*record) || records.ringbuf_output(record, size, BPF_RB_NO_WAKEUP)) count_lost();
+    if (size > sizeof(*record) || records.ringbuf_output(record, size, BPF_RB_NO_WAKEUP)) count(LOST);
 }
 
 static __always_inline void add_text(struct record *record, int part, const void *text, bool is_users) {
@@ -168,7 +186,7 @@ static __always_inline struct watch *own_watch(void) {
     if (pid == READER_PID) return NULL;
     watched.insert(&pid, &fresh);
     struct watch *watch = watched.lookup(&pid);
-    if (!watch) count_lost();
+    if (!watch) count(LOST);
     return watch;
 }
 
@@ -272,6 +290,10 @@ RAW_TRACEPOINT_PROBE(sys_exit) {
         bool is_opened = kind == OPEN && result >= 0;
         if (shape->detail) record->head.detail = ARGUMENT(shape->detail);
         if (kind == OPEN && number == __NR_openat2) bpf_probe_read_user(&record->head.detail, 8, (void *)ARGUMENT(3));
+        if (NARROW && kind == OPEN && result == -ENOENT && shape->name && !(record->head.detail & CHANGING_FLAGS)
+            && bpf_probe_read_user_str(record->data, PATH_MAX, (void *)ARGUMENT(shape->name)) > 0
+            && is_routine_name(record->data))
+            return count(ROUTINE);
         if (is_opened) describe_file(record, file_of(result));
         if (kind != OTHER && kind != SYMLINK)
             add_folder(record, 0, is_opened ? result : shape->folder ? ARGUMENT(shape->folder) : AT_FDCWD);
@@ -317,7 +339,7 @@ RAW_TRACEPOINT_PROBE(sched_process_fork) {
     struct watch *watch = watched.lookup(&pid);
     if (!watch || child == pid) return 0;
     struct watch inherited = *watch;
-    if (watched.update(&child, &inherited)) count_lost();
+    if (watched.update(&child, &inherited)) count(LOST);
     struct record *record = watch->active ? begin(watch, FORK, 0, child) : NULL;
     if (record) send(record);
     return 0;

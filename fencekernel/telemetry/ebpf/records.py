@@ -23,11 +23,18 @@ class RingRecord(IntEnum):
     SYMLINK, DELETE, MKDIR, CHDIR, FORK, EXIT, WRITE, OTHER, RESULT = range(11, 20)
 
 
+class Counter(IntEnum):
+    """What the program counts, and does not send."""
+
+    LOST, ROUTINE, REPEATED = range(3)
+
+
 # The flags in a record's `marks`. The first two are shifted by the number of the part that they describe.
 WALKED, CUT, FROM_HOOK, UNFINISHED, CREATED = 1, 1 << 4, 1 << 8, 1 << 9, 1 << 10
 COMPAT_OFFSET = 512
 CONSTANTS = {
-    **{kind.name: kind.value for kind in RingRecord},
+    **{kind.name: kind.value for kind in (*RingRecord, *Counter)},
+    "COUNTERS": len(Counter),
     "KINDS": len(RingRecord) + 1,
     "WALKED": WALKED,
     "CUT": CUT,
@@ -38,6 +45,8 @@ CONSTANTS = {
     "COMPAT_OFFSET": COMPAT_OFFSET,
     "NAMED_EXEC": int.from_bytes(b"exec", sys.byteorder),
     "NAMED_CURRENT": int.from_bytes(b"current", sys.byteorder),
+    "NAMED_HIDDEN": int.from_bytes(b"/."),
+    "NAMED_KEY": int.from_bytes(b"/id_"),
 }
 HEAD = struct.Struct("=QqQ5I4H4HI16s")
 
@@ -152,7 +161,7 @@ class Decoder:
     """Turns records into events, keeping track of each process's program and working directory."""
 
     def __init__(self, boot_time: float, look_up: Callable[[int], ProcessPaths]) -> None:
-        self.boot_time = boot_time
+        self.boot_time, self.is_narrow = boot_time, False
         self.labels: list[str | None] = [None]
         self._look_up = look_up
         self._known: dict[int, ProcessPaths] = {}
@@ -196,7 +205,9 @@ class Decoder:
         event = Event(event_id, time, _KIND_AND_OPERATION[kind][0], actor, cwd=cwd, source="ebpf")
         if kind not in (RingRecord.EXEC, RingRecord.FORK, RingRecord.EXIT) and not marks & FROM_HOOK:
             event.syscall = _syscall(number)
-        if kind != RingRecord.EXIT:
+        if kind == RingRecord.EXIT:
+            event.is_narrow = self.is_narrow
+        else:
             _set_result(event, result)
         self._read_operands(event, kind, parts, marks, detail)
         if marks & FROM_HOOK and result == -errno.EACCES and actor.label not in (None, "unconfined"):

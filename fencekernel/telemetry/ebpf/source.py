@@ -1,7 +1,7 @@
 """Supplies live events from eBPF, and keeps the kernel's list of watched processes up to date."""
 
 import os
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 
 from fencekernel.agents.behaviour import agent_running, known_agents
@@ -12,6 +12,7 @@ from fencekernel.telemetry import procfs
 from fencekernel.telemetry.audit.fields import profile_among
 from fencekernel.telemetry.audit.stream import PositionedItem
 from fencekernel.telemetry.ebpf.probe import WITHOUT_HOOKS, Probe
+from fencekernel.telemetry.ebpf.records import Counter
 from fencekernel.telemetry.sources import Source
 
 _MAX_SCANS = 8
@@ -24,8 +25,8 @@ class EbpfSource(Source):
 
     kind, name, uses_audit = "ebpf", "eBPF", False
 
-    def __init__(self, *, follows_logs: bool) -> None:
-        self._probe = Probe(follows_logs=follows_logs)
+    def __init__(self, routine_folders: Sequence[str], *, follows_logs: bool) -> None:
+        self._probe = Probe(routine_folders, follows_logs=follows_logs)
         super().__init__()
         self._selected: tuple[frozenset[str], tuple[str, ...]] | None = None
         self._position = 0
@@ -80,6 +81,11 @@ class EbpfSource(Source):
             self.has_ended = self.is_idle or self._reads_left <= 0
         first, self._position = self._position, self._position + len(items)
         return list(enumerate(items, first))
+
+    def left_out(self) -> str | None:
+        routine, repeated = map(self._probe.count, (Counter.ROUTINE, Counter.REPEATED))
+        message = f"the kernel left out {routine:,} routine opens and {repeated:,} repeats; --full keeps them"
+        return message if routine or repeated else None
 
     def stop(self) -> None:
         self._reads_left = _READS_AFTER_STOP

@@ -1,24 +1,26 @@
-"""Measures how much each source slows watched and unwatched work, for `make lab-bench ARGS=tail`."""
+"""Counts the instructions that the whole host executes for a watched job, for `make lab-bench ARGS=tail`."""
 
-import os
-import statistics
+import sys
 import time
 from pathlib import Path
 
-from guest import machine
+from benchmarks.ticks import busy_ticks
+from guest import launcher, machine, service
 from guest.machine import fencekernel, sh
 from support.tailing import Tail
 
 ROOT = Path("/srv/slowdown")
-ROUNDS = 3
+JOBS = 4
+# Long enough for a watcher to analyse the last events, and to close and seal the session.
+DRAIN_SECONDS = 15
 MANIFEST = """\
-name: NAME
+name: watched
 runtimes: [python, git]
 capabilities:
   filesystem: {read: ["./**"], write: ["./**"]}
   process: {execute: [sh, git, python3]}
 """
-WORK = f"""
+JOB = f"""
 for round in 1 2; do
     echo "# $round" >> m1.py
     git status --short && git diff && {" ".join(machine.GIT)} commit -qam Change && git log --stat -3
@@ -27,55 +29,65 @@ done
 """
 
 
-def seconds(profile):
-    began = time.perf_counter()
-    done = machine.run(["sh", "-ec", WORK], ROOT, profile)
-    assert done.returncode == 0, done.output
-    taken = time.perf_counter() - began
-    # So that `tail` has caught up before the next round.
-    time.sleep(3)
-    return taken
+def cost(*prefix, together=1):
+    """Return the ticks for one job. With `together`, that many share one launch."""
+    before = busy_ticks()
+    for _ in range(JOBS // together):
+        process = launcher.start(*prefix, "sh", "-ec", JOB * together, cwd=ROOT)
+        errors = process.communicate()[1]
+        assert process.returncode == 0, errors
+    time.sleep(DRAIN_SECONDS)
+    return (busy_ticks() - before) / JOBS
 
 
-def rounds():
-    """Both profiles are the same but for their names, so confinement's own cost drops out."""
-    times = [(seconds("watched"), seconds("unwatched")) for _ in range(ROUNDS)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+def under_tail(source):
+    """Return the ticks for one job while `tail` watches and records it, and that of a minute's waiting."""
+    recordings = Path(f"/run/recorded-{source}")
+    with Tail(
+        "--source", source, "--manifest", ROOT / "job.yaml", "--workspace", ROOT, "--record", recordings
+    ):
+        time.sleep(DRAIN_SECONDS)
+        ticks, before = cost("aa-exec", "-p", "watched", "--"), busy_ticks()
+        time.sleep(60)
+        idle = busy_ticks() - before
+    events = sum(part.read_text().count('"type": "event"') for part in recordings.glob("*/*.jsonl"))
+    assert events
+    print(f"  {events // JOBS:,} events a job; idle, {idle * 10 / 60:.1f} million instructions a second")
+    return ticks
 
 
 def main():
     machine.keep_every_record()
+    launcher.install()
     files = {f"m{number}.py": f"VALUE = {number}\n" for number in range(100)}
     imports = "".join(f"import m{number}\n" for number in range(100))
     test = "class T(unittest.TestCase):\n    def test(self):\n        self.assertEqual(m7.VALUE, 7)\n"
-    machine.make_repository(ROOT, files | {"test_all.py": f"import unittest\n{imports}{test}"})
-    for name in ("watched", "unwatched"):
-        Path(f"/run/{name}.yaml").write_text(MANIFEST.replace("NAME", name))
-        machine.load_profile(f"/run/{name}.yaml", "--workspace", ROOT, "--binary", "/usr/bin/dash")
-    seconds("watched")
-    results, bases = {}, [rounds()]
-    for source in ("file", "netlink", "ebpf"):
-        if source != "ebpf":
-            machine.load_rules(fencekernel("audit-rules", "--profile", "watched").stdout)
-        with Tail("--source", source, "--manifest", "/run/watched.yaml", "--format", "events") as tail:
-            results[source] = (*rounds(),)
-        results[source] += (len(tail.lines) // ROUNDS,)
-        assert {event["label"] for event in tail.lines} == {"watched"}
+    files |= {"test_all.py": f"import unittest\n{imports}{test}", "job.yaml": MANIFEST}
+    machine.make_repository(ROOT, files)
+    run = ("fencekernel", "run", "job.yaml", "--")
+    # The first launch fills the caches.
+    cost(*run, together=JOBS)
+    results = {"run": (cost(*run), 1.25), f"run, {JOBS} jobs in one": (cost(*run, together=JOBS), 1.25)}
+    assert len(list(service.SESSIONS.iterdir())) == JOBS + 2
+    sh("systemctl", "stop", "fencekernel*")
+    alone = cost()
+    print(f"the job alone: {alone * 10:.0f} million instructions")
+
+    def show(name, ticks, target=None):
+        results[name] = ticks, target
+        print(f"{name:32}{ticks / alone:5.2f}" + (f"  (at most {target})" if target else ""), flush=True)
+
+    for name, result in list(results.items()):
+        show(name, *result)
+    machine.load_profile(ROOT / "job.yaml", "--workspace", ROOT, "--binary", "/usr/bin/dash")
+    for options in (["--full"], []):
         sh("auditctl", "-D")
-    bases.append(rounds())
-    base = statistics.mean(taken for pair in bases for taken in pair)
-    how = (
-        "KVM"
-        if "kvm-clock"
-        in Path("/sys/devices/system/clocksource/clocksource0/available_clocksource").read_text()
-        else "emulation"
-    )
-    print(f"Measured under {how}, on {os.cpu_count()} processors. With nothing watching: {base:.1f} s")
-    print(
-        "noise, as those runs' ratios:", " ".join(f"{taken / base:.2f}" for pair in bases for taken in pair)
-    )
-    for source, (watched, unwatched, events) in results.items():
-        print(f"{source:8} watched {watched / base:.2f}  unwatched {unwatched / base:.2f}  {events:,} events")
+        machine.load_rules(fencekernel("audit-rules", "--profile", "watched", *options).stdout)
+        show(" ".join(("auditd alone", *options)), cost("aa-exec", "-p", "watched", "--"))
+    show("tail on auditd", under_tail("file"), 1.25)
+    sh("auditctl", "-D")
+    show("tail on eBPF", under_tail("ebpf"), 1.15)
+    sys.exit(any(target and ticks / alone > target for ticks, target in results.values()))
 
 
 main()

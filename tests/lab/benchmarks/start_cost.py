@@ -1,12 +1,9 @@
-"""Counts the instructions that the whole host executes for `run -- true`, for `make lab-bench ARGS=start`.
-
-The guest's clock counts instructions, so its busy ticks are a cost that no other load changes.
-"""
+"""Counts the instructions that the whole host executes for `run -- true`, for `make lab-bench ARGS=start`."""
 
 import sys
 import time
-from pathlib import Path
 
+from benchmarks.ticks import busy_ticks
 from guest import launcher, running, service
 
 ROUNDS, TARGET = 20, 15
@@ -16,11 +13,6 @@ MANIFESTS = {
     "offline.yaml": "name: bench\n",
     "online.yaml": "name: bench\ncapabilities: {network: {enabled: true, domains: [example.com]}}\n",
 }
-
-
-def busy_ticks():
-    user, nice, system, _idle, _waiting, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
-    return user + nice + system + sum(interrupts)
 
 
 def cost(line, root, rounds):

@@ -62,7 +62,7 @@ def record_samples(options):
 def run_benchmark(options):
     statuses = []
     for name in options.rest or BENCHMARKS:
-        share, counted = _new_share(options), name == "start"
+        share, counted = _new_share(options), name != "run"
         if counted:
             packages.copy_package("checkout", share)
         command = f"PYTHONPATH=.:tests:tests/lab python3 -P -m benchmarks.{BENCHMARKS[name]}"

@@ -135,6 +135,13 @@ PARTS = (
         agents=True,
         toolchains=True,
     ),
+    Part(
+        "narrow",
+        10,
+        "what narrow rules and eBPF leave out; real builds",
+        ("test_narrow.py",),
+        toolchains=True,
+    ),
     Part("tool-label", 5, "an agent apart from its tools", ("test_tool_label.py",)),
     Part("root", 5, "what root does in a run, and what it keeps closed", ("test_root.py",)),
     Part("interactive", 8, "the agents' interactive screens", ("test_interactive.py",), agents=True),
