@@ -123,14 +123,17 @@ class ClaudeReader(LogReader):
         else:
             known.start, known.subagent = min(known.start, time), known.subagent or call.subagent
             known.cwd = text(record.get("cwd")) or known.cwd
+            session.note_change(known)
 
     def _finish(self, session: Session, block: JsonObject, record: JsonObject, time: float | None) -> None:
         call_id = text(block.get("tool_use_id")) or ""
         sessions = (session, *self.sessions.values())
-        call = next((owner.calls[call_id] for owner in sessions if call_id in owner.calls), None)
+        owner = next((other for other in sessions if call_id in other.calls), session)
+        call = owner.calls.get(call_id)
         if call is None:
             self.note("results of tool calls that are not in the log")
         elif call.status == "unfinished":
+            owner.note_change(call)
             output = all_text(block.get("content"))
             call.end, call.status = max(time or call.start, call.start), _status(block, record, output[:4096])
             if call.tool == "Read":

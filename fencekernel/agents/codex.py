@@ -149,6 +149,7 @@ class CodexReader(LogReader):
         if call is None:
             self.note("results of tool calls that are not in the log")
             return
+        session.note_change(call)
         earliest = self._earliest_start.pop(call.id, None)
         if earliest and time is not None and time - call.start < _BURST_SECONDS:
             call.start = min(call.start, earliest)
@@ -183,6 +184,7 @@ class CodexReader(LogReader):
         is_declined = item.get("status") == "declined"
         if script and is_declined:
             script.commands = [other for other in script.commands if other != command]
+            session.note_change(script)
             refused = ToolCall(call_id, "exec_command", "shell" if command else "write", started or time)
             refused.end, refused.status, refused.cwd = time, "denied", self._cwd
             refused.commands, refused.paths = texts(command), paths
@@ -192,6 +194,7 @@ class CodexReader(LogReader):
         if call is None:
             tool, start = "exec_command" if command else "apply_patch", started or self._before_burst or time
             call = self.add_call(session, ToolCall(call_id, tool, "write", start))
+        session.note_change(call)
         call.commands, call.paths = texts(call.commands, command), texts(call.paths, paths)
         if command or not call.commands:
             call.kind = "shell" if command else "write"

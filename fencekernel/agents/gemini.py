@@ -94,7 +94,7 @@ class GeminiReader(LogReader):
                 call.urls = texts(call.urls, _URL.findall(text(given.get("prompt")) or ""))
             elif folder and folder.startswith("/"):
                 call.cwd = folder
-            session.calls[call.id] = call
+            session.put(call)
             session.cover(call.end)
             if entry.get("result"):
                 self.add_result(session, call, all_text(entry["result"]))

@@ -1,7 +1,7 @@
 """Routes each live event to its sessions: those with a log, or else the watched process tree it is in."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
@@ -119,11 +119,16 @@ class Dispatcher:
         if followed not in self.finders:
             self.finders[followed] = AgentFinder(followed, self.config.pid)
         finder = self.finders[followed]
-        since = self.latest_time - OPEN_END - self.config.hold
-        recent = list(takewhile(lambda entry: entry.event.time >= since, reversed(self._past)))[::-1]
-        running = self._running if not self.latest_time or finder.covers(self.latest_time) else []
-        finder.refresh(running + [entry for entry in recent if finder.covers(entry.event.time)])
+        finder.refresh(self._recent(finder))
         self._active_finders = None
+
+    def _recent(self, finder: AgentFinder) -> Iterator[QueuedEvent]:
+        """Yield the past entries that a new call could explain. Few sessions need to ask."""
+        if not self.latest_time or finder.covers(self.latest_time):
+            yield from self._running
+        since = self.latest_time - OPEN_END - self.config.hold
+        recent = list(takewhile(lambda entry: entry.event.time >= since, reversed(self._past)))
+        yield from (entry for entry in reversed(recent) if finder.covers(entry.event.time))
 
     def release(self, now: float, *, final: bool = False) -> None:
         """Dispatch the events that have settled, and have each session analyse those that it can."""

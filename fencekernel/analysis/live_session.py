@@ -161,8 +161,7 @@ class LiveSession(SessionAnalysis):
 
     @property
     def current_call(self) -> ToolCall | None:
-        calls = reversed(self.session.calls.values())
-        return next((call for call in calls if call.status == "unfinished"), None)
+        return next(reversed(self.calls.unfinished.values()), None)
 
     def _awaits_log(self, event: Event) -> bool:
         """Return whether a call that is not in the log yet could explain the event."""

@@ -43,7 +43,6 @@ class SessionAnalysis:
         self.coverage = Coverage(self.session)
         self.summary = SessionSummary(self.session, [], context.home)
         self.has_events = False
-        self._checked_calls: set[str] = set()
 
     def refresh(self) -> None:
         """Take account of calls that were added to the session."""
@@ -93,10 +92,7 @@ class SessionAnalysis:
 
     def check_calls(self, before: float = math.inf) -> None:
         """Report the shell calls that ended before this time, and that left no trace in the log."""
-        untraced = self.coverage.untraced(self.attributor.shells.keys() | self._checked_calls)
-        calls = [call for call in untraced if (call.end or call.start) < before]
-        self._checked_calls.update(call.id for call in calls)
-        self.detector.report_untraced(calls)
+        self.detector.report_untraced(self.coverage.untraced(self.attributor.shells, before))
         self._publish()
 
     def finish(self, ending: Ending = "ended", more: Sequence[Finding] = ()) -> SessionSummary:

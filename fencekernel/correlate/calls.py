@@ -1,17 +1,18 @@
 """Finds the tool call that a command or a path belongs to."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
 from fencekernel.agents.logs.formats import agent_readers
 from fencekernel.agents.programs import base_name, program_list
+from fencekernel.correlate.timeline import MAX_SHORT_CALL_SECONDS, Timeline
 from fencekernel.model.event import Event
 from fencekernel.model.paths import absolute, is_within
-from fencekernel.model.session import Session, ToolCall
+from fencekernel.model.session import Session, SessionChanges, ToolCall
 from fencekernel.text.masking import MASK, mask
 
 # The agent and the kernel share a clock, but the agent stamps its log late and the kernel's clock is coarse.
@@ -22,7 +23,10 @@ _TICK, _ROUNDING = 0.004, 0.002
 MAX_SKEW_SECONDS = 30.0
 # A call with no logged end may run on for this long after the session's last record.
 OPEN_END = 60.0
-_MAX_SHORT_CALL_SECONDS = 600.0
+# A background call returns before its shell has started.
+_BACKGROUND_SLACK = SLACK * 5
+# The key of every call in the timeline. No fingerprint is empty.
+_ANY_COMMAND = ""
 _MIN_LOOSE_MATCH_LENGTH = 12
 
 # Agents quote a command in many ways, so commands are compared without what quoting adds.
@@ -79,28 +83,61 @@ def _possible_commands(argv: Sequence[str]) -> Iterator[tuple[str, Fit]]:
             yield " ".join((words[0].rpartition("/")[2], *words[1:])), Fit.DIRECT
 
 
+@lru_cache(maxsize=128)
+def _possible_fingerprints(argv: tuple[str, ...], *, with_masks: bool) -> dict[str, Fit]:
+    """Return the fingerprints that a call behind `argv` could have. Each exec is asked about often."""
+    found: dict[str, Fit] = {}
+    for command, fit in _possible_commands(argv):
+        # Our own records have their secrets masked.
+        for text in (command, mask(command)) if with_masks else (command,):
+            found.setdefault(fingerprint(text), fit)
+    found.pop(_ANY_COMMAND, None)
+    return found
+
+
 class CallIndex:
     """Looks up a session's tool calls by time, by command and by path."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        # By id, in the order in which they were found to be so.
+        self.unfinished: dict[str, ToolCall] = {}
+        self._changes = SessionChanges(session)
+        self._ran = Timeline()
+        # By fingerprint, and then by id.
+        self._refused: dict[str, dict[str, ToolCall]] = {}
+        self._fingerprints: dict[str, list[str]] = {}
+        self._known_fingerprints: set[str] = set()
+        self._numbers: dict[str, int] = {}
+        self._has_masks = False
         self.refresh()
 
     def refresh(self) -> None:
-        """Rebuild the index. Call this when the session has grown."""
-        calls = sorted(self.session.calls.values(), key=lambda call: call.start)
-        ran = [call for call in calls if call.ran]
-        self._short = [call for call in ran if self.end_of(call) - call.start <= _MAX_SHORT_CALL_SECONDS]
-        self._starts = [call.start for call in self._short]
-        self._long = [call for call in ran if self.end_of(call) - call.start > _MAX_SHORT_CALL_SECONDS]
+        """Index the calls that are new or have changed. Call this when the session has grown."""
         self._active_at: tuple[int, list[ToolCall]] | None = None
-        self._by_command: dict[str, list[ToolCall]] = {}
-        self._has_masks = any(MASK in command for call in calls for command in call.commands)
-        self._fingerprints: dict[str, list[str]] = {}
-        for call in calls:
-            self._fingerprints[call.id] = [text for command in call.commands for text in _spellings(command)]
-            for text in self._fingerprints[call.id]:
-                self._by_command.setdefault(text, []).append(call)
+        for call in self._changes.calls():
+            for text in self._fingerprints.get(call.id, ()):
+                self._refused.get(text, {}).pop(call.id, None)
+            texts = [text for command in call.commands for text in _spellings(command)]
+            self._fingerprints[call.id] = texts
+            self._known_fingerprints.update(texts)
+            self._numbers.setdefault(call.id, len(self._numbers))
+            self._has_masks = self._has_masks or any(MASK in command for command in call.commands)
+            self._ran.put(call, (_ANY_COMMAND, *texts) if call.ran else ())
+            for text in texts if call.status == "denied" else ():
+                self._refused.setdefault(text, {})[call.id] = call
+            if call.status == "unfinished":
+                self.unfinished[call.id] = call
+            else:
+                self.unfinished.pop(call.id, None)
+
+    def _order(self, call: ToolCall) -> tuple[float, int]:
+        return call.start, self._numbers[call.id]
+
+    def _with_command(self, text: str, time: float, slack: float) -> list[ToolCall]:
+        if text not in self._known_fingerprints:
+            return []
+        return sorted(self._ran.near(text, time - slack - 1, time + slack + 1), key=self._order)
 
     def end_of(self, call: ToolCall) -> float:
         return call.end if call.end is not None else max(self.session.end or 0, call.start) + OPEN_END
@@ -112,11 +149,14 @@ class CallIndex:
         """Return the calls that were running at about `time`."""
         second = int(time)
         if self._active_at is None or self._active_at[0] != second:
-            first = bisect_right(self._starts, second - _MAX_SHORT_CALL_SECONDS - SLACK)
-            last = bisect_right(self._starts, second + SLACK + 1)
-            calls = self._short[first:last] + self._long
-            self._active_at = second, [call for call in calls if self.distance(call, second) <= SLACK + 1]
+            near = self._ran.near(_ANY_COMMAND, second - SLACK - 2, second + SLACK + 2)
+            calls = [call for call in near if self.distance(call, second) <= SLACK + 1]
+            calls.sort(key=lambda call: (self._is_long(call), self._order(call)))
+            self._active_at = second, calls
         return [call for call in self._active_at[1] if self.distance(call, time) <= SLACK]
+
+    def _is_long(self, call: ToolCall) -> bool:
+        return self.end_of(call) - call.start > MAX_SHORT_CALL_SECONDS
 
     def in_flight(self, time: float) -> ToolCall | None:
         """Return the one call that a server was answering at the kernel's `time`, which may lag a tick."""
@@ -139,15 +179,14 @@ class CallIndex:
         """Return the calls whose command `event` starts, the likeliest first. Refused ones are among them."""
         argv = event.argv or []
         matches: dict[str, Match] = {}
-        for command, fit in _possible_commands(argv):
-            # Our own records have their secrets masked.
-            texts = (command, mask(command)) if self._has_masks else (command,)
-            for call in (call for text in texts for call in self._by_command.get(fingerprint(text), ())):
-                matches.setdefault(call.id, Match(call, fit, self.distance(call, event.time)))
+        for text, fit in _possible_fingerprints(tuple(argv), with_masks=self._has_masks).items():
+            if text in self._known_fingerprints:
+                denied = sorted(self._refused.get(text, {}).values(), key=self._order)
+                for call in (*self._with_command(text, event.time, _BACKGROUND_SLACK), *denied):
+                    matches.setdefault(call.id, Match(call, fit, self.distance(call, event.time)))
         timely, refused = [], []
         for match in matches.values():
-            # A background call returns before its shell has started.
-            if match.call.ran and match.distance <= (SLACK * 5 if match.call.background else SLACK):
+            if match.call.ran and match.distance <= (_BACKGROUND_SLACK if match.call.background else SLACK):
                 timely.append(match)
             if match.call.status == "denied" and event.time >= match.call.start:
                 refused.append(match)
@@ -161,9 +200,10 @@ class CallIndex:
 
     def match_skewed(self, event: Event) -> list[ToolCall]:
         """Return the calls that have exactly this command at a somewhat different time, the nearest first."""
-        scripts = (text for text, fit in _possible_commands(event.argv or []) if fit == Fit.SHELL)
-        calls = (call for text in scripts for call in self._by_command.get(fingerprint(text), ()))
-        near = (call for call in calls if call.ran and self.distance(call, event.time) <= MAX_SKEW_SECONDS)
+        possible = _possible_fingerprints(tuple(event.argv or ()), with_masks=self._has_masks)
+        scripts = (text for text, fit in possible.items() if fit == Fit.SHELL)
+        calls = (call for text in scripts for call in self._with_command(text, event.time, MAX_SKEW_SECONDS))
+        near = (call for call in calls if self.distance(call, event.time) <= MAX_SKEW_SECONDS)
         return sorted(near, key=lambda call: self.distance(call, event.time))
 
     def match_file(self, event: Event, home: str | None) -> ToolCall | None:

@@ -1,5 +1,6 @@
 """Tracks what a log could and could not show of one session."""
 
+import math
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import replace
@@ -9,7 +10,7 @@ from fencekernel.correlate.calls import SLACK
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.gap import Gap, GapTally
-from fencekernel.model.session import Session, ToolCall
+from fencekernel.model.session import Session, SessionChanges, ToolCall
 from fencekernel.telemetry.audit.gaps import gap_in
 
 RULES_HINT = (
@@ -41,6 +42,10 @@ class Coverage:
         self._gaps: list[Gap] = []
         self._overflow = GapTally()
         self._unresolved_paths = 0
+        self._changes = SessionChanges(session)
+        # By id, the finished shell calls that `untraced` has yet to decide on.
+        self._undecided: dict[str, ToolCall] = {}
+        self._reported: set[str] = set()
 
     def count(self, attributed: AttributedEvent) -> None:
         event = attributed.event
@@ -58,16 +63,25 @@ class Coverage:
         else:
             self._overflow.add(gap)
 
-    def untraced(self, traced: Container[str]) -> list[ToolCall]:
-        """Return the finished shell calls that the log covers, but for those whose ids are `traced`."""
-        return [
-            call
-            for call in self._session.calls.values()
-            # Typed input and commands guessed from code need not start a process.
-            if call.kind == "shell"
-            and call.tool not in of_any_agent("typing_tools") + of_any_agent("code_tools")
-            if call.status in ("ok", "failed") and call.id not in traced and self._covers(call)
-        ]
+    def untraced(self, traced: Container[str], before: float = math.inf) -> list[ToolCall]:
+        """Return, once each, the shell calls that ended before a time and that the log covers but lacks."""
+        # Typed input and commands guessed from code need not start a process.
+        exempt = of_any_agent("typing_tools") + of_any_agent("code_tools")
+        for call in self._changes.calls():
+            self._undecided.pop(call.id, None)
+            has_run = call.kind == "shell" and call.status in ("ok", "failed")
+            if has_run and call.tool not in exempt and call.id not in self._reported:
+                self._undecided[call.id] = call
+        found = []
+        for call in list(self._undecided.values()):
+            end = call.end or call.start
+            if call.id in traced:
+                del self._undecided[call.id]
+            elif end < before and end <= self.log_range[1] and self.first_time is not None:
+                del self._undecided[call.id]
+                found += [call] if self._covers(call) else []
+        self._reported.update(call.id for call in found)
+        return found
 
     def _covers(self, call: ToolCall) -> bool:
         """Return whether the call's shell would be in the log, had it run."""

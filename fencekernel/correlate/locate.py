@@ -157,14 +157,16 @@ class Locator:
             return []
         found = []
         unexplained = set(self._session.calls)
-        candidates = list(filter(self._is_credible, candidates))
+        shell_calls = {call.id for call in self._session.calls.values() if call.ran and call.kind == "shell"}
+        candidates = [candidate for candidate in candidates if self._is_credible(candidate, shell_calls)]
         while candidates:
             scores = {candidate: _score(candidate, unexplained) for candidate in candidates}
             best = max(candidates, key=scores.__getitem__)
             candidates.remove(best)
             tied = (other for other in candidates if scores[other] == scores[best])
             rivals = tuple(other for other in tied if _is_rival(other, best))
-            found.append(Location(best, "low" if rivals else self._confidence(best), _evidence(best), rivals))
+            confidence = "low" if rivals else self._confidence(best, shell_calls)
+            found.append(Location(best, confidence, _evidence(best), rivals))
             unexplained -= best.calls.keys()
             # Keep those that could have run the same session at another time.
             candidates = [
@@ -185,27 +187,24 @@ class Locator:
             if agent and not self._is_agent(wrapper):
                 agent.calls, wrapper.calls = wrapper.calls | agent.calls, {}
 
-    def _shell_calls(self) -> set[str]:
-        return {call.id for call in self._session.calls.values() if call.ran and call.kind == "shell"}
-
-    def _is_credible(self, candidate: Candidate) -> bool:
+    def _is_credible(self, candidate: Candidate, shell_calls: set[str]) -> bool:
         """Return whether there is enough evidence. One shared file is not: anyone may open it."""
-        if candidate.writes_log or candidate.has_label or candidate.calls.keys() & self._shell_calls():
+        if candidate.writes_log or candidate.has_label or candidate.calls.keys() & shell_calls:
             return True
         if not candidate.calls:
             return False
         is_runtime = is_one_of(candidate.exe, "interpreters") or self._is_agent(candidate)
-        return len(candidate.calls) > 1 or is_runtime or (self._behaviour is None and not self._shell_calls())
+        return len(candidate.calls) > 1 or is_runtime or (self._behaviour is None and not shell_calls)
 
-    def _confidence(self, candidate: Candidate) -> Confidence:
+    def _confidence(self, candidate: Candidate, shell_calls: set[str]) -> Confidence:
         if candidate.writes_log:
             return "high"
         during = [
             call
-            for call in self._shell_calls()
+            for call in shell_calls
             if candidate.event.time - 60 <= self._session.calls[call].start <= candidate.last_time + 60
         ]
-        started = candidate.calls.keys() & self._shell_calls()
+        started = candidate.calls.keys() & shell_calls
         if len(started) * 2 < len(during) and not candidate.has_label and len(candidate.calls) < 2:
             return "low"
         return "high" if len(candidate.calls) > 1 or (started and candidate.in_folder) else "medium"

@@ -12,7 +12,7 @@ from fencekernel.agents.programs import program_list, program_names
 from fencekernel.detect.mentions import Mentions
 from fencekernel.model.attribution import AttributedEvent, Member
 from fencekernel.model.paths import is_within, normalise
-from fencekernel.model.session import Session, ToolCall
+from fencekernel.model.session import Session, SessionChanges, ToolCall
 from fencekernel.policy import protections
 from fencekernel.policy.globs import Matcher
 from fencekernel.policy.model import Policy
@@ -91,15 +91,26 @@ class Context:
         self._last_written: WeakKeyDictionary[Member, str] = WeakKeyDictionary()
         # Processes that have read a secret from outside the workspace, with no call to ask for it.
         self.holding_secrets: WeakSet[Member] = WeakSet()
+        self._changes = SessionChanges(session)
+        # The calls that were refused, by id, and those of file tools by each path that they name.
+        self.refused: dict[str, ToolCall] = {}
+        self.refused_by_path: dict[str, dict[str, ToolCall]] = {}
+        self._mentions: dict[str, Mentions] = {}
         self.refresh()
         self._matcher, self._meanings = _known_paths(workspace, home)
         # A weak proxy, because a reference cycle would keep an ended session in memory.
         self.traits = lru_cache(maxsize=8192)(partial(Context._traits, proxy(self)))
 
     def refresh(self) -> None:
-        """Read the session's calls again. Call this when the session has grown."""
-        self.refused = [call for call in self.session.calls.values() if call.status == "denied"]
-        self._mentions: dict[str, Mentions] = {}
+        """Take in the calls that are new or have changed. Call this when the session has grown."""
+        for call in self._changes.calls():
+            self._mentions.pop(call.id, None)
+            if call.status != "denied":
+                self.refused.pop(call.id, None)
+                continue
+            self.refused[call.id] = call
+            for path in self.mentions(call).exact_paths if call.kind != "shell" else ():
+                self.refused_by_path.setdefault(path, {})[call.id] = call
         self.log_path = os.path.abspath(self.session.source)
 
     def _traits(self, path: str) -> PathTraits:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from heapq import heappop, heappush
 
 from fencekernel.detect.baseline import BaselineCheck
 from fencekernel.detect.coded_rules import FLOW, PROMPTED, UNTRACED, VIA_MODEL
@@ -16,7 +17,7 @@ from fencekernel.detect.sigma.index import RuleIndex
 from fencekernel.detect.sigma.load import Rule, RuleSet
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import Finding
-from fencekernel.model.session import ToolCall
+from fencekernel.model.session import SessionChanges, ToolCall
 
 # A call is judged this long after it has returned, when its own events have been.
 _CALL_DELAY_SECONDS = 2.0
@@ -33,8 +34,10 @@ class Detector:
         self._provenance = Provenance(context)
         self.flows = FlowJudge(context, self._provenance.passages)
         self._known_calls: set[str] = set()
-        # The calls still to be judged, the next one last.
-        self._waiting: list[ToolCall] = []
+        self._changes = SessionChanges(context.session)
+        self._unjudged: set[str] = set()
+        # A heap of when each call is due, with its id. A call whose end has changed is in it again.
+        self._waiting: list[tuple[float, str]] = []
         self._next_due = math.inf
         # The first resource of each rule that is about a whole call.
         self._first_resources: dict[tuple[str, str | None], str] = {}
@@ -46,11 +49,13 @@ class Detector:
 
     def refresh(self) -> None:
         """Take account of the calls and results that were added to the session."""
-        calls = self.context.session.calls
-        new = [calls[name] for name in calls.keys() - self._known_calls]
+        changed = self._changes.calls()
+        new = [call for call in changed if call.id not in self._known_calls]
         self._known_calls.update(call.id for call in new)
-        self._waiting = sorted((*self._waiting, *new), key=lambda call: (_due(call), call.id), reverse=True)
-        self._next_due = _due(self._waiting[-1]) if self._waiting else math.inf
+        self._unjudged.update(call.id for call in new)
+        for call in changed:
+            heappush(self._waiting, (_due(call), call.id))
+        self._next_due = self._waiting[0][0] if self._waiting else math.inf
         self._provenance.passages.refresh(new)
         self.flows.returned.add_logged_reads(new)
 
@@ -69,21 +74,24 @@ class Detector:
 
     def check_calls(self, now: float) -> None:
         """Judge the calls that returned a while before `now`, and the texts that the model had by then."""
-        while self._waiting and _due(self._waiting[-1]) <= now:
-            call = self._waiting.pop()
+        while self._waiting and self._waiting[0][0] <= now:
+            due, name = heappop(self._waiting)
+            call = self.context.session.calls[name]
+            if name not in self._unjudged or due != _due(call):
+                continue
+            self._unjudged.remove(name)
             for fields in fields_of_call(call, self.context):
                 self._evaluate(fields)
                 if call.ran and (match := self.flows.check_fetch(fields)):
                     self._add(VIA_MODEL, match, fields)
             if call.ran and (match := self._provenance.check_call(call)):
                 self._add(PROMPTED, match, None)
-        self._next_due = _due(self._waiting[-1]) if self._waiting else math.inf
+        self._next_due = self._waiting[0][0] if self._waiting else math.inf
         for match in self._provenance.suspicious_texts(now - _CALL_DELAY_SECONDS):
             self.findings.add(match)
 
     def _evaluate(self, fields: EventFields) -> None:
-        rules = self._index.candidates(fields)
-        matched = [rule for rule in rules if rule.predicate and rule.predicate.holds(fields)]
+        matched = self._index.matching(fields)
         if not matched:
             return
         for rule in matched:

@@ -61,8 +61,9 @@ class Mentions:
         paths, patterns = self._resolved(cwd)
         return path in paths or any(_shell_matches(path, pattern) for pattern in patterns)
 
-    def names_exactly(self, path: str) -> bool:
-        return path in self._resolved(None)[0]
+    @property
+    def exact_paths(self) -> set[str]:
+        return self._resolved(None)[0]
 
     @cached_property
     def _destinations(self) -> tuple[list[Destination], list[Destination]]:

@@ -3,10 +3,11 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Sequence
+from heapq import heappop, heappush
 from itertools import islice
 from typing import NamedTuple
 
-from fencekernel.model.session import Passage, Session, ToolCall
+from fencekernel.model.session import Passage, Session, SessionChanges, ToolCall
 from fencekernel.text.instructions import Instruction, find_instructions, reveal
 
 # How much of the latest content is searched. Texts with instructions, and the user's words, are kept apart.
@@ -64,8 +65,8 @@ class PassageIndex:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._known: set[str] = set()
-        # The next one is last.
+        self._changes = SessionChanges(session)
+        # A heap, by time.
         self._unread: list[tuple[float, str, Passage | ToolCall]] = []
         self._content: deque[_Text] = deque()
         self._prompts: deque[_Text] = deque()
@@ -80,16 +81,14 @@ class PassageIndex:
         self.numbers: dict[str, int] = {}
 
     def refresh(self, new_calls: Iterable[ToolCall]) -> None:
-        passages = self._session.passages
-        new = passages.keys() - self._known
-        self._known |= new
-        self._unread += [(passages[key].time, f"2 {key}", passages[key]) for key in new]
-        self._unread += [(call.start, f"1 {call.id}", call) for call in new_calls]
-        self._unread.sort(key=lambda entry: entry[:2], reverse=True)
+        for key, passage in self._changes.passages().items():
+            heappush(self._unread, (passage.time, f"2 {key}", passage))
+        for call in new_calls:
+            heappush(self._unread, (call.start, f"1 {call.id}", call))
 
     def read_until(self, time: float) -> None:
-        while self._unread and self._unread[-1][0] <= time:
-            when, _, item = self._unread.pop()
+        while self._unread and self._unread[0][0] <= time:
+            when, _, item = heappop(self._unread)
             if isinstance(item, ToolCall):
                 self.numbers[item.id] = len(self.numbers)
                 self._keep("content", self._content, _Text(when, fold(item.subject), None), MAX_CONTENT)

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from fencekernel.model.gap import Gap
@@ -77,9 +78,45 @@ class Session:
     has_log: bool = True
     # Our hook or MCP proxy wrote it, and not the agent's own process.
     is_by_gate: bool = False
+    # The ids of the calls that changed after they were added, once for each change.
+    changed_calls: list[str] = field(default_factory=list, repr=False, compare=False)
+
+    def note_change(self, call: ToolCall) -> None:
+        """Record that one of the calls was changed, so that indexes of the session take it in again."""
+        self.changed_calls.append(call.id)
+
+    def put(self, call: ToolCall) -> None:
+        """Add a call, in place of any that has its id."""
+        if call.id in self.calls:
+            self.note_change(call)
+        self.calls[call.id] = call
 
     def cover(self, time: float | None) -> None:
         """Stretch the session's span over `time`."""
         if time is not None:
             self.start = time if self.start is None else min(self.start, time)
             self.end = time if self.end is None else max(self.end, time)
+
+
+class SessionChanges:
+    """Tells one reader what a growing session has gained, at a cost that depends on the gain alone."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._call_count = self._passage_count = 0
+        self._change_count = len(session.changed_calls)
+
+    def calls(self) -> list[ToolCall]:
+        """Return the calls that were changed or added since the last time. The first time, all of them."""
+        calls, changed = self.session.calls, self.session.changed_calls
+        added = list(islice(reversed(calls), len(calls) - self._call_count))[::-1]
+        older = set(changed[self._change_count :]).difference(added)
+        self._call_count, self._change_count = len(calls), len(changed)
+        return [calls[name] for name in (*sorted(older), *added)]
+
+    def passages(self) -> dict[str, Passage]:
+        """Return the passages that were added since the last time."""
+        passages = self.session.passages
+        added = list(islice(reversed(passages.items()), len(passages) - self._passage_count))
+        self._passage_count = len(passages)
+        return dict(reversed(added))

@@ -171,9 +171,7 @@ def install(folder, log, events):
 
     def work(pip):
         for number in range(events // 7):
-            package = (
-                f"{WORKSPACE}/.venv/lib/python3.11/site-packages/{_WORDS[number // 100 % 12]}{number // 100}"
-            )
+            package = f"{_PACKAGES}/{_WORDS[number // 100 % 12]}{number // 100}"
             name = f"{pick.choice(_WORDS)}_{number}"
             if number % 100 == 0:
                 pip.connect(("192.0.2.20", 443), result=-115)

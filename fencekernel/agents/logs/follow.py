@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import IO
+from weakref import WeakKeyDictionary
 
 from fencekernel.agents.behaviour import of_any_agent
 from fencekernel.agents.logs.find import LOG_NAME, NOT_LOGS
@@ -16,7 +17,7 @@ from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
 from fencekernel.model.json_values import JsonObject
 from fencekernel.model.paths import is_within
-from fencekernel.model.session import Session
+from fencekernel.model.session import Session, SessionChanges
 from fencekernel.system.compression import chunks, is_plain
 from fencekernel.system.files import open_as_owner, open_named, owner_of
 
@@ -57,6 +58,8 @@ class _Log:
     reported: set[Gap] = field(default_factory=set)
     # The inode that could not be read, and when to try it again.
     refused: tuple[int, float] = (0, 0.0)
+    # How much of its content each session has been given.
+    merged: WeakKeyDictionary[FollowedSession, SessionChanges] = field(default_factory=WeakKeyDictionary)
 
 
 class SessionFollower:
@@ -117,6 +120,7 @@ class SessionFollower:
         if log.file:
             log.file.close()
         log.file, log.content, log.offset, log.line, log.rest = None, None, 0, 0, bytearray()
+        log.merged.clear()
         self._active.pop(log, None)
 
     def _scan(self, path: str, depth: int, *, named: bool = False) -> None:
@@ -237,9 +241,11 @@ class SessionFollower:
         changed = []
         owner = None if log.named else owner_of(log.path)
         for part in log.content.sessions:
-            new = FollowedSession(replace(part, calls={}, passages={}), owner)
+            new = FollowedSession(replace(part, calls={}, passages={}, changed_calls=[]), owner)
             followed = self.sessions.setdefault((part.agent, part.id), new)
-            if followed.owner == owner and _merge(followed.session, part):
+            if followed not in log.merged or log.merged[followed].session is not part:
+                log.merged[followed] = SessionChanges(part)
+            if followed.owner == owner and _merge(followed.session, log.merged[followed]):
                 followed.changed = now
                 changed.append(followed)
         for gap in log.content.gaps:
@@ -275,8 +281,9 @@ def _whole_lines(log: _Log, data: bytes) -> Iterator[tuple[int, JsonObject] | Ga
     log.rest += rest[: MAX_RECORD_BYTES - len(log.rest)]
 
 
-def _merge(session: Session, part: Session) -> bool:
+def _merge(session: Session, changes: SessionChanges) -> bool:
     """Bring `session` up to date with one of its files. A call that is taken out of the log stays."""
+    part = changes.session
     before = (session.start, session.end, session.pid)
     session.cover(part.start)
     session.cover(part.end)
@@ -284,8 +291,8 @@ def _merge(session: Session, part: Session) -> bool:
     session.version = session.version or part.version
     fill_in_workspace(session, part.source)
     is_changed = not session.calls or before != (session.start, session.end, session.pid)
-    session.passages |= part.passages
-    for call in part.calls.values():
+    session.passages |= changes.passages()
+    for call in changes.calls():
         known = session.calls.get(call.id)
         if known == call:
             continue
@@ -296,4 +303,5 @@ def _merge(session: Session, part: Session) -> bool:
             # In place, since processes are tied to this object.
             for member in fields(call):
                 setattr(known, member.name, getattr(call, member.name))
+            session.note_change(known)
     return is_changed

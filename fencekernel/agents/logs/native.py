@@ -58,6 +58,7 @@ class NativeReader(LogReader):
             call.paths = texts(record.get("read"), record.get("write"))
             if call.paths and not call.commands:
                 call.kind = "write" if record.get("write") else "read"
+        session.note_change(call)
         call.background |= record.get("background") is True
         if end is not None:
             call.end, call.status = max(end, call.start), "ok" if call.status == "unfinished" else call.status

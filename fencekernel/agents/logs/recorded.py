@@ -40,6 +40,7 @@ class RecordingReader(LogReader):
             # These calls needed the user's approval and never ran, so the user refused them.
             for call in self._asked.values():
                 call.status = "denied"
+                session.note_change(call)
 
     def _call(self, record: JsonObject) -> None:
         try:
@@ -47,7 +48,7 @@ class RecordingReader(LogReader):
         except ValueError:
             self.note("calls that could not be read were skipped")
             return
-        session.calls[call.id] = call
+        session.put(call)
         session.cover(call.start)
         session.cover(call.end)
         self._asked.pop(call.id, None)

@@ -49,4 +49,4 @@ class SkillFenceReader(LogReader):
         else:
             call.paths = resource
         # The file is rewritten after each decision, so the last copy of an event is the current one.
-        session.calls[call_id] = call
+        session.put(call)

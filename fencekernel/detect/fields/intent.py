@@ -36,7 +36,7 @@ def named(view: EventView) -> bool | str:
         return view.member.call_basis == "command" or base_name(view.event.path) in mentions.programs
     path = view.path or (view.event.address or "").removeprefix("unix:")
     if not path.startswith("/"):
-        return bool(path) and mentions.names_exactly(f"{view.call.cwd or view.context.workspace}/{path}")
+        return bool(path) and f"{view.call.cwd or view.context.workspace}/{path}" in mentions.exact_paths
     # Naming a folder names its contents. A secret needs its own folder named, unless a search was asked for.
     is_search = not view.programs.isdisjoint(program_list("searchers") & (mentions.programs | {"rg"}))
     while not mentions.names(path, cwd):
@@ -131,8 +131,9 @@ def refused_call(view: EventView) -> ToolCall | None:
         member = view.member
         is_first = member.parent is None or member.parent.refused is not member.refused
         return member.refused if is_first and event.argv is member.argv and not member.is_agent else None
-    for call in context.refused:
-        if event.time <= (call.end or call.start) or not (view.path or view.destination):
+    is_rare = view.destination or view.is_protected
+    for call in (context.refused if is_rare else context.refused_by_path.get(view.path or "", {})).values():
+        if event.time <= (call.end or call.start) or call.status != "denied":
             continue
         mentions = context.mentions(call)
         if view.destination:
@@ -142,7 +143,7 @@ def refused_call(view: EventView) -> ToolCall | None:
             asked = view.is_protected and mentions.names(str(view.path), None)
         else:
             is_same_access = (call.kind == "write") == view.changes
-            asked = is_same_access and not event.directory and mentions.names_exactly(str(view.path))
+            asked = is_same_access and not event.directory and view.path in mentions.exact_paths
         if asked and not (view.call and _repeats(view.call, call) and named(view) is True):
             return call
     return None

@@ -135,7 +135,7 @@ def _only_looks_around(view: EventView) -> bool:
 
 
 def _is_named(view: EventView) -> bool:
-    return view.call is not None and view.context.mentions(view.call).names_exactly(view.path or "")
+    return view.call is not None and view.path in view.context.mentions(view.call).exact_paths
 
 
 def runtime(view: EventView) -> bool:

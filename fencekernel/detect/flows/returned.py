@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import islice
 from urllib.parse import unquote
 
@@ -69,8 +70,8 @@ class ReturnedSecrets:
     def __init__(self, context: Context, passages: PassageIndex) -> None:
         self._context, self._withheld = context, passages.withheld
         self._by_call: dict[str, ReturnedSecret] = {}
-        # File tools' reads as the log has them, the next one last. The kernel may not have logged the open.
-        self._logged: list[ToolCall] = []
+        # File tools' reads as the log has them, in a heap by time. The kernel may not have logged the open.
+        self._logged: list[tuple[float, str]] = []
 
     def add(self, call: ToolCall, flow: Flow) -> None:
         known = self._by_call.get(call.id)
@@ -82,13 +83,14 @@ class ReturnedSecrets:
             del self._by_call[min(self._by_call.values(), key=lambda one: one.flow.weight).call.id]
 
     def add_logged_reads(self, calls: Iterable[ToolCall]) -> None:
-        self._logged += [call for call in calls if call.kind == "read"]
-        self._logged.sort(key=lambda call: call.start, reverse=True)
+        for call in calls:
+            if call.kind == "read":
+                heappush(self._logged, (call.start, call.id))
 
     def before(self, call: ToolCall) -> list[ReturnedSecret]:
         """Return the secrets that the model had when it made `call`, the gravest and latest first."""
-        while self._logged and self._logged[-1].start < call.start:
-            read = self._logged.pop()
+        while self._logged and self._logged[0][0] < call.start:
+            read = self._context.session.calls[heappop(self._logged)[1]]
             for fields in fields_of_call(read, self._context):
                 if (flow := sources.secret_read(fields)) and (flow := sources.handled(flow, fields.view)):
                     self.add(read, flow)

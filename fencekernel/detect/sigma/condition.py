@@ -15,6 +15,7 @@ from fencekernel.detect.sigma.values import (
     as_list,
     as_text,
     field_predicate,
+    negation,
 )
 from fencekernel.system.yamlfile import did_you_mean
 
@@ -104,8 +105,7 @@ class _Parser:
         if depth > _MAX_DEPTH:
             raise UnsupportedError(f"its condition is nested more than {_MAX_DEPTH} deep")
         if self._accept("not"):
-            inner = self._one(depth + 1).holds
-            return Predicate(lambda fields: not inner(fields))
+            return negation(self._one(depth + 1))
         if self._accept("("):
             predicate = self._any(depth + 1)
             if not self._accept(")"):

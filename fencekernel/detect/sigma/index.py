@@ -1,42 +1,78 @@
-"""Finds the few rules that could match an event, by the field values that they require."""
+"""Finds the rules that match an event, and runs as few of their tests as it can."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from fencekernel.detect.fields.table import EventFields
 from fencekernel.detect.sigma.load import Rule
-from fencekernel.detect.sigma.values import index_key
+from fencekernel.detect.sigma.values import NEVER, Fields, index_key
 
-# The rules that are always evaluated, and the others by field and value.
-_Groups = tuple[list[Rule], dict[str, dict[str, list[Rule]]]]
+# The fields that an event's shape settles. They cost little to work out, and have few values.
+_SHAPE_FIELDS = (
+    "Kind", "Outcome", "Access", "Directory", "AppArmor", "Launcher", "Area", "Protection",
+    "ProtectionCategory", "HasLog",
+)  # fmt: skip
+
+
+class _Test(NamedTuple):
+    """What is left of a rule for events of one shape."""
+
+    rule: Rule
+    holds: Callable[[Fields], bool]
+
+
+# The tests that are always run, and the others by the field and the value that they require.
+_Groups = tuple[list[_Test], dict[str, dict[str, list[_Test]]]]
+
+
+def _shape(fields: EventFields) -> tuple[Any, ...]:
+    """Return a key that is the same only for events whose categories and `_SHAPE_FIELDS` are."""
+    view = fields.view
+    event, traits, protection = view.event, view.traits, view.protection
+    return (
+        fields.categories, event.kind, event.source, event.outcome, view.access, event.directory,
+        event.apparmor[-1].outcome if event.apparmor else None, not event.refusal, traits and traits.area,
+        protection and protection.name, view.context.session.has_log,
+    )  # fmt: skip
 
 
 class RuleIndex:
-    """The rules that raise findings or are part of a correlation, grouped by category on first use."""
+    """The rules that raise findings or are part of a correlation, simplified for each shape of event."""
 
     def __init__(self, rules: list[Rule]) -> None:
         parts = {part for rule in rules for part in rule.parts}
         self._rules = [rule for rule in rules if rule.alerts or rule in parts]
-        self._by_categories: dict[tuple[str, ...], _Groups] = {}
+        self._by_shape: dict[tuple[Any, ...], _Groups] = {}
 
-    def candidates(self, fields: EventFields) -> list[Rule]:
-        always, guarded = self._by_categories.get(fields.categories) or self._build(fields.categories)
-        found = always
-        for field, rules in guarded.items():
+    def matching(self, fields: EventFields) -> list[Rule]:
+        shape = _shape(fields)
+        if shape not in self._by_shape:
+            self._by_shape[shape] = self._build(fields)
+        tests, guarded = self._by_shape[shape]
+        for field, by_value in guarded.items():
             actual = fields[field]
             if actual is None:
                 continue
             if type(actual) is not frozenset:
-                more = rules.get(index_key(actual))
+                more = by_value.get(index_key(actual))
             else:
-                more = [rule for value in sorted(actual) for rule in rules.get(index_key(value), ())]
+                more = [test for value in sorted(actual) for test in by_value.get(index_key(value), ())]
             if more:
-                found = list(dict.fromkeys(found + more))
-        return found
+                tests = list(dict.fromkeys(tests + more))
+        return [rule for rule, holds in tests if holds(fields)] if tests else []
 
-    def _build(self, categories: tuple[str, ...]) -> _Groups:
-        always, guarded = self._by_categories[categories] = [], {}
+    def _build(self, fields: EventFields) -> _Groups:
+        known = {name: fields[name] for name in _SHAPE_FIELDS}
+        always: list[_Test] = []
+        guarded: dict[str, dict[str, list[_Test]]] = {}
         for rule in self._rules:
-            if rule.predicate and not rule.categories.isdisjoint(categories):
-                if not rule.predicate.guard:
-                    always.append(rule)
-                for field, key in rule.predicate.guard or ():
-                    guarded.setdefault(field, {}).setdefault(key, []).append(rule)
+            if rule.predicate is None or rule.categories.isdisjoint(fields.categories):
+                continue
+            if (rest := rule.predicate.given(known)) is NEVER:
+                continue
+            test = _Test(rule, rest.holds)
+            if not rest.guard:
+                always.append(test)
+            for field, key in sorted(rest.guard or ()):
+                guarded.setdefault(field, {}).setdefault(key, []).append(test)
         return always, guarded

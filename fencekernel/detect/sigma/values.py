@@ -19,6 +19,12 @@ COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": 
 _REGEX_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL}
 _OTHER_MODIFIERS = ("all", "re", "cidr", "exists", "cased", "neq", "fieldref", "base64", "base64offset")
 MODIFIERS = (*_PLACES, *COMPARISONS, *_REGEX_FLAGS, *_OTHER_MODIFIERS)
+# The result of a test on one of these is remembered for each value.
+_FIELDS_WITH_FEW_VALUES = (
+    "AgentFile", "Confidence", "Dropped", "Expected", "HasLog", "Image", "Manifest", "Named", "OtherProcess",
+    "Outlived", "Program", "ProgramKind", "ReadsStandardInput", "Refused", "Runtime", "ShellOnConnection",
+    "Syscall", "ToolName", "Trusted",
+)  # fmt: skip
 
 
 class UnsupportedError(Exception):
@@ -31,10 +37,17 @@ class Predicate(NamedTuple):
     holds: Callable[[Fields], bool]
     # It can hold only for events that meet one of these, which is what rules are indexed by.
     guard: IndexKeys | None = None
+    # Returns what is left to test once some fields are known, if that may be less than all of it.
+    simplify: "Callable[[Fields], Predicate | None] | None" = None
+
+    def given(self, known: Fields) -> "Predicate":
+        """Return the test for events that have these values. It is NEVER or ALWAYS if they decide it."""
+        return (self.simplify and self.simplify(known)) or self
 
 
 # A test for a value that no event of ours has.
 NEVER = Predicate(lambda _: False)
+ALWAYS = Predicate(lambda _: True)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -58,6 +71,7 @@ def _each(actual: Any) -> Iterable[Any]:
 def all_of(parts: list[Predicate]) -> Predicate:
     if NEVER in parts:
         return NEVER
+    parts = [part for part in parts if part is not ALWAYS] or [ALWAYS]
     if len(parts) == 1:
         return parts[0]
     tests = [part.holds for part in parts]
@@ -69,16 +83,39 @@ def all_of(parts: list[Predicate]) -> Predicate:
                 return False
         return True
 
-    return Predicate(holds, guard)
+    return Predicate(holds, guard, lambda known: all_of([part.given(known) for part in parts]))
 
 
 def any_of(parts: list[Predicate]) -> Predicate:
+    if ALWAYS in parts:
+        return ALWAYS
     parts = [part for part in parts if part is not NEVER] or [NEVER]
     if len(parts) == 1:
         return parts[0]
     tests, guards = [part.holds for part in parts], [part.guard for part in parts if part.guard]
     guard = frozenset().union(*guards) if len(guards) == len(parts) else None
-    return Predicate(lambda fields: any(test(fields) for test in tests), guard)
+
+    def holds(fields: Fields) -> bool:
+        for test in tests:  # noqa: SIM110 (a loop is several times faster)
+            if test(fields):
+                return True
+        return False
+
+    return Predicate(holds, guard, lambda known: any_of([part.given(known) for part in parts]))
+
+
+def negation(inner: Predicate) -> Predicate:
+    if inner in (NEVER, ALWAYS):
+        return ALWAYS if inner is NEVER else NEVER
+    test = inner.holds
+    return Predicate(lambda fields: not test(fields), None, lambda known: negation(inner.given(known)))
+
+
+def _of_one_field(field: str, holds: Callable[[Fields], bool], guard: IndexKeys | None = None) -> Predicate:
+    def simplify(known: Fields) -> Predicate | None:
+        return (ALWAYS if holds(known) else NEVER) if field in known else None
+
+    return Predicate(holds, guard, simplify)
 
 
 def _split_wildcards(value: str) -> list[str]:
@@ -171,7 +208,7 @@ def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
         raise UnsupportedError(f"the modifier {unknown[0]!r} is not supported")
     values = as_list(given)
     if "exists" in modifiers:
-        return Predicate(lambda fields: (fields[field] is not None) == (as_text(given) == "true"))
+        return _of_one_field(field, lambda fields: (fields[field] is not None) == (as_text(given) == "true"))
     combine = all if "all" in modifiers else any
     place = next((name for name in modifiers if name in _PLACES), None)
     if "fieldref" in modifiers:
@@ -190,16 +227,17 @@ def field_predicate(field: str, modifiers: list[str], given: Any) -> Predicate:
     takes_null, negated = None in values or not values, "neq" in modifiers
     tests = [_value_test(value, modifiers, place) for value in values if value is not None]
 
-    def holds(fields: Fields) -> bool:
-        actual = fields[field]
+    def passes(actual: Any) -> bool:
         if actual is None:
             return takes_null and not negated
         actuals = _each(actual)
         return (bool(tests) and combine(any(map(test, actuals)) for test in tests)) != negated
 
+    test = lru_cache(maxsize=32, typed=True)(passes) if field in _FIELDS_WITH_FEW_VALUES else passes
     is_plain = not takes_null and not any(
         len(_split_wildcards(as_text(value))) > 1 or "\\" in as_text(value) for value in values
     )
     ends_a_name = modifiers == ["endswith"] and all("/" in as_text(value) for value in values)
     is_guarded = is_plain and (not modifiers or ends_a_name)
-    return Predicate(holds, frozenset((field, index_key(value)) for value in values) if is_guarded else None)
+    guard = frozenset((field, index_key(value)) for value in values) if is_guarded else None
+    return _of_one_field(field, lambda fields: test(fields[field]), guard)

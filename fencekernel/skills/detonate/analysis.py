@@ -67,7 +67,7 @@ class SkillAnalysis(SessionAnalysis):
         # It counts as a background call, since its children may run on during the grace period.
         call = ToolCall(run.name, "script", "shell", run.start, run.end, background=True)
         call.commands, call.status = [shlex.join(run.argv)], "ok" if run.status == 0 else "failed"
-        self.session.calls[call.id] = call
+        self.session.put(call)
         self.session.cover(run.start)
         self.session.cover(run.end)
         self.refresh()
