@@ -8,6 +8,8 @@ from typing import Any
 
 from fencekernel.system import data
 
+_INLINE_CODE = re.compile(r"-[a-zA-Z]{0,6}c|-[ep]|--eval|--?")
+
 
 @cache
 def _table() -> Any:
@@ -51,10 +53,10 @@ def base_name(path: str | None) -> str:
 
 def script_of(exe: str | None, argv: Sequence[str]) -> str | None:
     """Return the script or module that a shell or an interpreter was given, if it was given one."""
-    if base_name(exe) not in program_list("shells") | program_list("interpreters"):
+    if not is_one_of(exe, "shells", "interpreters"):
         return None
     for previous, word in pairwise(argv[:8]):
-        if re.fullmatch(r"-[a-zA-Z]{0,6}c|-[ep]|--eval|--?", word):
+        if _INLINE_CODE.fullmatch(word):
             return None
         if not word.startswith("-") and previous not in ("-W", "-X", "-o", "-r"):
             return word
@@ -63,10 +65,15 @@ def script_of(exe: str | None, argv: Sequence[str]) -> str | None:
 
 def program_names(exe: str | None, argv: Sequence[str]) -> frozenset[str]:
     """Return what a person would call the process: `npm`, where the kernel says `node`."""
-    script = base_name(script_of(exe, argv))
-    return frozenset((base_name(exe), re.sub(r"(?:-cli)?\.[cm]?js$|\.py$", "", script))) - {""}
+    return _names(exe, script_of(exe, argv))
 
 
+@lru_cache(maxsize=1024)
+def _names(exe: str | None, script: str | None) -> frozenset[str]:
+    return frozenset((base_name(exe), re.sub(r"(?:-cli)?\.[cm]?js$|\.py$", "", base_name(script)))) - {""}
+
+
+@lru_cache(maxsize=4096)
 def is_one_of(exe: str | None, *kinds: str) -> bool:
     """Return whether a program is on one of the lists of that file, such as "shells"."""
     return any(base_name(exe) in program_list(kind) for kind in kinds)

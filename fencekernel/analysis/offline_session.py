@@ -38,24 +38,24 @@ class OfflineSession:
     ) -> None:
         self.session, self._log, self._node = session, log, node
         self.calls = CallIndex(session)
-        self._log_range = log.time_range()
+        self._log_range = log.time_range
         end = max([(session.end or 0) + _MARGIN_SECONDS, *map(self.calls.end_of, session.calls.values())])
         self._span = (session.start or 0) - _MARGIN_SECONDS, end
         in_span = time_filter(*self._span)
-        self._in_span = {index for index in range(len(log)) if in_span(log[index].data)}
+        self._in_span = {index for index in range(len(log)) if in_span(log.outline(index))}
         behaviour = known_agents().get(session.agent)
         anchors = (find_anchor(log, location, behaviour) for location in self._locate(pid, label))
         self.anchors = sorted(anchors, key=lambda anchor: anchor.event.time)
         self._tables = ProcessTables()
         self._pending = list(self.anchors)
-        self._is_relevant: Callable[[bytes], bool] | None = None
+        self._is_relevant: Callable[[int], bool] | None = None
 
     def _read_span(
         self, wants_open: Callable[[str | None, Actor, bytes], bool] | None
     ) -> Iterator[tuple[int, Event | Gap]]:
         """Yield the items in the blocks of the session's time, each with its block's position."""
         start = min(self._in_span, default=len(self._log))
-        for position, items in self._log.read(start, lambda index, _: index in self._in_span, wants_open):
+        for position, items in self._log.read(start, self._in_span.__contains__, wants_open):
             for item in items or ():
                 yield position, item
 
@@ -189,7 +189,7 @@ class OfflineSession:
             return True
         return any(actor.pid == anchor.event.actor.pid for anchor in self._pending)
 
-    def _wants_block(self, index: int, data: bytes) -> bool:
+    def _wants_block(self, index: int) -> bool:
         if any(anchor.position - index <= _BLOCKS_BEFORE * 3 for anchor in self._pending):
             return True
         if not self._correlator.families:
@@ -197,20 +197,27 @@ class OfflineSession:
         if index in self._in_span:
             return True
         self._is_relevant = self._is_relevant or self._block_filter()
-        return self._is_relevant(data)
+        return self._is_relevant(index)
 
-    def _block_filter(self) -> Callable[[bytes], bool]:
+    def _block_filter(self) -> Callable[[int], bool]:
         """Return a test for blocks outside the session's time: do they name its processes or marks?"""
-        needles, pids = [b"SYSTEM_BOOT "], set[int]()
+        needles, labels, pids = [b"SYSTEM_BOOT "], [], set[int]()
         for _, family in self._correlator.families:
             if (ses := family.exclusive_mark("audit-session")) is not None:
                 needles.append(b" ses=%d " % cast(int, ses))
                 continue
             if label := family.exclusive_mark("label"):
-                needles.append(str(label).encode())
+                labels.append(str(label).encode())
             pids.update(pid for pid, known in family.table.by_pid.items() if known.kept and not known.exited)
         pattern = re.compile(b"pid=(?:%s) " % b"|".join(b"%d" % pid for pid in sorted(pids)))
-        return lambda data: any(needle in data for needle in needles) or bool(pids and pattern.search(data))
+
+        def is_relevant(index: int) -> bool:
+            text = self._log.outline(index)
+            if any(map(text.__contains__, needles)) or (pids and pattern.search(text)):
+                return True
+            return any(label in self._log[index].data for label in labels)
+
+        return is_relevant
 
     def _attribution_gaps(self, attributor: Attributor) -> Iterator[Gap]:
         """Yield a gap for each reason to doubt the attribution."""

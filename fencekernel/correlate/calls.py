@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fencekernel.agents.logs.formats import agent_readers
 from fencekernel.agents.programs import base_name, program_list
-from fencekernel.correlate.timeline import MAX_SHORT_CALL_SECONDS, Timeline
+from fencekernel.correlate.call_times import MAX_SHORT_CALL_SECONDS, CallTimes
 from fencekernel.model.event import Event
 from fencekernel.model.paths import absolute, is_within
 from fencekernel.model.session import Session, SessionChanges, ToolCall
@@ -25,7 +25,7 @@ MAX_SKEW_SECONDS = 30.0
 OPEN_END = 60.0
 # A background call returns before its shell has started.
 _BACKGROUND_SLACK = SLACK * 5
-# The key of every call in the timeline. No fingerprint is empty.
+# The key of every call in `CallTimes`. No fingerprint is empty.
 _ANY_COMMAND = ""
 _MIN_LOOSE_MATCH_LENGTH = 12
 
@@ -103,7 +103,7 @@ class CallIndex:
         # By id, in the order in which they were found to be so.
         self.unfinished: dict[str, ToolCall] = {}
         self._changes = SessionChanges(session)
-        self._ran = Timeline()
+        self._ran = CallTimes()
         # By fingerprint, and then by id.
         self._refused: dict[str, dict[str, ToolCall]] = {}
         self._fingerprints: dict[str, list[str]] = {}

@@ -34,10 +34,10 @@ def _earlier_events(log: LogIndex, anchor: Anchor, pid: int, *, children: bool) 
     before = anchor.event
     needle = b"pid=%d " % pid if children else b" pid=%d " % pid
     for position in range(anchor.position, -1, -1):
-        block = log[position]
-        if needle not in block.data and b"type=SYSTEM_BOOT" not in block.data:
+        outline = log.outline(position)
+        if needle.lstrip() not in outline and b"SYSTEM_BOOT " not in outline:
             continue
-        assembler = Assembler()
+        block, assembler = log[position], Assembler()
         items = assembler.feed(block)
         # The last event's records may go on in the next block.
         following = log[position + 1] if position + 1 < len(log) else block._replace(data=b"\n")

@@ -51,6 +51,8 @@ class Family:
         label = base_label(label) or None
         marks: dict[Basis, object] = {"label": label, "cgroup": actor.cgroup, "audit-session": actor.ses}
         self._marks = {basis: mark for basis, mark in marks.items() if mark is not None}
+        # `strongest_basis`'s last answer. A process's events come in runs.
+        self._last_basis: tuple[Actor, Basis | None] | None = None
 
     def exclusive_mark(self, basis: Basis) -> object:
         """Return the root's mark of this kind, unless an outsider has been seen with it."""
@@ -61,7 +63,10 @@ class Family:
         return [basis for basis, mark in self._marks.items() if theirs[basis] == mark]
 
     def strongest_basis(self, actor: Actor) -> Basis | None:
-        return next((basis for basis in self._common_marks(actor) if basis not in self._shared), None)
+        if self._last_basis is None or self._last_basis[0] is not actor:
+            exclusive = (basis for basis in self._common_marks(actor) if basis not in self._shared)
+            self._last_basis = actor, next(exclusive, None)
+        return self._last_basis[1]
 
     def is_known_outsider(self, process: Process) -> bool:
         return process in self._outsiders
@@ -110,6 +115,7 @@ class Family:
         # The shell that started the agent shares its audit session, but does not count: it only waits.
         if process.actor and process not in self.root.ancestors():
             self._shared.update(self._common_marks(process.actor))
+            self._last_basis = None
         return False
 
     def _started_outside(self, process: Process) -> bool:

@@ -13,7 +13,7 @@ from fencekernel.detect.flows.judge import FlowJudge
 from fencekernel.detect.matches import correlated, match_of, new_finding
 from fencekernel.detect.provenance import Provenance
 from fencekernel.detect.sigma.correlations import Hit, Tracker
-from fencekernel.detect.sigma.index import RuleIndex
+from fencekernel.detect.sigma.index import index_of
 from fencekernel.detect.sigma.load import Rule, RuleSet
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.finding import Finding
@@ -44,7 +44,7 @@ class Detector:
         self.refresh()
 
     def use(self, rules: RuleSet) -> None:
-        self._index = RuleIndex(rules.rules)
+        self._index = index_of(tuple(rules.rules))
         self._trackers = [Tracker(rule, rule.correlation) for rule in rules.rules if rule.correlation]
 
     def refresh(self) -> None:

@@ -167,7 +167,7 @@ class Matcher:
     A glob joins the automaton only when a path has got through its fixed start, which most never do.
     """
 
-    _MAX_STATES = 20_000
+    _MAX_STATES, _MAX_FOLDERS = 20_000, 1024
 
     def __init__(self, globs: Sequence[Glob]) -> None:
         self._waiting: dict[bytes, list[tuple[int, Glob]]] = defaultdict(list)
@@ -180,15 +180,23 @@ class Matcher:
     def _reset(self) -> None:
         self._states: dict[tuple[bytes | None, frozenset[tuple[int, Glob]]], _State] = {}
         self._start = _State(b"", frozenset(self._waiting.get(b"", ())))
+        self._after_folder: dict[str, _State] = {}
 
     def matches(self, path: str) -> tuple[int, ...]:
         """Return the indices of the globs that match."""
         if len(self._states) > self._MAX_STATES:
             self._reset()
-        state = self._start
-        for byte in path.encode("utf-8", "surrogateescape"):
+        folder, slash, name = path.rpartition("/")
+        if (state := self._after_folder.get(folder + slash)) is None:
+            if len(self._after_folder) >= self._MAX_FOLDERS:
+                self._after_folder.clear()
+            state = self._after_folder[folder + slash] = self._read(self._start, folder + slash)
+        return self._read(state, name).matches
+
+    def _read(self, state: _State, text: str) -> _State:
+        for byte in text.encode("utf-8", "surrogateescape"):
             state = state.next.get(byte) or self._advance(state, byte)
-        return state.matches
+        return state
 
     def _advance(self, state: _State, byte: int) -> _State:
         more = [rests for excluded, rests in state.after_any.items() if byte not in excluded]

@@ -1,6 +1,7 @@
 """Parses and compares network destinations, from a manifest or from a connection."""
 
 import re
+from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ def _is_subnet(inner: object, outer: object) -> bool:
     return isinstance(inner, IPv6Network) and isinstance(outer, IPv6Network) and inner.subnet_of(outer)
 
 
+@lru_cache(maxsize=512)
 def parse_destination(text: str) -> Destination | None:
     """Parse `host`, `host:port`, `[v6]:port`, a network like `10.0.0.0/8`, or a URL."""
     default_port = None

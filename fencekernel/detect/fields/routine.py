@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from fencekernel.agents.behaviour import known_agents
 from fencekernel.agents.programs import (
@@ -99,12 +100,18 @@ def _moves_logs(view: EventView) -> bool:
     """Return whether a folder that holds an agent's logs is being moved."""
     if view.access != "move" or not view.path or not view.traits or not view.traits.uses:
         return False
-    return any(
-        re.search(rf"/{re.escape(agent.folder)}(?:/{re.escape(folder)}(?:/[^/]+|(?:/\d+)+)?)?$", view.path)
+    return _log_folders().search(view.path) is not None
+
+
+@cache
+def _log_folders() -> re.Pattern[str]:
+    patterns = (
+        rf"/{re.escape(agent.folder)}(?:/{re.escape(folder)}(?:/[^/]+|(?:/\d+)+)?)?$"
         for agent in known_agents().values()
         for folder in agent.log_folders
         if agent.logs
     )
+    return re.compile("|".join(patterns))
 
 
 def agent_file(view: EventView) -> str | None:

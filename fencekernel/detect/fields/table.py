@@ -2,7 +2,7 @@
 
 import errno
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fencekernel.agents.programs import is_one_of
@@ -22,8 +22,8 @@ CATEGORIES = (
     "file_rename", "file", "connection", "any", "tool_call",
 )  # fmt: skip
 _WRITE_CATEGORIES = ("any", "file", "file_event", "file_change")
-
-
+_OPEN_CATEGORIES = ("any", "file", "file_access")
+_OPEN_TO_WRITE_CATEGORIES = (*_OPEN_CATEGORIES, "file_event", "file_change")
 _MAX_TARGETS = 16
 
 
@@ -169,7 +169,7 @@ class EventFields(dict[str, Any]):
 
     __slots__ = ("categories", "view")
 
-    def __init__(self, view: EventView, *categories: str) -> None:
+    def __init__(self, view: EventView, categories: tuple[str, ...]) -> None:
         self.view, self.categories = view, categories
 
     def __missing__(self, name: str) -> Any:
@@ -177,17 +177,22 @@ class EventFields(dict[str, Any]):
         return value
 
 
-def fields_of(attributed: AttributedEvent, context: Context) -> Iterator[EventFields]:
-    """Yield the event once for each thing that it touches: a rename has two."""
+def fields_of(attributed: AttributedEvent, context: Context) -> Iterable[EventFields]:
+    """Return the event once for each thing that it touches: a rename has two."""
+    event = attributed.event
+    if event.kind == "open" or (event.kind == "denial" and event.access):
+        view = EventView(attributed, context, event.path, event.access)
+        return (EventFields(view, _OPEN_TO_WRITE_CATEGORIES if event.writes else _OPEN_CATEGORIES),)
+    return () if event.kind in ("fork", "exit") else _fields_of_other(attributed, context)
+
+
+def _fields_of_other(attributed: AttributedEvent, context: Context) -> Iterator[EventFields]:
     event = attributed.event
 
     def about(path: str | None, access: str | None, *categories: str) -> EventFields:
-        return EventFields(EventView(attributed, context, path, access), *categories)
+        return EventFields(EventView(attributed, context, path, access), categories)
 
-    if event.kind == "open" or (event.kind == "denial" and event.access):
-        changes = ("file_event", "file_change") if event.writes else ()
-        yield about(event.path, event.access, "any", "file", "file_access", *changes)
-    elif event.kind == "exec":
+    if event.kind == "exec":
         # A failed exec is usually a shell trying each folder in PATH.
         if event.outcome != "failed":
             yield about(event.path, "execute", "any", "process_creation")
@@ -203,7 +208,7 @@ def fields_of(attributed: AttributedEvent, context: Context) -> Iterator[EventFi
         if not (event.syscall or "").startswith("symlink"):
             yield about(event.path, "read", "file")
         yield about(event.target or event.path, "write", *_WRITE_CATEGORIES)
-    elif event.kind not in ("fork", "exit") and (event.apparmor or event.peer_pid or event.refusal):
+    elif event.apparmor or event.peer_pid or event.refusal:
         yield about(event.path, None, "any")
 
 
@@ -216,7 +221,7 @@ def fields_of_call(call: ToolCall, context: Context) -> Iterator[EventFields]:
         )
         agent = Member(0, None, call.start, "high", is_agent=True)
         attributed = AttributedEvent(event, context.session.id, agent, "high", "lineage", call, "path")
-        return EventFields(EventView(attributed, context, event.path, access), "tool_call")
+        return EventFields(EventView(attributed, context, event.path, access), ("tool_call",))
 
     urls = [url for url in map(parse_destination, call.urls[:_MAX_TARGETS]) if url]
     for url in urls:

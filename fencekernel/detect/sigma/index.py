@@ -1,6 +1,7 @@
 """Finds the rules that match an event, and runs as few of their tests as it can."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fencekernel.detect.fields.table import EventFields
@@ -39,7 +40,7 @@ def _shape(fields: EventFields) -> tuple[Any, ...]:
 class RuleIndex:
     """The rules that raise findings or are part of a correlation, simplified for each shape of event."""
 
-    def __init__(self, rules: list[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule]) -> None:
         parts = {part for rule in rules for part in rule.parts}
         self._rules = [rule for rule in rules if rule.alerts or rule in parts]
         self._by_shape: dict[tuple[Any, ...], _Groups] = {}
@@ -76,3 +77,7 @@ class RuleIndex:
             for field, key in sorted(rest.guard or ()):
                 guarded.setdefault(field, {}).setdefault(key, []).append(test)
         return always, guarded
+
+
+# Sessions share an index, since each shape is simplified only when it first occurs.
+index_of = lru_cache(maxsize=2)(RuleIndex)

@@ -21,27 +21,20 @@ OpenFilter = Callable[[str | None, Actor, bytes], bool]
 _NODE = re.compile(rb"\n(node=(.{0,255}?) )type=")
 _RECORD = re.compile(rb"\ntype=([^ \n]+) msg=audit\((([\d.]+):\d+)\): *(.*)")
 _SYSCALL = re.compile(
-    rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): arch=(\w+) syscall=(\d{1,10})(?: per=\w+)?"
+    rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): (arch=\w+ syscall=\d{1,10})(?: per=\w+)?"
     rb"(?: success=(yes|no) exit=(-?\d{1,20}))? a0=([0-9a-f]{1,16}) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16})"
-    rb" a3=\w+ items=\d+ (.* key=.*)"
+    rb" a3=\w+ items=\d+ (.*)"
 )
-# The fast path, for most of any log: an open of one existing or missing file, with no other records.
+# The fast path, for most of any log: what follows the SYSCALL record of an open, if it has no other records.
 _PLAIN_OPEN = re.compile(
-    rb"\ntype=SYSCALL msg=audit\((([\d.]+):\d+)\): arch=(\w+ syscall=\d{1,4})"
-    rb" success=(?:yes exit=(\d{1,9})|no exit=(-\d{1,4}))"
-    rb" a0=(\w+) a1=([0-9a-f]{1,16}) a2=([0-9a-f]{1,16}) a3=\w+ items=1 (.*)"
     rb'\ntype=CWD msg=[^ ]+ cwd=("[^"\n]*")'
-    rb'\ntype=PATH msg=[^ ]+ item=0 name=("[^"\n]{1,254}") (?:inode=\d+ dev=[\w:]+ mode=0(\d{5,6}) '
-    rb"ouid=\d+ ogid=\d+ rdev=[\w:]+ nametype=NORMAL|nametype=UNKNOWN) .*"
+    rb'(?:\ntype=PATH msg=[^ ]+ item=0 name="[^"\n]*" inode=\d+ dev=[\w:]+ mode=\d+ '
+    rb"ouid=\d+ ogid=\d+ rdev=[\w:]+ nametype=PARENT .*+)?"
+    rb'\ntype=PATH msg=[^ ]+ item=[01] name=("[^"\n]{1,254}") (?:inode=\d+ dev=[\w:]+ mode=0(\d{5,6}) '
+    rb"ouid=\d+ ogid=\d+ rdev=[\w:]+ nametype=(?:NORMAL|(CREATE))|nametype=UNKNOWN) .*+"
     rb"\ntype=PROCTITLE (?:msg=\S+ proctitle=(.*)|.*)"
 )
 _AT_FDCWD_HEX = (b"ffffff9c", b"ffffffffffffff9c")
-_OPENS = {
-    b"%s syscall=%d" % (arch, number): (name, architecture)
-    for arch, architecture in ARCHITECTURES.items()
-    for number, name in architecture.syscalls.items()
-    if name in ("open", "openat")
-}
 _CONTEXT = re.compile(rb"\ntype=(?:UNKNOWN\[14\d\d\]|MAC_TASK_CONTEXTS) [^ ]* .*?subj_apparmor=(.*)")
 _CONFIG_CHANGE = re.compile(rb'op="?(add|remove)[ _]rule|(audit_enabled=0) |(lost=)\d|(audit_pid=0) ')
 _CHANGES = {
@@ -79,47 +72,57 @@ _decode_cwd = lru_cache(maxsize=256)(fields.string)
 def decode(text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
     """Return the event, or None for an open that `wants_open` rejects."""
     raw, node = text, None
-    if prefix := _NODE.match(text):
-        text, node = text.replace(b"\n" + prefix[1], b"\n"), from_bytes(prefix[2])
-    plain = _PLAIN_OPEN.fullmatch(text)
-    if plain and (known := _OPENS.get(plain[3])) and (known[0] == "open" or plain[6] in _AT_FDCWD_HEX):
-        stamp, time, _, descriptor, error, _, a1, a2, identity, cwd, name, mode, title = plain.groups()
-        syscall, architecture = known
-        actor = fields.actor(identity)
-        if wants_open and not wants_open(node, actor, text):
-            return None
-        event = Event(stamp.decode(), float(time), "open", actor, node, syscall)
-        event.outcome, event.result = "failed" if error else "ok", int(error or descriptor)
-        event.cwd, event.proctitle = _decode_cwd(cwd), title or b""
-        event.path, event.path_resolved = operands.locate_short(name, event.cwd)
-        event.directory, event.raw = bool(mode) and len(mode) == 5 and mode[:1] == b"4", raw
-        operands.read_flags(event, int(a1 if syscall == "open" else a2, 16), architecture)
-        return event
-    if other := _decode_syscall(text, raw, node, wants_open):
-        other.proctitle = other.raw.partition(b": proctitle=")[2].partition(b"\n")[0]
-    return other
-
-
-def _decode_syscall(text: bytes, raw: bytes, node: str | None, wants_open: OpenFilter | None) -> Event | None:
     # Nearly every event starts with a regular SYSCALL record, and then has no AppArmor record before it.
     regular = _SYSCALL.match(text)
-    if regular is None and text.startswith(saved.RECORD_START):
-        return saved.decode_record(text)
-    if regular is None or b"\ntype=A" in text or not (regular[5] or text.count(b"\n") <= 2):
-        return _decode_any(text, raw, node)
-    stamp, time, arch, number, success, result, a0, a1, a2, identity = regular.groups()
-    architecture = ARCHITECTURES.get(arch, UNKNOWN_ARCHITECTURE)
-    name = architecture.syscalls.get(int(number)) or str(int(number))
-    kind = KINDS.get(name, "other")
+    if regular is None and (prefix := _NODE.match(text)):
+        text, node = text.replace(b"\n" + prefix[1], b"\n"), from_bytes(prefix[2])
+        regular = _SYSCALL.match(text)
+    if regular is None:
+        event = (
+            saved.decode_record(text) if text.startswith(saved.RECORD_START) else _decode_any(text, raw, node)
+        )
+        return event and _with_title(event)
+    stamp, time, call, success, result, a0, a1, a2, identity = regular.groups()
+    name, kind, architecture = _syscall(call)
+    is_plain = success and (name == "open" or (name == "openat" and a0 in _AT_FDCWD_HEX))
+    plain = _PLAIN_OPEN.fullmatch(text, regular.end()) if is_plain else None
+    if not plain and (
+        b"\ntype=A" in text or b" key=" not in identity or not (success or text.count(b"\n") <= 2)
+    ):
+        event = _decode_any(text, raw, node)
+        return event and _with_title(event)
     actor = fields.actor(identity)
     if actor.label is None:
         actor = _with_stacked_label(actor, text)
     if wants_open and kind == "open" and not wants_open(node, actor, text):
         return None
-    event = Event(stamp.decode(), float(time), kind, actor, node, name, raw=raw)
+    event = Event(stamp.decode(), float(time), kind, actor, node, name)
+    event.raw = raw
     if success:
         event.outcome, event.result = "ok" if success == b"yes" else "failed", int(result)
-    _read_operands(event, text, architecture, (int(a0, 16), int(a1, 16), int(a2, 16)))
+    if not plain:
+        _read_operands(event, text, architecture, (int(a0, 16), int(a1, 16), int(a2, 16)))
+        return _with_title(event)
+    cwd, path, mode, created, title = plain.groups()
+    event.cwd, event.proctitle = _decode_cwd(cwd), title or b""
+    event.path, event.path_resolved = operands.locate_short(path, event.cwd)
+    event.directory = mode is not None and len(mode) == 5 and mode[:1] == b"4"
+    event.created = created is not None and success == b"yes"
+    operands.read_flags(event, int(a1 if name == "open" else a2, 16), architecture)
+    return event
+
+
+@lru_cache(maxsize=256)
+def _syscall(text: bytes) -> tuple[str, EventKind, Architecture]:
+    """Return the name, kind and architecture of `arch=A syscall=N`."""
+    arch, _, number = text.removeprefix(b"arch=").partition(b" syscall=")
+    architecture = ARCHITECTURES.get(arch, UNKNOWN_ARCHITECTURE)
+    name = architecture.syscalls.get(int(number)) or str(int(number))
+    return name, KINDS.get(name, "other"), architecture
+
+
+def _with_title(event: Event) -> Event:
+    event.proctitle = event.raw.partition(b": proctitle=")[2].partition(b"\n")[0]
     return event
 
 

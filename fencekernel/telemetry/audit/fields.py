@@ -17,6 +17,7 @@ _USER_NAME = re.compile(rb'(?<![A-Z])UID="([^"]*)"')
 # A label is written bare and may hold spaces, so only the next known key ends it.
 _SUBJECT = re.compile(rb"(?<![^ ])subj=(.*?)(?: (?:key|res|msg|op|comm|old-auid|old|auid|sig|tty|pid)=|$)")
 _MODE = re.compile(r" \((?:enforce|complain|kill|mixed|unconfined|user|prompt)\)$")
+_PIDS = re.compile(rb"ppid=(\d{1,9}) pid=(\d{1,9}) ")
 _ABSENT = (b"(null)", b"(none)", b"?", b"")
 _UNSET = 4294967295
 
@@ -102,7 +103,15 @@ def _actor(body: bytes) -> Actor:
     )
 
 
-_cached_actor = lru_cache(maxsize=2048)(_actor)
+_cached_rest = lru_cache(maxsize=2048)(_actor)
+
+
+@lru_cache(maxsize=2048)
+def _cached_actor(body: bytes) -> Actor:
+    # Processes that run the same program differ only in their pids.
+    if pids := _PIDS.match(body):
+        return Actor(int(pids[2]), int(pids[1]), *_cached_rest(body[pids.end() :])[2:])
+    return _actor(body)
 
 
 def actor(body: bytes) -> Actor:

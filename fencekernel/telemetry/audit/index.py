@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import IO, NamedTuple
 
@@ -18,9 +19,14 @@ from fencekernel.telemetry.audit.files import Block, LogFile, cut_into_blocks, l
 from fencekernel.telemetry.audit.reader import decode_batch, no_records
 from fencekernel.telemetry.ebpf import saved
 
-BlockFilter = Callable[[int, bytes], bool]
 _MAX_PREFIXES = 64
 _WINDOW_BYTES = 1 << 14
+# What a search for a session looks for: times, to ten seconds, processes, audit sessions and boots.
+_OUTLINED = (
+    rb"\(\d+(?=\d\.)", rb'TIMESTAMP" ?: ?"\d+(?=\d{7})', rb"pid=\d+ ", rb" ses=\d+ ", rb"SYSTEM_BOOT "
+)  # fmt: skip
+# Making an outline costs as much as about this many searches of the block itself.
+_SEARCHES_BEFORE_OUTLINE = 4
 
 
 class _Extent(NamedTuple):
@@ -62,6 +68,8 @@ class LogIndex:
         self._spool: IO[bytes] | None = None
         self._on_read = on_read
         self._lines_in = cache(lambda extent: _read(extent).count(b"\n"))
+        self._searches: Counter[int] = Counter()
+        self._outlines: dict[int, bytes] = {}
         self.gaps: list[Gap] = []
         problem = None
         for log in logs:
@@ -80,6 +88,20 @@ class LogIndex:
         if extent.line is not None:
             return Block(_read(extent), extent.source, extent.line)
         return Block(_read(extent), extent.source, 1, lines_before=lambda: self._lines_before(extent))
+
+    def outline(self, index: int) -> bytes:
+        """Return text in which a search for what `_OUTLINED` lists finds what it would in the block.
+
+        It is the block itself at first. With many sessions, it is soon a few hundred bytes in memory.
+        """
+        if index in self._outlines:
+            return self._outlines[index]
+        data = self[index].data
+        self._searches[index] += 1
+        if self._searches[index] > _SEARCHES_BEFORE_OUTLINE:
+            found = {text for pattern in _OUTLINED for text in re.findall(pattern, data)}
+            self._outlines[index] = b"\n".join((data[:2], *found))
+        return data
 
     def _lines_before(self, extent: _Extent) -> int:
         same_file = (other for other in self._extents if other.descriptor == extent.descriptor)
@@ -127,8 +149,9 @@ class LogIndex:
             raise InputError(message, hint="set TMPDIR to a folder with more room") from None
         return self._spool.fileno(), position
 
+    @cached_property
     def time_range(self) -> tuple[float, float]:
-        """Return the times at which the log begins and ends."""
+        """The times at which the log begins and ends."""
 
         def times(indices: Iterable[int]) -> list[float]:
             return next(filter(None, (times_in(self[index].data) for index in indices)), [0.0])
@@ -137,7 +160,7 @@ class LogIndex:
         return min(ends), max(ends)
 
     def read(
-        self, start: int, wanted: BlockFilter, wants_open: OpenFilter | None = None
+        self, start: int, wanted: Callable[[int], bool], wants_open: OpenFilter | None = None
     ) -> Iterator[tuple[int, Iterable[Event | Gap] | None]]:
         """Yield the events of the wanted blocks and their neighbours, with the current block's number.
 
@@ -154,22 +177,21 @@ class LogIndex:
                     yield item
 
         for index in range(start, len(self)):
-            block = self[index]
-            is_wanted = wanted(index, block.data)
+            is_wanted = wanted(index)
             if not is_wanted and not was_wanted:
                 if fed != index - 1:
                     continue
                 cut.update(times_in(self[index - 1].data)[-1:])
                 yield index, decoded(assembler.flush())
                 yield index, None
-                if not (is_wanted := wanted(index, block.data)):
+                if not (is_wanted := wanted(index)):
                     continue
             # An event's records can lie on both sides of a block's edge.
             if index and fed != index - 1:
                 margin = self[index - 1]
                 cut.update(times_in(margin.data[:_WINDOW_BYTES])[:1] if index > 1 else ())
                 yield index, decoded(assembler.feed(margin))
-            yield index, decoded(assembler.feed(block))
+            yield index, decoded(assembler.feed(self[index]))
             fed, was_wanted = index, is_wanted
         yield len(self) - 1, decoded(assembler.flush())
 

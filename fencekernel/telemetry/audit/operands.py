@@ -137,6 +137,9 @@ def read_argv(event: Event, text: bytes) -> None:
     if not bodies:
         event.argv_complete = event.outcome != "ok"
         return
+    if len(bodies) == 1 and (whole := _whole_argv(bodies[0])):
+        event.argv = whole
+        return
     argc = None
     pieces: dict[int, dict[int, bytes]] = {}
     lengths: dict[int, int] = {}
@@ -165,6 +168,19 @@ def read_argv(event: Event, text: bytes) -> None:
     if not complete:
         del argv[last:]
     event.argv, event.argv_complete = argv, complete and indices is not None
+
+
+def _whole_argv(body: bytes) -> list[str] | None:
+    """Return the arguments if this one record has them all, in order and in one piece each, as most do."""
+    count, found = _ARGC.match(body), _ARGUMENT.findall(body)
+    if not count or int(count[1]) != len(found):
+        return None
+    argv = [
+        from_bytes(fields.string_bytes(value))
+        for expected, (index, piece, is_length, value) in enumerate(found)
+        if int(index) == expected and not (piece or is_length)
+    ]
+    return argv if len(argv) == len(found) else None
 
 
 def _may_hide_a_record(bodies: list[bytes], pieces: dict[int, dict[int, bytes]]) -> bool:

@@ -11,7 +11,7 @@ _BUCKET_SECONDS = 8
 _Place = tuple[str, int | None]
 
 
-class Timeline:
+class CallTimes:
     """Finds the calls near a time, at a cost that does not grow with the session."""
 
     def __init__(self) -> None:
