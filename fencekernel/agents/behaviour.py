@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,10 +63,17 @@ class AgentBehaviour(NamedTuple):
         return f"{moved}/{self.folder}" if moved and self.variable_names_home else moved or None
 
     def is_program(self, exe: str | None, argv: Sequence[str] = ()) -> bool:
-        paths = [(exe or "").removesuffix(" (deleted)")]
-        if base_name(exe) in ("node", "nodejs", "bun"):
-            paths += [word for word in argv[1:6] if word[:1] != "-"][:1]
-        return any(re.search(self.program, path) for path in paths)
+        if _matches(self.program, (exe or "").removesuffix(" (deleted)")):
+            return True
+        scripts = (word for word in argv[1:6] if word[:1] != "-")
+        return base_name(exe) in ("node", "nodejs", "bun") and bool(
+            re.search(self.program, next(scripts, ""))
+        )
+
+
+@lru_cache(maxsize=1024)
+def _matches(pattern: str, exe: str) -> bool:
+    return re.search(pattern, exe) is not None
 
 
 @cache

@@ -191,10 +191,7 @@ class Dispatcher:
         for finder in self._active_finders[1]:
             finder.observe(entry)
             self._attach_agent(finder, now, event.time)
-        profile = profile_among(event.actor.label, self.config.profiles)
-        if self.config.runs and not profile:
-            profile = profile_among(event.actor.label, self.config.runs)
-        if profile and self._is_launch(entry):
+        if self._is_launch(entry) and self._profile_of(event):
             for other in (other for live in self.sessions for other in live.families_on(event.node)):
                 other.disown(entry.process)
         self._offer([live for live in self.sessions if live.session.has_log], entry, now)
@@ -204,18 +201,23 @@ class Dispatcher:
             trees = [live for live in trees if live.has(entry.process) and live.claimant(entry)] or trees
             claims = [(live, family) for live in trees if (family := live.claimant(entry))]
             best = max(claims, key=lambda claim: claim[1].is_descendant(entry.process), default=None)
-            if best := best or self._open_process_session(entry, profile, now):
+            if best := best or self._open_process_session(entry, self._profile_of(event), now):
                 best[0].offer(entry, best[1], now)
         (self._running if event.source == "proc" else self._past).append(entry)
+
+    def _profile_of(self, event: Event) -> str | None:
+        label = event.actor.label
+        return profile_among(label, self.config.profiles) or profile_among(label, self.config.runs)
 
     def _is_launch(self, entry: QueuedEvent) -> bool:
         """Return whether the process started with no fork, though forks are logged: it came from outside."""
         process, event = entry.process, entry.event
-        is_birth = event.kind == "exec" and event.outcome == "ok" and process.first_time == event.time
+        if not (event.kind == "exec" and event.outcome == "ok" and process.first_time == event.time):
+            return False
         gap = self._gaps[-1] if self._gaps else None
         has_lost = gap and gap.kind == "lost" and event.time - (gap.time or 0) < 5
         is_unforked = not (process.forked or has_lost or event.source == "proc")
-        return self.are_forks_logged and is_birth and is_unforked
+        return self.are_forks_logged and is_unforked
 
     def _offer(self, sessions: list[LiveSession], entry: QueuedEvent, now: float) -> None:
         """Give the entry to the sessions that claim it. Of those that share an agent, only the best fit."""

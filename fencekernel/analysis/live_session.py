@@ -90,8 +90,10 @@ class LiveSession(SessionAnalysis):
 
     def claimant(self, entry: QueuedEvent) -> Family | None:
         """Return the family that claims the entry's process, so that no other session is opened for it."""
-        families = self.families_on(entry.event.node)
-        return next((family for family in families if family.claims(entry.process, self.session.cwd)), None)
+        for host, family in self.correlator.families:
+            if host == entry.event.node and family.claims(entry.process, self.session.cwd):
+                return family
+        return None
 
     def fit(self, entry: QueuedEvent) -> tuple[bool, bool, bool, float]:
         """Return how well the entry fits here, to compare sessions of one process. The greatest wins."""

@@ -20,6 +20,6 @@ def report(name: str, reporter: Reporter, fail_on: Severity | None) -> None:
     Example:
       fencekernel report samples/recorded --timeline
     """
-    stored = read_report(name, reporter)
+    stored = read_report(name, reporter) if reporter.needs_events else read_report(name)
     reporter.print(stored)
     exit_with(stored.reaches(fail_on))

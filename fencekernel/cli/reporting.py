@@ -34,6 +34,10 @@ class Reporter(Sink):
 
             self._table = EventTable(masked=self._masked)
 
+    @property
+    def needs_events(self) -> bool:
+        return self.form == "events" or self._timeline is not None
+
     def event(self, attributed: AttributedEvent) -> None:
         if self.form == "events":
             sys.stdout.write(attributed_line(attributed, masked=self._masked) + "\n")

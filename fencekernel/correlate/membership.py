@@ -85,6 +85,8 @@ class Family:
 
     def claims(self, process: Process, workspace: str | None) -> bool:
         """Return whether `process` is the agent's by more than a guess."""
+        if process in self._descendants:
+            return True
         if not self.may_include(process):
             return False
         if self.is_descendant(process) or process in self._adopted:

@@ -32,9 +32,14 @@ class StoredSession:
         self._findings: dict[str, Finding] = {}
         self._members: dict[int, Member] = {}
         self._last_seqs: dict[str, int] = {}
+        self._needs_events = True
 
     def replay(self, *sinks: Sink) -> SessionSummary:
-        """Pass each stored event to the sinks, and return the summary with its findings and gaps."""
+        """Pass each stored event to the sinks, and return the summary with its findings and gaps.
+
+        With no sinks, the events are only counted, which is several times faster.
+        """
+        self._needs_events = bool(sinks)
         for part in self._parts:
             self._members.clear()
             for attributed in self._read(part):
@@ -74,9 +79,11 @@ class StoredSession:
     def _load_record(self, record: JsonObject) -> AttributedEvent | None:
         """Load one record. Unknown types are skipped, so that later versions may add some."""
         match record.get("type"):
-            case "event":
+            case "event" if self._needs_events:
                 return self._event(record)
-            case "process":
+            case "event":
+                self._count(record)
+            case "process" if self._needs_events:
                 self._process(record)
             case "call":
                 call = call_from_json(record)
@@ -129,6 +136,12 @@ class StoredSession:
         )
         if len(self._members) > _MAX_PROCESSES:
             self._members = dict(list(self._members.items())[_MAX_PROCESSES // 2 :])
+
+    def _count(self, record: JsonObject) -> None:
+        call = self.summary.session.calls.get(typed(record, "tool_call", str))
+        self.summary.count_one(choice(record, "confidence", Confidence), call.id if call else None)
+        if record.get("kind") == "exit":
+            self.summary.note_exit(is_narrow=record.get("narrow") is True)
 
     def _event(self, record: JsonObject) -> AttributedEvent:
         event, summary = event_from_json(record), self.summary

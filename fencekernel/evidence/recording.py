@@ -22,7 +22,7 @@ from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import present
 from fencekernel.model.report import SessionSummary
-from fencekernel.model.session import ToolCall
+from fencekernel.model.session import SessionChanges, ToolCall
 from fencekernel.system.files import open_stored
 from fencekernel.text.masking import mask_argv, masked_json
 
@@ -64,6 +64,7 @@ class Recording:
         self._processes: WeakKeyDictionary[Member, int] = WeakKeyDictionary()
         self._process_count = self.part.head.seq if self.part else 0
         self._calls: dict[str, ToolCall] = {}
+        self._changes = SessionChanges(self.summary.session)
         self._findings: dict[str, tuple[object, ...]] = {}
         self._described: dict[str, Any] = {}
         self._run: dict[str, Any] = {}
@@ -159,7 +160,7 @@ class Recording:
         if described != self._described:
             self._described = described
             self._pending.append(members_of(described))
-        self._add_calls(summary.session.calls.values())
+        self._add_calls(self._changes.calls())
         for change in summary.changes[self._change_count :]:
             self._pending.append(members_of({"type": "policy-changed"} | masked_json(change.to_dict())))
         self._change_count = len(summary.changes)

@@ -50,10 +50,16 @@ class SessionSummary:
     requests: list["RequestCount"] = field(default_factory=list)
 
     def count(self, attributed: AttributedEvent) -> None:
-        self.confidences[attributed.confidence] += 1
-        self.events_by_call[attributed.call.id if attributed.call else None] += 1
-        if attributed.event.kind == "exit" and self.logging != "narrow":
-            self.logging = "narrow" if attributed.event.is_narrow else "full"
+        self.count_one(attributed.confidence, attributed.call.id if attributed.call else None)
+        if attributed.event.kind == "exit":
+            self.note_exit(is_narrow=attributed.event.is_narrow)
+
+    def count_one(self, confidence: Confidence, call: str | None) -> None:
+        self.confidences[confidence] += 1
+        self.events_by_call[call] += 1
+
+    def note_exit(self, *, is_narrow: bool) -> None:
+        self.logging = "narrow" if is_narrow or self.logging == "narrow" else "full"
 
 
 @dataclass

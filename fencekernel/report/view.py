@@ -1,11 +1,13 @@
 """Prepares a report for display: masks its texts and makes them printable, for every format."""
 
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.finding import Finding, Severity, rank
 from fencekernel.model.report import Report, SessionSummary
+from fencekernel.model.session import ToolCall
 from fencekernel.report import wording
 from fencekernel.text.display import printable, shorten
 from fencekernel.text.masking import mask
@@ -63,8 +65,10 @@ class ReportView:
 
     def __init__(self, report: Report, *, masked: bool) -> None:
         self.report, self.masked = report, masked
-        sessions = [summary.session for summary in report.sessions]
-        self._calls = {(session.id, call.id): call for session in sessions for call in session.calls.values()}
+        # Two logs may hold one session, as an agent's and our hook's do.
+        self._calls: defaultdict[str, ChainMap[str, ToolCall]] = defaultdict(ChainMap)
+        for summary in report.sessions:
+            self._calls[summary.session.id].maps.insert(0, summary.session.calls)
         self.findings = [self._finding(finding) for finding in report.findings]
         self.gaps = [self.safe(self._prefix(gap.session) + wording.describe_gap(gap)) for gap in report.gaps]
         self.tally = f"Findings: {wording.severity_counts(report.findings)}"
@@ -100,7 +104,7 @@ class ReportView:
         return SessionView(self.safe(heading), [(key, self.safe(value)) for key, value in facts])
 
     def _finding(self, finding: Finding) -> FindingView:
-        call = self._calls.get((finding.session, finding.tool_call or ""))
+        call = self._calls[finding.session].get(finding.tool_call or "")
         chain = [f"{call.id} {wording.describe_call(call, masked=self.masked)}" if call else "no tool call"]
         chain[0] = self._prefix(finding.session) + chain[0]
         if finding.call_basis == "pid-order":

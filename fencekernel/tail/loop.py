@@ -284,6 +284,8 @@ class TailLoop:
             if finder.live or finder.is_reported_unseen:
                 continue
             session, after = finder.session, max(since, finder.seen_until)
+            if (session.end or 0) < after:
+                continue
             commands = (call for call in session.calls.values() if call.kind == "shell")
             if any(call.status == "ok" and after < call.start < until for call in commands):
                 finder.is_reported_unseen = True

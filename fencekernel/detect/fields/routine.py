@@ -98,9 +98,7 @@ def _is_our_gate(view: EventView) -> bool:
 
 def _moves_logs(view: EventView) -> bool:
     """Return whether a folder that holds an agent's logs is being moved."""
-    if view.access != "move" or not view.path or not view.traits or not view.traits.uses:
-        return False
-    return _log_folders().search(view.path) is not None
+    return view.access == "move" and _log_folders().search(view.path or "") is not None
 
 
 @cache
@@ -115,9 +113,12 @@ def _log_folders() -> re.Pattern[str]:
 
 
 def agent_file(view: EventView) -> str | None:
-    kinds = {kind for _, kind in view.traits.uses} if view.traits else set()
-    is_own_log = view.path == view.context.log_path
-    if is_own_log or "logs" in kinds or _moves_logs(view) or _GATES_RECORD.search(view.path or ""):
+    if view.path == view.context.log_path or _GATES_RECORD.search(view.path or ""):
+        return "log"
+    if not (view.traits and view.traits.uses):
+        return None
+    kinds = {kind for _, kind in view.traits.uses}
+    if "logs" in kinds or _moves_logs(view):
         return "log"
     return next((kind for kind in ("credentials", "sourced") if kind in kinds), None)
 

@@ -11,8 +11,11 @@ from fencekernel.detect.sigma.values import NEVER, Fields, index_key
 # The fields that an event's shape settles. They cost little to work out, and have few values.
 _SHAPE_FIELDS = (
     "Kind", "Outcome", "Access", "Directory", "AppArmor", "Launcher", "Area", "Protection",
-    "ProtectionCategory", "HasLog",
+    "ProtectionCategory", "HasLog", "Syscall",
 )  # fmt: skip
+# These have one value for every event of a session with no manifest.
+_POLICY_FIELDS = ("Manifest", "Trusted", "DeclaredHost")
+_MAX_SHAPES = 4096
 
 
 class _Test(NamedTuple):
@@ -33,7 +36,8 @@ def _shape(fields: EventFields) -> tuple[Any, ...]:
     return (
         fields.categories, event.kind, event.source, event.outcome, view.access, event.directory,
         event.apparmor[-1].outcome if event.apparmor else None, not event.refusal, traits and traits.area,
-        protection and protection.name, view.context.session.has_log,
+        protection and protection.name, view.context.session.has_log, event.syscall,
+        view.context.policy is None,
     )  # fmt: skip
 
 
@@ -47,9 +51,12 @@ class RuleIndex:
 
     def matching(self, fields: EventFields) -> list[Rule]:
         shape = _shape(fields)
-        if shape not in self._by_shape:
-            self._by_shape[shape] = self._build(fields)
-        tests, guarded = self._by_shape[shape]
+        if (groups := self._by_shape.get(shape)) is None:
+            # A log may hold any number as a syscall.
+            if len(self._by_shape) >= _MAX_SHAPES:
+                self._by_shape.clear()
+            groups = self._by_shape[shape] = self._build(fields)
+        tests, guarded = groups
         for field, by_value in guarded.items():
             actual = fields[field]
             if actual is None:
@@ -63,7 +70,8 @@ class RuleIndex:
         return [rule for rule, holds in tests if holds(fields)] if tests else []
 
     def _build(self, fields: EventFields) -> _Groups:
-        known = {name: fields[name] for name in _SHAPE_FIELDS}
+        settled = (*_SHAPE_FIELDS, *(_POLICY_FIELDS if fields.view.context.policy is None else ()))
+        known = {name: fields[name] for name in settled}
         always: list[_Test] = []
         guarded: dict[str, dict[str, list[_Test]]] = {}
         for rule in self._rules:

@@ -41,7 +41,7 @@ class SerialCheckers(dict[bytes, SerialChecker]):
 
     def observe(self, text: bytes, node: bytes, stamp: bytes) -> list[Gap]:
         checker, gaps = self[node], []
-        serial = int(stamp[stamp.index(b":") + 1 :])
+        serial = int(stamp.partition(b":")[2])
         if serial == checker.highest + 1:
             checker.highest, checker.stamp = serial, stamp
         # auditd numbers its own records separately, and a saved stream reports its own losses.

@@ -181,7 +181,7 @@ class LogIndex:
             if not is_wanted and not was_wanted:
                 if fed != index - 1:
                     continue
-                cut.update(times_in(self[index - 1].data)[-1:])
+                cut.update(times_in(self[index - 1].data[-_WINDOW_BYTES:])[-1:])
                 yield index, decoded(assembler.flush())
                 yield index, None
                 if not (is_wanted := wanted(index)):

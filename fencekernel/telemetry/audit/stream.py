@@ -95,7 +95,8 @@ class AuditStream:
 
     def _gather(self, text: bytes, node: bytes, stamp: bytes, position: int, now: float) -> None:
         key = node + stamp
-        is_complete = _CLOSING.search(text) is not None
+        # Most events arrive whole, so the last line is looked at first.
+        is_complete = bool(_CLOSING.match(text, text.rfind(b"\n")) or _CLOSING.search(text))
         if known := self._pending.get(key):
             assert isinstance(known.item, bytes)
             # The kernel can multicast a record twice.
@@ -124,7 +125,8 @@ class AuditStream:
             self._closed[waiting.popitem(last=False)[0]] = None
             if len(self._closed) > WINDOW_EVENTS:
                 self._closed.popitem(last=False)
-            yield from ((first.position, item) for item in decode_batch([first.item]))
+            for item in decode_batch((first.item,)):
+                yield first.position, item
         has_holes = any(checker.holes for checker in self._serials.values())
         self._holes_since = (self._holes_since or now) if has_holes else None
         if self._holes_since and (final or now - self._holes_since > MAX_WAIT_SECONDS):
