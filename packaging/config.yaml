@@ -6,6 +6,8 @@ schema: 1
 source: netlink
 # With `source: file`, a restart resumes where it stopped.
 #state: /var/lib/fencekernel/state
+# With `source: ebpf`, also send routine reads of the system's libraries.
+#full: true
 
 # The service watches every installed profile, and the logs of Claude Code, Codex and Gemini CLI in every home.
 # These add to that. A log elsewhere must also be allowed in /etc/apparmor.d/local/fencekernel-service.

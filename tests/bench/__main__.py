@@ -9,49 +9,15 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 import venv
 from pathlib import Path
 
+from bench.growth import bench_growth
+from bench.timing import compare, judge, missed, once, side_by_side
 from support.cli import CHECKOUT, COMMAND, SAMPLES
 
 EVENTS = 200_000
 SESSION = SAMPLES / "theft/claude.jsonl"
-missed = []
-
-
-def once(argv, stdin=subprocess.DEVNULL):
-    """Return the seconds taken, and the peak memory in MB of the largest process."""
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        argv, stdin=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=CHECKOUT
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, argv
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
-
-
-def side_by_side(commands, rounds):
-    """Take turns, so that a busy moment of the machine falls on all alike."""
-    runs = [[once(argv) for argv in commands] for _ in range(rounds)]
-    return [
-        (statistics.median(seconds for seconds, _ in each), max(size for _, size in each))
-        for each in zip(*runs, strict=True)
-    ]
-
-
-def judge(name, value, limit, note=""):
-    print(
-        f"{name:52}{value:7.2f}  (at most {limit:g}){'' if value <= limit else '  MISSED'}  {note}".rstrip(),
-        flush=True,
-    )
-    missed.extend([name] * (value > limit))
-
-
-def compare(name, ours, theirs, limit, rounds):
-    (seconds, size), (reference, _) = side_by_side([ours, theirs], rounds)
-    judge(name, seconds / reference, limit, f"{seconds:.2f} s against {reference:.2f} s")
-    return seconds, size
 
 
 def stretched(folder, events, share):
@@ -143,8 +109,9 @@ def main():
     parser.add_argument("--log", help="time `events` on this log, and nothing else")
     parser.add_argument("--tail", action="store_true", help="measure `tail`'s memory, and nothing else")
     parser.add_argument("--hook", action="store_true", help="time the hook, and nothing else")
+    parser.add_argument("--growth", action="store_true", help="time large sessions, and nothing else")
     options = parser.parse_args()
-    if not (options.tail or options.log):
+    if not (options.tail or options.log or options.growth):
         with tempfile.TemporaryDirectory() as folder:
             bench_hook(folder)
     if options.hook:
@@ -158,6 +125,10 @@ def main():
     )
     if options.log:
         bench_events(ausearch, options.log)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        bench_growth(ausearch, Path(folder))
+    if options.growth:
         return
     compiling = [*COMMAND, "compile-apparmor", SAMPLES / "manifest.yaml", "--binary", "/usr/bin/python3"]
     compare(

@@ -113,7 +113,7 @@ def _text(pick, lines):
     return "\n".join(f"    {pick.choice(_WORDS)} = load_{pick.choice(_WORDS)}({n})" for n in range(lines))
 
 
-def _mixed_call(story, pick):
+def mixed_call(story, pick):
     kind, path, word = pick.random(), _source(pick), pick.choice(_WORDS)
     if kind < 0.25:
         call = story.ask("Read", file_path=path)
@@ -152,7 +152,7 @@ def mixed(folder, log, calls):
     for number in range(calls):
         if number % 25 == 24:
             story.say("user", f"Now look at the {pick.choice(_WORDS)}")
-        _mixed_call(story, pick)
+        mixed_call(story, pick)
     return [story]
 
 
@@ -194,7 +194,7 @@ def sessions(folder, log, count):
     for number in range(count):
         story = Story(folder, log, session=f"{number:08}-aaaa", parent=login)
         for _ in range(10):
-            _mixed_call(story, pick)
+            mixed_call(story, pick)
         story.agent.exit()
         log.wait(120)
         stories.append(story)

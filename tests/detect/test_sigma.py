@@ -208,3 +208,29 @@ def test_check_passes_good_rules_and_refuses_broken_yaml(tmp_path):
         cli.run("rules", "check", tmp_path).status,
         Story(tmp_path).correlate("--rules", tmp_path).status,
     ) == (2, 2)
+
+
+_VALUES = st.sampled_from(["a", "b", None])
+_CONDITIONS = st.recursive(
+    st.sampled_from(["one", "two", "both", "1 of them", "all of them"]),
+    lambda part: (
+        st.builds("not ({})".format, part)
+        | st.builds("({} {} {})".format, part, st.sampled_from(["and", "or"]), part)
+    ),
+    max_leaves=5,
+)
+
+
+@given(
+    _CONDITIONS,
+    st.fixed_dictionaries({"Kind": _VALUES, "Area": _VALUES}),
+    st.sets(st.sampled_from(["Kind", "Area"])),
+)
+def test_a_rule_that_is_simplified_for_known_fields_gives_the_same_answer(condition, event, known):
+    searches = {"one": {"Kind": "a"}, "two": {"Area": ["b", None]}, "both": {"Kind|neq": "b", "Area": "a"}}
+    whole = compile_detection(searches | {"condition": condition}, NAMES, set())
+    rest = whole.given({name: event[name] for name in known})
+    # It must not look at the known fields again.
+    assert rest.holds({name: event[name] for name in event.keys() - known}) == whole.holds(event)
+    if whole.holds(event) and rest.guard:
+        assert any((name, index_key(value)) in rest.guard for name, value in event.items() if value)

@@ -132,21 +132,27 @@ def test_access(decode, records, access):
     [
         (3, "inode=5 dev=08:01 mode=040755 ouid=0 ogid=0 rdev=00:00 nametype=NORMAL"),
         (3, "inode=5 dev=08:01 mode=0100644 ouid=0 ogid=0 rdev=00:00 nametype=NORMAL"),
+        (3, "inode=5 dev=08:01 mode=0100644 ouid=0 ogid=0 rdev=00:00 nametype=CREATE"),
         (-2, "nametype=UNKNOWN"),
     ],
 )
-def test_the_short_way_for_plain_opens_agrees_with_the_long_way(flags, result, item):
+@pytest.mark.parametrize("parents", [0, 1])
+def test_the_short_way_for_plain_opens_agrees_with_the_long_way(flags, result, item, parents):
     log = Log()
+    parent = (
+        'item=0 name="../" inode=4 dev=08:01 mode=040755 ouid=0 ogid=0 rdev=00:00 nametype=PARENT cap_fp=0'
+    )
     log.event(
         syscall(257, result=result, a0=HERE, a2=flags),
         ("CWD", 'cwd="/w"'),
-        ("PATH", f'item=0 name="../a" {item} cap_fp=0'),
+        *[("PATH", parent)] * parents,
+        ("PATH", f'item={parents} name="../a" {item} cap_fp=0'),
         ("PROCTITLE", "proctitle=41"),
     )
     in_order, backwards = (
         "".join(f"\n{line}" for line in lines).encode() for lines in (log.lines, log.lines[::-1])
     )
-    assert decoding._PLAIN_OPEN.fullmatch(in_order)
+    assert decoding._PLAIN_OPEN.fullmatch(in_order, in_order.index(b"\ntype=CWD"))
     assert decoding.decode(in_order) == replace(decoding.decode(backwards), raw=in_order)
 
 
