@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from fencekernel.agents.behaviour import known_agents
@@ -22,12 +23,14 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.paths import home_containing
 from fencekernel.model.report import AgentProcess, SessionSummary
 from fencekernel.model.session import Session
+from fencekernel.telemetry.audit.decode import OpenFilter
 from fencekernel.telemetry.audit.index import LogIndex, time_filter
 
 # How far outside its logged times a session's activity is read in full.
 _MARGIN_SECONDS = 30.0
 # Reading starts this many blocks early, to see the login and who else is in it.
 _BLOCKS_BEFORE = 4
+_PID = re.compile(rb" pid=(\d{1,9}) ")
 
 
 class OfflineSession:
@@ -51,11 +54,14 @@ class OfflineSession:
         self._is_relevant: Callable[[int], bool] | None = None
 
     def _read_span(
-        self, wants_open: Callable[[str | None, Actor, bytes], bool] | None
+        self, wants_open: OpenFilter | None, can_skip: Callable[[int], bool] = lambda _: False
     ) -> Iterator[tuple[int, Event | Gap]]:
         """Yield the items in the blocks of the session's time, each with its block's position."""
         start = min(self._in_span, default=len(self._log))
-        for position, items in self._log.read(start, self._in_span.__contains__, wants_open):
+        blocks = self._log.read(
+            start, lambda index: index in self._in_span and not can_skip(index), wants_open
+        )
+        for position, items in blocks:
             for item in items or ():
                 yield position, item
 
@@ -71,7 +77,7 @@ class OfflineSession:
         # Decoding every open is slow, and most agents can be found without it.
         for wants_open in (opens_its_log, None):
             locator, hosts = Locator(self.calls, pid=pid, label=label), ProcessTables()
-            for position, item in self._read_span(wants_open):
+            for position, item in self._read_span(wants_open, partial(self._is_only_calls, locator, hosts)):
                 if isinstance(item, Gap):
                     if item.kind == "reboot":
                         hosts.pop(item.node, None)
@@ -87,6 +93,15 @@ class OfflineSession:
         if not found or (needs_exec and "exec" not in kinds):
             raise self._cannot_see(kinds, pid, needs_exec=needs_exec)
         return found
+
+    def _is_only_calls(self, locator: Locator, hosts: ProcessTables, index: int) -> bool:
+        """Return whether a block has only the work of commands that are running, as in a long build."""
+        text = self._log[index].data
+        if len(hosts) != 1 or b"type=EXECVE" in text or not text.startswith(b"\ntype=SYSCALL"):
+            return False
+        (table,) = hosts.values()
+        processes = [table.by_pid.get(int(pid)) for pid in set(_PID.findall(text))]
+        return all(each and not each.exited and locator.is_in_a_call(each) for each in processes)
 
     def _cannot_see(self, kinds: set[str], pid: int | None, *, needs_exec: bool) -> CannotSeeError:
         session, (first, last) = self.session, self._log_range

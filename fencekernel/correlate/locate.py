@@ -104,7 +104,7 @@ class Locator:
                 if above.actor and base_label(above.actor.label) == label
             ]
             candidate(labelled[-1] if labelled else process).has_label = True
-        if event.kind == "exec" and event.argv and process.parent and not self._is_in_a_call(process):
+        if event.kind == "exec" and event.argv and process.parent and not self.is_in_a_call(process):
             for match in self._calls.match_command(event):
                 if match.call.ran and (match.fit != Fit.DIRECT or self._may_exec_directly(process.parent)):
                     self._call_processes.add(process)
@@ -112,7 +112,7 @@ class Locator:
                     weights = candidate(process.parent).calls
                     weight = match.fit / (2 if match.distance else 1)
                     weights[match.call.id] = max(weights.get(match.call.id, 0), weight)
-        elif event.path and event.kind != "exec" and not self._is_in_a_call(process):
+        elif event.path and event.kind != "exec" and not self.is_in_a_call(process):
             written = event.target or (event.path if event.writes else None)
             # The writer of a gate's log is our hook, not the agent. Such a log gives the agent's pid.
             if written and any(mark in written for mark in self._marks) and not self._session.is_by_gate:
@@ -122,7 +122,7 @@ class Locator:
                     candidate(process).home = under_home[1]
             elif (call := self._calls.match_file(event, None)) and call.kind != "search":
                 candidate(process).calls.setdefault(call.id, _PATH_WEIGHT)
-        elif event.kind == "connect" and event.address and not self._is_in_a_call(process):
+        elif event.kind == "connect" and event.address and not self.is_in_a_call(process):
             for call in self._calls.around(event.time):
                 if any(f"//{event.address}" in url or url == event.address for url in call.urls):
                     candidate(process).calls.setdefault(call.id, _PATH_WEIGHT)
@@ -132,7 +132,7 @@ class Locator:
         # A person at a shell may type the same command. The agents that we know wrap theirs.
         return not parent.is_shell and (self._behaviour is None or parent.actor is not None)
 
-    def _is_in_a_call(self, process: Process) -> bool:
+    def is_in_a_call(self, process: Process) -> bool:
         return any(above in self._call_processes for above in process.lineage())
 
     def _is_agent(self, candidate: Candidate) -> bool:

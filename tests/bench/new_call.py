@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
-from unittest import mock
+from types import SimpleNamespace
 
 from bench.workloads import FullLog, mixed_call
 from fencekernel.agents.logs.follow import SessionFollower
@@ -25,6 +25,10 @@ from support.story import Story
 MEASURED_CALLS = 300
 
 
+def _ignore(*_):
+    pass
+
+
 class Watched:
     """A session that grows call by call, and the loop that follows it."""
 
@@ -34,12 +38,13 @@ class Watched:
         self._path = folder / f"{self.story.session}.jsonl"
         self._path.touch()
         reading, self._pipe = os.pipe()
-        self._recorder = Recorder(
-            str(folder / "recorded"), None, Retention(1 << 30, 86400), print, source="bench"
+        recorder = Recorder(
+            str(folder / "recorded"), None, Retention(1 << 30, 86400), _ignore, source="bench"
         )
-        publisher = mock.Mock(
-            checkpoint=None, sinks_for=lambda _: [self._recorder], flush=self._recorder.flush
-        )
+        writer = SimpleNamespace(commit=_ignore)
+        output = SimpleNamespace(save=_ignore, draw=_ignore, writer=writer)
+        publisher = SimpleNamespace(output=output, sinks_for=lambda _: [recorder], flush=recorder.flush)
+        vars(publisher).update(checkpoint=None, open=None, gap=_ignore, announce=_ignore)
         logs = SessionFollower(since=0)
         logs.add(str(self._path), named=True)
         config = WatchConfig(read_detection_config((), (), print), ContextFactory(), follows_logs=True)
