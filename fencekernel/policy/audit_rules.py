@@ -1,6 +1,6 @@
 """Renders the audit rules that attribution needs."""
 
-import re
+import os
 from functools import cache
 from typing import Any
 
@@ -53,17 +53,25 @@ def routine_folders() -> list[str]:
 
 def can_be_narrow(policy: Policy) -> bool:
     """Return false if a folder whose reads narrow rules leave out holds something that must be seen."""
-    watched = [policy.workspace, policy.home or "", *(exemption.path for exemption in policy.exemptions)]
-    return not any(is_within(path, folder) for path in watched for folder in routine_folders())
+    watched = [policy.workspace, policy.home, *(exemption.path for exemption in policy.exemptions)]
+    return not any(map(overlaps_routine_folder, filter(None, watched)))
+
+
+def overlaps_routine_folder(path: str) -> bool:
+    return any(is_within(path, folder) or is_within(folder, path) for folder in routine_folders())
+
+
+def _without(line: str, *syscalls: str) -> str:
+    words = line.split()
+    at = words.index("-S") + 1
+    words[at] = ",".join(name for name in words[at].split(",") if name not in syscalls)
+    return " ".join(words)
 
 
 def _narrowed(lines: list[str], profile: str) -> list[str]:
     """Give the native `openat` rules of its own, which leave out routine reads. The first match decides."""
     start, _, _ = lines[0].partition(" -S ")
-    kept = [
-        re.sub(",(?:openat|exit_group)(?=[, ])", "", line) if line.startswith(start) else line
-        for line in lines
-    ]
+    kept = [_without(line, "openat", "exit_group") if line.startswith(start) else line for line in lines]
     ending = f"-F subj_role={profile} -k {key_for(profile)}"
     never = start.replace("always", "never")
     return [
@@ -75,6 +83,8 @@ def _narrowed(lines: list[str], profile: str) -> list[str]:
         *(
             f"{never} -S openat -F success=1 -F uid!=0 -F obj_uid=0 -F filetype=file -F dir={folder} {ending}"
             for folder in routine_folders()
+            # The kernel refuses a rule on a folder that does not exist.
+            if os.path.isdir(folder)
         ),
         f"{start} -S openat {ending}",
     ]

@@ -10,8 +10,15 @@ from pathlib import Path
 
 from fencekernel.model.errors import FencekernelError, InputError
 from fencekernel.model.json_values import JsonObject
+from fencekernel.model.labels import NARROW_MARK
 from fencekernel.policy.agent_folders import folder_variables
-from fencekernel.policy.audit_rules import can_be_narrow, key_for, profile_rule_lines, render_rules
+from fencekernel.policy.audit_rules import (
+    can_be_narrow,
+    key_for,
+    overlaps_routine_folder,
+    profile_rule_lines,
+    render_rules,
+)
 from fencekernel.policy.compile import CompiledPolicy
 from fencekernel.policy.extends import with_bases
 from fencekernel.policy.model import Policy
@@ -21,6 +28,8 @@ from fencekernel.sandbox.grant_book import log_change
 from fencekernel.sandbox.registry import ProfileState
 from fencekernel.sandbox.user_folders import fill_cache, make_folders
 from fencekernel.system.files import MARKER, read_generated, read_head, replace_file, writing
+from fencekernel.telemetry.audit import netlink
+from fencekernel.telemetry.audit.rule_coverage import may_log_reads
 
 PROFILES = Path("/etc/apparmor.d")
 POLICIES = Path(INSTALLED_FOLDER)
@@ -175,9 +184,11 @@ def install(
                 f"{name} is installed for {replaced}, and processes run under it: {pids}", hint=hint
             )
         key, old_lines = key_for(name), _stored_rules(name)
-        lines = profile_rule_lines(os.uname().machine, name, is_narrow=not full and can_be_narrow(policy))
+        is_narrow = not full and can_be_narrow(policy) and not _host_logs_routine_reads()
+        lines = profile_rule_lines(os.uname().machine, name, is_narrow=is_narrow)
         had_rules = host.has_audit_rules(key)
-        if not had_rules and host.audit_rules_are_locked():
+        stays_narrow = full and any(NARROW_MARK in line for line in old_lines)
+        if (not had_rules or stays_narrow) and host.audit_rules_are_locked():
             hint = "take `-e 2` out of /etc/audit/rules.d, reboot, install, and put it back"
             raise FencekernelError("the audit rules are locked until the next boot", hint=hint)
         host.check_profile(profile)
@@ -194,12 +205,12 @@ def install(
             undo.callback(host.unload_profile, name)
         if not host.audit_rules_are_locked():
             # The first rule that matches decides, so new ones cannot just follow the old.
-            if had_rules and lines != old_lines:
+            if had_rules and lines == old_lines:
+                host.add_audit_rules(lines)
+            else:
+                undo.callback(_restore_rules, key, old_lines if had_rules else [])
                 host.remove_audit_rules(key)
-                undo.callback(host.add_audit_rules, old_lines)
-            if not had_rules or lines != old_lines:
-                undo.callback(_remove_rules_if_any, key)
-            host.add_audit_rules(lines)
+                host.load_audit_rules(lines, rules_file(name).with_suffix(".loading"))
         _reload_systemd()
         _drop_grants(name)
     _reload_service()
@@ -210,9 +221,16 @@ def _stored_rules(name: str) -> list[str]:
     return [line for line in (read_generated(rules_file(name)) or "").splitlines() if line.startswith("-a ")]
 
 
-def _remove_rules_if_any(key: str) -> None:
+def _host_logs_routine_reads() -> bool:
+    """Return whether a rule of the host's may want what we leave out. After a boot, ours may come first."""
+    loaded = netlink.rules()
+    return loaded is None or any(may_log_reads(rule, overlaps_routine_folder) for rule in loaded)
+
+
+def _restore_rules(key: str, lines: list[str]) -> None:
     with suppress(FencekernelError):
         host.remove_audit_rules(key)
+    host.add_audit_rules(lines)
 
 
 def uninstall(name: str, *, force: bool) -> None:
@@ -234,8 +252,8 @@ def uninstall(name: str, *, force: bool) -> None:
                 _change(undo, path, None)
         _reload_systemd()
         if host.has_audit_rules(key_for(name)):
+            undo.callback(_restore_rules, key_for(name), lines)
             host.remove_audit_rules(key_for(name))
-            undo.callback(host.add_audit_rules, lines)
         if name in host.loaded_profiles():
             host.unload_profile(name)
         _drop_grants(name)

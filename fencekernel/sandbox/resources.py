@@ -117,7 +117,8 @@ class RunResources:
     def finish_loading(self, *, is_narrow: bool = False, every_send: bool = False) -> None:
         self._wait_for_profile()
         # Narrow rules go after the host's own, where one of those could hide the run's reads.
-        is_narrow = is_narrow and not any(map(may_hide_opens, netlink.rules() or ()))
+        loaded = netlink.rules() if is_narrow else None
+        is_narrow = loaded is not None and not any(map(may_hide_opens, loaded))
         lines = run_rule_lines(os.uname().machine, self.name, is_narrow=is_narrow, every_send=every_send)
         host.load_audit_rules(lines, RUNS / f"{self.name}.rules")
 

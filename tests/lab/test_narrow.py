@@ -131,6 +131,35 @@ def test_installing_again_changes_the_rules_and_uninstalling_keeps_a_longer_name
     fencekernel("uninstall", "web2")
 
 
+@pytest.mark.parametrize(
+    ("theirs", "is_narrow"),
+    [
+        (f"-w {LIB} -p r -k theirs", False),
+        ("-a always,exit -F arch=b64 -S openat -F uid=1000", False),
+        (f"-w {LIB} -p wa -k theirs", True),
+        ("-w /etc/passwd -p r -k theirs", True),
+        ("-a always,exit -F arch=b64 -S openat -F exit=-EACCES", True),
+    ],
+)
+def test_an_installed_profile_leaves_out_nothing_that_the_hosts_rules_want(theirs, is_narrow):
+    machine.load_rules(f"{theirs}\n")
+    try:
+        fencekernel(
+            "compile-apparmor",
+            ROOT / "manifest.yaml",
+            "--user",
+            "agent",
+            "--install",
+            "--name",
+            "web",
+            cwd=ROOT,
+        )
+        assert ("never" in sh("auditctl", "-l").stdout) == is_narrow
+        fencekernel("uninstall", "web")
+    finally:
+        sh("auditctl", "-D")
+
+
 def test_ebpf_counts_routine_reads_and_repeats_in_the_kernel():
     more = f"""
 for _ in range(50):

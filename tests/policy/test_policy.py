@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from fencekernel.model.errors import InputError
 from fencekernel.policy.apparmor import render_profile
+from fencekernel.policy.audit_rules import overlaps_routine_folder
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import parse_manifest
 from fencekernel.policy.options import ResolveOptions
@@ -374,3 +375,21 @@ def test_audit_rules_name_only_syscalls_that_the_architecture_has(machine):
             <= known
         )
         assert {"open", "fork", "rename", "unlink"} & known <= named
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64", "riscv64", "s390x"])
+def test_only_a_write_is_logged_by_a_rule_that_comes_before_the_exclusions(machine):
+    narrow, full = (
+        cli.run("audit-rules", "--profile", "p", "--arch", machine, *more).out for more in ([], ["--full"])
+    )
+    opens = [line for line in narrow.splitlines() if re.search(r"b64 -S (\S+,)?openat[, ]", line)]
+    assert "a2&" in opens[0] and opens[-1].startswith("-a always")
+    assert {line.split()[1] for line in opens[1:-1]} == {"never,exit"}
+    assert narrow.count("exit_group") == full.count("exit_group") and "never" not in full
+
+
+@pytest.mark.parametrize(
+    ("path", "overlaps"), [("/", True), ("/usr/local", True), ("/usr/share/app", True), ("/usr/src", False)]
+)
+def test_a_folder_above_or_below_a_routine_one_overlaps_it(path, overlaps):
+    assert overlaps_routine_folder(path) == overlaps

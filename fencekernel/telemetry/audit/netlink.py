@@ -23,7 +23,10 @@ _HEADER = struct.Struct("=IHHII")
 _RULE = struct.Struct("=3I64I64I64I64II")
 _FIRST_PASSED_DESCRIPTOR = 3
 # linux/audit.h. The value of a field that holds text is its length.
-_FIELDS = {0: "pid", 1: "uid", 2: "euid", 9: "auid", 11: "arch", 14: "subj_role", 25: "sessionid", 210: "key"}
+_FIELDS = {
+    0: "pid", 1: "uid", 2: "euid", 9: "auid", 11: "arch", 14: "subj_role", 25: "sessionid", 103: "exit",
+    104: "success", 105: "path", 106: "perm", 107: "dir", 210: "key",
+}  # fmt: skip
 _TEXT_FIELDS = {13, 14, 15, 16, 17, 19, 20, 21, 22, 23, 105, 107, 112, 210}
 _EQUAL, _GREATER, _LESS = 0x40000000, 0x20000000, 0x10000000
 _NOT_EQUAL = _GREATER | _LESS

@@ -34,7 +34,8 @@ static __always_inline bool leaves_out(struct record *record, void *file) {
     if (is_routine_name(record->data)) return !count(ROUTINE);
     struct read read = {
         record->head.pid, FIELD(task_struct, bpf_get_current_task(), self_exec_id),
-        (u64)FIELD(inode, inode, i_sb), FIELD(inode, inode, i_ino),
+        // Two files of one btrfs can have the same number.
+        (u64)inode, FIELD(inode, inode, i_ino),
     };
     u64 now = record->head.time, *before = last_reads.lookup(&read);
     if (before && now - *before < NSEC_PER_SEC) return !count(REPEATED);

@@ -47,7 +47,7 @@ struct watch { u16 active, label, next_label; };
 struct shape { u8 kind, folder, name, folder2, name2, detail; };
 struct name { char text[NAME_SIZE]; };
 struct comm { char text[16]; };
-struct read { u64 pid, program, system, inode; };
+struct read { u64 pid, program, address, inode; };
 
 BPF_RINGBUF_OUTPUT(records, RING_PAGES);
 BPF_ARRAY(counts, u64, COUNTERS);
@@ -290,7 +290,9 @@ RAW_TRACEPOINT_PROBE(sys_exit) {
         bool is_opened = kind == OPEN && result >= 0;
         if (shape->detail) record->head.detail = ARGUMENT(shape->detail);
         if (kind == OPEN && number == __NR_openat2) bpf_probe_read_user(&record->head.detail, 8, (void *)ARGUMENT(3));
-        if (NARROW && kind == OPEN && result == -ENOENT && shape->name && !(record->head.detail & CHANGING_FLAGS)
+        // creat has no flags, and always writes.
+        bool is_read = (shape->detail || number == __NR_openat2) && !(record->head.detail & CHANGING_FLAGS);
+        if (NARROW && kind == OPEN && result == -ENOENT && shape->name && is_read
             && bpf_probe_read_user_str(record->data, PATH_MAX, (void *)ARGUMENT(shape->name)) > 0
             && is_routine_name(record->data))
             return count(ROUTINE);
