@@ -101,9 +101,8 @@ class ConfinedRun:
         policy = setup.policy
         if plan.published and not policy.network:
             raise LaunchError("--publish needs the network", source=policy.source, hint=TURN_NETWORK_ON)
-        resources.start_loading(
-            f"{resources.name} {plan.audited} {setup.stored}", lambda: self._render(policy)
-        )
+        self._source = f"{resources.name} {plan.audited} {setup.stored}"
+        resources.start_loading(self._source, lambda: self._render(policy))
         if plan.memory or plan.processes:
             resources.cgroup.limit(plan.memory, plan.processes)
         with_terminal = plan.console.wants_terminal
@@ -210,7 +209,8 @@ class ConfinedRun:
                 lambda: log_end(record.label, CANNOT_CONFINE if self._status is None else self._status)
             )
             ending.callback(self._control.finish)
-            self._control.start(RunGrants(state, policy, plan, self._folder, self._render), resources)
+            book = RunGrants(state, policy, plan, self._folder, self._render, self._source)
+            self._control.start(book, resources)
             status, stopped = self._run_command(command, mounts, analyser)
         analyser.send(Ending(status, stopped))
         analyser.serve(sandbox.handlers)

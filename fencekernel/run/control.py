@@ -42,13 +42,20 @@ ONCE_SECONDS = 600
 
 
 class RunGrants(GrantBook):
-    """A run's grants. `render` turns a policy into the run's profile."""
+    """A run's grants. `render` turns a policy into its profile. `source` is the base's key in the cache."""
 
     def __init__(
-        self, state: ProfileState, base: Policy, plan: RunPlan, folder: str, render: Callable[[Policy], str]
+        self,
+        state: ProfileState,
+        base: Policy,
+        plan: RunPlan,
+        folder: str,
+        render: Callable[[Policy], str],
+        source: str,
     ) -> None:
         super().__init__(state, base, base)
         self._plan, self._folder, self._render = plan, folder, render
+        self._base_source = source
 
     def _resolve(self, grants: Sequence[Grant], new: Grant | None) -> Policy:
         ceiling = None if all(grant.by_root for grant in grants) else read_ceiling()
@@ -61,8 +68,9 @@ class RunGrants(GrantBook):
         return policy_from_json(probe(self._plan.client, resolve))
 
     def _load(self, policy: Policy) -> None:
-        profile = self._render(policy)
-        profile_cache.start_loading(profile, lambda: profile)()
+        # The launch compiled the base, so the last grant ends with no wait for the compiler.
+        source = self._base_source if policy is self.base else self._render(policy)
+        profile_cache.start_loading(source, lambda: self._render(policy))()
 
 
 class _Server:
