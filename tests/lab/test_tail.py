@@ -136,6 +136,8 @@ def test_what_apparmor_refuses_is_seen(watcher):
 def after_the_incident(watcher, session_log, audit_log):
     log = watcher.stream if watcher.source == "ebpf" else audit_log
     options = ["--manifest", ROOT / "manifest.yaml", "--format", "json"]
+    # `tail` compares each session with those that it has recorded.
+    options += ["--baseline", watcher.folder / "evidence"]
     return json.loads(fencekernel("correlate", session_log, log, *options).stdout)["findings"]
 
 
