@@ -66,7 +66,7 @@ def test_the_shipped_settings_are_valid_with_every_example_turned_on(tmp_path):
         False,
     )
     keys = yaml.safe_load((tmp_path / "all.yaml").read_text()).keys() - {"schema"}
-    assert len(keys) == 13 and all(getattr(everything, key) for key in keys)
+    assert len(keys) == 14 and all(getattr(everything, key) for key in keys)
 
 
 @pytest.mark.parametrize(
