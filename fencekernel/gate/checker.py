@@ -59,6 +59,8 @@ class Checker:
         self._state = state and os.path.realpath(state)
         # What the last call needed that nothing grants or denies, as an action and its target.
         self.misses: dict[tuple[str, str], None] = {}
+        # What each reason to ask is about. Advice takes far longer than a check, so only those shown get it.
+        self._asked_about: dict[str, tuple[Decision, Action, str]] = {}
 
     def _requirements(self, request: ToolRequest) -> Iterator[Requirement]:
         yield from (Requirement(action, path, request.folder) for action, path in request.paths)
@@ -73,7 +75,7 @@ class Checker:
     def check(self, request: ToolRequest) -> Verdict:
         """Return the worst answer to anything that the call needs, with the reasons for it."""
         verdicts: dict[Requirement, Verdict] = {}
-        self.misses = {}
+        self.misses, self._asked_about = {}, {}
         for count, need in enumerate(self._requirements(request)):
             if count >= MAX_REQUIREMENTS:
                 verdicts[need] = Verdict(
@@ -85,7 +87,7 @@ class Checker:
         for answer in ("deny", "ask"):
             reasons = dict.fromkeys(found.reason for found in verdicts.values() if found.answer == answer)
             if reasons:
-                shown = first_and_count(list(reasons), _MAX_REASONS)
+                shown = map(self._with_advice, first_and_count(list(reasons), _MAX_REASONS))
                 return Verdict(answer, "; ".join(printable(shorten(reason, 1000)) for reason in shown))
         return ALLOWED
 
@@ -164,6 +166,11 @@ class Checker:
         if decision.origin:
             return Verdict("deny", f"it may not {_VERBS[action]} {shown} ({decision.reason})")
         self.misses[action, resolved or target] = None
-        fix = suggest_grant(self.indexed.policy, decision, action, target)
-        advice = f". To allow it, {mask(fix)} in {self.indexed.policy.source}" if fix else ""
-        return Verdict("ask", f"the manifest does not let it {_VERBS[action]} {shown}{advice}")
+        reason = f"the manifest does not let it {_VERBS[action]} {shown}"
+        self._asked_about[reason] = decision, action, target
+        return Verdict("ask", reason)
+
+    def _with_advice(self, reason: str) -> str:
+        policy, about = self.indexed.policy, self._asked_about.get(reason)
+        fix = suggest_grant(policy, *about) if about else None
+        return f"{reason}. To allow it, {mask(fix)} in {policy.source}" if fix else reason
