@@ -137,7 +137,7 @@ PARTS = (
     ),
     Part(
         "narrow",
-        10,
+        13,
         "what narrow rules and eBPF leave out; real builds",
         ("test_narrow.py",),
         toolchains=True,
