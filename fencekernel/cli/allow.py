@@ -46,7 +46,7 @@ def allow(subject: str, action: str, target: str, ttl: int, reason: str, trust: 
 
     \b
     Example:
-      fencekernel allow widget read ../shared-lib --ttl 30m --reason "needs its headers"
+      fencekernel allow widget read ../libparser --ttl 30m --reason "needs its headers"
       fencekernel allow widget connect docs.example.com
     """
     state = store.find_subject(subject)
