@@ -37,7 +37,7 @@ class StoredSession:
     def replay(self, *sinks: Sink) -> SessionSummary:
         """Pass each stored event to the sinks, and return the summary with its findings and gaps.
 
-        With no sinks, the events are only counted, which is several times faster.
+        With no sinks, the events are only counted, and not rebuilt.
         """
         self._needs_events = bool(sinks)
         for part in self._parts:

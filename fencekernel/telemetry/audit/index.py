@@ -25,7 +25,7 @@ _WINDOW_BYTES = 1 << 14
 _OUTLINED = (
     rb"\(\d+(?=\d\.)", rb'TIMESTAMP" ?: ?"\d+(?=\d{7})', rb"pid=\d+ ", rb" ses=\d+ ", rb"SYSTEM_BOOT "
 )  # fmt: skip
-# Making an outline costs as much as about this many searches of the block itself.
+# An outline costs more than a search of the block, so a block that is seldom searched gets none.
 _SEARCHES_BEFORE_OUTLINE = 4
 
 
