@@ -46,7 +46,7 @@ def correlate_logs(
     found = find_sessions(name, [] if os.path.lexists(name) else homes_to_search(options.home, options.user))
     files = find_logs(settings.logs)
     with tracked(files, progress) as on_read:
-        index = LogIndex(files, on_read)
+        index = LogIndex(files, on_read, sessions=len(found.sessions))
     summaries, unseen = [], []
     with closing(index):
         for session in found.sessions:

@@ -24,7 +24,7 @@ from fencekernel.model.paths import home_containing
 from fencekernel.model.report import AgentProcess, SessionSummary
 from fencekernel.model.session import Session
 from fencekernel.telemetry.audit.decode import OpenFilter
-from fencekernel.telemetry.audit.index import LogIndex, time_filter
+from fencekernel.telemetry.audit.index import LogIndex
 
 # How far outside its logged times a session's activity is read in full.
 _MARGIN_SECONDS = 30.0
@@ -44,8 +44,7 @@ class OfflineSession:
         self._log_range = log.time_range
         end = max([(session.end or 0) + _MARGIN_SECONDS, *map(self.calls.end_of, session.calls.values())])
         self._span = (session.start or 0) - _MARGIN_SECONDS, end
-        in_span = time_filter(*self._span)
-        self._in_span = {index for index in range(len(log)) if in_span(log.outline(index))}
+        self._in_span = log.blocks_in(*self._span)
         behaviour = known_agents().get(session.agent)
         anchors = (find_anchor(log, location, behaviour) for location in self._locate(pid, label))
         self.anchors = sorted(anchors, key=lambda anchor: anchor.event.time)

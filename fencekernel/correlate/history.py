@@ -9,10 +9,10 @@ from fencekernel.correlate.processes import program_path
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry.audit.assemble import Assembler
-from fencekernel.telemetry.audit.decode import decode
 from fencekernel.telemetry.audit.index import LogIndex
 
 MAX_LAUNCHERS = 3
+_STRADDLING_EVENTS = 64
 
 
 class Anchor(NamedTuple):
@@ -37,18 +37,18 @@ def _earlier_events(log: LogIndex, anchor: Anchor, pid: int, *, children: bool) 
         outline = log.outline(position)
         if needle.lstrip() not in outline and b"SYSTEM_BOOT " not in outline:
             continue
-        block, assembler = log[position], Assembler()
-        items = assembler.feed(block)
+        assembler = Assembler()
+        items = assembler.feed_parsed(log.parsed(position))
         # The last event's records may go on in the next block.
-        following = log[position + 1] if position + 1 < len(log) else block._replace(data=b"\n")
-        head = following.data[: following.data.rfind(b"\n", 0, 1 << 16)] or b"\n"
-        items += assembler.feed(following._replace(data=head))
+        if position + 1 < len(log):
+            following = log.parsed(position + 1)
+            items += assembler.feed_parsed(following._replace(runs=following.runs[:_STRADDLING_EVENTS]))
         for item in reversed(items + assembler.flush()):
             if isinstance(item, Gap):
                 if item.kind == "reboot" and item.node == before.node and (item.time or 0) < before.time:
                     return
             elif needle in item or b"type=SYSTEM_BOOT" in item[:300]:
-                event = decode(item)
+                event = log.decode(item, None)
                 if event is None or event.node != before.node or event.time > before.time:
                     continue
                 if event.record == "SYSTEM_BOOT":

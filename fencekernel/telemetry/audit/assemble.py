@@ -5,7 +5,8 @@ is stamped at entry and logged at exit.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
@@ -55,6 +56,26 @@ class SerialCheckers(dict[bytes, SerialChecker]):
         return (gap for checker in self.values() for gap in checker.lost(final=final))
 
 
+class ParsedBlock(NamedTuple):
+    """A block's runs of records, as `runs_in` gives them, and what was wrong with its other lines."""
+
+    runs: list[tuple[bytes, bytes, bytes]]
+    size: int
+    gaps: Sequence[Gap] = ()
+    format_error: InputError | None = None
+
+
+def parse_block(block: Block) -> ParsedBlock:
+    block = block._replace(data=flatten_socket_names(block.data))
+    if b"\r" in block.data:
+        block = block._replace(data=block.data.replace(b"\r\n", b"\n").removesuffix(b"\r"))
+    runs = RUN.findall(block.data) if block.data.startswith((b"\ntype=", b"\nnode=")) else None
+    if runs is not None and (b"", b"", b"") not in runs:
+        return ParsedBlock(runs, len(block.data))
+    rewritten = rewrite(block)
+    return ParsedBlock(runs_in(rewritten.lines), len(block.data), rewritten.gaps, rewritten.format_error)
+
+
 class Assembler:
     """Groups the records of a finished log into events, within a window of bounded size."""
 
@@ -70,19 +91,15 @@ class Assembler:
 
     def feed(self, block: Block) -> list[RawEvent]:
         """Add a block, and return the events that it closes."""
-        block = block._replace(data=flatten_socket_names(block.data))
-        if b"\r" in block.data:
-            block = block._replace(data=block.data.replace(b"\r\n", b"\n").removesuffix(b"\r"))
-        runs = RUN.findall(block.data) if block.data.startswith((b"\ntype=", b"\nnode=")) else None
-        if runs is None or (b"", b"", b"") in runs:
-            rewritten = rewrite(block)
-            self.format_error = self.format_error or rewritten.format_error
-            for gap in rewritten.gaps:
-                self.add_gap(gap)
-            runs = runs_in(rewritten.lines)
-        self._gather(runs)
-        self.runs += len(runs)
-        self._newer_bytes += len(block.data)
+        return self.feed_parsed(parse_block(block))
+
+    def feed_parsed(self, block: ParsedBlock) -> list[RawEvent]:
+        self.format_error = self.format_error or block.format_error
+        for gap in block.gaps:
+            self.add_gap(gap)
+        self._gather(block.runs)
+        self.runs += len(block.runs)
+        self._newer_bytes += block.size
         if len(self._newer) >= WINDOW_EVENTS or self._newer_bytes >= WINDOW_BYTES:
             return self._close_older()
         return []

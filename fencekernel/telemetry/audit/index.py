@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from typing import IO, NamedTuple
 
@@ -13,10 +13,10 @@ from fencekernel.model.errors import InputError, reason_for
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.system.compression import CHUNK, chunks, is_plain
-from fencekernel.telemetry.audit.assemble import Assembler, RawEvent
-from fencekernel.telemetry.audit.decode import OpenFilter
+from fencekernel.telemetry.audit.assemble import Assembler, RawEvent, parse_block
+from fencekernel.telemetry.audit.decode import OpenFilter, decode
 from fencekernel.telemetry.audit.files import Block, LogFile, cut_into_blocks, last_safe_cut, times_in
-from fencekernel.telemetry.audit.reader import decode_batch, no_records
+from fencekernel.telemetry.audit.reader import RecentEvents, decode_batch, no_records
 from fencekernel.telemetry.ebpf import saved
 
 _MAX_PREFIXES = 64
@@ -25,8 +25,10 @@ _WINDOW_BYTES = 1 << 14
 _OUTLINED = (
     rb"\(\d+(?=\d\.)", rb'TIMESTAMP" ?: ?"\d+(?=\d{7})', rb"pid=\d+ ", rb" ses=\d+ ", rb"SYSTEM_BOOT "
 )  # fmt: skip
+_OUTLINED_TIME = re.compile(rb'[("](\d+)')
 # An outline costs more than a search of the block, so a block that is seldom searched gets none.
 _SEARCHES_BEFORE_OUTLINE = 4
+_MAX_RECENT_BLOCKS = 16
 
 
 class _Extent(NamedTuple):
@@ -62,7 +64,13 @@ def _cut_by_seeking(descriptor: int, size: int, source: str) -> list[_Extent]:
 class LogIndex:
     """The blocks of some logs. Plain files are read in place; others are unpacked to a temporary file."""
 
-    def __init__(self, logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None) -> None:
+    def __init__(
+        self, logs: Sequence[LogFile], on_read: Callable[[int], None] = lambda _: None, *, sessions: int = 1
+    ) -> None:
+        """With several `sessions`, neighbours read the same blocks, which are then decoded only once."""
+        self.parsed = lru_cache(maxsize=_MAX_RECENT_BLOCKS)(lambda index: parse_block(self[index]))
+        self.decode = RecentEvents() if sessions > 1 else decode
+        self._is_shared = sessions > _SEARCHES_BEFORE_OUTLINE
         self._files = ExitStack()
         self._extents: list[_Extent] = []
         self._spool: IO[bytes] | None = None
@@ -98,10 +106,27 @@ class LogIndex:
             return self._outlines[index]
         data = self[index].data
         self._searches[index] += 1
-        if self._searches[index] > _SEARCHES_BEFORE_OUTLINE:
+        if self._is_shared or self._searches[index] > _SEARCHES_BEFORE_OUTLINE:
             found = {text for pattern in _OUTLINED for text in re.findall(pattern, data)}
             self._outlines[index] = b"\n".join((data[:2], *found))
-        return data
+        return self._outlines.get(index, data)
+
+    def blocks_in(self, first: float, last: float) -> set[int]:
+        """Return the blocks with a record in or near the span, whatever order the log is in."""
+        if self._is_shared and last - first < _MAX_PREFIXES * 10:
+            tens = range(int(max(first, 0)) // 10, int(last) // 10 + 1)
+            return {index for ten in tens for index in self._blocks_by_time.get(b"%d" % ten, ())}
+        is_in_span = _time_filter(first, last)
+        return {index for index in range(len(self)) if is_in_span(self.outline(index))}
+
+    @cached_property
+    def _blocks_by_time(self) -> dict[bytes, list[int]]:
+        """The blocks by their records' times, to ten seconds."""
+        blocks: dict[bytes, list[int]] = {}
+        for index in range(len(self)):
+            for ten in set(_OUTLINED_TIME.findall(self.outline(index))):
+                blocks.setdefault(ten, []).append(index)
+        return blocks
 
     def _lines_before(self, extent: _Extent) -> int:
         same_file = (other for other in self._extents if other.descriptor == extent.descriptor)
@@ -172,7 +197,7 @@ class LogIndex:
         cut: set[float] = set()
 
         def decoded(batch: list[RawEvent]) -> Iterator[Event | Gap]:
-            for item in decode_batch(batch, wants_open):
+            for item in decode_batch(batch, wants_open, self.decode):
                 if not (type(item) is Gap and item.kind == "incomplete" and item.time in cut):
                     yield item
 
@@ -188,16 +213,14 @@ class LogIndex:
                     continue
             # An event's records can lie on both sides of a block's edge.
             if index and fed != index - 1:
-                margin = self[index - 1]
-                cut.update(times_in(margin.data[:_WINDOW_BYTES])[:1] if index > 1 else ())
-                yield index, decoded(assembler.feed(margin))
-            yield index, decoded(assembler.feed(self[index]))
+                cut.update(times_in(self[index - 1].data[:_WINDOW_BYTES])[:1] if index > 1 else ())
+                yield index, decoded(assembler.feed_parsed(self.parsed(index - 1)))
+            yield index, decoded(assembler.feed_parsed(self.parsed(index)))
             fed, was_wanted = index, is_wanted
         yield len(self) - 1, decoded(assembler.flush())
 
 
-def time_filter(first: float, last: float) -> Callable[[bytes], bool]:
-    """Return a test for blocks with a record in or near the span, whatever order the log is in."""
+def _time_filter(first: float, last: float) -> Callable[[bytes], bool]:
     unit = 10
     while (last - first) / unit > _MAX_PREFIXES:
         unit *= 10

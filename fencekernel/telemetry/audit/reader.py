@@ -1,6 +1,8 @@
 """Reads audit logs from first line to last."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 from fencekernel.model.errors import InputError
 from fencekernel.model.event import Event
@@ -9,6 +11,8 @@ from fencekernel.telemetry.audit.assemble import Assembler, RawEvent
 from fencekernel.telemetry.audit.decode import OpenFilter, decode
 from fencekernel.telemetry.audit.files import LogFile, read_blocks
 from fencekernel.telemetry.audit.gaps import gap_in
+
+_MAX_RECENT_EVENTS = 8192
 
 
 def no_records(source: str, *, empty: bool) -> InputError:
@@ -40,7 +44,29 @@ def read_batches(
     yield assembler.flush()
 
 
-def decode_batch(batch: Iterable[RawEvent], wants_open: OpenFilter | None = None) -> Iterator[Event | Gap]:
+class RecentEvents:
+    """Decodes as `decode` does, and remembers the latest events for readers that pass the same place."""
+
+    def __init__(self) -> None:
+        self._decode = lru_cache(maxsize=_MAX_RECENT_EVENTS)(decode)
+
+    def __call__(self, text: bytes, wants_open: OpenFilter | None = None) -> Event | None:
+        event = self._decode(text)
+        if event is None:
+            return None
+        is_optional = event.kind == "open" and not (event.apparmor or event.audited or event.record)
+        if wants_open and is_optional and not wants_open(event.node, event.actor, text):
+            return None
+        # Attribution completes such paths in place, so each session needs its own event.
+        is_completed = event.target or not event.path_resolved or "/fd/" in (event.path or "")
+        return replace(event) if is_completed else event
+
+
+def decode_batch(
+    batch: Iterable[RawEvent],
+    wants_open: OpenFilter | None = None,
+    decode: Callable[[bytes, OpenFilter | None], Event | None] = decode,
+) -> Iterator[Event | Gap]:
     for item in batch:
         if isinstance(item, Gap):
             yield item
