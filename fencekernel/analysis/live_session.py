@@ -175,12 +175,14 @@ class LiveSession(SessionAnalysis):
         return not is_logged_past and self.current_call is None
 
     def release(self, now: float, *, hurry: bool = False, final: bool = False) -> None:
-        """Analyse the held events that have waited long enough."""
+        """Analyse the held events that have waited long enough. In a `hurry`, the oldest do not wait."""
+        # Releasing them all at once would need as much memory again for their output.
+        keep = len(self.held) * 7 // 8 if hurry else len(self.held)
         while self.held:
             entry = self.held[0]
             waited = now - entry.arrived
             has_moved = bool(entry.agents) and not self.session.has_log
-            if not (final or hurry or has_moved) and (
+            if not (final or len(self.held) > keep or has_moved) and (
                 now < self.not_before
                 or (waited < 2 * SETTLE_SECONDS and len(self.held) <= LOOKAHEAD)
                 or (waited < self._hold and self._awaits_log(entry.event))

@@ -4,11 +4,12 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from weakref import WeakKeyDictionary
 
 from fencekernel.agents.behaviour import known_agents, of_any_agent
 from fencekernel.correlate import descriptors
-from fencekernel.correlate.calls import SLACK, CallIndex, Fit, shell_script
+from fencekernel.correlate.calls import MAX_SKEW_SECONDS, SLACK, CallIndex, Fit, shell_script
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
 from fencekernel.model.attribution import AttributedEvent, Member, weaker
@@ -33,6 +34,7 @@ class Attributor:
         self.outside_session = self.clock_skewed = 0
         self._behaviour = known_agents().get(self.session.agent)
         self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
+        # When each call last had an event, the latest last.
         self._last_seen: dict[str, float] = {}
 
     def attribute(
@@ -57,7 +59,7 @@ class Attributor:
             descriptors.resolve_paths(event, member.directories)
         call, call_basis = member.call, member.call_basis
         if call:
-            self._last_seen[call.id] = max(self._last_seen.get(call.id, 0), event.time)
+            self._last_seen[call.id] = max(self._last_seen.pop(call.id, 0), event.time)
         elif event.kind != "exec" and (event.path or event.target) and not member.unlogged:
             call = self.calls.match_file(event, self.home)
             rereads = member.is_agent and self._behaviour and self._behaviour.rereads_operands
@@ -141,8 +143,10 @@ class Attributor:
         earliest, latest = lower.first_time, min((upper or process).first_time, process.first_time)
         fitting: list[ToolCall] = []
         dormant: list[ToolCall] = []
-        for call_id, shell in self.shells.items():
-            call = self.session.calls[call_id]
+        active = takewhile(lambda name: self._last_seen[name] >= earliest - SLACK, reversed(self._last_seen))
+        running = (call.id for call in self.calls.between(earliest, latest + MAX_SKEW_SECONDS))
+        for call_id in self.shells.keys() & {*active, *running, *self.calls.in_background}:
+            call, shell = self.session.calls[call_id], self.shells[call_id]
             end = max(self.calls.end_of(call), self._last_seen.get(call_id, 0))
             # The call's shell must be older than the process.
             if shell.started > latest or (shell.pid > lower.pid and shell.started >= earliest - SLACK):

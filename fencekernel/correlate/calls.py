@@ -1,7 +1,7 @@
 """Finds the tool call that a command or a path belongs to."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from math import inf
@@ -102,6 +102,7 @@ class CallIndex:
         self.session = session
         # By id, in the order in which they were found to be so.
         self.unfinished: dict[str, ToolCall] = {}
+        self.in_background: set[str] = set()
         self._changes = SessionChanges(session)
         self._ran = CallTimes()
         # By fingerprint, and then by id.
@@ -126,6 +127,8 @@ class CallIndex:
             self._ran.put(call, (_ANY_COMMAND, *texts) if call.ran else ())
             for text in texts if call.status == "denied" else ():
                 self._refused.setdefault(text, {})[call.id] = call
+            if call.background:
+                self.in_background.add(call.id)
             if call.status == "unfinished":
                 self.unfinished[call.id] = call
             else:
@@ -144,6 +147,12 @@ class CallIndex:
 
     def distance(self, call: ToolCall, time: float) -> float:
         return max(call.start - _JITTER - time, time - self.end_of(call) - _JITTER, 0)
+
+    def between(self, first: float, last: float) -> Iterable[ToolCall]:
+        """Return the calls that ran between two times, and perhaps some others."""
+        if last - first > MAX_SHORT_CALL_SECONDS + MAX_SKEW_SECONDS:
+            return self.session.calls.values()
+        return self._ran.near(_ANY_COMMAND, first, last)
 
     def around(self, time: float) -> list[ToolCall]:
         """Return the calls that were running at about `time`."""
