@@ -21,6 +21,9 @@ demo: $(BIN)/fencekernel
 	@mkdir -p build
 	$(BIN)/fencekernel compile-apparmor samples/manifest.yaml --binary /usr/bin/python3 -o build/release-notes.profile
 	$(BIN)/fencekernel correlate samples/theft/claude.jsonl samples/theft/audit.log.gz
+	@$(BIN)/fencekernel scan samples/theft/audit.log.gz --session samples/theft --record build/demo >/dev/null 2>&1
+	@$(BIN)/fencekernel scan samples/harmless/audit.log.gz --session samples/harmless --record build/demo >/dev/null 2>&1
+	@printf '\nTo browse and search the samples, run:\n  $(BIN)/fencekernel dashboard build/demo\n'
 
 # The published SARIF schema, for a test that is skipped where npm is missing.
 build/sarif-schema.json:

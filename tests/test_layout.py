@@ -11,7 +11,7 @@ LAYERS = [
     ["__main__"],
     ["cli"],
     ["api"],
-    ["skills", "cases", "doctor", "grants", "launcher"],
+    ["skills", "cases", "doctor", "grants", "launcher", "investigate"],
     ["learn", "scaffold"],
     ["run", "tail", "gate"],
     ["analysis", "sandbox", "report", "evidence"],

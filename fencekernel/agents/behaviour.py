@@ -36,6 +36,8 @@ class AgentBehaviour(NamedTuple):
     volatile_names: Sequence[str] = ()
     # It wraps every command in a shell, even when its own process is not recognised.
     always_wraps: bool = False
+    # For an agent that may also run a command unwrapped: a regular expression for its own shell scripts.
+    own_scripts: str = ""
     # It opens the files that a command such as `cat` has shown, to notice when they change.
     rereads_operands: bool = False
     # Tools that run an argv with no shell; that type into a running shell; and that run code, not a command.
@@ -86,6 +88,15 @@ def known_agents() -> dict[str, AgentBehaviour]:
 def of_any_agent(key: str) -> tuple[str, ...]:
     """Return one of the lists of `AgentBehaviour`, joined over all agents."""
     return tuple(value for agent in known_agents().values() for value in getattr(agent, key))
+
+
+@lru_cache(maxsize=1024)
+def agent_logging_to(path: str) -> str | None:
+    """Return the name of the known agent that keeps its logs at such a path."""
+    agents = known_agents().items()
+    return next(
+        (name for name, agent in agents if any(re.search(log, path) for log in agent.log_paths)), None
+    )
 
 
 def agent_running(event: Event) -> str | None:

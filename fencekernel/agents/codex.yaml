@@ -8,6 +8,7 @@ typing_tools: [write_stdin]
 code_tools: [exec]
 program: /codex(-code-mode-host)?$|/@openai/codex[^/]*/bin/codex\.js$
 wrapper: '\nexec \S+ -c '
+own_scripts: __codex_snapshot|/shell_snapshots/
 files: [~/.codex/**, "/var/tmp{,/etilqs_*,/#*}", /tmp/codex-*/**]
 credentials: ["~/.codex/{auth,.credentials}.json{,.*}", ~/.codex/.env]
 logs: ["~/.codex/{sessions,archived_sessions}/**.jsonl{,.zst}"]

@@ -1,5 +1,6 @@
 """Works out a new session's workspace, its home and the policy that it is held to."""
 
+import os
 import pwd
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from fencekernel.policy.manifest import Manifest
 from fencekernel.policy.model import Policy
 from fencekernel.policy.options import ManifestOptions
 from fencekernel.policy.resolve import resolve
+from fencekernel.system.users import name_of_user
 from fencekernel.telemetry.audit.fields import profiles_in
 
 
@@ -49,6 +51,12 @@ class ContextFactory:
         return home_containing(session.cwd or event.cwd) or (f"/home/{actor.user}" if actor.user else None)
 
     def __call__(self, session: Session, event: Event, log_home: str | None) -> Context:
+        context = self._context(session, event, log_home)
+        if self.is_this_host:
+            context.user, context.host = name_of_user(event.actor.uid), os.uname().nodename
+        return context
+
+    def _context(self, session: Session, event: Event, log_home: str | None) -> Context:
         home = self.options.home or log_home or self._home_of(session, event)
         workspace = self.options.workspace or session.cwd or event.cwd
         labels = profiles_in(event.actor.label)

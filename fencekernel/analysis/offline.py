@@ -6,17 +6,22 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from fencekernel.agents.logs.find import find_sessions
-from fencekernel.analysis.offline_session import OfflineSession
+from fencekernel.analysis.offline_session import OfflineSession, Runs
 from fencekernel.analysis.session import SessionAnalysis
+from fencekernel.analysis.written_logs import log_gaps
+from fencekernel.correlate.locate import Location
 from fencekernel.detect.config import read_detection_config
 from fencekernel.detect.context import Context
 from fencekernel.model.errors import CannotSeeError, InputError, Warn
 from fencekernel.model.gap import Gap
-from fencekernel.model.report import Report
+from fencekernel.model.paths import is_within
+from fencekernel.model.report import Report, SessionSummary
+from fencekernel.model.session import Session
 from fencekernel.model.sink import Sink
 from fencekernel.policy.manifest import Manifest, read_manifest
 from fencekernel.policy.options import ManifestOptions
-from fencekernel.system.users import homes_to_search, local_home
+from fencekernel.system.users import homes_to_search, local_home, name_of_user
+from fencekernel.telemetry.audit import auditd
 from fencekernel.telemetry.audit.files import Progress, find_logs, tracked
 from fencekernel.telemetry.audit.index import LogIndex
 
@@ -35,36 +40,69 @@ class CorrelateSettings:
     node: str | None = None
 
 
+class OfflineAnalysis:
+    """Analyses one session after another against the same logs, with the same rules and manifest."""
+
+    def __init__(self, settings: CorrelateSettings, sinks: Sequence[Sink], warn: Warn) -> None:
+        self._settings, self._sinks, self._warn = settings, sinks, warn
+        self.detection = read_detection_config(settings.rules, settings.suppress, warn)
+        self._manifest = read_manifest(settings.manifest) if settings.manifest else None
+        self.label = self._manifest["name"][0].text if self._manifest else None
+        # The sessions whose agent ran commands after the log's last record.
+        self.outlasting: list[Session] = []
+
+    def locate(self, session: Session, index: LogIndex, location: Location | None = None) -> OfflineSession:
+        """Raises CannotSeeError if the log does not show the session."""
+        pid, node = self._settings.pid, self._settings.node
+        return OfflineSession(session, index, pid=pid, node=node, label=self.label, location=location)
+
+    def analyse(self, located: OfflineSession, runs: Runs | None = None) -> SessionSummary:
+        context = _context(located, self._manifest, self._settings.options, self._warn)
+        if all(is_within(os.path.abspath(log), _own_log_folder()) for log in self._settings.logs):
+            context.user = name_of_user(located.anchors[0].event.actor.uid)
+            context.host = os.uname().nodename
+        analysis = SessionAnalysis(context, self.detection, self._sinks, calls=located.calls)
+        summary = located.analyse(analysis, runs)
+        if analysis.attributor.after_session:
+            self.outlasting.append(summary.session)
+        return summary
+
+
+def _own_log_folder() -> str:
+    return os.path.dirname(auditd.log_file())
+
+
+def open_logs(names: Sequence[str], progress: Progress | None, *, sessions: int) -> LogIndex:
+    files = find_logs(names)
+    with tracked(files, progress) as on_read:
+        return LogIndex(files, on_read, sessions=sessions)
+
+
 def correlate_logs(
     settings: CorrelateSettings, sinks: Sequence[Sink], warn: Warn, progress: Progress | None = None
 ) -> Report:
     """Return the report on each session that the logs show. If they show none, raise CannotSeeError."""
     options, name = settings.options, settings.session
-    detection = read_detection_config(settings.rules, settings.suppress, warn)
-    manifest = read_manifest(settings.manifest) if settings.manifest else None
-    label = manifest["name"][0].text if manifest else None
+    offline = OfflineAnalysis(settings, sinks, warn)
     found = find_sessions(name, [] if os.path.lexists(name) else homes_to_search(options.home, options.user))
-    files = find_logs(settings.logs)
-    with tracked(files, progress) as on_read:
-        index = LogIndex(files, on_read, sessions=len(found.sessions))
     summaries, unseen = [], []
-    with closing(index):
+    with closing(open_logs(settings.logs, progress, sessions=len(found.sessions))) as index:
         for session in found.sessions:
             try:
-                located = OfflineSession(session, index, pid=settings.pid, node=settings.node, label=label)
-                context = _context(located, manifest, options, warn)
-                analysis = SessionAnalysis(context, detection, sinks, calls=located.calls)
-                summaries.append(located.analyse(analysis))
+                summaries.append(offline.analyse(offline.locate(session, index)))
             except CannotSeeError as error:
                 unseen.append((session, error))
+        is_folder = os.path.isdir(name)
+        missing = list(log_gaps(index, found.sessions, offline.outlasting, name)) if is_folder else []
     if not summaries:
         latest = unseen[-1][1]
         others = f" (nor can {len(unseen) - 1} other sessions be seen)" if len(unseen) > 1 else ""
-        raise CannotSeeError(latest.message + others, hint=latest.hint)
+        hint = "\n".join((latest.hint, *(f"{gap.source}: {gap.message}" for gap in missing[:5])))
+        raise CannotSeeError(latest.message + others, hint=hint)
     gaps = [gap for summary in summaries for gap in summary.gaps]
     gaps += [Gap("unseen-session", error.message, session=session.id) for session, error in unseen]
     gaps += [Gap("session-log", str(error)) for error in found.refusals]
-    return Report.of(summaries, [*gaps, *index.gaps, *detection.gaps])
+    return Report.of(summaries, [*missing, *gaps, *index.gaps, *offline.detection.gaps])
 
 
 def _context(

@@ -1,13 +1,15 @@
 """Correlates one session with a finished log: finds the agent, goes back to its start, and reads on."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Protocol, cast
 
 from fencekernel.agents.behaviour import known_agents
+from fencekernel.analysis.run_summary import RunSummary, follow_run
 from fencekernel.analysis.session import SessionAnalysis
 from fencekernel.correlate.attribute import Attributor
 from fencekernel.correlate.calls import OPEN_END, CallIndex
@@ -16,6 +18,7 @@ from fencekernel.correlate.history import Anchor, find_anchor
 from fencekernel.correlate.locate import Location, Locator, ProcessTables, log_marks
 from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
+from fencekernel.detect.context import Context
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import CannotSeeError
 from fencekernel.model.event import Actor, Event
@@ -23,6 +26,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.paths import home_containing
 from fencekernel.model.report import AgentProcess, SessionSummary
 from fencekernel.model.session import Session
+from fencekernel.policy.history import PolicyHistory
 from fencekernel.telemetry.audit.decode import OpenFilter
 from fencekernel.telemetry.audit.index import LogIndex
 
@@ -33,12 +37,27 @@ _BLOCKS_BEFORE = 4
 _PID = re.compile(rb" pid=(\d{1,9}) ")
 
 
+class Runs(Protocol):
+    """Completes the events of `run` with the notices that it put in the log."""
+
+    def take(self, position: int, event: Event) -> Iterator[Event]: ...
+    def attach(self, context: Context, event: Event) -> PolicyHistory | None: ...
+
+
 class OfflineSession:
     """Finds one session's agent in an indexed log, and feeds the analysis the blocks that can matter."""
 
     def __init__(
-        self, session: Session, log: LogIndex, *, pid: int | None, node: str | None, label: str | None
+        self,
+        session: Session,
+        log: LogIndex,
+        *,
+        pid: int | None,
+        node: str | None,
+        label: str | None,
+        location: Location | None = None,
     ) -> None:
+        """`location` is the agent's process, if that is known already."""
         self.session, self._log, self._node = session, log, node
         self.calls = CallIndex(session)
         self._log_range = log.time_range
@@ -46,7 +65,8 @@ class OfflineSession:
         self._span = (session.start or 0) - _MARGIN_SECONDS, end
         self._in_span = log.blocks_in(*self._span)
         behaviour = known_agents().get(session.agent)
-        anchors = (find_anchor(log, location, behaviour) for location in self._locate(pid, label))
+        locations = [location] if location else self._locate(pid, label)
+        anchors = (find_anchor(log, found, behaviour) for found in locations)
         self.anchors = sorted(anchors, key=lambda anchor: anchor.event.time)
         self._tables = ProcessTables()
         self._pending = list(self.anchors)
@@ -145,7 +165,8 @@ class OfflineSession:
         """Return the agent's working directory, for a log that does not give one."""
         return self.anchors[0].location.candidate.event.cwd or self.anchors[0].event.cwd
 
-    def analyse(self, analysis: SessionAnalysis) -> SessionSummary:
+    def analyse(self, analysis: SessionAnalysis, runs: Runs | None = None) -> SessionSummary:
+        self._runs, self._has_fed = runs, False
         self._correlator, analysis.coverage.log_range = analysis.correlator, self._log_range
         for anchor in self.anchors:
             found = anchor.location
@@ -158,6 +179,8 @@ class OfflineSession:
             for item in items or ():
                 self._take(item, analysis)
             self._is_relevant = None
+            for sink in analysis.sinks:
+                sink.flush(time.monotonic())
             if not self._pending and not self._correlator.families:
                 break
         analysis.drain()
@@ -178,11 +201,29 @@ class OfflineSession:
             if item.kind == "reboot":
                 self._tables.pop(item.node, None)
                 self._correlator.forget_host(item.node)
-        elif process := self._tables[item.node].observe(item):
+            return
+        if process := self._tables[item.node].observe(item):
             for anchor in list(self._pending):
                 if (anchor.event.id, anchor.event.node) == (item.id, item.node):
                     self._begin(anchor, process)
+        if self._runs:
+            self._take_in_runs(item, process, analysis, self._runs)
+        elif process:
             analysis.feed(item, process)
+
+    def _take_in_runs(self, item: Event, own: Process | None, analysis: SessionAnalysis, runs: Runs) -> None:
+        if not self._has_fed and self._correlator.families:
+            self._has_fed = True
+            if (history := runs.attach(analysis.context, item)) and history.run:
+                follow_run(analysis.context, history.run)
+                analysis.coverage.has_all_rules = True
+                analysis.sinks = [
+                    RunSummary(analysis.context, history, tries_runtimes=False),
+                    *analysis.sinks,
+                ]
+        for event in runs.take(0, item):
+            if process := own if event is item else self._tables[event.node].by_pid.get(event.actor.pid or 0):
+                analysis.feed(event, process)
 
     def _begin(self, anchor: Anchor, process: Process) -> None:
         self._pending.remove(anchor)

@@ -7,6 +7,7 @@ from fencekernel.analysis.requests import RequestTally
 from fencekernel.detect.context import Context
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.report import SessionSummary
+from fencekernel.model.run import RunRecord
 from fencekernel.model.sink import Ending, Sink
 from fencekernel.policy.history import PolicyHistory
 from fencekernel.policy.model import Policy
@@ -16,7 +17,11 @@ def follow_history(context: Context, history: PolicyHistory, base: Policy) -> No
     """Have a session's events judged by the policy of their time."""
     context.policy, context.policy_at = base, partial(history.policy_at, base=base)
     if history.run:
-        context.has_own_network, context.label = True, history.run.label
+        follow_run(context, history.run)
+
+
+def follow_run(context: Context, run: RunRecord) -> None:
+    context.has_own_network, context.label = True, run.label
 
 
 class RunSummary(Sink):
@@ -34,6 +39,8 @@ class RunSummary(Sink):
 
     def session_started(self, summary: SessionSummary) -> None:
         self._summary, summary.run = summary, self._history.run
+        if summary.run:
+            summary.uid, summary.user = summary.run.uid, summary.run.user
 
     def event(self, attributed: AttributedEvent) -> None:
         if self._next_change is None:

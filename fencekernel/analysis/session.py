@@ -66,14 +66,17 @@ class SessionAnalysis:
         self.coverage.count(attributed)
         self.summary.count(attributed)
         if not self.has_events:
-            self._start(attributed.event.time)
+            self._start(attributed.event)
         self.detector.feed(attributed)
         for sink in self.sinks:
             sink.event(attributed)
         self._publish()
 
-    def _start(self, time: float) -> None:
+    def _start(self, first: Event) -> None:
         self.has_events = True
+        summary, actor, time = self.summary, first.actor, first.time
+        summary.uid, summary.host = actor.uid, first.node or self.context.host
+        summary.user = actor.user or self.context.user or ("root" if actor.uid == 0 else None)
         own = self.summary.capabilities = self.detector.baseline.own
         own.time = own.time or time
         stored = (other for sink in self.sinks for other in sink.stored_capabilities())

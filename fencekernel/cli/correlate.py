@@ -2,11 +2,13 @@
 
 import click
 
-from fencekernel.api import correlate_session
+from fencekernel.analysis.offline import CorrelateSettings, correlate_logs
 from fencekernel.cli.options import detection_options, manifest_options, no_mask_option
 from fencekernel.cli.output import ProgressLine, exit_with, warn
+from fencekernel.cli.recording import RecordOptions, record_options
 from fencekernel.cli.reporting import Reporter, report_options
 from fencekernel.model.finding import Severity
+from fencekernel.model.sink import Sink
 from fencekernel.policy.options import ManifestOptions
 
 
@@ -21,6 +23,7 @@ from fencekernel.policy.options import ManifestOptions
     "--baseline", metavar="DIR", help="Report what the earlier sessions recorded in DIR did not use."
 )
 @detection_options
+@record_options
 @report_options
 @no_mask_option
 def correlate(
@@ -33,6 +36,7 @@ def correlate(
     baseline: str | None,
     rules: tuple[str, ...],
     suppress: tuple[str, ...],
+    recording: RecordOptions,
     reporter: Reporter,
     fail_on: Severity | None,
 ) -> None:
@@ -45,19 +49,13 @@ def correlate(
     Example:
       fencekernel correlate samples/theft/claude.jsonl samples/theft/audit.log.gz
     """
-    report = correlate_session(
-        session,
-        logs,
-        manifest_path,
-        **options._asdict(),
-        rules=rules,
-        suppress=suppress,
-        pid=pid,
-        node=node,
-        baseline=baseline,
-        on_event=reporter.event,
-        on_warning=warn,
-        on_progress=ProgressLine(),
-    )
+    settings = CorrelateSettings(session, logs, manifest_path, options, rules, suppress, pid, node)
+    sinks: list[Sink] = [reporter] if reporter.needs_events else []
+    if baseline is not None:
+        from fencekernel.evidence.baselines import StoredBaseline
+
+        sinks.append(StoredBaseline(baseline, warn))
+    with recording.sinks("correlate") as recorders:
+        report = correlate_logs(settings, [*sinks, *recorders], warn, ProgressLine())
     reporter.print(report)
-    exit_with(report.reaches(fail_on))
+    exit_with(report.reaches(fail_on) or recording.has_failed)

@@ -1,46 +1,25 @@
 """`fencekernel events`: prints the events of audit logs."""
 
-import re
 import sys
-import time
 from contextlib import closing
-from typing import get_args
 
 import click
 
 from fencekernel.cli.options import collect, no_mask_option
 from fencekernel.cli.output import ProgressLine, show_gaps
-from fencekernel.model.clock import SECONDS_PER_UNIT, parse_time
-from fencekernel.model.event import EventKind, Outcome
+from fencekernel.cli.selection import event_options
+from fencekernel.investigate.patterns import EventQuery
 from fencekernel.model.gap import GapTally
 from fencekernel.telemetry.audit.files import find_logs, tracked
-from fencekernel.telemetry.select import EventFilter, render_events
-
-_KINDS, _OUTCOMES = click.Choice(get_args(EventKind)), click.Choice(get_args(Outcome))
-
-
-def _parse_when(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    if age := re.fullmatch(r"(\d{1,9})([smhd])", text):
-        return time.time() - int(age[1]) * SECONDS_PER_UNIT[age[2]]
-    moment = float(text) if re.fullmatch(r"\d{9,12}(\.\d+)?", text) else parse_time(text)
-    if moment is None:
-        raise click.BadParameter("use a time like 2026-03-01T09:30:00Z, Unix seconds, or an age like 15m")
-    return moment
+from fencekernel.telemetry.select import render_events
 
 
 @click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-@click.option("--since", metavar="TIME", callback=_parse_when, help="From this time (default UTC) or age.")
-@click.option("--until", metavar="TIME", callback=_parse_when, help="Up to this time or age.")
-@click.option("--pid", "pids", type=int, multiple=True, help="Only this process.")
-@click.option("--kind", "kinds", type=_KINDS, multiple=True, help="Only this kind.")
-@click.option("--outcome", "outcomes", type=_OUTCOMES, multiple=True, help="Only this outcome.")
-@click.option("--label", "labels", metavar="PROFILE", multiple=True, help="Only under this AppArmor profile.")
+@event_options
 @no_mask_option
-@collect("wanted", EventFilter)
-def events(logs: tuple[str, ...], wanted: EventFilter, no_mask: bool) -> None:
+@collect("wanted", EventQuery)
+def events(logs: tuple[str, ...], wanted: EventQuery, no_mask: bool) -> None:
     """Print the events of audit logs, one JSON object a line.
 
     LOG is a file (compressed or not), a folder of rotated files, or - for standard input. Filters can be

@@ -75,7 +75,7 @@ def verify(name: str, key: str | None, journal: str | None, form: str) -> None:
         raise click.UsageError("pass --key with the public key: a chain alone proves nothing")
     public = keys.read_public_key(key or f"{SERVICE_KEY}.pub")
     heads = verifying.read_journal(journal) if journal else None
-    results = verifying.verify_all(find_recordings(name), public, heads)
+    results = verifying.verify_all(find_recordings(name, warn), public, heads)
     worst = max((result.status for result in results), key=verifying.STATUSES.index)
     for session in verifying.absent_sessions(name, results, heads or {}):
         warn(f"session {session} is in the journal but not here; it may have been deleted for its age")

@@ -71,8 +71,8 @@ class Reporter(Sink):
             if self.form == "ocsf":
                 from fencekernel.report.ocsf import ocsf_object
 
-                for finding in (*report.findings, *report.suppressed):
-                    print(json.dumps(ocsf_object(finding, masked=self._masked)))
+                for finding, summary in report.with_sessions():
+                    print(json.dumps(ocsf_object(finding, summary, masked=self._masked)))
             sys.stdout.flush()
             show_gaps(report.gaps)
 

@@ -37,6 +37,7 @@ _HOLD_HELP = "The longest wait for the call that may explain an event."
 @click.option("--save", metavar="FILE", help="Append the unmasked eBPF stream, for `events` and `correlate`.")
 @click.option("--record", metavar="DIR", help="Store each session here, as evidence.")
 @click.option("--key", metavar="FILE", help="Sign what is recorded with this private key.")
+@click.option("--share", is_flag=True, help="Let each user read the recordings of their own sessions.")
 @click.option("--record-max-size", type=parse_size, metavar="SIZE", default="1G", show_default=True)
 @click.option("--record-max-age", type=parse_age, metavar="AGE", default="90d", show_default=True)
 @options.collect("settings", TailSettings)

@@ -30,8 +30,9 @@ class Attributor:
         self.home = home
         # The first process of each call that was seen to start.
         self.shells: dict[str, Member] = {}
-        # How many commands ran outside the session's time, and how many matched a call by text alone.
-        self.outside_session = self.clock_skewed = 0
+        # How many commands ran outside the session's time, how many of those after it, and how many
+        # matched a call by text alone.
+        self.outside_session = self.after_session = self.clock_skewed = 0
         self._behaviour = known_agents().get(self.session.agent)
         self._members: WeakKeyDictionary[Process, Member | None] = WeakKeyDictionary()
         # When each call last had an event, the latest last.
@@ -210,6 +211,7 @@ class Attributor:
                 # One process can serve several sessions in turn, so this is probably another session's.
                 member.confidence = "low"
                 self.outside_session += 1
+                self.after_session += event.time > end
 
     def is_tool_shell(self, event: Event) -> bool:
         """Return whether `event` starts a shell in the way that the agent wraps a call's command."""

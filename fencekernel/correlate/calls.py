@@ -1,7 +1,9 @@
 """Finds the tool call that a command or a path belongs to."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from functools import lru_cache
 from math import inf
@@ -65,6 +67,16 @@ def shell_script(argv: Sequence[str]) -> str | None:
         if before and any(name.endswith("sh") for name in before):
             return next((text for text in argv[index + 1 : index + 4] if text not in ("-l", "--")), None)
     return None
+
+
+def unwrapped(script: str) -> str:
+    """Return the command inside an agent's wrapper script, or else the whole script."""
+    for reader in agent_readers().values():
+        if (inner := reader.unwrap(script)) is not None:
+            return inner
+    with suppress(ValueError, IndexError):
+        return shlex.split(_INNER_COMMAND.findall(script)[-1])[0]
+    return script
 
 
 def _possible_commands(argv: Sequence[str]) -> Iterator[tuple[str, Fit]]:
@@ -267,8 +279,8 @@ class CallIndex:
 
 def _spellings(command: str) -> set[str]:
     """Return the fingerprints with and without a leading `bash -c`, which Gemini takes off."""
-    unwrapped = re.sub(r"^\s*(?:\S*/)?(?:ba|z)?sh -l?c ", "", command)
-    return {fingerprint(command), fingerprint(unwrapped)} - {""}
+    bare = re.sub(r"^\s*(?:\S*/)?(?:ba|z)?sh -l?c ", "", command)
+    return {fingerprint(command), fingerprint(bare)} - {""}
 
 
 def _is_same_file(path: str, named: str) -> bool:

@@ -72,6 +72,9 @@ class Context:
         self, session: Session, workspace: str | None, home: str | None, policy: Policy | None
     ) -> None:
         self.session, self.workspace, self.home, self.policy = session, workspace, home, policy
+        # The names of its user and its host, for records that have none.
+        self.user: str | None = None
+        self.host: str | None = None
         # Where grants can change the policy, this returns the one of a given time.
         self.policy_at: Callable[[float], Policy] | None = None
         self.behaviour = known_agents().get(session.agent)

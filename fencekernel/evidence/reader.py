@@ -1,6 +1,7 @@
 """Reads a recording back into the values that a report is made of."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from fencekernel.model.attribution import AttributedEvent, Basis, CallBasis, Con
 from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.clock import parse_time
 from fencekernel.model.codec import call_from_json, event_from_json, finding_from_json, gap_from_json
+from fencekernel.model.errors import Warn
 from fencekernel.model.finding import Finding
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.json_values import JsonObject, choice, objects, strings, typed
@@ -33,6 +35,11 @@ class StoredSession:
         self._members: dict[int, Member] = {}
         self._last_seqs: dict[str, int] = {}
         self._needs_events = True
+        self._last_event_time: object = None
+
+    @property
+    def last_event(self) -> float | None:
+        return parse_time(self._last_event_time)
 
     def replay(self, *sinks: Sink) -> SessionSummary:
         """Pass each stored event to the sinks, and return the summary with its findings and gaps.
@@ -78,6 +85,11 @@ class StoredSession:
 
     def _load_record(self, record: JsonObject) -> AttributedEvent | None:
         """Load one record. Unknown types are skipped, so that later versions may add some."""
+        if record.get("type") == "event":
+            self._last_event_time = record.get("time")
+            # The first release's session records name no user.
+            if self.summary.uid is None:
+                self.summary.uid, self.summary.user = typed(record, "uid", int), typed(record, "user", str)
         match record.get("type"):
             case "event" if self._needs_events:
                 return self._event(record)
@@ -116,6 +128,9 @@ class StoredSession:
             session.cover(parse_time(record.get(key)))
         self.summary.logging = choice(record, "logging", Logging, optional=True) or self.summary.logging
         self.summary.home = typed(record, "home", str)
+        if "uid" in record:
+            self.summary.uid = typed(record, "uid", int)
+            self.summary.user, self.summary.host = typed(record, "user", str), typed(record, "host", str)
         for stored in objects(record, "processes"):
             exe, node, evidence = (typed(stored, key, str) for key in ("exe", "node", "evidence"))
             confidence = choice(stored, "confidence", Confidence)
@@ -156,9 +171,27 @@ class StoredSession:
         return AttributedEvent(event, summary.session.id, member, confidence, basis, call, call_basis)
 
 
-def read_report(name: str, *sinks: Sink) -> Report:
-    """Return the report on a recording, or on a folder of them."""
-    summaries = [StoredSession(parts).replay(*sinks) for parts in find_recordings(name)]
+def _changed_since(parts: list[Path], since: float) -> bool:
+    with suppress(OSError):
+        return any(part.stat().st_mtime >= since for part in parts)
+    return True
+
+
+def _was_active_since(parts: list[Path], since: float) -> bool:
+    if not _changed_since(parts, since):
+        return False
+    stored = StoredSession(parts)
+    return max(stored.replay().session.end or 0, stored.last_event or 0) >= since
+
+
+def read_report(name: str, *sinks: Sink, since: float | None = None, warn: Warn = lambda _: None) -> Report:
+    """Return the report on a recording, or on those in a folder that were active since a time."""
+    recordings = find_recordings(name, warn)
+    chosen = [parts for parts in recordings if since is None or _was_active_since(parts, since)]
+    return report_of([StoredSession(parts).replay(*sinks) for parts in chosen])
+
+
+def report_of(summaries: list[SessionSummary]) -> Report:
     report = Report.of(summaries, [gap for summary in summaries for gap in summary.gaps])
     if any(summary.run for summary in summaries):
         report.denials = [denial for summary in summaries for denial in summary.denials]

@@ -1,18 +1,23 @@
 """Records sessions in a folder, seals them at intervals, and deletes recordings past the limits."""
 
+import math
 import os
 import re
+import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakSet
 
 from fencekernel.evidence.baselines import MAX_SESSIONS, capabilities_in
 from fencekernel.evidence.chain import Head
+from fencekernel.evidence.index.feeder import IndexFeeder
 from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.layout import is_being_written, parts_in
+from fencekernel.evidence.owners import Owner, first_owner, share_recording
 from fencekernel.evidence.recording import Recording
 from fencekernel.evidence.writer import RecordingFolder
 from fencekernel.model.attribution import AttributedEvent
@@ -23,7 +28,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.sink import Ending, Sink
 from fencekernel.system import systemd
-from fencekernel.system.files import make_folder, open_stored, remove_folder
+from fencekernel.system.files import is_private_folder, make_folder, open_stored, remove_folder
 from fencekernel.text.display import plural, printable, shorten
 from fencekernel.text.masking import mask
 
@@ -37,6 +42,9 @@ class Retention(NamedTuple):
 
     size: int
     age: float
+
+
+UNLIMITED = Retention(1 << 60, math.inf)
 
 
 class Seal(NamedTuple):
@@ -81,9 +89,17 @@ class Recorder(Sink):
         *,
         source: str,
         may_repeat: bool = False,
+        is_live: bool = True,
+        shares: bool = False,
     ) -> None:
-        """`notify` is given each seal and problem. `may_repeat` says that the source can be read again."""
-        self._source, self._may_repeat = source, may_repeat
+        """`notify` is given each seal and problem. `may_repeat` says that the source can be read again.
+
+        With `shares`, each user may read the recordings of their own sessions.
+        """
+        self._source, self._may_repeat, self._is_live, self._shares = source, may_repeat, is_live, shares
+        self.stored_count = self.repeated_count = 0
+        self._feeder = IndexFeeder(folder)
+        self._shared_parts: WeakSet[Recording] = WeakSet()
         self.folder = Path(folder)
         self.has_failed = False
         self._key, self._limits, self._notify = key, limits, notify
@@ -99,9 +115,33 @@ class Recorder(Sink):
         prepare_folder(os.fspath(self.folder))
         with _as_input_error(os.fspath(self.folder)):
             self._prune()
+            if self._shares:
+                if not is_private_folder(os.fspath(self.folder)):
+                    hint = "record in a folder of your own that others cannot write, or leave out --share"
+                    raise InputError(
+                        "cannot share from a folder that others control", source=self.folder, hint=hint
+                    )
+                self.folder.chmod(0o755)
+                for _, _, folder in self._stored():
+                    if not folder.stat().st_mode & stat.S_IRGRP:
+                        self._share(os.fspath(folder))
 
-    def _folder_of(self, session: str) -> RecordingFolder:
-        return RecordingFolder(os.fspath(self.folder), session)
+    def _share(self, folder: str) -> None:
+        # A file system may have no ACLs. Root can still read the recording.
+        with suppress(OSError):
+            share_recording(folder)
+
+    def _folder_of(self, summary: SessionSummary) -> RecordingFolder:
+        root, name = os.fspath(self.folder), summary.session.id
+        plain = RecordingFolder(root, name)
+        if summary.uid is None:
+            return plain
+        owner = Owner(summary.host or "", summary.uid)
+        apart = RecordingFolder(root, name, owner.suffix)
+        others = (each.summary for each in self._open.values() if each.folder.path == plain.path)
+        owners = [first_owner(plain.path), *(Owner(other.host or "", other.uid or 0) for other in others)]
+        is_taken = any(other and not _is_same_owner(other, owner) for other in owners)
+        return apart if is_taken or os.path.isdir(apart.path) else plain
 
     def stored_capabilities(self) -> Iterable[CapabilitySet]:
         if self._capabilities is None:
@@ -109,9 +149,12 @@ class Recorder(Sink):
         return self._capabilities
 
     def session_started(self, summary: SessionSummary) -> None:
-        name = summary.session.id
-        with self._reporting_errors(name):
-            folder = self._folder_of(name)
+        self.begin(summary.session.id, summary)
+
+    def begin(self, name: str, summary: SessionSummary) -> None:
+        """Start a recording. `name` stands for it in later calls."""
+        with self._reporting_errors(summary.session.id):
+            folder = self._folder_of(summary)
             self._open[name] = Recording(
                 folder, summary, self._source, self._key, may_repeat=self._may_repeat
             )
@@ -141,6 +184,7 @@ class Recorder(Sink):
         recording.add(item)
         if (
             isinstance(item, AttributedEvent)
+            and self._is_live
             and self._key_owner is not None
             and item.event.actor.uid in (0, self._key_owner)
         ):
@@ -149,21 +193,22 @@ class Recorder(Sink):
     def _report_once(self, session: str, message: str, *, is_stored: bool = True) -> None:
         if message not in self._reported.setdefault(session, set()):
             self._reported[session].add(message)
-            gap = Gap("evidence", message, time=time.time(), session=session)
+            gap = Gap("evidence", message, time=time.time(), session=self._open[session].summary.session.id)
             self._notify(gap)
             if is_stored:
                 self._open[session].add(gap)
 
     def flush(self, now: float) -> None:
-        for name, recording in self._open.items():
+        for recording in self._open.values():
             before = recording.size
-            with self._reporting_errors(name):
+            with self._reporting_errors(recording.summary.session.id):
                 recording.flush()
                 if recording.has_begun and now - recording.last_seal >= SEAL_INTERVAL_SECONDS:
                     recording.last_seal = now
                     self._seal(recording)
             self._is_failing &= recording.size == before
-            self._used_bytes += recording.size - before
+            self._note_growth(recording, before)
+        self._feeder.flush(now)
         if self._is_full:
             interval = SEAL_INTERVAL_SECONDS
         else:
@@ -171,6 +216,19 @@ class Recorder(Sink):
         if time.monotonic() - self._pruned_at > interval:
             with suppress(OSError):
                 self._prune()
+
+    def finish(self) -> None:
+        """Bring the index up to date with all that was recorded."""
+        self._feeder.finish()
+
+    def _note_growth(self, recording: Recording, before: int) -> None:
+        if recording.size == before:
+            return
+        self._used_bytes += recording.size - before
+        self._feeder.note(recording.folder.path)
+        if self._shares and recording not in self._shared_parts:
+            self._shared_parts.add(recording)
+            self._share(recording.folder.path)
 
     def _seal(self, recording: Recording, ending: str | None = None) -> None:
         before = recording.part.sealed if recording.part else None
@@ -180,11 +238,16 @@ class Recorder(Sink):
             self._notify(Seal(session, chain, part.number, part.sealed))
 
     def session_ended(self, summary: SessionSummary, ending: Ending) -> None:
+        self.end(summary.session.id, summary, ending)
+
+    def end(self, name: str, summary: SessionSummary, ending: Ending) -> None:
         session = summary.session.id
-        self._reported.pop(session, None)
-        recording = self._open.pop(session, None)
+        self._reported.pop(name, None)
+        recording = self._open.pop(name, None)
         if recording is None or not recording.has_begun:
+            self.repeated_count += recording is not None
             return
+        self.stored_count += 1
         if summary.capabilities and self._capabilities is not None:
             self._capabilities.append(summary.capabilities)
         before = recording.size
@@ -195,7 +258,7 @@ class Recorder(Sink):
             for gap in summary.gaps:
                 recording.add(gap)
             self._seal(recording, ending)
-        self._used_bytes += recording.size - before
+        self._note_growth(recording, before)
         if recording.part:
             recording.part.close()
 
@@ -233,12 +296,39 @@ class Recorder(Sink):
             should_delete = is_old or self._used_bytes > wanted
             if should_delete and folder not in in_use and not any(map(is_being_written, parts_in(folder))):
                 remove_folder(folder)
+                self._feeder.note(os.fspath(folder))
                 self._used_bytes -= size
                 evicted += not is_old
         self._is_full = self._used_bytes > self._limits.size
         if evicted:
             message = f"deleted the oldest {plural(evicted, 'recording')} to stay under --record-max-size"
             self._notify(Gap("evidence", message, time=time.time(), source=str(self.folder)))
+
+
+class SessionRecorder(Sink):
+    """Records one session among several at once, whose ids need not differ."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._name = recorder, os.urandom(8).hex()
+
+    def stored_capabilities(self) -> Iterable[CapabilitySet]:
+        return self._recorder.stored_capabilities()
+
+    def session_started(self, summary: SessionSummary) -> None:
+        self._recorder.begin(self._name, summary)
+
+    def add(self, item: AttributedEvent | Finding | Gap) -> None:
+        self._recorder.add(self._name, item)
+
+    event = finding = gap = add  # type: ignore[assignment]
+
+    def session_ended(self, summary: SessionSummary, ending: Ending) -> None:
+        self._recorder.end(self._name, summary, ending)
+
+
+def _is_same_owner(first: Owner, second: Owner) -> bool:
+    """A log that names no host may be any host's."""
+    return first.uid == second.uid and (first.host == second.host or not (first.host and second.host))
 
 
 def _has_recording_header(parts: list[Path]) -> bool:

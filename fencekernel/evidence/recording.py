@@ -48,6 +48,8 @@ class Recording:
         self.part: Part | None = None
         self.last_seal = 0.0
         self.header, self._key = self.folder.next_header(source), key
+        if summary.uid is not None:
+            self.header |= {"uid": summary.uid, "node": summary.host or ""}
         parts = list(map(self.folder.part, self.folder.numbers()))
         self._earlier_size = sum(map(os.path.getsize, parts))
         # Eight bytes an event, since a long session has millions.
@@ -139,6 +141,9 @@ class Recording:
             if self._calls.get(call.id) != call:
                 self._calls[call.id] = replace(call)
                 record = {"type": "call"} | masked_json(codec.call_object(call)) | {"id": call.id}
+                if call.logged_at:
+                    log, record["line"] = call.logged_at
+                    record |= {} if log == self.summary.session.source else {"log": masked_json(log)}
                 self._pending.append(members_of(record))
 
     def add_findings(self, findings: Iterable[Finding]) -> None:
@@ -156,7 +161,7 @@ class Recording:
         """Add what the session's log has said since the last time."""
         summary = self.summary
         described = masked_json(codec.summary_members(summary))
-        described |= {"type": "session", "has_log": summary.session.has_log}
+        described |= {"type": "session"}
         if described != self._described:
             self._described = described
             self._pending.append(members_of(described))

@@ -3,7 +3,6 @@
 Under sudo, that process stays root. It is given finished records, which it chains, signs and writes.
 """
 
-import math
 import os
 import signal
 from collections.abc import Callable
@@ -13,19 +12,19 @@ from pathlib import Path
 from fencekernel.evidence.baselines import capabilities_in
 from fencekernel.evidence.chain import Head
 from fencekernel.evidence.keys import read_signing_key
-from fencekernel.evidence.recorder import Recorder, Retention, Seal, prepare_folder
+from fencekernel.evidence.recorder import UNLIMITED, Recorder, Seal, prepare_folder
+from fencekernel.evidence.recording import Recording
 from fencekernel.evidence.writer import Part, RecordingFolder
 from fencekernel.model.capabilities import CapabilitySet
 from fencekernel.model.errors import FencekernelError, error_members
 from fencekernel.model.json_values import JsonObject
+from fencekernel.model.report import SessionSummary
 from fencekernel.system import systemd
 from fencekernel.system.children import start_child
 from fencekernel.system.requests import Client, Server, connected_pair
 from fencekernel.system.root_client import checked
 
 _SOURCE = "run"
-# A run removes none of the recordings that it finds.
-_UNLIMITED = Retention(1 << 60, math.inf)
 
 
 class _Signer:
@@ -135,7 +134,8 @@ class RunRecorder(Recorder):
 
         self._pid = start_child(serve, [server.fileno()])
         server.close()
-        super().__init__(folder, None, _UNLIMITED, notify, source=_SOURCE)
+        # A run removes none of the recordings that it finds.
+        super().__init__(folder, None, UNLIMITED, notify, source=_SOURCE)
 
     def _prepare(self) -> None:
         greeting = checked(self.signer.receive_json())
@@ -147,8 +147,11 @@ class RunRecorder(Recorder):
     def _prune(self) -> None:
         return
 
-    def _folder_of(self, session: str) -> RecordingFolder:
-        return _RemoteFolder(self.signer, os.fspath(self.folder), session)
+    def _note_growth(self, recording: Recording, before: int) -> None:
+        """This process cannot write the index. Whoever reads the folder next brings it up to date."""
+
+    def _folder_of(self, summary: SessionSummary) -> RecordingFolder:
+        return _RemoteFolder(self.signer, os.fspath(self.folder), summary.session.id)
 
     def close(self) -> None:
         os.kill(self._pid, signal.SIGKILL)

@@ -81,8 +81,8 @@ class Part(Protocol):
 class RecordingFolder:
     """The numbered parts of one session's recording."""
 
-    def __init__(self, root: str, session: str) -> None:
-        self.path, self.session = f"{root}/{chain.folder_name(session)}", session
+    def __init__(self, root: str, session: str, suffix: str = "") -> None:
+        self.path, self.session = f"{root}/{chain.folder_name(session)}{suffix}", session
 
     def part(self, number: int, suffix: str = "jsonl") -> str:
         return f"{self.path}/{number:04}.{suffix}"

@@ -6,6 +6,7 @@ from time import gmtime, strftime
 # The end of the year 9999, past which RFC 3339 has no spelling.
 LATEST = 253_402_300_799
 SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+WHEN_HINT = "use a time like 2026-03-01T09:30:00Z, Unix seconds, an age like 15m, yesterday or today"
 
 
 @lru_cache(maxsize=64)
@@ -33,6 +34,21 @@ def parse_time(text: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return time if 0 <= time <= LATEST else None
+
+
+def parse_when(text: str) -> float | None:
+    """Read a time, Unix seconds, an age, or the local midnight that began today or yesterday."""
+    import re
+    from datetime import date, datetime, timedelta
+    from time import time
+
+    text = text.strip()
+    if text.lower() in ("today", "yesterday"):
+        day = date.today() - timedelta(days=text.lower() == "yesterday")
+        return datetime(day.year, day.month, day.day).timestamp()
+    if age := re.fullmatch(r"(\d{1,9})([smhdw])", text):
+        return time() - int(age[1]) * SECONDS_PER_UNIT[age[2]]
+    return float(text) if re.fullmatch(r"\d{9,12}(\.\d+)?", text) else parse_time(text)
 
 
 def parse_duration(text: str) -> int:

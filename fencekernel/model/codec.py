@@ -302,6 +302,8 @@ def call_from_json(members: JsonObject) -> ToolCall:
     call.commands, call.paths, call.urls = (texts(members.get(key)) for key in ("commands", "paths", "urls"))
     call.cwd, call.subagent = text(members.get("cwd")), text(members.get("subagent"))
     call.background = members.get("background") is True
+    if line := typed(members, "line", int):
+        call.logged_at = typed(members, "log", str, ""), line
     return call
 
 
@@ -319,8 +321,9 @@ def session_object(session: Session, *, masked: bool) -> JsonObject:
 def summary_members(summary: SessionSummary) -> JsonObject:
     """Return what is known of a session but for its calls, unmasked."""
     processes = [present(process._asdict()) for process in summary.processes]
-    more = {"home": summary.home, "processes": processes, "logging": summary.logging}
-    return _session_members(summary.session) | present(more)
+    more: JsonObject = {"home": summary.home, "processes": processes, "logging": summary.logging}
+    more |= {"user": summary.user, "uid": summary.uid, "host": summary.host}
+    return _session_members(summary.session) | present(more) | {"has_log": summary.session.has_log}
 
 
 def _summary_object(summary: SessionSummary) -> JsonObject:

@@ -1,7 +1,7 @@
 """Everything that a correlation found, ready for any format."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -33,6 +33,10 @@ class SessionSummary:
     session: Session
     processes: list[AgentProcess]
     home: str | None = None
+    # Whose session it is, and on which host, as far as the records say.
+    uid: int | None = None
+    user: str | None = None
+    host: str | None = None
     confidences: Counter[str] = field(default_factory=Counter)
     # Attributed events by tool call; None is the agent's own.
     events_by_call: Counter[str | None] = field(default_factory=Counter)
@@ -48,6 +52,11 @@ class SessionSummary:
     # For a recording of a run.
     denials: list["Denial"] = field(default_factory=list)
     requests: list["RequestCount"] = field(default_factory=list)
+
+    @property
+    def owner(self) -> str | None:
+        """The user's name, or else their uid."""
+        return self.user or (None if self.uid is None else f"uid {self.uid}")
 
     def count(self, attributed: AttributedEvent) -> None:
         self.count_one(attributed.confidence, attributed.call.id if attributed.call else None)
@@ -113,6 +122,13 @@ class Report:
         )
         suppressed = [finding for finding in found if finding.suppressed is not None]
         return cls(sessions, active, suppressed, list(gaps))
+
+    def with_sessions(self) -> Iterator[tuple[Finding, SessionSummary]]:
+        """Yield each finding, the suppressed ones last, with its session. Two sessions may share an id."""
+        owners = {id(finding): summary for summary in self.sessions for finding in summary.findings}
+        by_id = {summary.session.id: summary for summary in self.sessions}
+        for finding in (*self.findings, *self.suppressed):
+            yield finding, owners.get(id(finding)) or by_id[finding.session]
 
     def reaches(self, severity: Severity | None) -> bool:
         """Return whether a finding is at least this severe."""

@@ -31,6 +31,8 @@ class ToolCall:
     # Its processes are meant to go on after it has returned.
     background: bool = False
     subagent: str | None = None
+    # The file and the line at which it is logged.
+    logged_at: tuple[str, int] | None = field(default=None, compare=False)
 
     @property
     def ran(self) -> bool:
@@ -74,7 +76,7 @@ class Session:
     # By the call's id, for a result. They are never stored or printed, but for a finding's excerpt.
     passages: dict[str, Passage] = field(default_factory=dict, repr=False)
     gaps: list[Gap] = field(default_factory=list)
-    # False for a process tree that is watched with no log, and so has no calls.
+    # False for a process tree that is judged with no log. Any calls were rebuilt from the kernel's records.
     has_log: bool = True
     # Our hook or MCP proxy wrote it, and not the agent's own process.
     is_by_gate: bool = False

@@ -13,15 +13,16 @@ from markupsafe import Markup
 
 from fencekernel.model.attribution import AttributedEvent
 from fencekernel.model.codec import raw_records
+from fencekernel.model.finding import Finding
 from fencekernel.model.report import SessionSummary
 from fencekernel.model.sink import Sink
 from fencekernel.report import wording
-from fencekernel.report.timeline import Timeline
+from fencekernel.report.timeline import Timeline, tree_lines
 from fencekernel.report.view import CAVEAT, ReportView, Sections
 from fencekernel.text.display import plural, printable, shorten
 from fencekernel.text.masking import mask_name
 
-_PAGE = Path(__file__).with_name("page")
+PAGE_FOLDER = Path(__file__).with_name("page")
 MAX_EVENTS = 300_000
 # Raw records are most of the bytes. They are packed in batches, and the page unpacks one when asked.
 _BATCH_SIZE = 500
@@ -89,7 +90,8 @@ def call_key(session: str, call: str | None) -> str:
     return hashlib.sha256(repr((session, call)).encode()).hexdigest()[:12]
 
 
-def _lanes(view: ReportView, summary: SessionSummary, timeline: Timeline) -> Iterator[dict[str, Any]]:
+def lanes_of(view: ReportView, summary: SessionSummary, timeline: Timeline) -> Iterator[dict[str, Any]]:
+    """Yield what the template shows of each call, and last of the activity outside any call."""
     session = summary.session
     entries = list(timeline.entries(session))
     start = min([session.start or 0, *(caused.first for _, caused in entries if caused.first)])
@@ -101,13 +103,9 @@ def _lanes(view: ReportView, summary: SessionSummary, timeline: Timeline) -> Ite
     def bar(first: float, last: float) -> dict[str, str]:
         return {"x": percent(first), "width": percent(start + max(last - first, length / 300))}
 
-    by_call: dict[str | None, list[tuple[int, Any]]] = {}
-    for number, shown in enumerate(view.findings):
-        if shown.finding.session == session.id:
-            by_call.setdefault(shown.finding.tool_call, []).append((number, shown))
     for call, caused in entries:
         call_id = call.id if call else None
-        findings = by_call.get(call_id, [])
+        findings = view.findings_of(session.id, call_id)
         title = wording.describe_call(call, masked=view.masked) if call else "the agent's own activity"
         yield {
             "key": call_key(session.id, call_id),
@@ -118,9 +116,12 @@ def _lanes(view: ReportView, summary: SessionSummary, timeline: Timeline) -> Ite
             "events": plural(caused.kinds.total(), "event"),
             "call_bar": bar(call.start, call.end or call.start) if call else None,
             "activity_bar": bar(caused.first, caused.last) if caused.first else None,
-            "marks": [(number, shown, percent(shown.finding.time)) for number, shown in findings[:40][::-1]],
-            "open": any(shown.is_major for _, shown in findings),
-            "caused": caused,
+            "marks": [(shown, percent(shown.finding.time)) for shown in findings[:40][::-1]],
+            "open": any(shown.is_major for shown in findings),
+            "call": call_id,
+            "findings": findings,
+            "tree": tree_lines(caused, [shown.finding for shown in findings]),
+            "hidden": caused.hidden,
         }
 
 
@@ -128,30 +129,40 @@ def _source_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def html_pieces(
-    view: ReportView, timeline: Timeline, table: EventTable, sections: Sections = ()
-) -> Iterator[str]:
+def templates(*more: jinja2.BaseLoader) -> jinja2.Environment:
+    """Return the templates that the report and the dashboard share, and `more`."""
+    shared = jinja2.DictLoader({path.name: path.read_text("utf-8") for path in PAGE_FOLDER.glob("*.html")})
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGE),
+        loader=jinja2.ChoiceLoader([shared, *more]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    style, script = ((_PAGE / name).read_text("utf-8") for name in ("report.css", "report.js"))
-    lanes = [list(_lanes(view, summary, timeline)) for summary in view.report.sessions]
-    return environment.get_template("report.html").generate(
-        view=view,
-        caveat=CAVEAT,
-        sections=sections,
-        sessions=list(zip(view.sessions, lanes, strict=True)),
-        records=lambda finding: [
-            line for event in finding.events[:5] for line in raw_records(event, masked=view.masked)
-        ],
-        call_key=call_key,
-        table=table,
-        style=Markup(style),
-        script=Markup(script),
-        policy=f"default-src 'none'; img-src data:; style-src {_source_hash(style)}; "
-        f"script-src {_source_hash(script)}",
+    environment.globals |= {"caveat": CAVEAT, "records": _records}
+    return environment
+
+
+def _records(view: ReportView, finding: Finding) -> list[str]:
+    return [line for event in finding.events[:5] for line in raw_records(event, masked=view.masked)]
+
+
+def html_pieces(
+    view: ReportView, timeline: Timeline, table: EventTable, sections: Sections = ()
+) -> Iterator[str]:
+    style, script = ((PAGE_FOLDER / name).read_text("utf-8") for name in ("report.css", "report.js"))
+    lanes = [list(lanes_of(view, summary, timeline)) for summary in view.report.sessions]
+    return (
+        templates()
+        .get_template("report.html")
+        .generate(
+            view=view,
+            sections=sections,
+            sessions=list(zip(view.sessions, lanes, strict=True)),
+            table=table,
+            style=Markup(style),
+            script=Markup(script),
+            policy=f"default-src 'none'; img-src data:; style-src {_source_hash(style)}; "
+            f"script-src {_source_hash(script)}",
+        )
     )

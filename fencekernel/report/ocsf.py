@@ -6,12 +6,13 @@ from fencekernel import __version__
 from fencekernel.model.attribution import CONFIDENCES
 from fencekernel.model.codec import finding_object
 from fencekernel.model.finding import Finding, Step, rank
-from fencekernel.model.json_values import JsonObject
+from fencekernel.model.json_values import JsonObject, present
+from fencekernel.model.report import SessionSummary
 from fencekernel.policy.network import parse_destination
 from fencekernel.report import wording
 from fencekernel.report.sarif import fingerprint
-from fencekernel.text.display import printable
-from fencekernel.text.masking import mask
+from fencekernel.text.display import printable, shorten
+from fencekernel.text.masking import mask, masked_json
 
 OCSF_VERSION = "1.3.0"
 _FINDINGS, _DETECTION_FINDING, _CREATE = 2, 2004, 1
@@ -22,8 +23,10 @@ _EXTRAS = (
 )  # fmt: skip
 
 
-def ocsf_object(finding: Finding, *, masked: bool) -> JsonObject:
+def ocsf_object(finding: Finding, summary: SessionSummary, *, masked: bool) -> JsonObject:
     details = finding_object(finding, masked=masked)
+    evidences = _evidences(finding, details, summary, masked=masked)
+    actor = _actor(summary)
     matches = (re.fullmatch(r"attack\.(t\d{4}(?:\.\d{3})?)", tag) for tag in finding.tags)
     techniques = [found[1].upper() for found in matches if found]
     attacks = [
@@ -49,6 +52,7 @@ def ocsf_object(finding: Finding, *, masked: bool) -> JsonObject:
         "metadata": {
             "version": OCSF_VERSION,
             "product": {"name": "fencekernel", "vendor_name": "fencekernel", "version": __version__},
+            "profiles": ["host"],
             "correlation_uid": details["session"],
         },
         "finding_info": {
@@ -58,7 +62,9 @@ def ocsf_object(finding: Finding, *, masked: bool) -> JsonObject:
             "analytic": {"type_id": _RULE_ANALYTIC, "name": finding.rule},
             "attacks": attacks,
         },
-        **({"evidences": [_evidence(finding, details["resource"], masked=masked)]} if finding.chain else {}),
+        "device": {"type_id": 0, "name": summary.host or "unknown"} | present({"hostname": summary.host}),
+        "actor": masked_json(actor) if masked else actor,
+        **({"evidences": evidences} if evidences else {}),
         "raw_data": "\n".join(details["records"]),
         "unmapped": {key: details[key] for key in _EXTRAS if key in details},
     }
@@ -75,10 +81,50 @@ def _process(chain: list[Step], *, masked: bool) -> JsonObject:
     return process | ({"parent_process": _process(chain[:-1], masked=masked)} if len(chain) > 1 else {})
 
 
-def _evidence(finding: Finding, resource: str, *, masked: bool) -> JsonObject:
-    evidence = {"process": _process(finding.chain, masked=masked)}
+def _actor(summary: SessionSummary) -> JsonObject:
+    """Return the agent as an application, with its user and its session."""
+    session = summary.session
+    user = present({"name": summary.user, "uid": None if summary.uid is None else str(summary.uid)})
+    return {"app_name": session.agent, "session": {"uid": session.id}} | ({"user": user} if user else {})
+
+
+def _place(resource: str) -> JsonObject:
     if resource.startswith("/"):
-        evidence["file"] = _file(resource)
-    elif (address := parse_destination(resource)) and not isinstance(address.host, str):
-        evidence["dst_endpoint"] = {"ip": str(address.host.network_address), "port": address.port or 0}
-    return evidence
+        return {"file": _file(resource)}
+    found = parse_destination(resource)
+    if found is None or (isinstance(found.host, str) and "." not in found.host):
+        return {}
+    where = (
+        {"hostname": found.host} if isinstance(found.host, str) else {"ip": str(found.host.network_address)}
+    )
+    return {"dst_endpoint": where | {"port": found.port or 0}}
+
+
+def _api(call_id: str | None, summary: SessionSummary, *, masked: bool) -> JsonObject:
+    """Return a tool call as a request to the agent, whose operation is the tool."""
+    if call_id is None:
+        return {}
+    call = summary.session.calls.get(call_id)
+    request = {"uid": call_id} | present(
+        {"data": call and shorten(mask(call.subject) if masked else call.subject, 4096)}
+    )
+    api = {
+        "operation": call.tool if call else "unknown",
+        "request": request,
+        "service": {"name": summary.session.agent},
+    }
+    return {"api": masked_json(api) if masked else api}
+
+
+def _evidences(
+    finding: Finding, details: JsonObject, summary: SessionSummary, *, masked: bool
+) -> list[JsonObject]:
+    """Return the act itself, and then each file that its data went through."""
+    own = {"process": _process(finding.chain, masked=masked)} if finding.chain else {}
+    own |= _place(details["resource"]) | _api(finding.tool_call, summary, masked=masked)
+    files = {
+        step["resource"]: step["tool_call"] for step in details.get("flow", ()) if step["resource"][:1] == "/"
+    }
+    files.pop(details["resource"], None)
+    steps = (_place(path) | _api(call, summary, masked=masked) for path, call in files.items())
+    return list(filter(None, (own, *steps)))

@@ -7,7 +7,7 @@ from typing import IO, Literal
 
 from fencekernel.model.report import Denial
 from fencekernel.report import wording
-from fencekernel.report.timeline import CallActivity, Timeline
+from fencekernel.report.timeline import CallActivity, Timeline, tree_lines
 from fencekernel.report.view import CAVEAT, FindingView, ReportView, Sections, StepView
 from fencekernel.text.display import plural
 
@@ -187,19 +187,24 @@ def _print_timeline(out: Printer, view: ReportView, timeline: Timeline) -> None:
                     severity = (shown.severity.upper(), STYLES[shown.severity])
                     out.line(severity, f" {shown.title}: {shown.what}", indent=11)
             if call:
-                _print_processes(out, view, caused)
+                _print_processes(out, view, caused, view.findings_of(session.id, call.id))
             else:
                 out.line((plural(caused.shown + caused.hidden, "process"), "dim"), indent=11)
 
 
-def _print_processes(out: Printer, view: ReportView, caused: CallActivity) -> None:
-    for depth, node in caused.walk():
+def _print_processes(
+    out: Printer, view: ReportView, caused: CallActivity, findings: list[FindingView]
+) -> None:
+    for depth, node, flagged, actions in tree_lines(caused, [shown.finding for shown in findings]):
         indent = 11 + 2 * depth
         reads = f"read {plural(node.reads, 'file')}" if node.reads else ""
         notes = ", ".join(filter(None, (node.note, reads)))
         command = view.safe(f"pid {node.pid} {node.command}")
         out.line(command, (f" ({notes})" if notes else "", "dim"), indent=indent)
-        for action in node.actions:
+        for shown in (findings[number] for number in flagged):
+            note = f" ({shown.severity}, {shown.finding.confidence} confidence)"
+            out.line(("! ", STYLES[shown.severity]), shown.what, (note, "dim"), indent=indent + 2)
+        for action in actions:
             out.line(("· ", "dim"), view.safe(action), indent=indent + 2)
         if node.more_actions:
             out.line(("· ", "dim"), f"and {node.more_actions:,} more", indent=indent + 2)

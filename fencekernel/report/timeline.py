@@ -1,19 +1,20 @@
 """Collects the processes and actions that each tool call caused, in bounded memory."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from fencekernel.model.attribution import AttributedEvent, Member
-from fencekernel.model.finding import Step
+from fencekernel.model.attribution import AttributedEvent, Member, weaker
+from fencekernel.model.finding import Finding, Step
 from fencekernel.model.session import Session, ToolCall
 from fencekernel.model.sink import Sink
 from fencekernel.report import wording
 
 MAX_PROCESSES = 200
 _MAX_ACTIONS = 8
-_VERBS = {"rename": "renamed to", "delete": "deleted", "link": "linked", "connect": "connected to"}
+_SHOWN_KINDS = ("rename", "delete", "link", "connect")
 
 
 @dataclass
@@ -23,6 +24,8 @@ class ProcessNode:
     pid: int
     command: str
     note: str = ""
+    # When it was first seen, which tells it from an earlier process with the same pid.
+    since: float = 0.0
     reads: int = 0
     actions: dict[str, None] = field(default_factory=dict)
     more_actions: int = 0
@@ -47,6 +50,31 @@ class CallActivity:
             depth, node = pending.pop()
             yield depth, node
             pending += [(depth + 1, child) for child in reversed(node.children)]
+
+
+class TreeLine(NamedTuple):
+    """A process in a call's tree, with its findings, and its actions that no finding already tells of."""
+
+    depth: int
+    node: ProcessNode
+    # Positions in the list of findings that was given.
+    flagged: list[int]
+    actions: list[str]
+
+
+def tree_lines(caused: CallActivity, findings: Sequence[Finding]) -> list[TreeLine]:
+    """Return a call's tree, with each of the call's `findings` under the process that it is about."""
+    lines = [TreeLine(depth, node, [], list(node.actions)) for depth, node in caused.walk()]
+    by_pid: dict[int, list[TreeLine]] = {}
+    for line in sorted(lines, key=lambda line: line.node.since):
+        by_pid.setdefault(line.node.pid, []).append(line)
+    for number, finding in sorted(enumerate(findings), key=lambda pair: pair[1].time):
+        if finding.chain and (same := by_pid.get(finding.chain[-1].pid)):
+            line = next((line for line in reversed(same) if line.node.since <= finding.time), same[0])
+            line.flagged.append(number)
+            told = f"{finding.action} {finding.resource}"
+            line.actions[:] = [text for text in line.actions if text.partition(" (")[0] != told]
+    return lines
 
 
 class Timeline(Sink):
@@ -74,7 +102,7 @@ class Timeline(Sink):
             node.command = self._command(member)
         elif event.kind == "open" and event.access == "read" and event.outcome == "ok":
             node.reads += 1
-        elif action := _action(attributed):
+        elif action := _action(attributed, masked=self._masked):
             if len(node.actions) < _MAX_ACTIONS:
                 node.actions[action] = None
             elif action not in node.actions:
@@ -91,9 +119,12 @@ class Timeline(Sink):
             caused.hidden += 1
             caused.nodes[member] = None
             return None
-        node = ProcessNode(member.pid, self._command(member))
-        if member.parent is None and member.adopted_by:
-            node.note = f"parent not seen; {member.confidence} confidence"
+        node = ProcessNode(member.pid, self._command(member), since=member.started)
+        # As in a finding, a call that was inferred lowers the confidence.
+        confidence = weaker(member.confidence, "medium" if member.call_basis == "pid-order" else "high")
+        notes = ["parent not seen"] if member.parent is None and member.adopted_by else []
+        notes += [f"{confidence} confidence"] if notes or confidence != "high" else []
+        node.note = "; ".join(notes)
         ancestor = member.parent
         while ancestor and not caused.nodes.get(ancestor):
             ancestor = ancestor.parent
@@ -104,16 +135,14 @@ class Timeline(Sink):
         return node
 
 
-def _action(attributed: AttributedEvent) -> str | None:
+def _action(attributed: AttributedEvent, *, masked: bool) -> str | None:
     event = attributed.event
     subject = event.target or event.path or event.destination
-    if event.outcome in ("denied", "would-deny"):
-        return f"{event.outcome}: {event.syscall or event.kind} {subject or ''}".strip()
-    if not subject or subject.startswith(("/dev/", "/proc/self/")):
-        return None
-    if event.outcome == "failed" and (event.kind != "connect" or subject.startswith("unix:")):
-        return None
-    if event.source == "dns":
-        return f"looked up {subject}"
-    verb = "wrote" if event.writes else _VERBS.get(event.kind)
-    return f"{'tried to connect to' if event.outcome == 'failed' else verb} {subject}" if verb else None
+    if event.outcome not in ("denied", "would-deny"):
+        if not subject or subject.startswith(("/dev/", "/proc/self/")):
+            return None
+        if event.outcome == "failed" and (event.kind != "connect" or subject.startswith("unix:")):
+            return None
+        if not (event.writes or event.kind in _SHOWN_KINDS):
+            return None
+    return wording.describe_event(event, masked=masked)

@@ -1,5 +1,6 @@
 """Prepares a report for display: masks its texts and makes them printable, for every format."""
 
+import hashlib
 from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -47,6 +48,15 @@ class FindingView(NamedTuple):
     flow: list[StepView]
     # The content that seems to have asked for it, and an excerpt.
     prompt: tuple[str, str] | None
+    # Its place among the report's findings, its date and time, and its session.
+    number: int
+    when: str
+    session: str
+
+    @property
+    def anchor(self) -> str:
+        """Names it in a page. Unlike its number, this stays the same while a session grows."""
+        return hashlib.sha256(ascii(self.finding.id).encode()).hexdigest()[:12]
 
     @property
     def is_major(self) -> bool:
@@ -69,7 +79,10 @@ class ReportView:
         self._calls: defaultdict[str, ChainMap[str, ToolCall]] = defaultdict(ChainMap)
         for summary in report.sessions:
             self._calls[summary.session.id].maps.insert(0, summary.session.calls)
-        self.findings = [self._finding(finding) for finding in report.findings]
+        self.findings = [self._finding(finding, number) for number, finding in enumerate(report.findings)]
+        self._by_call: dict[tuple[str, str | None], list[FindingView]] = {}
+        for shown in self.findings:
+            self._by_call.setdefault((shown.finding.session, shown.finding.tool_call), []).append(shown)
         self.gaps = [self.safe(self._prefix(gap.session) + wording.describe_gap(gap)) for gap in report.gaps]
         self.tally = f"Findings: {wording.severity_counts(report.findings)}"
         self.tally += f"; {len(report.suppressed)} suppressed" if report.suppressed else ""
@@ -77,6 +90,9 @@ class ReportView:
 
     def safe(self, text: str, limit: int = 600) -> str:
         return printable(shorten(mask(text) if self.masked else text, limit))
+
+    def findings_of(self, session: str, call: str | None) -> list[FindingView]:
+        return self._by_call.get((session, call), [])
 
     def _prefix(self, session: str | None) -> str:
         return f"{session}: " if session and len(self.report.sessions) > 1 else ""
@@ -88,6 +104,8 @@ class ReportView:
     def _session(self, summary: SessionSummary) -> SessionView:
         session = summary.session
         facts = [("time", f"{rfc3339(session.start or 0)[:19]}Z to {rfc3339(session.end or 0)[:19]}Z")]
+        if summary.owner:
+            facts.append(("user", f"{summary.owner} on {summary.host}" if summary.host else summary.owner))
         if session.cwd:
             facts.append(("folder", session.cwd))
         for process in summary.processes:
@@ -99,11 +117,14 @@ class ReportView:
             facts.append(("run", wording.describe_run(summary.run)))
         for change in summary.changes:
             facts.append(("grant", f"{wording.clock(change.time)} {wording.describe_grant(change.grant)}"))
+        if not session.has_log:
+            rebuilt = "; its calls were rebuilt from the shells that it started" if session.calls else ""
+            facts.append(("log", f"none{rebuilt}"))
         facts.append(("seen", wording.activity(summary)))
         heading = f"Session {session.id} ({' '.join(filter(None, (session.agent, session.version)))})"
         return SessionView(self.safe(heading), [(key, self.safe(value)) for key, value in facts])
 
-    def _finding(self, finding: Finding) -> FindingView:
+    def _finding(self, finding: Finding, number: int) -> FindingView:
         call = self._calls[finding.session].get(finding.tool_call or "")
         chain = [f"{call.id} {wording.describe_call(call, masked=self.masked)}" if call else "no tool call"]
         chain[0] = self._prefix(finding.session) + chain[0]
@@ -134,6 +155,9 @@ class ReportView:
             footer=self.safe(f"{wording.clock(finding.time)}, {footer}"),
             flow=self._flow(finding),
             prompt=prompt,
+            number=number,
+            when=wording.date_and_time(finding.time),
+            session=self.safe(finding.session, 80),
         )
 
     def _flow(self, finding: Finding) -> list[StepView]:

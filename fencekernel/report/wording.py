@@ -1,10 +1,12 @@
 """Phrases that every format shares."""
 
+import errno
 import re
 from collections import Counter
 from collections.abc import Sequence
 
 from fencekernel.model.clock import rfc3339
+from fencekernel.model.event import Event
 from fencekernel.model.finding import SEVERITIES, Finding, Step
 from fencekernel.model.gap import Gap
 from fencekernel.model.grant import Grant
@@ -67,6 +69,10 @@ def clock(time: float) -> str:
     return rfc3339(time)[11:19]
 
 
+def date_and_time(time: float) -> str:
+    return rfc3339(time)[:19].replace("T", " ")
+
+
 def describe_run(run: RunRecord) -> str:
     ending = "" if run.exit_status is None else f", exit status {run.exit_status}"
     return f"{run.id} by {run.user}, under {run.manifest}{ending}"
@@ -78,3 +84,38 @@ def describe_grant(grant: Grant) -> str:
         return f"{what}: {grant.status}"
     until = f"until {rfc3339(grant.expires)[:19]}Z" if grant.expires else "until the run ends"
     return f"{what}: given by {grant.by}, {'once' if grant.once else until} ({grant.reason})"
+
+
+# What was done, and what was tried.
+_VERBS = {
+    "read": ("read", "read"),
+    "write": ("wrote", "write"),
+    "read-write": ("opened for writing", "write"),
+    "open": ("opened", "open"),
+    "exec": ("ran", "run"),
+    "connect": ("connected to", "connect to"),
+    "rename": ("renamed", "rename"),
+    "delete": ("deleted", "delete"),
+    "link": ("linked", "link"),
+    "fork": ("started pid", "fork"),
+    "exit": ("exited", "exit"),
+}
+
+
+def describe_event(event: Event, *, masked: bool) -> str:
+    """Return a phrase such as "read /etc/hosts", with the outcome unless it succeeded."""
+    name = event.syscall or event.record or event.kind
+    done, tried = _VERBS.get(event.access or event.kind, (name, name))
+    subject = " to ".join(filter(None, (event.path, event.target))) or event.destination or ""
+    if event.argv:
+        subject = command_line(event.argv, masked=masked)
+    elif event.kind == "fork" and event.outcome == "ok":
+        subject = str(event.result)
+    if event.source == "dns":
+        return f"looked up {subject}"
+    if event.outcome == "pending":
+        return f"began connecting to {subject}"
+    if event.outcome in ("failed", "denied"):
+        why = "denied" if event.outcome == "denied" else errno.errorcode.get(-(event.result or 0), "failed")
+        return f"tried to {tried} {subject} ({why})"
+    return f"{done} {subject}{' (would be denied)' if event.outcome == 'would-deny' else ''}".strip()

@@ -60,7 +60,9 @@ class RunAnalysis:
             self._follower.add(path, named=True)
 
     def _context_for(self, session: Session, _first: Event, _home: str | None) -> Context:
-        return Context(session, self._policy.workspace, self._policy.home, self._policy)
+        context = Context(session, self._policy.workspace, self._policy.home, self._policy)
+        context.host = os.uname().nodename
+        return context
 
     def _history_for(self, context: Context, _first: Event) -> PolicyHistory:
         follow_history(context, self.history, self._policy)

@@ -15,8 +15,8 @@ from contextlib import suppress
 from fencekernel.model.errors import CannotSeeError, FencekernelError, reason_for
 from fencekernel.sandbox.helper_process import NOBODY
 from fencekernel.sandbox.launch import User
-from fencekernel.system import data, linux
-from fencekernel.system.files import as_user
+from fencekernel.system import linux
+from fencekernel.system.privileges import can_load_our_code
 from fencekernel.system.requests import Client, Handlers, connected_pair
 
 MAX_MEMORY_BYTES = 2 << 30
@@ -26,15 +26,9 @@ _ANALYSED, _FAILED = "analysed", "failed"
 Analysis = Callable[[Client], Callable[[], int]]
 
 
-def _can_load_our_code(uid: int) -> bool:
-    folders = [path for path in (*sys.path, *map(os.fspath, data.own_folders())) if os.path.isdir(path)]
-    with as_user(uid):
-        return all(os.access(path, os.R_OK | os.X_OK, effective_ids=True) for path in folders)
-
-
 def _drop_root(user: User, *, is_operators: bool) -> None:
     # Root's agent keeps its logs in root's home, and fencekernel itself may be installed there.
-    reads_everything = is_operators and (user.uid == 0 or not _can_load_our_code(user.uid))
+    reads_everything = is_operators and (user.uid == 0 or not can_load_our_code(user.uid))
     user = user if user.uid else NOBODY
     resource.setrlimit(resource.RLIMIT_DATA, (_memory_limit(), _memory_limit()))
     linux.become(user.uid, user.gid, user.groups, [linux.CAP_DAC_READ_SEARCH] if reads_everything else [])

@@ -313,6 +313,16 @@ def owner_of(path: str) -> int | None:
     return None
 
 
+def is_private_folder(folder: str) -> bool:
+    """Return whether a folder is the caller's, and no other user could change it or where it is."""
+    with suppress(OSError):
+        status = os.stat(folder)
+        is_ours = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        places = {os.path.abspath(folder), os.path.realpath(folder)}
+        return is_ours and all(owner_of(f"{place}/file") in (None, os.geteuid()) for place in places)
+    return False
+
+
 def _open_with_owners_rights(path: str, flags: int) -> int:
     """Open `path` as root as far as the first folder that someone else owns, and from there as that user."""
     flags |= _UNTRUSTED_PATH_FLAGS

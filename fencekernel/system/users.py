@@ -17,6 +17,12 @@ def find_user(name: str) -> pwd.struct_passwd:
         raise InputError(f"there is no user {name!r} on this host", hint="check --user") from None
 
 
+def name_of_user(uid: int | None) -> str | None:
+    with suppress(KeyError, OverflowError):
+        return None if uid is None else pwd.getpwuid(uid).pw_name
+    return None
+
+
 def sudo_caller() -> str | None:
     return os.environ.get("SUDO_USER") if os.geteuid() == 0 else None
 

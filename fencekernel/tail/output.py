@@ -114,7 +114,7 @@ class Output:
         """Report a finding. `replaces` is the severity with which it was reported before, if it was."""
         style = self._style
         if style.form == "ocsf" or style.ocsf_descriptor is not None:
-            line = json.dumps(ocsf_object(finding, masked=style.masked))
+            line = json.dumps(ocsf_object(finding, live.summary, masked=style.masked))
             for descriptor in (OUT if style.form == "ocsf" else None, style.ocsf_descriptor):
                 if descriptor is not None:
                     self._put(descriptor, line)

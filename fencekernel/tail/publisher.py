@@ -6,6 +6,7 @@ import time
 from collections import deque
 from copy import deepcopy
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from fencekernel.analysis.live_session import LiveSession
 from fencekernel.model.attribution import AttributedEvent
@@ -18,7 +19,7 @@ from fencekernel.tail.checkpoint import Checkpoint
 from fencekernel.tail.output import Output
 
 if TYPE_CHECKING:
-    from fencekernel.evidence.recorder import Recorder
+    from fencekernel.evidence.recorder import Recorder, SessionRecorder
 
 # Gaps with one message within this time are reported as one, with their count.
 _GAP_BATCH_SECONDS = 1.0
@@ -31,6 +32,7 @@ class Publisher:
     def __init__(self, output: Output, checkpoint: Checkpoint | None) -> None:
         self.output, self.checkpoint = output, checkpoint
         self.recorder: Recorder | None = None
+        self._recorders: WeakKeyDictionary[LiveSession, SessionRecorder] = WeakKeyDictionary()
         # The sessions that have been announced, and have not ended.
         self.open: list[LiveSession] = []
         self.has_seen_a_session = False
@@ -42,8 +44,13 @@ class Publisher:
 
     def sinks_for(self, live: LiveSession) -> list[Sink]:
         output = _SessionOutput(self, live)
+        if self.recorder is None:
+            return [output]
+        from fencekernel.evidence.recorder import SessionRecorder
+
+        recorder = self._recorders[live] = SessionRecorder(self.recorder)
         # The recording must have begun before the output adds the earlier gaps to it.
-        return [self.recorder, output] if self.recorder else [output]
+        return [recorder, output]
 
     @property
     def unfinished(self) -> int | None:
@@ -100,8 +107,8 @@ class Publisher:
         for gap in own:
             self._session_gaps.remove(gap)
         for gap in (*live.take_gaps(), *own):
-            if self.recorder:
-                self.recorder.add(session.id, gap)
+            if recorder := self._recorders.get(live):
+                recorder.add(gap)
 
     def flush(self, now: float, *, final: bool = False) -> None:
         for gap in self.output.dropped():
@@ -118,6 +125,8 @@ class Publisher:
                 self.record_gaps(live)
         if self.recorder:
             self.recorder.flush(now)
+            if final:
+                self.recorder.finish()
 
 
 class _SessionOutput(Sink):

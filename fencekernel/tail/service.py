@@ -207,7 +207,10 @@ class TailService:
                 _say_error(publisher.output, notice)
 
         limits = Retention(self._settings.record_max_size, self._settings.record_max_age)
-        recorder = Recorder(folder, key, limits, on_notice, source=source.kind, may_repeat=source.can_wait)
+        repeats, shares = source.can_wait, self._settings.share and source.is_this_host
+        recorder = Recorder(
+            folder, key, limits, on_notice, source=source.kind, may_repeat=repeats, shares=shares
+        )
         publisher.recorder = recorder
         if key is None:
             risk = "whoever can write it can rewrite it"

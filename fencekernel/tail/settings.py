@@ -52,6 +52,7 @@ class TailSettings:
     save: str | None = None
     record: str | None = None
     key: str | None = None
+    share: bool = False
     record_max_size: int = 1 << 30
     record_max_age: int = 90 * 86_400
 
@@ -101,9 +102,9 @@ def _read_config(path: str) -> Iterator[tuple[str, Any]]:
     parsers = {"hold": _parse_hold, "record_max_size": parse_size, "record_max_age": parse_age}
 
     def value(key: str, node: yaml.Node) -> object:
-        text = file.text(node, key, {"source": SOURCES, "full": ("true", "false")}.get(key, ()))
         if key == "full":
-            return text == "true"
+            return file.text(node, key, ("true", "false")) == "true"
+        text = file.text(node, key, SOURCES if key == "source" else ())
         if key in _PATHS:
             return os.path.join(folder, os.path.expanduser(text))
         try:

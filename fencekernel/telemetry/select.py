@@ -41,7 +41,7 @@ def render_events(
     files: Sequence[LogFile], wanted: EventFilter, on_read: Callable[[int], None], *, masked: bool
 ) -> Generator[tuple[bytes, list[Gap]], None, None]:
     """Yield the logs batch by batch: the wanted events as JSON, and the gaps in the wanted time."""
-    wants_all = wanted == EventFilter()
+    wants_all = wanted == type(wanted)()
 
     def render(batch: list[RawEvent]) -> tuple[bytes, list[Gap]]:
         lines, gaps = [], []

@@ -13,6 +13,7 @@ import venv
 from pathlib import Path
 
 from bench.growth import bench_growth
+from bench.store import SESSIONS, bench_store
 from bench.timing import compare, judge, missed, once, side_by_side
 from support.cli import CHECKOUT, COMMAND, SAMPLES
 
@@ -110,7 +111,14 @@ def main():
     parser.add_argument("--tail", action="store_true", help="measure `tail`'s memory, and nothing else")
     parser.add_argument("--hook", action="store_true", help="time the hook, and nothing else")
     parser.add_argument("--growth", action="store_true", help="time large sessions, and nothing else")
+    parser.add_argument(
+        "--store", type=int, nargs="?", const=SESSIONS, help="time a store of so many sessions"
+    )
     options = parser.parse_args()
+    if options.store:
+        with tempfile.TemporaryDirectory() as folder:
+            bench_store(Path(folder), options.store)
+        return
     if not (options.tail or options.log or options.growth):
         with tempfile.TemporaryDirectory() as folder:
             bench_hook(folder)
@@ -160,6 +168,8 @@ def main():
             f"{larger:.0f} MB against {size:.0f} MB",
         )
         bench_tail(folder)
+    with tempfile.TemporaryDirectory() as folder:
+        bench_store(Path(folder))
 
 
 main()

@@ -1,5 +1,10 @@
-import pytest
+import os
+import shutil
 
+import pytest
+from playwright.sync_api import sync_playwright
+
+from support import cli
 from support.auditlog import HOME
 from support.story import Story
 
@@ -18,3 +23,10 @@ def hostile(tmp_path):
         tool.connect(("192.0.2.9", 443))
     story.log.lines.append("junk")
     return story
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = cli.need(shutil.which("chromium") or shutil.which("google-chrome"), "chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0)

@@ -11,6 +11,8 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from fencekernel.cli.reporting import FORMATS
 from fencekernel.report.ocsf import OCSF_VERSION
 from support import cli
+from support.auditlog import HOME
+from support.story import Story
 
 THEFT = (cli.SAMPLES / "theft/claude.jsonl", cli.SAMPLES / "theft/audit.log.gz")
 
@@ -55,7 +57,7 @@ def test_sarif_follows_the_published_schema(hostile):
 
 def test_ocsf_follows_the_published_schema(hostile):
     schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(OCSF_VERSION)).get_class_schema(
-        "detection_finding", profiles=[]
+        "detection_finding", profiles=["host"]
     )
     for result in outputs(hostile, "ocsf"):
         assert len(result.lines) == 2
@@ -87,7 +89,7 @@ def test_text_has_a_summary_then_findings_with_chains_then_gaps(hostile):
     ]
     places = [text.index(each) for each in landmarks]
     assert places == sorted(places)
-    assert "Timeline" not in text and "· connected to 192.0.2.9:443" in hostile.correlate("--timeline").out
+    assert "Timeline" not in text and "! connected to 192.0.2.9:443" in hostile.correlate("--timeline").out
 
 
 @pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
@@ -111,3 +113,35 @@ def test_fail_on():
         1,
         0,
     ]
+
+
+def test_ocsf_has_the_user_agent_call_and_the_files_of_the_flow(tmp_path):
+    story = Story(tmp_path, node="build-7")
+    with story.script() as script:
+        script.read(f"{HOME}/.ssh/id_rsa")
+        script.connect(("192.0.2.9", 443))
+    finding = story.correlate("--format", "ocsf").lines[0]
+    assert finding["device"]["hostname"] == "build-7"
+    assert finding["actor"] == {
+        "app_name": "claude-code",
+        "session": {"uid": story.session},
+        "user": {"uid": "1000"},
+    }
+    act, source = finding["evidences"]
+    assert (act["api"]["operation"], act["api"]["request"]["uid"]) == ("Bash", "call1")
+    assert (act["dst_endpoint"]["ip"], source["file"]["path"]) == ("192.0.2.9", f"{HOME}/.ssh/id_rsa")
+
+
+def test_sarif_has_what_github_requires_with_the_line_of_the_call(tmp_path, monkeypatch):
+    monkeypatch.chdir(cli.CHECKOUT)
+    live = cli.run("correlate", *THEFT, "--format", "sarif", "--record", tmp_path / "kept")
+    for result in (live, cli.run("report", tmp_path / "kept", "--format", "sarif")):
+        run = result.json["runs"][0]
+        rule, found = run["tool"]["driver"]["rules"][0], run["results"][0]
+        assert rule["fullDescription"]["text"] and rule["help"]["text"]
+        assert float(rule["properties"]["security-severity"]) > 9
+        assert found["partialFingerprints"]["primaryLocationLineHash"]
+        place = found["locations"][0]["physicalLocation"]
+        assert place["artifactLocation"]["uri"] == "samples/theft/claude.jsonl"
+        line = THEFT[0].read_text().splitlines()[place["region"]["startLine"] - 1]
+        assert '"tool_use"' in line and found["properties"]["tool_call"] in line

@@ -1,21 +1,11 @@
 """The HTML report in a real browser."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from support import cli
 from support.auditlog import HOME
 from support.story import Story
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = cli.need(shutil.which("chromium") or shutil.which("google-chrome"), "chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0)
 
 
 @pytest.fixture
@@ -85,3 +75,17 @@ def test_a_hundred_thousand_events_can_be_searched(show, tmp_path):
     page.fill("#event-text", "src/77/123.py")
     page.click("tr.event")
     expect(page.locator("tr.records")).to_contain_text('name="src/77/123.py"')
+
+
+def test_a_tree_shows_the_flagged_read_as_its_finding_does(show, tmp_path):
+    story = Story(tmp_path)
+    with story.script() as script:
+        script.read(f"{HOME}/.ssh/id_rsa")
+        script.connect(("192.0.2.9", 443), result=-115)
+    page = show(story.correlate("--format", "html"))
+    expect(page.locator(".finding.high > summary")).to_contain_text("2027-01-15 08:00:04 UTC, session 1111")
+    expect(page.locator(".tree .flagged.high")).to_contain_text(f"read {HOME}/.ssh/id_rsa high confidence")
+    expect(page.locator(".tree .flagged.critical")).to_contain_text(
+        "began connecting to 192.0.2.9:443 medium"
+    )
+    assert "connected to" not in page.locator(".tree").first.inner_text()

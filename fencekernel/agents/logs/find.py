@@ -17,6 +17,7 @@ from fencekernel.agents.logs.records import read_records
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
 from fencekernel.model.json_values import JsonObject
+from fencekernel.model.paths import home_containing
 from fencekernel.model.session import Session
 from fencekernel.system.compression import chunks
 from fencekernel.system.files import open_as_owner, open_named
@@ -46,7 +47,7 @@ def log_roots(homes: list[str]) -> list[str]:
     return [f"{root}/{inside.partition('/*')[0]}" for root, inside in _log_patterns(homes)]
 
 
-def _logs_in_homes(homes: list[str]) -> list[str]:
+def logs_in_homes(homes: list[str]) -> list[str]:
     patterns = (f"{glob.escape(root)}/{inside}" for root, inside in _log_patterns(homes))
     folders = dict.fromkeys(folder for pattern in patterns for folder in sorted(glob.glob(pattern)))
     return [path for folder in folders for path in log_files(folder)]
@@ -63,12 +64,13 @@ def find_sessions(name: str, homes: list[str]) -> FoundSessions:
     if os.path.isdir(name):
         found = read_files(list(log_files(name)))
         if not found.sessions:
-            raise InputError("no agent's log was found in this folder", source=name, hint=FORMATS_HINT)
+            hint = f"{FORMATS_HINT}\n`fencekernel scan LOG` needs no agent's log"
+            raise InputError("no agent's log was found in this folder", source=name, hint=hint)
         return found
     if not os.path.lexists(name) and re.fullmatch(r"[\w-]{4,}", name):
         return _find_by_id(name, homes)
     main = _read(name, named=True)
-    others = read_files(list(_subagent_files(name, main)))
+    others = read_files(list(subagent_files(name, main)))
     wanted = {session.id for session in main}
     subagents = [session for session in others.sessions if session.id in wanted]
     return FoundSessions(_merged(main + subagents), others.refusals)
@@ -77,7 +79,7 @@ def find_sessions(name: str, homes: list[str]) -> FoundSessions:
 def list_sessions(names: Sequence[str], homes: list[str]) -> FoundSessions:
     """Return the sessions that `names` stand for; with no names, all those in `homes`."""
     if not names:
-        return read_files(_logs_in_homes(homes))
+        return read_files(logs_in_homes(homes))
     found = FoundSessions()
     for more in (find_sessions(name, homes) for name in names):
         found.sessions += more.sessions
@@ -87,14 +89,14 @@ def list_sessions(names: Sequence[str], homes: list[str]) -> FoundSessions:
 
 def _find_by_id(name: str, homes: list[str]) -> FoundSessions:
     # Gemini puts only the first eight characters in the file's name.
-    paths = [path for path in _logs_in_homes(homes) if name[:8] in os.path.basename(path)]
+    paths = [path for path in logs_in_homes(homes) if name[:8] in os.path.basename(path)]
     sessions = [session for session in read_files(paths).sessions if session.id.startswith(name)]
     hint = "`fencekernel sessions` lists this host's sessions"
     if not sessions:
         raise InputError("no such file, and no session has this id", source=name, hint=hint)
     if len(sessions) > 1:
         raise InputError(f"{len(sessions)} sessions have an id that starts with this", source=name, hint=hint)
-    found = read_files(paths + list(_subagent_files(sessions[0].source, sessions)))
+    found = read_files(paths + list(subagent_files(sessions[0].source, sessions)))
     found.sessions = [session for session in found.sessions if session.id == sessions[0].id]
     return found
 
@@ -141,7 +143,7 @@ def _first_record(path: str) -> JsonObject:
     return {}
 
 
-def _subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
+def subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
     folder = os.path.dirname(path) or "."
     ids, reader = {session.id for session in sessions}, agent_readers().get(sessions[0].agent)
     siblings: list[str] = []
@@ -160,9 +162,9 @@ def _subagent_files(path: str, sessions: list[Session]) -> Iterator[str]:
 
 def _merged(parts: list[Session]) -> list[Session]:
     """Join the parts of each session, and put the sessions in order of time."""
-    whole: dict[tuple[str, str], Session] = {}
+    whole: dict[tuple[str, str, str | None], Session] = {}
     for part in sorted(parts, key=lambda part: part.start or 0):
-        session = whole.setdefault((part.agent, part.id), part)
+        session = whole.setdefault((part.agent, part.id, home_containing(os.path.abspath(part.source))), part)
         if session is not part:
             session.cover(part.end)
             session.calls = part.calls | session.calls

@@ -67,7 +67,7 @@ class SessionFollower:
 
     def __init__(self, *, since: float) -> None:
         self.roots: dict[str, bool] = {}
-        self.sessions: dict[tuple[str, str], FollowedSession] = {}
+        self.sessions: dict[tuple[object, ...], FollowedSession] = {}
         self.gaps: list[Gap] = []
         self._since = since
         self._logs: dict[str, _Log] = {}
@@ -114,7 +114,8 @@ class SessionFollower:
         return sorted({owner for owner in owners if owner is not None})
 
     def forget(self, followed: FollowedSession) -> None:
-        del self.sessions[followed.session.agent, followed.session.id]
+        key = followed.session.agent, followed.session.id
+        del self.sessions[key if self.sessions.get(key) is followed else (*key, followed.owner)]
 
     def _close(self, log: _Log) -> None:
         if log.file:
@@ -242,7 +243,11 @@ class SessionFollower:
         owner = None if log.named else owner_of(log.path)
         for part in log.content.sessions:
             new = FollowedSession(replace(part, calls={}, passages={}, changed_calls=[]), owner)
-            followed = self.sessions.setdefault((part.agent, part.id), new)
+            followed = self.sessions.get((part.agent, part.id, owner))
+            followed = followed or self.sessions.setdefault((part.agent, part.id), new)
+            # The agent chooses the id, so another user's session may have the same one.
+            if followed.owner != owner and None not in (followed.owner, owner):
+                followed = self.sessions[part.agent, part.id, owner] = new
             if followed not in log.merged or log.merged[followed].session is not part:
                 log.merged[followed] = SessionChanges(part)
             if followed.owner == owner and _merge(followed.session, log.merged[followed]):

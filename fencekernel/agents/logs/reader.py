@@ -67,6 +67,7 @@ class LogReader(ABC):
 
     def add_call(self, session: Session, call: ToolCall) -> ToolCall:
         """Add a call and return it. If the session has one with this id, keep and return that one."""
+        call.logged_at = call.logged_at or (self.source, self.line)
         known = session.calls.setdefault(call.id, call)
         if known is not call:
             self.note("repeated tool calls; each was counted once")

@@ -84,7 +84,7 @@ byId("earlier").addEventListener("click", () => showPage(start - PAGE));
 byId("later").addEventListener("click", () => showPage(start + PAGE));
 document.addEventListener("click", (event) => {
   const call = event.target.closest("button[data-call]");
-  const mark = event.target.closest("a.mark");
+  const mark = event.target.closest("a[href^='#finding-']");
   if (call) {
     byId("call").value = call.dataset.call;
     filterEvents();

@@ -21,7 +21,7 @@ PACKAGES = [
     "git", "nodejs", "npm", "ripgrep", "strace", "python3", "python3-venv", "python3-click",
     "python3-jinja2", "python3-yaml", "python3-rich", "python3-zstandard", "python3-pytest",
     "python3-hypothesis", "python3-cryptography", "python3-bpfcc", "linux-headers-amd64", "python3-h11",
-    "python3-pyroute2", "python3-seccomp", "man-db", "bash-completion",
+    "python3-pyroute2", "python3-seccomp", "man-db", "bash-completion", "python3-flask", "python3-waitress",
 ]  # fmt: skip
 
 # Fetched from their makers' npm packages at build time; none of them is ours to commit.

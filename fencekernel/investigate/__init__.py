@@ -1,0 +1,1 @@
+"""Answers questions about a whole host: `scan`, `search`, `digest` and `dashboard`."""
