@@ -70,9 +70,7 @@ def bench_store(folder, count=SESSIONS):
     size = sum(part.stat().st_size for part in store.glob("*/*.jsonl"))
     indexing, _ = once([*COMMAND, "digest", store, "--since", "2027-01-01"])
     reading, _ = once([*COMMAND, "report", store])
-    print(
-        f"{count:,} sessions, {size >> 20:,} MB; `report` reads them in {reading:.0f} s, indexing takes {indexing:.0f} s"
-    )
+    print(f"{count:,} sessions, {size >> 20:,} MB; report {reading:.0f} s, indexing {indexing:.0f} s")
     judge("the index / the recordings, size", (store / "index.sqlite").stat().st_size / size, 1)
 
     def show(name, times):

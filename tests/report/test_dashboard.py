@@ -85,7 +85,7 @@ def test_from_the_list_to_a_flow_its_tree_and_its_events_and_back(page, served):
     expect(page.locator("tbody tr")).to_have_count(1)
     page.click("text=11111111-aaaa")
     expect(page.locator("#evidence")).to_contain_text("Evidence verifies")
-    expect(page.locator(".finding.critical .flow .step")).to_have_count(2)
+    expect(page.locator(".finding[open] .flow .step")).to_have_count(2)
     expect(page.locator(".tree .flagged.high")).to_contain_text(f"read {HOME}/.ssh/id_rsa")
     page.locator(".lane summary > a").first.click()
     expect(page.locator("#hits")).to_contain_text("connected to 192.0.2.80:8080")
@@ -164,7 +164,7 @@ def test_an_empty_store_says_what_to_do_and_a_live_session_grows_in_place(page, 
         page.evaluate("window.isSamePage = true")
         with open(tmp_path / "growing/0001.jsonl", "ab") as part:
             part.write(whole[cut:])
-        expect(page.locator(".finding.critical")).to_have_count(1, timeout=30_000)
+        expect(page.locator(".finding.critical")).to_have_count(2, timeout=30_000)
         expect(page.locator(".lane").last).to_have_attribute("open", "")
         expect(page.locator(".lane > summary").last).to_be_focused()
         assert page.evaluate("window.isSamePage")

@@ -68,7 +68,7 @@ def main():
     # The first launch fills the caches.
     cost(*run, together=JOBS)
     results = {"run": (cost(*run), 1.25), f"run, {JOBS} jobs in one": (cost(*run, together=JOBS), 1.25)}
-    assert len(list(service.SESSIONS.iterdir())) == JOBS + 2
+    assert len(list(service.SESSIONS.glob("*/"))) == JOBS + 2
     sh("systemctl", "stop", "fencekernel*")
     alone = cost()
     print(f"the job alone: {alone * 10:.0f} million instructions")

@@ -33,9 +33,9 @@ def main():
     print(f"python3 -c pass: {bare * 10:.0f} million instructions")
     ratios = []
     for name in (*MANIFESTS, ""):
-        recorded = len(list(service.SESSIONS.iterdir()))
+        recorded = len(list(service.SESSIONS.glob("*/")))
         ratios.append(cost(f"fencekernel run {name} -- true", root, ROUNDS) / bare)
-        assert len(list(service.SESSIONS.iterdir())) == recorded + ROUNDS + 1
+        assert len(list(service.SESSIONS.glob("*/"))) == recorded + ROUNDS + 1
         print(f"run {name or '(the default manifest)'} -- true: {ratios[-1]:.1f} times that")
     sys.exit(max(ratios) > TARGET)
 

@@ -271,6 +271,13 @@ PARTS = (
         "grants", 15, "grants, `approve` and their evidence", ("package/grants.py",), packages=("checkout",)
     ),
     Part(
+        "investigate",
+        8,
+        "`scan`, `search`, `digest` and `dashboard`, for root and for users",
+        ("package/investigate.py",),
+        packages=("checkout",),
+    ),
+    Part(
         "launcher-agents",
         11,
         "real agents with `approve` and with stand-in keys",
