@@ -49,7 +49,8 @@ class OfflineAnalysis:
         self._manifest = read_manifest(settings.manifest) if settings.manifest else None
         self.label = self._manifest["name"][0].text if self._manifest else None
         # The sessions whose agent ran commands after the log's last record.
-        self.outlasting: list[Session] = []
+        self._outlasting: list[SessionSummary] = []
+        self._analysed: list[SessionSummary] = []
 
     def locate(self, session: Session, index: LogIndex, location: Location | None = None) -> OfflineSession:
         """Raises CannotSeeError if the log does not show the session."""
@@ -64,8 +65,20 @@ class OfflineAnalysis:
         analysis = SessionAnalysis(context, self.detection, self._sinks, calls=located.calls)
         summary = located.analyse(analysis, runs)
         if analysis.attributor.after_session:
-            self.outlasting.append(summary.session)
+            self._outlasting.append(summary)
+        self._analysed.append(summary)
         return summary
+
+    @property
+    def outlasting(self) -> list[SessionSummary]:
+        """The sessions whose agent went on running commands, and served no later session."""
+        return [one for one in self._outlasting if not any(_follows(other, one) for other in self._analysed)]
+
+
+def _follows(later: SessionSummary, earlier: SessionSummary) -> bool:
+    processes = {(agent.node, agent.pid) for agent in earlier.processes}
+    is_later = later is not earlier and (later.session.end or 0) > (earlier.session.end or 0)
+    return is_later and any((agent.node, agent.pid) in processes for agent in later.processes)
 
 
 def _own_log_folder() -> str:

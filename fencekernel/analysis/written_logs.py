@@ -13,6 +13,7 @@ from fencekernel.model.clock import rfc3339
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.model.paths import is_within
+from fencekernel.model.report import SessionSummary
 from fencekernel.model.session import Session
 from fencekernel.telemetry.audit.files import times_in
 from fencekernel.telemetry.audit.index import LogIndex
@@ -101,7 +102,10 @@ def _why_absent(path: str, writes: _Writes, folder: str | None) -> str | None:
 
 
 def log_gaps(
-    index: LogIndex, sessions: Sequence[Session], outlasting: Sequence[Session], folder: str | None = None
+    index: LogIndex,
+    sessions: Sequence[Session],
+    outlasting: Sequence[SessionSummary],
+    folder: str | None = None,
 ) -> Iterator[Gap]:
     """Yield a gap for each written log that is missing from `sessions`, or that has lost its end.
 
@@ -119,12 +123,13 @@ def log_gaps(
     for session in sessions:
         after = late.get(id(session))
         end = session.end or 0
-        is_outlasted = any(session is other for other in outlasting)
-        if is_outlasted and not after:
-            # One process can serve several sessions in turn, and then its later commands are another's.
-            starts = [other.start or 0 for other in sessions if other.agent == session.agent]
-            starts += [writes.first.time for writes in written.values()]
-            is_outlasted = not any(start > end for start in starts)
+        agents = {
+            (agent.node, agent.pid) for one in outlasting if one.session is session for agent in one.processes
+        }
+        # One process can serve several sessions in turn, and then its later commands are another's.
+        others = (writes.last for path, writes in written.items() if check.session_of(path) is not session)
+        has_moved_on = any(last.time > end and (last.node, last.actor.pid) in agents for last in others)
+        is_outlasted = bool(agents) and (after or not has_moved_on)
         if is_outlasted or (after and len(after.late_seconds) > _MAX_UNTIMED_WRITES):
             evidence = (
                 f"was still writing it at {rfc3339(after.last.time)}" if after else "ran commands later"

@@ -44,7 +44,11 @@ class RecordOptions:
         yield [recorder]
         recorder.finish()
         self.has_failed = recorder.has_failed
-        repeats = f"; {recorder.repeated_count:,} had been recorded before" if recorder.repeated_count else ""
+        repeats = (
+            f"; {recorder.repeated_count:,} had been recorded before (remove a folder to record it anew)"
+            if recorder.repeated_count
+            else ""
+        )
         say(f"recorded {plural(recorder.stored_count, 'session')} in {self._folder}{repeats}")
         if key is None:
             warn("with no --key the recording is unsigned, and whoever can write it can rewrite it")

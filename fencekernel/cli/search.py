@@ -12,7 +12,7 @@ from fencekernel.cli.selection import event_options
 from fencekernel.evidence.layout import holds_recordings
 from fencekernel.investigate.hits import Hit, Search
 from fencekernel.investigate.patterns import EventQuery
-from fencekernel.investigate.search_store import search_store
+from fencekernel.investigate.search_store import reasons_for_no_hit, search_store
 from fencekernel.investigate.store import EMPTY_HINT, Store, become_owner, service_folder
 from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import CannotSeeError
@@ -100,7 +100,10 @@ def search(
 
 def _ask(store: Store, query: Search, index: Connection) -> tuple[list[Hit], list[Gap], int]:
     count = index.execute("SELECT count(*) FROM sessions").fetchone()[0]
-    return search_store(store, index, query), store.alterations(index), count
+    hits = search_store(store, index, query)
+    if count and not hits:
+        store.warnings += reasons_for_no_hit(index, query)
+    return hits, store.alterations(index), count
 
 
 def _print_hits(hits: list[Hit], *, masked: bool) -> None:

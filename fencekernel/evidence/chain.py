@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -43,6 +44,17 @@ def record_in(text: bytes) -> dict[str, Any]:
     body, _, ending = text.rpartition(_HASH)
     record = parse_object(text) if ending == hashlib.sha256(body).hexdigest().encode() + b'"}\n' else {}
     return record if type(record.get("seq")) is int else {}
+
+
+def first_break(lines: Iterable[bytes]) -> int | None:
+    """Return the number of the first line that does not follow the one before. It parses no JSON."""
+    head = Head()
+    for number, line in enumerate(lines, 1):
+        start = head.begin("")
+        expected, head = head.finish(line.rpartition(_HASH)[0])
+        if line != expected or not line.startswith(start):
+            return number
+    return None
 
 
 def folder_name(session: str) -> str:

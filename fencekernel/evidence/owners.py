@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -48,12 +49,22 @@ def first_owner(folder: str) -> Owner | None:
     return None
 
 
+def is_shared(folder: str) -> bool:
+    with suppress(OSError):
+        return (
+            "system.posix_acl_access" in os.listxattr(folder) and not os.stat(folder).st_mode & stat.S_IRWXO
+        )
+    return False
+
+
 def share_recording(folder: str) -> None:
     """Let the user whose session it is read a recording, if that user is this host's."""
     owner = first_owner(folder)
     if owner is None or owner.host != os.uname().nodename or owner.uid in (0, os.geteuid()):
         return
-    for name in os.listdir(folder):
+    for name in (entry.name for entry in os.scandir(folder) if entry.is_file(follow_symlinks=False)):
         if owner_of_part(f"{folder}/{name.partition('.')[0]}.jsonl") == owner:
             share_with(f"{folder}/{name}", owner.uid)
+        else:
+            os.chmod(f"{folder}/{name}", 0o600)
     share_with(folder, owner.uid)

@@ -17,7 +17,7 @@ from fencekernel.evidence.chain import Head
 from fencekernel.evidence.index.feeder import IndexFeeder
 from fencekernel.evidence.keys import SigningKey
 from fencekernel.evidence.layout import is_being_written, parts_in
-from fencekernel.evidence.owners import Owner, first_owner, share_recording
+from fencekernel.evidence.owners import Owner, first_owner, is_shared, share_recording
 from fencekernel.evidence.recording import Recording
 from fencekernel.evidence.writer import RecordingFolder
 from fencekernel.model.attribution import AttributedEvent
@@ -121,10 +121,12 @@ class Recorder(Sink):
                     raise InputError(
                         "cannot share from a folder that others control", source=self.folder, hint=hint
                     )
+                # Whatever only the folder's own mode has kept private must stay so.
+                for entry in self.folder.iterdir():
+                    if not (entry.is_symlink() or is_shared(os.fspath(entry))):
+                        entry.chmod(entry.stat().st_mode & stat.S_IRWXU)
+                        self._share(os.fspath(entry))
                 self.folder.chmod(0o755)
-                for _, _, folder in self._stored():
-                    if not folder.stat().st_mode & stat.S_IRGRP:
-                        self._share(os.fspath(folder))
 
     def _share(self, folder: str) -> None:
         # A file system may have no ACLs. Root can still read the recording.
@@ -144,6 +146,9 @@ class Recorder(Sink):
         return apart if is_taken or os.path.isdir(apart.path) else plain
 
     def stored_capabilities(self) -> Iterable[CapabilitySet]:
+        # Logs may be read in any order after an incident, so there --baseline says what is earlier.
+        if not self._is_live:
+            return ()
         if self._capabilities is None:
             self._capabilities = deque(capabilities_in(self.folder), MAX_SESSIONS)
         return self._capabilities
@@ -294,7 +299,12 @@ class Recorder(Sink):
         for changed, size, folder in stored:
             is_old = time.time() - changed > self._limits.age
             should_delete = is_old or self._used_bytes > wanted
-            if should_delete and folder not in in_use and not any(map(is_being_written, parts_in(folder))):
+            # Whoever can read a marker can lock it, and a shared folder has no other recorder.
+            if (
+                should_delete
+                and folder not in in_use
+                and (self._shares or not any(map(is_being_written, parts_in(folder))))
+            ):
                 remove_folder(folder)
                 self._feeder.note(os.fspath(folder))
                 self._used_bytes -= size

@@ -32,7 +32,8 @@ class FoundAgent:
     # Of a known agent.
     name: str | None
     profile: str | None
-    logs: dict[str, None] = field(default_factory=dict)
+    # Each with the time of its last write.
+    logs: dict[str, float] = field(default_factory=dict)
     # By their shells.
     calls: dict[Process, ToolCall] = field(default_factory=dict)
 
@@ -92,7 +93,7 @@ class Discovery:
         self._owners[process] = agent
         agent.candidate.last_time = max(agent.candidate.last_time, event.time)
         if log := written_log(event):
-            agent.logs[log] = None
+            agent.logs[log] = event.time
             agent.name = agent.name or agent_logging_to(log)
             if home := re.match(f"(/.*)/{re.escape(known_agents()[str(agent.name)].folder)}/", log):
                 agent.candidate.home = home[1]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from fencekernel.agents.logs.find import (
     FoundSessions,
@@ -13,12 +14,14 @@ from fencekernel.agents.logs.find import (
 )
 from fencekernel.analysis.offline import CorrelateSettings, OfflineAnalysis, open_logs
 from fencekernel.analysis.written_logs import log_gaps
-from fencekernel.correlate.calls import OPEN_END
+from fencekernel.correlate.calls import OPEN_END, SLACK
 from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.correlate.locate import log_marks
+from fencekernel.evidence.layout import holds_recordings
 from fencekernel.investigate.discovery import Discovery, FoundAgent
 from fencekernel.model.attribution import AttributedEvent
-from fencekernel.model.errors import CannotSeeError, Warn
+from fencekernel.model.clock import rfc3339
+from fencekernel.model.errors import CannotSeeError, InputError, Warn
 from fencekernel.model.gap import Gap, GapTally
 from fencekernel.model.report import Report, SessionSummary
 from fencekernel.model.session import Session
@@ -27,6 +30,7 @@ from fencekernel.system.users import homes_to_search
 from fencekernel.tail.runs import RunTracker
 from fencekernel.telemetry.audit.files import Progress
 from fencekernel.telemetry.audit.index import LogIndex
+from fencekernel.text.display import plural
 
 # `LogIndex` shares its work from a few sessions on, and their number is not known yet.
 MANY_SESSIONS = 100
@@ -51,7 +55,13 @@ class Scan:
         self._settings = settings
         self._offline = OfflineAnalysis(settings, [*sinks, EventCallback(self._note_claim)], warn)
         self._homes = homes_to_search(settings.options.home, settings.options.user)
-        self._given = list_sessions(given, self._homes) if given else FoundSessions()
+        self._given = FoundSessions()
+        for name in given:
+            # An emptied log is reported as such, and its agent is judged without it.
+            if not (os.path.isfile(name) and os.path.getsize(name) == 0):
+                found = list_sessions([name], self._homes)
+                self._given.sessions += found.sessions
+                self._given.refusals += found.refusals
         self.discovery = Discovery({*profiles, *filter(None, [self._offline.label])})
         self._gaps = GapTally()
         # By the event at which each was found.
@@ -70,6 +80,8 @@ class Scan:
         self._unclaimed = {(agent.candidate.node, agent.candidate.event.id): agent for agent in agents}
         first, last = index.time_range
         sessions = self._given.sessions + self._written_sessions(agents)
+        for agent in agents:
+            _complete_from_shells(agent, sessions)
         summaries = [
             summary
             for session in sessions
@@ -77,11 +89,17 @@ class Scan:
             for summary in self._analyse(session, index)
         ]
         summaries += self._pair_by_time(index, sessions)
+        missing = {gap.source: gap for gap in log_gaps(index, sessions, self._offline.outlasting)}
         while self._unclaimed:
             agent = self._unclaimed.pop(next(iter(self._unclaimed)))
-            summaries += self._analyse(agent.session(index[0].source), index, agent)
+            session = agent.session(index[0].source)
+            # As the session's own gaps, they are recorded with it.
+            session.gaps = [replace(missing[log], session=session.id) for log in agent.logs if log in missing]
+            for summary in self._analyse(session, index, agent):
+                summaries.append(summary)
+                missing = {log: gap for log, gap in missing.items() if log not in agent.logs}
         summaries.sort(key=lambda summary: summary.session.start or 0)
-        gaps = [*log_gaps(index, sessions, self._offline.outlasting)]
+        gaps = list(missing.values())
         gaps += (gap for summary in summaries for gap in summary.gaps)
         gaps += (Gap("session-log", str(error)) for error in self._given.refusals)
         # An agent may have run unseen while records were lost, so the whole log's gaps count.
@@ -132,6 +150,31 @@ class Scan:
                     yield self._offline.analyse(located, run_tracker(self._gaps))
 
 
+def _complete_from_shells(agent: FoundAgent, sessions: list[Session]) -> None:
+    """Give a session the commands that its agent ran after its log's last record, and a gap that says so."""
+    own = [one for one in sessions if any(mark in log for mark in log_marks(one) for log in agent.logs)]
+    if not own:
+        return
+    session = max(own, key=lambda one: one.end or 0)
+    end = session.end or 0
+    if later := [call for call in agent.calls.values() if call.start > end + SLACK]:
+        session.calls |= {call.id: call for call in later}
+        session.cover(agent.candidate.last_time)
+        marks = log_marks(session)
+        has_moved_on = any(
+            time > end and not any(mark in log for mark in marks) for log, time in agent.logs.items()
+        )
+        what = (
+            "the agent went on in a log that is missing"
+            if has_moved_on
+            else "this log is shorter than what was written"
+        )
+        message = (
+            f"{what}: it ends at {rfc3339(end)}, and {plural(len(later), 'later command')} had to be rebuilt"
+        )
+        session.gaps.append(Gap("session-log", message, source=session.source, session=session.id))
+
+
 def _may_be_of(session: Session, agent: FoundAgent) -> bool:
     first, last = agent.candidate.event.time, agent.candidate.last_time
     return session.agent == agent.name and (session.start or 0) <= last and first <= (session.end or 0)
@@ -139,6 +182,11 @@ def _may_be_of(session: Session, agent: FoundAgent) -> bool:
 
 def scan_logs(scan: Scan, logs: Sequence[str], progress: Progress | None = None) -> Report:
     """Return the report on every agent. Raises CannotSeeError if the logs could not have shown one."""
+    for folder in filter(holds_recordings, logs):
+        if os.listdir(folder):
+            raise InputError(
+                "holds recordings, not audit logs", source=folder, hint="use `report` or `digest` on it"
+            )
     with closing(open_logs(logs, progress, sessions=MANY_SESSIONS)) as index:
         for _ in scan.discovery.read(index):
             pass

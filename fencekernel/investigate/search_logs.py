@@ -83,7 +83,13 @@ def _check_coverage(search: Search, kinds: set[str], first: float, last: float) 
     if (wanted.since or 0) > last or (wanted.until or last) < first:
         message = f"the log covers {rfc3339(first)} to {rfc3339(last)}, and not the time that was asked about"
         raise CannotSeeError(message, hint="pass the rotated logs too, as in /var/log/audit/")
-    for kind, is_needed in (("open", wanted.paths), ("connect", wanted.addresses), ("exec", wanted.commands)):
+    needs = [("open", wanted.paths), ("connect", wanted.addresses), ("exec", wanted.commands)]
+    needs += [
+        (kind, wanted.kinds)
+        for kind in wanted.kinds
+        if kind not in ("denial", "other") and kinds.isdisjoint(wanted.kinds)
+    ]
+    for kind, is_needed in needs:
         if is_needed and kind not in kinds:
             raise CannotSeeError(
                 f"the log has no {kind} record at all, so it cannot answer this", hint=RULES_HINT

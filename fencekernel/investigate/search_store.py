@@ -14,10 +14,12 @@ from fencekernel.evidence.index.database import TextKind, milliseconds
 from fencekernel.investigate.hits import Hit, Search
 from fencekernel.investigate.patterns import EventQuery
 from fencekernel.investigate.store import Store
+from fencekernel.model.clock import LATEST
 from fencekernel.model.codec import event_from_json
 from fencekernel.model.errors import unreadable
 from fencekernel.model.json_values import text
 from fencekernel.system.files import open_stored
+from fencekernel.text.display import plural
 
 _LIST = "(SELECT value FROM json_each({}))"
 
@@ -154,3 +156,22 @@ def _read(store: Store, index: sqlite3.Connection, rows: sqlite3.Cursor) -> Iter
             continue
         except OSError as error:
             raise unreadable(path, error) from None
+
+
+def reasons_for_no_hit(index: sqlite3.Connection, search: Search) -> Iterator[str]:
+    """Yield what a responder must know before taking an empty answer as an all-clear."""
+    wanted = search.events
+    for name in search.sessions:
+        if not index.execute(
+            "SELECT 1 FROM sessions WHERE instr(id, :name) = 1 OR key = :name", {"name": text(name)}
+        ).fetchone():
+            yield f"no stored session has an id that starts with {name}"
+    span = {"since": milliseconds(wanted.since or 0), "until": milliseconds(wanted.until or LATEST)}
+    during = "SELECT key FROM sessions WHERE last >= :since AND first <= :until"
+    if not index.execute(during, span).fetchone():
+        yield "no stored session was active in that time"
+    statement = f"""
+        SELECT message, count(DISTINCT session) FROM gaps JOIN parts ON parts.id = part WHERE session IN ({during})
+        GROUP BY message ORDER BY 2 DESC LIMIT 5"""
+    for message, count in index.execute(statement, span):
+        yield f"gap in {plural(count, 'session')}: {message}"

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -15,9 +15,11 @@ from fencekernel.model.errors import FencekernelError, InputError, unreadable
 from fencekernel.model.finding import SEVERITIES, rank
 from fencekernel.model.gap import Gap
 from fencekernel.system import privileges
+from fencekernel.system.users import name_of_user
 from fencekernel.tail.settings import SERVICE_CONFIG, TailSettings
 
 _SERVICE_FOLDER = "/var/lib/fencekernel/sessions"
+_SERVICE_USER = "fencekernel"
 _WAIT_SECONDS = 120.0
 EMPTY_HINT = (
     "start the service (sudo systemctl start fencekernel) and run an agent; or store what an audit log "
@@ -72,9 +74,14 @@ def service_folder() -> str:
 
 
 def become_owner(folder: str) -> None:
-    """If root is reading another user's folder, give up root for that user, and so use their index."""
-    if os.geteuid() == 0 and os.path.isdir(folder):
-        privileges.become_if_possible(os.stat(folder).st_uid, folder)
+    """If root is reading the service's folder, give up root for the service's user, and so use its index.
+
+    Any other user could edit their index to hide something, so root keeps its own for their folders.
+    """
+    with suppress(OSError):
+        owner = os.stat(folder).st_uid
+        if os.geteuid() == 0 and name_of_user(owner) == _SERVICE_USER:
+            privileges.become_if_possible(owner, [folder, *(entry.path for entry in os.scandir(folder))])
 
 
 class Store:
@@ -84,6 +91,11 @@ class Store:
         """`name` is a folder of recordings, or one recording."""
         try:
             parts = parts_in(Path(name))
+        except NotADirectoryError:
+            hint = (
+                "name a folder of recordings; `fencekernel scan LOG --record DIR` makes one from an audit log"
+            )
+            raise InputError("is not a folder", source=name, hint=hint) from None
         except OSError as error:
             raise unreadable(name, error) from None
         self._only = os.path.basename(os.path.realpath(name)) if parts else None
@@ -92,10 +104,13 @@ class Store:
         self._in_memory: sqlite3.Connection | None = None
         # What the last answer could not cover.
         self.warnings: list[str] = []
+        self._unreadable: list[Path] = []
 
     def ask(self, question: Callable[[sqlite3.Connection], _Result]) -> _Result:
         """Return the answer. A damaged index is rebuilt; one that cannot be written is made in memory."""
-        for place in (self._index, self._index) if self._index else ():
+        # A folder that was named by mistake is left as it is.
+        is_a_store = self._index and (os.path.exists(self._index) or any(self.folder.glob("*/[0-9]*.jsonl")))
+        for place in (self._index, self._index) if is_a_store else ():
             try:
                 with closing(database.connect(place, _WAIT_SECONDS)) as index:
                     return self._ask(index, question)
@@ -108,7 +123,8 @@ class Store:
             except OSError:
                 break
         try:
-            self._index, self._in_memory = None, self._in_memory or database.connect(None, 0)
+            self._index = None if is_a_store else self._index
+            self._in_memory = self._in_memory or database.connect(None, 0)
             return self._ask(self._in_memory, question)
         except sqlite3.Error as error:
             raise FencekernelError(f"cannot index the recordings: {error}", source=self.folder) from None
@@ -122,7 +138,7 @@ class Store:
             raise unreadable(error.filename or self.folder, error) from None
         update = IndexUpdate(index)
         update.everything(list(filter(None, recordings)))
-        self.warnings += (f"{part} cannot be read, and was left out" for part in update.unreadable[:10])
+        self._unreadable = update.unreadable
         # One transaction, so that every query sees the same rows.
         index.execute("BEGIN")
         with index:
@@ -174,7 +190,7 @@ class Store:
         return found
 
     def alterations(self, index: sqlite3.Connection) -> list[Gap]:
-        """Return a gap for each part whose hash chain is broken, or that was cut short."""
+        """Return a gap for each part whose hash chain is broken, or that is cut short or unreadable."""
         suspects = "SELECT parts.*, sessions.id AS shown FROM parts JOIN sessions ON key = session"
         parts = index.execute(f"{suspects} WHERE broken_at OR NOT has_ended")
         message = "the recording was altered; run `fencekernel evidence verify`"
@@ -188,4 +204,7 @@ class Store:
             )
             for part in parts
             if self._state(part) == "altered"
+        ] + [
+            Gap("evidence", "the recording cannot be read", source=str(path), session=path.parent.name)
+            for path in self._unreadable
         ]

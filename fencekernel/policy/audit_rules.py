@@ -120,7 +120,9 @@ def rules_for(machine: str, profile: str | None, user: str | None, *, full: bool
     machine = {"amd64": "x86_64", "arm64": "aarch64", "i386": "i686", "arm": "armv7l"}.get(machine, machine)
     if profile is not None:
         note = f"The profile {profile} must be loaded first."
-        return render_rules(profile_rule_lines(machine, profile, is_narrow=not full), note)
+        narrow = "The `never` rules leave out routine reads of the system's libraries; --full does not."
+        notes = [note] if full else [note, narrow, "Keep the order: the first rule that matches decides."]
+        return render_rules(profile_rule_lines(machine, profile, is_narrow=not full), *notes)
     if user is not None:
         uid = int(user) if user.isdecimal() and len(user) < 10 else find_user(user).pw_uid
         note = "uid covers the user's services, and auid what the user does through sudo."

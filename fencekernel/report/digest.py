@@ -10,8 +10,8 @@ from fencekernel.text.display import plural, printable, shorten
 from fencekernel.text.masking import mask
 
 _INDENT, _WIDTH = 11, 120
-# With their "and more" lines, the sections come to at most 24 lines.
-_LIMITS = {"Altered": 1, "Sessions": 3, "Attention": 4, "Refused": 3, "Grants": 2, "Gaps": 2}
+_SCREEN_LINES = 24
+_LIMITS = {"Altered": 1, "Sessions": 3, "Refused": 3, "Grants": 2, "Gaps": 2}
 
 
 def _safe(text: str, limit: int = _WIDTH - _INDENT) -> str:
@@ -65,8 +65,8 @@ class _DigestPrinter:
         elif count > shown:
             self.line("", (f"and {count - shown:,} more{note} (--all)", "dim"))
 
-    def findings(self, findings: list[JsonObject]) -> None:
-        shown = findings if self._everything else findings[: _LIMITS["Attention"]]
+    def findings(self, findings: list[JsonObject], room: int) -> None:
+        shown = findings if self._everything or len(findings) <= room else findings[: room - 1]
         for number, found in enumerate(shown):
             what = _safe(f"{found['title']}: {found['resource']}", 400 if self._everything else 74)
             who = _safe(
@@ -101,7 +101,15 @@ def print_digest(digest: JsonObject, *, everything: bool) -> None:
         out.line("", f"the latest of {stored} ended at {digest['latest']}; pass an earlier --since")
         return
     out.section("Sessions", activity, _activity)
-    out.findings(digest["findings"])
+    # The findings get the lines that the other sections leave. The heading and the hosts take one each.
+    counts = {
+        "Sessions": activity,
+        "Refused": digest["refused"],
+        "Grants": digest["grants"],
+        "Gaps": digest["gaps"],
+    }
+    taken = sum(min(max(len(items), 1), _LIMITS[title] + 1) for title, items in counts.items())
+    out.findings(digest["findings"], _SCREEN_LINES - 2 - taken - min(len(digest["altered"]), 2))
     # A line for the manifest is of no use once it is cut.
     out.section("Refused", digest["refused"], _refusal, 400)
     out.hosts(digest["new_hosts"])

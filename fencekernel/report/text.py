@@ -99,10 +99,13 @@ def print_report(
         for line in lines:
             out.line(view.safe(line), indent=2)
         out.line()
-    for session in view.sessions:
+    sessions = view.sessions
+    for session in sessions:
         out.line((session.heading, "bold"))
         for key, value in session.facts:
             out.line((f"{key:7}", "dim"), value, indent=2)
+        if len(sessions) > 1:
+            out.line()
     out.line((view.tally, "bold"))
     if view.findings:
         out.line((CAVEAT, "dim"))
@@ -121,7 +124,7 @@ def print_report(
     if minor:
         out.heading(("Lower findings", "bold"), (" (--all shows them in full)", "dim"))
         for finding in minor[:_MAX_MINOR_FINDINGS]:
-            call = view.safe(finding.finding.tool_call or "no call")
+            call = view.safe(view.prefix(finding.finding.session) + (finding.finding.tool_call or "no call"))
             severity = (finding.severity, STYLES[finding.severity])
             out.line(severity, f" {finding.title}: {finding.what}", (f" [{call}]", "dim"), indent=2)
         if len(minor) > _MAX_MINOR_FINDINGS:

@@ -83,7 +83,7 @@ class ReportView:
         self._by_call: dict[tuple[str, str | None], list[FindingView]] = {}
         for shown in self.findings:
             self._by_call.setdefault((shown.finding.session, shown.finding.tool_call), []).append(shown)
-        self.gaps = [self.safe(self._prefix(gap.session) + wording.describe_gap(gap)) for gap in report.gaps]
+        self.gaps = [self.safe(self.prefix(gap.session) + wording.describe_gap(gap)) for gap in report.gaps]
         self.tally = f"Findings: {wording.severity_counts(report.findings)}"
         self.tally += f"; {len(report.suppressed)} suppressed" if report.suppressed else ""
         self.tally += f". Gaps: {len(report.gaps) or 'none'}."
@@ -94,7 +94,7 @@ class ReportView:
     def findings_of(self, session: str, call: str | None) -> list[FindingView]:
         return self._by_call.get((session, call), [])
 
-    def _prefix(self, session: str | None) -> str:
+    def prefix(self, session: str | None) -> str:
         return f"{session}: " if session and len(self.report.sessions) > 1 else ""
 
     @property
@@ -119,15 +119,18 @@ class ReportView:
             facts.append(("grant", f"{wording.clock(change.time)} {wording.describe_grant(change.grant)}"))
         if not session.has_log:
             rebuilt = "; its calls were rebuilt from the shells that it started" if session.calls else ""
-            facts.append(("log", f"none{rebuilt}"))
+            facts.append(("log", f"none, so what the user asked for is not known{rebuilt}"))
         facts.append(("seen", wording.activity(summary)))
+        if len(self.report.sessions) > 1:
+            active = [finding for finding in summary.findings if finding.suppressed is None]
+            facts.append(("found", wording.severity_counts(active)))
         heading = f"Session {session.id} ({' '.join(filter(None, (session.agent, session.version)))})"
         return SessionView(self.safe(heading), [(key, self.safe(value)) for key, value in facts])
 
     def _finding(self, finding: Finding, number: int) -> FindingView:
         call = self._calls[finding.session].get(finding.tool_call or "")
         chain = [f"{call.id} {wording.describe_call(call, masked=self.masked)}" if call else "no tool call"]
-        chain[0] = self._prefix(finding.session) + chain[0]
+        chain[0] = self.prefix(finding.session) + chain[0]
         if finding.call_basis == "pid-order":
             chain.append("parent not seen; tied to this call by the order of pids")
         for step in finding.chain:

@@ -62,7 +62,8 @@ def activity(summary: SessionSummary) -> str:
     text = f"{plural(len(summary.session.calls), 'tool call')}, {plural(counts.total(), 'event')}"
     doubtful = [f"{counts[level]:,} at {level} confidence" for level in ("medium", "low") if counts[level]]
     text += f" ({', '.join(doubtful)})" if doubtful else ""
-    return f"{text}; routine reads were not logged" if summary.logging == "narrow" else text
+    notes = {"narrow": "; routine reads were not logged", "full": "; full logging", None: ""}
+    return text + notes[summary.logging]
 
 
 def clock(time: float) -> str:

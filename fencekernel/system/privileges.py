@@ -29,10 +29,12 @@ def become_for_good(uid: int) -> None:
     linux.forbid_new_privileges()
 
 
-def become_if_possible(uid: int, folder: str) -> None:
-    """Become a user who can run our code and read `folder`. Otherwise, stay root."""
+def become_if_possible(uid: int, needed: list[str]) -> None:
+    """Become a user who can run our code and read the `needed` paths. Otherwise, stay root."""
     if uid and can_load_our_code(uid):
         with as_user(uid):
-            is_readable = os.access(os.path.abspath(folder), os.R_OK | os.X_OK, effective_ids=True)
+            is_readable = all(
+                os.access(os.path.abspath(path), os.R_OK, effective_ids=True) for path in needed
+            )
         if is_readable:
             become_for_good(uid)

@@ -105,6 +105,8 @@ class TailService:
         settings = self._settings
         if settings.journal and not os.path.exists(systemd.JOURNAL_SOCKET):
             raise InputError("this host has no systemd journal", hint="leave out --journal")
+        if settings.full and settings.source != "ebpf":
+            self._warn("--full is for eBPF. The audit rules decide here: compile-apparmor --install --full")
         state = StateFile(settings.state) if settings.state else None
         log = os.path.abspath(settings.log or auditd.log_file()) if state else ""
         earlier = state.read(log) if state else None

@@ -169,3 +169,15 @@ def test_a_recording_is_signed_and_is_not_made_twice(tmp_path):
     stored = cli.run("report", tmp_path / "store" / first.json["sessions"][0]["id"], "--format", "json").json
     assert gist(stored["findings"]) == gist(first.json["findings"])
     assert stored["sessions"][0]["user"] == "agent"
+
+
+def test_cutting_a_log_short_hides_no_more_than_deleting_it(tmp_path):
+    lines = (THEFT / "claude.jsonl").read_text().splitlines(keepends=True)
+    cut = next(number for number, line in enumerate(lines) if "toolu_theftA_2" in line)
+    for kept in (cut, 0):
+        (tmp_path / "short.jsonl").write_text("".join(lines[:kept]))
+        store = tmp_path / f"store-{kept}"
+        report = scan(THEFT / "audit.log.gz", "--session", tmp_path / "short.jsonl", "--record", store)
+        assert [each["severity"] for each in report["findings"]].count("critical") == 2
+        stored = cli.run("report", store, "--format", "json").json
+        assert sorted(log_gaps(stored)) == sorted(log_gaps(report)) and len(log_gaps(stored)) == 2

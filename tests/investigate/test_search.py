@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sqlite3
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fencekernel.evidence.chain import Head, members_of
 from fencekernel.evidence.index.feeder import IndexFeeder
 from fencekernel.evidence.owners import share_recording
+from fencekernel.evidence.recorder import UNLIMITED, Recorder
 from support import cli, host
 from support.auditlog import HOME, START, Log
 from support.story import Story
@@ -239,4 +242,46 @@ def test_the_digest_and_the_report_leave_out_what_was_before(folder):
 @pytest.mark.parametrize("command", ["digest", "search"])
 def test_an_empty_store_says_what_to_do(tmp_path, command):
     result = cli.run(command, tmp_path)
-    assert result.status == 3 and "--record" in result.err
+    assert result.status == 3 and "--record" in result.err and list(tmp_path.iterdir()) == []
+
+
+def test_an_empty_answer_says_what_the_store_could_not_have_shown(folder):
+    result = cli.run("search", folder / "store", "--session", "nope")
+    assert "no stored session has an id" in result.err and "no rename record" in result.err
+
+
+def _lose_the_first_part(part):
+    header = json.loads(part.read_text().partition("\n")[0])
+    later = {key: header[key] for key in ("type", "schema", "session")} | {"previous": {"part": 1, "seq": 5}}
+    first, head = Head().finish(Head().begin(members_of(later)))
+    seal, _ = head.finish(head.begin(members_of({"type": "seal", "ending": "ended"})))
+    part.with_name("0002.jsonl").write_bytes(first + seal)
+    part.unlink()
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [lambda part: part.write_bytes(b""), lambda part: (part.unlink(), os.mkfifo(part)), _lose_the_first_part],
+)
+def test_a_part_that_is_empty_unreadable_or_gone_is_no_all_clear(store, harm):
+    harm(store / "11111111-aaaa/0001.jsonl")
+    result = cli.run("search", store, "--path", KEY)
+    assert result.status == 1 and "11111111-aaaa" in result.err
+
+
+def test_an_edit_to_a_live_recording_shows_when_it_ends(store):
+    part = store / "11111111-aaaa/0001.jsonl"
+    whole = part.read_bytes()
+    part.with_suffix(".open").touch()
+    part.write_bytes(whole[:-50])
+    assert cli.run("digest", store, "--since", host.SINCE).status == 0
+    part.write_bytes(whole.replace(b"id_rsa", b"id_rsb"))
+    assert cli.run("digest", store, "--since", host.SINCE).status == 1
+
+
+def test_sharing_a_folder_opens_nothing_that_its_mode_had_kept_private(store):
+    (store / "notes.txt").write_text("private")
+    for path in store.iterdir():
+        path.chmod(0o755)
+    Recorder(str(store), None, UNLIMITED, print, source="file", shares=True)
+    assert {path.stat().st_mode & 0o077 for path in store.iterdir()} == {0}

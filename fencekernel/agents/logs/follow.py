@@ -41,6 +41,7 @@ class FollowedSession:
     # The user whose folder the log was found in. The log may explain only that user's processes.
     owner: int | None
     changed: float = 0.0
+    is_named: bool = False
 
 
 @dataclass(eq=False)
@@ -242,11 +243,13 @@ class SessionFollower:
         changed = []
         owner = None if log.named else owner_of(log.path)
         for part in log.content.sessions:
-            new = FollowedSession(replace(part, calls={}, passages={}, changed_calls=[]), owner)
+            new = FollowedSession(
+                replace(part, calls={}, passages={}, changed_calls=[]), owner, is_named=log.named
+            )
             followed = self.sessions.get((part.agent, part.id, owner))
             followed = followed or self.sessions.setdefault((part.agent, part.id), new)
             # The agent chooses the id, so another user's session may have the same one.
-            if followed.owner != owner and None not in (followed.owner, owner):
+            if followed.owner != owner and not (log.named or followed.is_named):
                 followed = self.sessions[part.agent, part.id, owner] = new
             if followed not in log.merged or log.merged[followed].session is not part:
                 log.merged[followed] = SessionChanges(part)

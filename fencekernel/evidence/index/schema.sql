@@ -10,7 +10,7 @@ CREATE TABLE parts (
     -- How far it has been read, and the last whole record there.
     position INTEGER NOT NULL DEFAULT 0, lines INTEGER NOT NULL DEFAULT 0, seq INTEGER, hash TEXT,
     broken_at INTEGER, has_ended INTEGER NOT NULL DEFAULT 0, has_run INTEGER NOT NULL DEFAULT 0,
-    events INTEGER NOT NULL DEFAULT 0,
+    was_resumed INTEGER NOT NULL DEFAULT 0, events INTEGER NOT NULL DEFAULT 0,
     UNIQUE (folder, name)
 );
 CREATE INDEX parts_by_session ON parts (session);

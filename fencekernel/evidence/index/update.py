@@ -6,14 +6,15 @@ import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from fencekernel.evidence.chain import FORMAT_VERSION, MAX_LINE_BYTES, Head, record_in
+from fencekernel.evidence.chain import FORMAT_VERSION, MAX_LINE_BYTES, Head, first_break, record_in
 from fencekernel.evidence.index.rows import PartRows
 from fencekernel.evidence.owners import owner_of_part
 from fencekernel.model.errors import check_schema
-from fencekernel.model.json_values import text
+from fencekernel.model.json_values import integer, mapping, text
 from fencekernel.system.files import open_stored
 
 # Others wait while a transaction is open, so none reads more than this.
@@ -59,6 +60,17 @@ class IndexUpdate:
             self.folder(parts[0].parent.name, parts)
         for name in known:
             self.folder(os.fsdecode(name), [])
+        if recordings:
+            self._check_resumed(recordings[0][0].parents[1])
+
+    def _check_resumed(self, store: Path) -> None:
+        """Check each finished part that was read in stages: its start may have been edited in between."""
+        for row in self._database.execute("SELECT * FROM parts WHERE was_resumed AND has_ended").fetchall():
+            path = store / os.fsdecode(row["folder"]) / row["name"]
+            with suppress(OSError), open(path, "rb", opener=open_stored) as file:
+                values = first_break(iter(partial(file.readline, MAX_LINE_BYTES), b"")), row["id"]
+                changes = "was_resumed = 0, broken_at = coalesce(broken_at, ?)"
+                self._database.execute(f"UPDATE parts SET {changes} WHERE id = ?", values)
 
     def folder(self, name: str, parts: list[Path]) -> None:
         """Take in one recording. With no parts, it has been removed."""
@@ -91,17 +103,21 @@ class IndexUpdate:
             "INSERT OR IGNORE INTO sessions (key, host, uid, id) VALUES (?, ?, ?, ?)",
             (session, host, uid, name),
         )
+        is_linked = True
+        if previous := mapping(header.get("previous")):
+            before = folder, f"{integer(previous.get('part')) or 0:04}.jsonl"
+            last = run("SELECT seq FROM parts WHERE folder = ? AND name = ?", before).fetchone()
+            is_linked = bool(last) and last[0] >= (integer(previous.get("seq")) or 0)
+        values = (*key, session, *Head(), None if is_linked else 1)
         run(
-            "INSERT INTO parts (folder, name, session, seq, hash) VALUES (?, ?, ?, ?, ?)",
-            (*key, session, *Head()),
+            "INSERT INTO parts (folder, name, session, seq, hash, broken_at) VALUES (?, ?, ?, ?, ?, ?)",
+            values,
         )
         return self._row(folder, part, file)
 
     def _step(self, folder: bytes, part: Path, file: IO[bytes]) -> bool:
         """Take in the next stretch of a part, and return whether there is more."""
         identity = _identity(os.fstat(file.fileno()))
-        if not identity[2]:
-            return False
         with self._transaction():
             row = self._row(folder, part, file)
             rows, head = PartRows(self._database, row["id"], row["session"]), Head(row["seq"], row["hash"])
@@ -123,6 +139,8 @@ class IndexUpdate:
                         rows.add(record, position)
                 position += len(line)
             rows.finish()
+            if row["size"]:
+                self._database.execute("UPDATE parts SET was_resumed = 1 WHERE id = ?", (row["id"],))
             self._budget -= position - row["position"]
             has_more = position >= stop
             # Only a part that has been read to its end counts as unchanged.

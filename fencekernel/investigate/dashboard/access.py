@@ -38,7 +38,7 @@ class Secrets:
 
     def __init__(self) -> None:
         self.token, self.prefix = secrets.token_urlsafe(24), f"/{secrets.token_hex(12)}"
-        # A browser's command line can be read by every user, so it gets this one.
+        # For the browser that we open. It passes through a file that the user's agents may be able to read.
         self.single_use: str | None = secrets.token_urlsafe(24)
 
     def accepts(self, token: str | None) -> bool:

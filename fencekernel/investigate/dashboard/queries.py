@@ -21,6 +21,7 @@ from fencekernel.model.gap import Gap
 from fencekernel.report.html import lanes_of
 from fencekernel.report.timeline import Timeline
 from fencekernel.report.view import ReportView
+from fencekernel.report.wording import describe_gap
 
 PAGE_SIZE = 100
 MAX_PAGES = 1000
@@ -83,7 +84,9 @@ class StoreQueries:
 
     def sessions(self) -> tuple[list[SessionRow], list[str]]:
         """Return the sessions, and what could not be read."""
-        return self._store.ask(self._store.sessions), self._store.warnings
+        store = self._store
+        rows, altered = store.ask(lambda index: (store.sessions(index), store.alterations(index)))
+        return rows, [*map(describe_gap, altered[:10]), *store.warnings]
 
     def version(self, key: str) -> str:
         """Return text that changes when a session does; or with no key, when any does."""
@@ -118,7 +121,7 @@ class StoreQueries:
         where = f"{worst.part.name}{f', line {worst.line}' if worst.line else ''}"
         if self._key is None and worst.status == "intact":
             return Evidence(
-                "unchecked", "the hash chain is whole. Start the dashboard with --key to check signatures"
+                "unchecked", "the hash chain is whole. If it is signed, start the dashboard with --key"
             )
         signed = (
             f", signed by the key {self._key.fingerprint}" if self._key and worst.status == "intact" else ""

@@ -5,10 +5,12 @@ import logging
 import os
 import socket
 import threading
+import time
 import webbrowser
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from tempfile import NamedTemporaryFile
 
 from waitress.server import create_server
 
@@ -23,6 +25,7 @@ from fencekernel.system.children import start_child
 from fencekernel.system.requests import Server, connected_pair
 
 DEFAULT_PORT = 8765
+_BROWSER_START_SECONDS = 60
 # Python loads these when they are first used, and by then it may be unable to read its own files.
 _LATE_IMPORTS = ("encodings.idna", "encodings.unicode_escape", "encodings.ascii", "jinja2.debug", "_strptime")
 
@@ -47,7 +50,7 @@ def _answer_questions(server: Server, folder: str, key: PublicKey | None) -> int
 
 
 def _start_reader(folder: str, key: PublicKey | None) -> Ask:
-    """Read the store in a process that has no listener. It stays root only if the store is root's."""
+    """Read the store in a process that has no listener, as the service's user if it is the service's."""
     server, client = connected_pair()
     start_child(lambda: _answer_questions(server, folder, key), [server.fileno()])
     server.close()
@@ -62,6 +65,17 @@ def _one_at_a_time(ask: Ask) -> Ask:
             return ask(*question)
 
     return locked
+
+
+def _open_browser(address: str) -> None:
+    """Open the address through a private file, since every user can read a browser's command line."""
+    with (
+        suppress(OSError),
+        NamedTemporaryFile("w", suffix=".html", dir=os.environ.get("XDG_RUNTIME_DIR")) as file,
+    ):
+        print(f'<meta http-equiv="refresh" content="0; url={address}">', file=file, flush=True)
+        webbrowser.open(f"file://{file.name}")
+        time.sleep(_BROWSER_START_SECONDS)
 
 
 def serve(
@@ -90,7 +104,5 @@ def serve(
     announce(address + secrets.token)
     has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if opens_browser and not is_root and (has_display or os.environ.get("BROWSER")):
-        threading.Thread(
-            target=webbrowser.open, args=(f"{address}{secrets.single_use}",), daemon=True
-        ).start()
+        threading.Thread(target=_open_browser, args=(f"{address}{secrets.single_use}",), daemon=True).start()
     server.run()
