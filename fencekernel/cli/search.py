@@ -10,7 +10,7 @@ from fencekernel.cli.options import collect, format_option, no_mask_option
 from fencekernel.cli.output import ProgressLine, exit_with, say, show_gaps, warn
 from fencekernel.cli.selection import event_options
 from fencekernel.evidence.layout import holds_recordings
-from fencekernel.investigate.hits import Hit, Search
+from fencekernel.investigate.hits import Search, SearchHit
 from fencekernel.investigate.patterns import EventQuery
 from fencekernel.investigate.search_store import reasons_for_no_hit, search_store
 from fencekernel.investigate.store import EMPTY_HINT, Store, become_owner, service_folder
@@ -64,7 +64,7 @@ def search(
     given = [name for name in sessions if os.path.lexists(name) or "/" in name or name.endswith(".jsonl")]
     query = Search(wanted, tuple(name for name in sessions if name not in given), calls)
     folders = list(dict.fromkeys(filter(holds_recordings, sources)))
-    hits: list[Hit] = []
+    hits: list[SearchHit] = []
     gaps: list[Gap] = []
     if logs := [source for source in sources if source not in folders]:
         from fencekernel.investigate.search_logs import search_logs
@@ -98,7 +98,7 @@ def search(
     exit_with(bool(alterations))
 
 
-def _ask(store: Store, query: Search, index: Connection) -> tuple[list[Hit], list[Gap], int]:
+def _ask(store: Store, query: Search, index: Connection) -> tuple[list[SearchHit], list[Gap], int]:
     count = index.execute("SELECT count(*) FROM sessions").fetchone()[0]
     hits = search_store(store, index, query)
     if count and not hits:
@@ -106,7 +106,7 @@ def _ask(store: Store, query: Search, index: Connection) -> tuple[list[Hit], lis
     return hits, store.alterations(index), count
 
 
-def _print_hits(hits: list[Hit], *, masked: bool) -> None:
+def _print_hits(hits: list[SearchHit], *, masked: bool) -> None:
     rows = [_TITLES] if hits else []
     for hit in hits:
         user, process, what, session, call = hit.cells(masked=masked)

@@ -100,7 +100,7 @@ def holds_recordings(name: str) -> bool:
     except OSError:
         return False
     files = [
-        file for file, is_folder in names.items() if not is_folder and not file.startswith("index.sqlite")
+        file for file, is_folder in names.items() if not is_folder and not file.startswith(".index.sqlite")
     ]
     if not files or any(map(is_part_name, files)):
         return True

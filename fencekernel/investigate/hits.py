@@ -23,7 +23,7 @@ class Search:
     calls: tuple[str, ...] = ()
 
 
-class Hit(NamedTuple):
+class SearchHit(NamedTuple):
     """An event, with its session and tool call where it has them."""
 
     event: Event

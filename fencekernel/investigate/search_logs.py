@@ -8,7 +8,7 @@ from fencekernel.analysis.offline import CorrelateSettings, open_logs
 from fencekernel.correlate import descriptors
 from fencekernel.correlate.coverage import RULES_HINT
 from fencekernel.correlate.processes import Process
-from fencekernel.investigate.hits import Hit, Search
+from fencekernel.investigate.hits import Search, SearchHit
 from fencekernel.investigate.scan import MANY_SESSIONS, Scan, run_tracker
 from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, OpenDirectories
 from fencekernel.model.clock import rfc3339
@@ -24,11 +24,11 @@ from fencekernel.telemetry.audit.files import Progress
 class _Hits(Sink):
     def __init__(self, search: Search) -> None:
         self._search, self._agent = search, ""
-        self.found: dict[tuple[str | None, str], Hit] = {}
+        self.found: dict[tuple[str | None, str], SearchHit] = {}
 
     def add(self, event: Event) -> None:
         if self._search.events.admits(event):
-            self.found[event.node, event.id] = Hit(event)
+            self.found[event.node, event.id] = SearchHit(event)
 
     def session_started(self, summary: SessionSummary) -> None:
         self._agent = summary.session.agent
@@ -42,13 +42,13 @@ class _Hits(Sink):
         if known.confidence is None or CONFIDENCES.index(attributed.confidence) >= CONFIDENCES.index(
             known.confidence
         ):
-            hit = Hit(known.event, session, self._agent, attributed.call_id, attributed.confidence)
+            hit = SearchHit(known.event, session, self._agent, attributed.call_id, attributed.confidence)
             self.found[event.node, event.id] = hit
 
 
 def search_logs(
     search: Search, logs: Sequence[str], given: Sequence[str], warn: Warn, progress: Progress | None = None
-) -> tuple[list[Hit], list[Gap]]:
+) -> tuple[list[SearchHit], list[Gap]]:
     """Return the hits, and what the logs could not show. `given` are agents' logs."""
     hits, gaps, wanted = _Hits(search), GapTally(), search.events
     scan = Scan(CorrelateSettings("", logs, None, ManifestOptions()), given, (), [hits], warn)

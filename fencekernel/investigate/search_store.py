@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from fencekernel.evidence.chain import MAX_LINE_BYTES, record_in
 from fencekernel.evidence.index.database import TextKind, milliseconds
-from fencekernel.investigate.hits import Hit, Search
+from fencekernel.investigate.hits import Search, SearchHit
 from fencekernel.investigate.patterns import EventQuery
 from fencekernel.investigate.store import Store
 from fencekernel.model.clock import LATEST
@@ -116,7 +116,7 @@ def search_store(
     *,
     latest_first: bool = False,
     limit: int | None = None,
-) -> list[Hit]:
+) -> list[SearchHit]:
     wanted, where = search.events, _Conditions()
     index.create_function("has_path", 1, wanted.has_path)
     index.create_function("has_program", 1, wanted.has_program)
@@ -132,7 +132,7 @@ def search_store(
     return list(islice((hit for hit in _read(store, index, rows) if wanted.admits(hit.event)), limit))
 
 
-def _read(store: Store, index: sqlite3.Connection, rows: sqlite3.Cursor) -> Iterator[Hit]:
+def _read(store: Store, index: sqlite3.Connection, rows: sqlite3.Cursor) -> Iterator[SearchHit]:
     about = """
         SELECT folder, name, key, sessions.id, agent FROM parts JOIN sessions ON key = session
         WHERE parts.id = ?"""
@@ -148,7 +148,7 @@ def _read(store: Store, index: sqlite3.Connection, rows: sqlite3.Cursor) -> Iter
                         raise sqlite3.DatabaseError(f"the index does not agree with {path}")
                     with suppress(ValueError, TypeError, OverflowError):
                         call, confidence = text(record.get("tool_call")), text(record.get("confidence"))
-                        yield Hit(
+                        yield SearchHit(
                             event_from_json(record), part["id"], part["agent"], call, confidence, part["key"]
                         )
         except FileNotFoundError:
@@ -171,7 +171,7 @@ def reasons_for_no_hit(index: sqlite3.Connection, search: Search) -> Iterator[st
     if not index.execute(during, span).fetchone():
         yield "no stored session was active in that time"
     statement = f"""
-        SELECT message, count(DISTINCT session) FROM gaps JOIN parts ON parts.id = part WHERE session IN ({during})
-        GROUP BY message ORDER BY 2 DESC LIMIT 5"""
+        SELECT message, count(DISTINCT session) FROM gaps JOIN parts ON parts.id = part
+        WHERE session IN ({during}) GROUP BY message ORDER BY 2 DESC LIMIT 5"""
     for message, count in index.execute(statement, span):
         yield f"gap in {plural(count, 'session')}: {message}"

@@ -125,8 +125,6 @@ class Publisher:
                 self.record_gaps(live)
         if self.recorder:
             self.recorder.flush(now)
-            if final:
-                self.recorder.finish()
 
 
 class _SessionOutput(Sink):

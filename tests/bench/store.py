@@ -71,7 +71,7 @@ def bench_store(folder, count=SESSIONS):
     indexing, _ = once([*COMMAND, "digest", store, "--since", "2027-01-01"])
     reading, _ = once([*COMMAND, "report", store])
     print(f"{count:,} sessions, {size >> 20:,} MB; report {reading:.0f} s, indexing {indexing:.0f} s")
-    judge("the index / the recordings, size", (store / "index.sqlite").stat().st_size / size, 1)
+    judge("the index / the recordings, size", (store / ".index.sqlite").stat().st_size / size, 1)
 
     def show(name, times):
         seconds = statistics.median(times)

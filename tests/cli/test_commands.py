@@ -11,7 +11,9 @@ from fencekernel.cli.group import fencekernel
 from support import cli
 
 # The lab runs these, on a host that has the launcher. Here their examples are only parsed.
-NEED_A_RUN = {(name,) for name in ("accept", "run", "ps", "approve", "allow", "grants", "revoke")}
+NEED_A_RUN = {
+    (name,) for name in ("accept", "run", "ps", "approve", "allow", "grants", "revoke", "dashboard")
+}
 
 
 def commands(group, *path):

@@ -149,20 +149,20 @@ def _set_version(index):
 )
 def test_a_damaged_or_missing_index_is_rebuilt(store, damage):
     before = search(store)
-    damage(store / "index.sqlite")
+    damage(store / ".index.sqlite")
     assert search(store) == before and len(before) > 20
-    with closing(sqlite3.connect(store / "index.sqlite")) as database:
+    with closing(sqlite3.connect(store / ".index.sqlite")) as database:
         assert database.execute("SELECT count(*) FROM events").fetchone() == (len(before),)
 
 
 def test_the_recorder_feeds_the_index_and_a_removed_session_leaves_no_trace(tmp_path):
     store = host.record(tmp_path)
-    assert b"id_rsa" in (store / "index.sqlite").read_bytes()
+    assert b"id_rsa" in (store / ".index.sqlite").read_bytes()
     shutil.rmtree(store / "11111111-aaaa")
     feeder = IndexFeeder(str(store))
     feeder.note(str(store / "11111111-aaaa"))
     feeder.finish()
-    assert b"id_rsa" not in (store / "index.sqlite").read_bytes()
+    assert b"id_rsa" not in (store / ".index.sqlite").read_bytes()
     assert {hit["session"] for hit in search(store)} == {"22222222-bbbb"}
 
 
@@ -202,12 +202,12 @@ def test_two_users_sessions_with_one_id_stay_apart(tmp_path):
 
 def test_a_folder_that_others_can_write_gets_no_index_and_no_link_is_followed(store, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    (store / "index.sqlite").unlink()
-    (store / "index.sqlite").symlink_to(tmp_path / "victim")
+    (store / ".index.sqlite").unlink()
+    (store / ".index.sqlite").symlink_to(tmp_path / "victim")
     assert search(store, "--path", KEY)
     store.chmod(0o777)
     assert search(store, "--path", KEY) and not (tmp_path / "victim").exists()
-    assert list((tmp_path / "cache").rglob("index.sqlite"))
+    assert list((tmp_path / "cache").rglob(".index.sqlite"))
 
 
 def test_a_session_of_another_host_is_shared_with_nobody_here(store):

@@ -177,7 +177,7 @@ def test_an_altered_recording_is_shown_as_such(page, store, tmp_path):
     with dashboard(copy) as server:
         page.goto(server.address)
         expect(page.locator("tbody tr").first).to_contain_text("altered")
-        page.click("text=22222222-bbbb")
+        page.click("a:text('22222222-bbbb')")
         expect(page.locator("#evidence")).to_contain_text("Evidence was altered: edited")
         page.go_back()
         page.click("text=11111111-aaaa")

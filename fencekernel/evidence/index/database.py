@@ -9,7 +9,8 @@ from pathlib import Path
 
 from fencekernel.system.files import is_private_folder, open_stored, owner_of
 
-INDEX_NAME = "index.sqlite"
+# Hidden, since scripts take each name in the folder for a session.
+INDEX_NAME = ".index.sqlite"
 INDEX_VERSION = 1
 _SCHEMA = Path(__file__).with_name("schema.sql").read_text()
 # The errors that a new index would meet too.

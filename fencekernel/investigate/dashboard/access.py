@@ -7,12 +7,9 @@ a random path, and the cookie is sent only there.
 import re
 import secrets
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.wrappers import Request, Response
-
-if TYPE_CHECKING:
-    from _typeshed.wsgi import StartResponse, WSGIApplication, WSGIEnvironment
 
 IS_ADMITTED, WANTS_COOKIE = "fencekernel.is_admitted", "fencekernel.wants_cookie"
 COOKIE = "fencekernel"
@@ -51,10 +48,10 @@ class Secrets:
 class AccessCheck:
     """WSGI middleware. It marks each request as admitted or not, and takes the random path off."""
 
-    def __init__(self, application: "WSGIApplication", known: Secrets) -> None:
+    def __init__(self, application: WSGIApplication, known: Secrets) -> None:
         self._application, self._secrets = application, known
 
-    def __call__(self, environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         # Any other name could be one that a web page has pointed at loopback. A tunnel may change the port.
         if not _HOST.fullmatch(environ.get("HTTP_HOST", "")):
             refusal = Response("Open this page as http://127.0.0.1, with its port.\n", 403, HEADERS)

@@ -11,7 +11,7 @@ from fencekernel.evidence.keys import PublicKey
 from fencekernel.evidence.layout import is_being_written, parts_in
 from fencekernel.evidence.reader import StoredSession, report_of
 from fencekernel.evidence.verify import STATUSES, verify
-from fencekernel.investigate.hits import Hit, Search
+from fencekernel.investigate.hits import Search, SearchHit
 from fencekernel.investigate.patterns import EventQuery
 from fencekernel.investigate.search_store import search_store
 from fencekernel.investigate.store import SessionRow, Store
@@ -50,7 +50,7 @@ class SessionPage(NamedTuple):
 class SearchPage(NamedTuple):
     """One page of hits, the latest first."""
 
-    hits: list[Hit]
+    hits: list[SearchHit]
     has_more: bool
     alterations: list[Gap]
 

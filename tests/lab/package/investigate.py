@@ -48,7 +48,7 @@ def lines(text):
 
 
 def test_the_service_feeds_the_index_under_its_profile():
-    index = service.SESSIONS / "index.sqlite"
+    index = service.SESSIONS / ".index.sqlite"
     wait_until(lambda: index.exists() and b"private-plan" in index.read_bytes(), service.said)
     assert service.denials() == []
 
@@ -56,11 +56,11 @@ def test_the_service_feeds_the_index_under_its_profile():
 def test_root_sees_everybody_and_leaves_the_index_to_the_service():
     digest = json.loads(fencekernel("digest", "--format", "json").stdout)
     assert sorted(group["user"] for group in digest["activity"]) == ["agent", "other"]
-    (service.SESSIONS / "index.sqlite").write_text("damaged")
+    (service.SESSIONS / ".index.sqlite").write_text("damaged")
     text = fencekernel("digest").stdout
     print(text)
     assert 'add "/srv/notes.txt" to capabilities.filesystem.read' in text and "none.invalid" in text
-    assert (service.SESSIONS / "index.sqlite").owner() == "fencekernel"
+    assert (service.SESSIONS / ".index.sqlite").owner() == "fencekernel"
 
 
 @pytest.mark.parametrize(("user", "count"), [("agent", 0), ("other", 1)])
