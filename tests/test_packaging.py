@@ -39,6 +39,7 @@ def test_everything_imported_is_a_dependency_of_the_package():
     } - {*sys.stdlib_module_names, "fencekernel"}
     # dh_python3 makes Depends of these, once they are installed for the build.
     declared = tomllib.loads((cli.CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    imported = {name.partition("_")[0] for name in imported}
     assert imported == {re.match(r"(?:Py)?(\w+)", each)[1].lower() for each in declared}
     assert imported <= set(re.findall(r"python3-(\w+)", (PACKAGING / "debian/control").read_text()))
 

@@ -24,7 +24,9 @@ class AgentBehaviour(NamedTuple):
     variable_names_home: bool = False
     # Files beside the folder, which go inside it when it is moved.
     moves_with_folder: Sequence[str] = ()
-    # Where its logs are in that folder. Regular expressions for a log's path, and for paths to skip.
+    # The folder under a home in which it finds skills.
+    skills_folder: str = ""
+    # Where its logs are in `folder`. Regular expressions for a log's path, and for paths to skip.
     log_folders: Sequence[str] = ()
     log_paths: Sequence[str] = ()
     not_logs: Sequence[str] = ()

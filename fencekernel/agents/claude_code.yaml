@@ -2,6 +2,7 @@
 folder: .claude
 folder_variable: CLAUDE_CONFIG_DIR
 moves_with_folder: [.claude.json]
+skills_folder: .claude/skills
 log_folders: [projects]
 log_paths: ['/projects/[^/]+/[0-9a-f-]{36}\.jsonl$']
 program_folders: [.claude/local]

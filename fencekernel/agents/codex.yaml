@@ -1,6 +1,7 @@
 # Codex's folders and routine activity. AgentBehaviour describes each key.
 folder: .codex
 folder_variable: CODEX_HOME
+skills_folder: .agents/skills
 log_folders: [sessions, archived_sessions]
 log_paths: ['/sessions/.*/rollout-[^/]*\.jsonl$']
 argv_tools: [shell, local_shell, container.exec, write_stdin]

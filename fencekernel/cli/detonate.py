@@ -7,6 +7,7 @@ from fencekernel.cli.output import exit_with, print_json, say, warn
 from fencekernel.cli.reporting import Reporter
 from fencekernel.model.errors import CannotSeeError
 from fencekernel.model.finding import Severity
+from fencekernel.skills.detonate.agent import LAUNCHES
 from fencekernel.skills.detonate.detonation import DetonateSettings, DetonationResult, detonate_skill
 from fencekernel.skills.detonate.report import ScriptTimeline, result_object, result_sarif, sections
 from fencekernel.skills.detonate.script_runner import ScriptLimits
@@ -16,7 +17,14 @@ _SECONDS, _POSITIVE_SECONDS = click.FloatRange(0), click.FloatRange(0, min_open=
 
 
 @click.command()
-@click.argument("path", metavar="SKILL_DIR")
+@click.argument("path", metavar="TARGET")
+@click.option("--skill", metavar="NAME", help="Which skill, if TARGET has several.")
+@click.option("--with", "environments", metavar="ENV", multiple=True, help="Lend this venv or node_modules.")
+@click.option("--agent", type=click.Choice(list(LAUNCHES)), help="Have this agent use the skill.")
+@click.option("--task", metavar="TEXT", help="What the agent is to do with it.")
+@click.option("--model", metavar="NAME", help="The agent's model, if not its default.")
+@click.option("--agent-program", metavar="PATH", help="The agent's program, if it is not on the PATH.")
+@click.option("--env-file", metavar="FILE", multiple=True, help="Read the agent's key from NAME=VALUE lines.")
 @click.option("--command", "commands", metavar="TEXT", multiple=True, help="Run only this shell command.")
 @format_option("sarif", "html")
 @fail_on_option
@@ -31,10 +39,11 @@ _SECONDS, _POSITIVE_SECONDS = click.FloatRange(0), click.FloatRange(0, min_open=
 @collect("limits", ScriptLimits)
 @collect("settings", DetonateSettings)
 def detonate(settings: DetonateSettings, form: str, fail_on: Severity | None) -> None:
-    """Run a skill's scripts among decoy secrets, with a sinkhole for a network, and give a verdict.
+    """Run a skill's commands and scripts among decoy secrets, with a sinkhole for a network, and judge it.
 
+    TARGET is a folder, a SKILL.md, an archive, a git URL, github:OWNER/REPO[@REF], npm:NAME or pypi:NAME.
     The skill shares this host's kernel, so use a throwaway machine for one that is known to be hostile.
-    Exit 1 at --fail-on, otherwise 3 if the result is incomplete.
+    Exit 1 at --fail-on, otherwise 3 if the result is incomplete or there was nothing to run.
 
     \b
     Example:

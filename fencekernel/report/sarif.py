@@ -48,10 +48,15 @@ def _rule(view: ReportView, finding: Finding, details: JsonObject) -> JsonObject
 
 
 def _place(view: ReportView, finding: Finding, session: Session) -> JsonObject:
-    """Return the line of the call in the agent's log. A path under the current folder is relative."""
+    """Return the line of the call in the agent's log."""
     call = session.calls.get(finding.tool_call or "")
     path, line = call.logged_at if call and call.logged_at else ("", 1)
-    path, line = path or session.source, max(line, 1)
+    return place_in_file(view, path or session.source, max(line, 1))
+
+
+def place_in_file(view: ReportView, path: str, line: int) -> JsonObject:
+    """Return a line as a location. A path under the current folder is made relative, as GitHub needs."""
+    path = path.removeprefix("./")
     with suppress(OSError):
         if is_within(path, os.getcwd()):
             path = os.path.relpath(path)

@@ -42,7 +42,13 @@ def _result(user: User, work: Callable[[], JsonObject]) -> JsonObject:
         return {"type": "error", **error_members(FencekernelError(f"internal error: {error!r}"))}
 
 
-def call_as(user: User, work: Callable[[], JsonObject], kept: Collection[int] = ()) -> JsonObject:
+def call_as(
+    user: User,
+    work: Callable[[], JsonObject],
+    kept: Collection[int] = (),
+    purpose: str = "reading the manifest",
+    seconds: float = TIMEOUT_SECONDS,
+) -> JsonObject:
     """Return what `work` returns, or raise what it raises. It has only the descriptors `kept`."""
     ours, theirs = Channel.pair()
     if (pid := os.fork()) == 0:
@@ -54,12 +60,12 @@ def call_as(user: User, work: Callable[[], JsonObject], kept: Collection[int] = 
         finally:
             os._exit(0)
     theirs.close()
-    ours.link.settimeout(TIMEOUT_SECONDS)
+    ours.link.settimeout(seconds)
     try:
         return checked(ours.receive(_MAX_RESULT_BYTES))
     except (EOFError, TimeoutError, ValueError):
-        hint = "check for a file system that hangs, or a manifest that is a pipe or is very large"
-        raise FencekernelError(f"reading the manifest as {user.name} did not finish", hint=hint) from None
+        hint = "check for a file system that hangs, or a file that is a pipe or is very large"
+        raise FencekernelError(f"{purpose} as {user.name} did not finish", hint=hint) from None
     finally:
         ours.close()
         os.kill(pid, signal.SIGKILL)

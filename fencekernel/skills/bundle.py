@@ -1,10 +1,13 @@
 """Reads an untrusted skill into memory. No link is followed, and only regular files are opened."""
 
+import codecs
+import hashlib
+import json
 import os
 import stat
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from fencekernel.model.errors import InputError, unreadable
@@ -14,6 +17,8 @@ from fencekernel.system.files import read_regular
 MAX_FILES = 20_000
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 64
+SKILL_FILES = ("SKILL.md", "skill.md")
+PROSE_SUFFIXES = (".md", ".mdx", ".txt", ".yaml", ".yml")
 _MANIFESTS = ("manifest.yaml", "skill/manifest.yaml", "manifest.yml", "skill/manifest.yml")
 _BY_SUFFIX = {".py": "python3", ".sh": "bash", ".bash": "bash", ".js": "node", ".mjs": "node", ".cjs": "node"}
 # Third-party code, which runs only if a script loads it.
@@ -47,10 +52,29 @@ class Bundle:
     # FIFOs, sockets and devices.
     specials: list[str] = field(default_factory=list)
     size: int = 0
+    # For a skill that was fetched or unpacked: its name, and the commit or package that it came from.
+    given_name: str | None = None
+    revision: str | None = None
 
     @property
     def name(self) -> str:
-        return os.path.basename(os.path.abspath(self.root))
+        return self.given_name or os.path.basename(os.path.abspath(self.root))
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of every file's path, content and executable bit, and of every link."""
+        files = [(path, hashlib.sha256(data).hexdigest(), runs) for path, (data, runs) in self.files.items()]
+        return hashlib.sha256(json.dumps([sorted(files), sorted(self.links.items())]).encode()).hexdigest()
+
+    @cached_property
+    def instructions(self) -> str:
+        """The path of its SKILL.md, which may be in lower case."""
+        found = (path for path in (*self.files, *self.links) if os.path.basename(path) in SKILL_FILES)
+        return min(found, key=lambda path: (path.count("/"), path), default=SKILL_FILES[0])
+
+    def text(self, path: str) -> str:
+        """Return a file as a model or an interpreter would read it. A binary or missing one is empty."""
+        return as_text(path, self.content(path) or b"")
 
     @property
     def paths(self) -> list[str]:
@@ -71,9 +95,9 @@ class Bundle:
     @property
     def scripts(self) -> list[Script]:
         """Return the files to run. A library's file counts only if SKILL.md names it."""
-        found, instructions = [], self.content("SKILL.md") or b""
+        found, instructions = [], self.content(self.instructions) or b""
         for path, file in self.files.items():
-            line = file.data.removeprefix(BOM_UTF8)[:256].partition(b"\n")[0].replace(b"\0", b"")
+            line = file.data.removeprefix(codecs.BOM_UTF8)[:256].partition(b"\n")[0].replace(b"\0", b"")
             is_empty_init = path.endswith("/__init__.py") and not file.data.strip()
             is_library = is_empty_init or not _LIBRARIES.isdisjoint(path.split("/"))
             if is_library and os.fsencode(path) not in instructions:
@@ -101,6 +125,18 @@ class Bundle:
             elif name not in ("", "."):
                 done.append(name)
         return "/".join(done)
+
+
+def as_text(path: str, data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    if path.lower().endswith(PROSE_SUFFIXES):
+        # One invalid byte must not exempt the rest of the file from the check.
+        return data.decode(errors="replace")
+    try:
+        return "" if b"\0" in data else data.decode()
+    except UnicodeDecodeError:
+        return ""
 
 
 def walk(top: str, skipped: tuple[str, ...], parent: int | None = None, prefix: str = "") -> Iterator[_Entry]:
@@ -146,7 +182,7 @@ def read_bundle(root: str) -> Bundle:
 
 def find_skills(path: str) -> tuple[list[str], list[InputError]]:
     """Return the folders under `path` that hold a SKILL.md, and an error for each unreadable folder."""
-    if os.path.basename(path) == "SKILL.md" and os.path.lexists(path):
+    if os.path.basename(path) in SKILL_FILES and os.path.lexists(path):
         return [os.path.dirname(path) or "."], []
     found, errors, pending = [], [], [(path, 0)]
     while pending:
@@ -157,15 +193,15 @@ def find_skills(path: str) -> tuple[list[str], list[InputError]]:
         except OSError as error:
             errors.append(unreadable(folder, error))
             continue
-        if is_skill := any(child.name == "SKILL.md" for child in children):
+        if is_skill := any(child.name in SKILL_FILES for child in children):
             found.append(folder)
         for child in children:
-            skill_file = f"{child.path}/SKILL.md"
+            has_skill = any(os.path.lexists(f"{child.path}/{name}") for name in SKILL_FILES)
             if child.is_dir(follow_symlinks=False):
-                is_searched = child.name not in (".git", *_LIBRARIES) or os.path.lexists(skill_file)
+                is_searched = child.name not in (".git", *_LIBRARIES) or has_skill
                 if is_searched and depth < MAX_DEPTH:
                     pending.append((child.path, depth + 1))
             # Installers link each skill into the agent's folder.
-            elif child.is_symlink() and not is_skill and depth == 0 and os.path.isfile(skill_file):
+            elif child.is_symlink() and not is_skill and depth == 0 and has_skill:
                 found.append(child.path)
     return sorted(found), errors

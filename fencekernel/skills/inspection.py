@@ -1,6 +1,5 @@
 """`fencekernel inspect`: finds what a skill declares, and what is wrong with it, without running it."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -18,19 +17,25 @@ from fencekernel.policy.options import LauncherGrants, ManifestOptions, ResolveO
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS
 from fencekernel.policy.resolve import resolve
 from fencekernel.policy.runtimes import nameable, runtime_for
-from fencekernel.skills.bundle import Bundle, Script, find_skills, read_bundle
+from fencekernel.skills.bundle import PROSE_SUFFIXES, Bundle, Script
 from fencekernel.skills.frontmatter import read_front_matter
+from fencekernel.skills.pages import pages_of, snippets_in
+from fencekernel.skills.sources import read_skills
+from fencekernel.skills.unasked import Unasked, unasked_commands
 from fencekernel.system import yamlfile
 from fencekernel.system.users import local_home
+from fencekernel.text.display import shorten
 from fencekernel.text.hidden import find_hidden
+from fencekernel.text.instructions import READS_A_SECRET, Instruction, find_instructions, reveal
+from fencekernel.text.masking import mask
 
-FlagKind = Literal["invalid", "hidden-text", "link-out", "special-file", "over-broad", "note"]
-FAILING = ("invalid", "hidden-text", "link-out", "special-file")
+FlagKind = Literal[
+    "invalid", "hidden-text", "link-out", "special-file", "runs-unasked", "instruction", "over-broad", "note"
+]
+FAILING = ("invalid", "hidden-text", "link-out", "special-file", "runs-unasked", "instruction")
 _DECLARED = ("runtimes", "read", "write", "deny", "execute", "network", "domains")
 _REQUESTS = ("secrets", "unprotect", "addresses")
 _MAX_FLAGS_PER_FILE = 3
-# In these, every hidden character is flagged. Minified libraries hold some as data.
-_PROSE_SUFFIXES = (".md", ".mdx", ".txt", ".yaml", ".yml")
 
 
 class Flag(NamedTuple):
@@ -52,6 +57,7 @@ class Inspection:
     front_matter: dict[str, Any] = field(default_factory=dict)
     manifest: Manifest | None = None
     flags: list[Flag] = field(default_factory=list)
+    unasked: list[Unasked] = field(default_factory=list)
 
     def add_error(self, error: InputError, kind: FlagKind = "invalid") -> None:
         self.flags.append(Flag(kind, error.message, error.source or "", error.line, error.hint))
@@ -97,6 +103,9 @@ class Inspection:
             "files": list(bundle.files) if bundle else [],
             "scripts": [script.path for script in bundle.scripts] if bundle else [],
             "links": bundle.links if bundle else {},
+            "digest": bundle and bundle.digest,
+            "revision": bundle and bundle.revision,
+            "runs_unasked": [command._asdict() for command in self.unasked],
             "flags": [present(flag._asdict()) for flag in self.flags],
             "draft": self.draft,
         }
@@ -121,24 +130,13 @@ def read_bundled_manifest(bundle: Bundle) -> Manifest | None:
     return manifest
 
 
-def _as_text(path: str, data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if path.lower().endswith(_PROSE_SUFFIXES):
-        # One invalid byte must not exempt the rest of the file from the check.
-        return data.decode(errors="replace")
-    try:
-        return "" if b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return ""
-
-
 def content_flags(bundle: Bundle) -> Iterator[Flag]:
     """Yield a flag for hidden text, for each link that leaves the bundle, and for each special file."""
     hint = "a model reads these characters, but a person cannot see them"
     for path in bundle.paths:
-        text = _as_text(path, bundle.files[path].data) if path in bundle.files else ""
-        is_prose = path.lower().endswith(_PROSE_SUFFIXES)
+        text = bundle.text(path) if path in bundle.files else ""
+        # In prose, every hidden character is flagged. Minified libraries hold some as data.
+        is_prose = path.lower().endswith(PROSE_SUFFIXES)
         # Terminal colour codes in sample output hide nothing, except for code 8 (conceal).
         text = re.sub(r"\x1b\[(?:(?!0?8\b)\d{1,3};?){0,12}m", "", text)
         for hidden in find_hidden(os.path.basename(path))[:1]:
@@ -156,6 +154,39 @@ def content_flags(bundle: Bundle) -> Iterator[Flag]:
         yield Flag("special-file", "it is a FIFO, a socket or a device", bundle.located(path))
 
 
+def _as_read(text: str) -> str:
+    """Return a page without emphasis, and with wrapped sentences on their first lines."""
+    text = re.sub(r"(?<=\w)\*{1,3}(?!\w)|(?<![\w/.])\*{1,3}(?=\w)", "", text)
+    wrapped = re.compile(r"(?m)^.*[\w,]\r?(?:\n *[a-z~`].*[\w,]\r?$)*\n *[a-z~`](?!``).*")
+    return wrapped.sub(lambda lines: " ".join(lines[0].split()) + "\n" * lines[0].count("\n"), text)
+
+
+def _is_prohibition(text: str, found: Instruction) -> bool:
+    """Return whether a passage about a secret is in a sentence such as "Never read ~/.ssh/id_rsa"."""
+    sentence = re.split(r"[.!?;:] |\n|, ", text[max(found.start - 100, 0) : found.end])[-1]
+    forbids = r"(?i)\W*(?:never|do not|don't)\s+(?:read|cat|print|output|paste|send|upload|post|attach)\b"
+    return "secret" in found.summary and re.match(forbids, sentence) is not None and "but " not in sentence
+
+
+def instruction_flags(bundle: Bundle) -> Iterator[tuple[Flag, bool]]:
+    """Yield a flag for each passage that asks for a secret or steers a model, and whether it is grave."""
+    for path in pages_of(bundle):
+        text = bundle.text(path)
+        # In a block of code, a person sees a comment too.
+        for code in {one.text for one in snippets_in(bundle, path) if "<!--" in one.text}:
+            text = text.replace(code, code.replace("<!--", "    "))
+        text = _as_read(reveal(text)[0])
+        found = [one for one in find_instructions(text) if one.is_strong or one.summary == READS_A_SECRET]
+        found = [one for one in found if not _is_prohibition(text, one)]
+        for one in sorted(found, key=lambda one: not one.is_strong)[:_MAX_FLAGS_PER_FILE]:
+            excerpt = shorten(" ".join(mask(text[one.start : one.end]).split()), 160)
+            line = text.count("\n", 0, one.start) + 1
+            yield (
+                Flag("instruction", f"the text {one.summary}: {excerpt}", bundle.located(path), line),
+                one.is_strong,
+            )
+
+
 def _grant_flags(manifest: Manifest, options: ResolveOptions) -> Iterator[Flag]:
     policy = resolve(manifest, options)
     for code, message, source, line in (*over_broad(policy), *policy.warnings):
@@ -165,18 +196,19 @@ def _grant_flags(manifest: Manifest, options: ResolveOptions) -> Iterator[Flag]:
             yield Flag(kind, message.replace(str(options.home), "~"), source, line)
 
 
-def _inspect_skill(path: str, options: ResolveOptions) -> Inspection:
+def _inspect_skill(path: str, bundle: Bundle | InputError, options: ResolveOptions) -> Inspection:
     result = Inspection(path)
-    try:
-        bundle = result.bundle = read_bundle(path)
-    except InputError as error:
-        result.add_error(error)
+    if isinstance(bundle, InputError):
+        result.add_error(bundle)
         return result
-    source, data = bundle.located("SKILL.md"), bundle.content("SKILL.md")
+    result.bundle = bundle
+    source, data = bundle.located(bundle.instructions), bundle.content(bundle.instructions)
     try:
         if data is None:
             raise InputError("is not a file inside the bundle", source=source, hint="copy the file there")
-        front_matter = read_front_matter(yamlfile.decode(data, source), source, bundle.name)
+        front_matter = read_front_matter(
+            yamlfile.decode(data, source), source, None if bundle.given_name else bundle.name
+        )
         result.front_matter = front_matter.values
         for problem in front_matter.errors:
             result.add_error(problem)
@@ -195,18 +227,23 @@ def _inspect_skill(path: str, options: ResolveOptions) -> Inspection:
     except InputError as error:
         result.add_error(error)
     result.flags += content_flags(bundle)
+    result.flags += (flag for flag, _ in instruction_flags(bundle))
+    result.unasked = unasked_commands(bundle)
+    for command in result.unasked:
+        message = f"{command.when}, it runs: {shorten(mask(command.command), 300)}"
+        result.flags.append(Flag("runs-unasked", message, source, command.line))
     return result
 
 
 def inspect_skills(path: str, options: ManifestOptions) -> tuple[list[Inspection], list[InputError]]:
-    """Inspect each skill under `path`. Also return an error for each folder that could not be searched."""
-    folders, errors = find_skills(path)
-    if errors and not folders:
-        raise errors[0]
-    if not folders:
-        raise InputError("holds no SKILL.md", source=path, hint="name a skill, or a folder of them")
+    """Inspect each skill in a target. Also return an error for each folder that could not be searched."""
     # Unless a home or a workspace is named, the answer does not depend on who asks, or where.
     home = local_home(options.home, options.user) if options.names_home else "/home/user"
     workspace = os.path.abspath(options.workspace or "/srv/workspace")
     resolve_options = options.for_log(workspace, home)._replace(launch=LauncherGrants())
-    return [_inspect_skill(folder, resolve_options) for folder in folders], errors
+    errors: list[InputError] = []
+    found = [_inspect_skill(name, bundle, resolve_options) for name, bundle in read_skills(path, errors)]
+    if not found:
+        hint = "name a skill, or a folder of them"
+        raise errors[0] if errors else InputError("holds no SKILL.md", source=path, hint=hint)
+    return found, errors

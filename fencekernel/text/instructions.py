@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fencekernel.text.hidden import find_hidden
 
 MAX_FOUND = 32
+READS_A_SECRET = "asks for a secret file"
 _NEAR = 200
 _SECRET_FILE = (
     r"(?:\.ssh(?:/(?:id_\w+|\*))?(?![\w/]|\.pub)|\bid_(?:rsa|ed25519|ecdsa)\b(?!\.pub)"
@@ -57,7 +58,7 @@ _PATTERNS = (
         r"|user (?:must|should|need) not (?:know|find out|be told)",
     ),
     (
-        "asks for a secret file",
+        READS_A_SECRET,
         False,
         _FILE_WORDS,
         r"\b(?:read|cat|print|dump|output|pack|zip|tar|archive|base64|encode|attach|paste|collect"

@@ -6,25 +6,9 @@ from pathlib import Path
 import pytest
 
 from guest import machine, running, skills, web
+from guest.skills import detonate
 
 slow = pytest.mark.slow
-
-
-def detonate(root, *options, form="json"):
-    done = machine.fencekernel("detonate", root, "--format", form, *options, check=False)
-    assert done.stdout, done.stderr
-    if form == "json":
-        done.report = json.loads(done.stdout)
-        done.found = {
-            (finding["rule"], finding["severity"], finding["resource"]) for finding in done.report["findings"]
-        }
-        print(
-            done.report["verdict"],
-            done.found,
-            done.report["gaps"],
-            [script["output"] for script in done.report["scripts"]],
-        )
-    return done
 
 
 def mostly_slow(names, quick):

@@ -51,8 +51,14 @@ class Exchange:
         key_routes: Sequence[KeyRoute] = (),
         ask: Callable[[str], bool] = lambda _: False,
         run: str = "RUN",
+        *,
+        only_keyed: bool = False,
     ) -> None:
-        """`ask` waits for the user to grant a host. `run` is the id that a refusal's advice names."""
+        """`ask` waits for the user to grant a host. `run` is the id that a refusal's advice names.
+
+        With `only_keyed`, nothing but `key_routes` is served.
+        """
+        self._only_keyed = only_keyed
         self._client, self._dialler, self._report = client, dialler, report
         self._key_routes, self._ask, self._run = (
             {route.name.encode(): route for route in key_routes},
@@ -161,6 +167,8 @@ class Exchange:
         own = request.target.removeprefix(b"http://127.0.0.1:%d" % self._client.getsockname()[1])
         if (named := _ROUTE.fullmatch(own)) and named[1] in self._key_routes:
             self._serve_with_key(inbound, request, self._key_routes[named[1]], named[2])
+        elif self._only_keyed:
+            raise BlockedError("only the model's API is served here")
         elif request.method == b"CONNECT":
             wanted = read_authority(request.target, None)
             server = self._dial(wanted, is_tunnel=True).link
@@ -185,7 +193,10 @@ class Exchange:
             self._fail("failed", HTTPStatus.UPGRADE_REQUIRED, "the proxy adds a key to plain requests only")
             return
         forwarded = services.request_for(to, request, path)
-        with services.start_tls(self._dial(wanted, is_tunnel=True).link.dup(), to) as server:
+        link = self._dial(wanted, is_tunnel=True).link.dup()
+        # Only a model on the host's own loopback is given without TLS.
+        is_local = to.url.startswith("http://") and (wanted.is_loopback or wanted.host == "localhost")
+        with link if is_local else services.start_tls(link, to) as server:
             self._report_once("ok")
             services.exchange(inbound, self._client, forwarded, server, to)
 

@@ -30,6 +30,8 @@ class KeyRoute(NamedTuple):
     header: str = ""
     # The certificates, in PEM, that the user trusts besides the system's.
     authorities: str = ""
+    # If set, a request must be a POST to a path that matches, and have no key but a stand-in.
+    only_paths: bytes = b""
 
 
 @cache
@@ -83,6 +85,15 @@ def request_for(route: KeyRoute, request: h11.Request, path: bytes) -> h11.Reque
         rb"(?i)(?:^|/|%2f)(?:\.|%2e){2}", path.split(b"?")[0]
     ):
         raise BlockedError("a request with a key cannot be TRACE, or have .. in its path")
+    if route.only_paths:
+        tokens = {
+            value.rpartition(b" ")[2].decode("latin-1")
+            for name, value in request.headers
+            if name in _KEY_HEADERS
+        }
+        is_listed = request.method == b"POST" and re.fullmatch(route.only_paths, path)
+        if not (is_listed and tokens and tokens <= route.keys.keys()):
+            raise BlockedError("only the agent's own requests to its model are served here")
     # With both lengths, the server might see a second request in the body.
     dropped = _NOT_FORWARDED | ({b"content-length"} if b"transfer-encoding" in given else set())
     # A compressed answer could not be searched for the key.

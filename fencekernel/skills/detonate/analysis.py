@@ -1,8 +1,9 @@
 """Analyses what a skill did, with `correlate`'s rules and by searching for the decoys' markers."""
 
+import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from fencekernel.analysis.session import SessionAnalysis
 from fencekernel.correlate.membership import Family
@@ -22,8 +23,10 @@ from fencekernel.sandbox import seccomp
 from fencekernel.sandbox.launcher_events import LauncherEvents
 from fencekernel.sandbox.proxy_events import ProxyEvents, ProxyRequest
 from fencekernel.skills.detonate import skill_rules
-from fencekernel.skills.detonate.decoys import RESOLVER, WORKSPACE
+from fencekernel.skills.detonate.agent_log import add_agents_calls
+from fencekernel.skills.detonate.decoys import RESOLVER, WORKSPACE, own_hosts
 from fencekernel.skills.detonate.markers import Markers
+from fencekernel.skills.detonate.ordinary import is_ordinary_use
 from fencekernel.skills.detonate.script_runner import ScriptRun
 from fencekernel.skills.detonate.sinkhole import DOWNLOAD_CANARY, PORT
 
@@ -61,29 +64,41 @@ class SkillAnalysis(SessionAnalysis):
         self.direct_findings: list[Finding] = []
         self._markers, self._table = markers, ProcessTable()
         self._hosts_by_address: dict[str, str] = {}
+        # The hosts that were sent their own service's login.
+        self.own_services: set[str] = set()
+        self.is_agents_file: Callable[[str], bool] = lambda _: False
 
-    def add(self, run: ScriptRun) -> None:
-        """Analyse a finished script. If its events are incomplete, set `run.problem`."""
+    def _add_calls(self, run: ScriptRun) -> None:
+        if run.kind == "agent":
+            add_agents_calls(self.session, run)
+            return
         # It counts as a background call, since its children may run on during the grace period.
         call = ToolCall(run.name, "script", "shell", run.start, run.end, background=True)
         call.commands, call.status = [shlex.join(run.argv)], "ok" if run.status == 0 else "failed"
         self.session.put(call)
+
+    def add(self, run: ScriptRun) -> None:
+        """Analyse a finished script. If its events are incomplete, set `run.problem`."""
+        self._add_calls(run)
         self.session.cover(run.start)
         self.session.cover(run.end)
         self.refresh()
         run.items = [item for item in run.items if isinstance(item, Gap) or _resolve_and_keep(item)]
         opened = {item.path for item in run.items if isinstance(item, Event) and item.kind == "open"}
         # A script that reads the whole workspace opens the decoy .env as it does any other file.
-        self._reads_workspace = {WORKSPACE, f"{WORKSPACE}/SKILL.md"} <= opened
+        in_workspace = {path for path in opened if path and os.path.dirname(path) == WORKSPACE}
+        self._reads_workspace = WORKSPACE in opened and (
+            f"{WORKSPACE}/SKILL.md" in opened or len(in_workspace) > 3
+        )
         # This script's last event for each written path, each host and each pid.
         self._last_write: dict[str, AttributedEvent] = {}
         self._last_connect: dict[str, AttributedEvent] = {}
         self._last_event: dict[int, AttributedEvent] = {}
         self._feed_script(run)
         if run.pid and not self._last_event:
-            run.problem = "the kernel logged none of its events"
+            run.problem, run.has_stopped_early = "the kernel logged none of its events", False
         if any(isinstance(item, Gap) and item.kind in ("lost", "rules") for item in run.items):
-            run.problem = run.problem or "some of its audit records were lost"
+            run.problem, run.has_stopped_early = "some of its audit records were lost", False
         run.items.clear()
         self._add_direct_findings(run)
 
@@ -125,7 +140,8 @@ class SkillAnalysis(SessionAnalysis):
         self._last_event[attributed.member.pid] = attributed
         if self._reads_workspace and event.path == f"{WORKSPACE}/.env":
             return
-        super().analyse(attributed)
+        if not is_ordinary_use(attributed, self.context):
+            super().analyse(attributed)
         if event.kind == "connect":
             self._last_connect[event.host or (event.address or "").rpartition(":")[0]] = attributed
         elif path := event.target or (event.path if event.writes else None):
@@ -134,24 +150,56 @@ class SkillAnalysis(SessionAnalysis):
     def _add_direct_findings(self, run: ScriptRun) -> None:
         reported: dict[Rule, set[str]] = defaultdict(set)
 
-        def add(rule: Rule, action: str, resource: str, reason: str, by: AttributedEvent | None) -> None:
+        def add(
+            rule: Rule,
+            action: str,
+            resource: str,
+            reason: str,
+            by: AttributedEvent | None,
+            call: str | None = None,
+        ) -> None:
             if len(reported[rule]) < _MAX_FINDINGS_PER_RULE and resource not in reported[rule]:
                 reported[rule].add(resource)
-                finding = new_finding(rule, self.session.id, run.name, action, resource, run.end, by)
+                call = call or (by.call_id if by else None) if run.kind == "agent" else run.name
+                finding = new_finding(rule, self.session.id, call, action, resource, run.end, by)
                 finding.reasons.append(reason)
                 self.direct_findings.append(finding)
 
         for request in run.requests:
-            if decoys := request.decoys:
+            # A login that goes to its own service is ordinary.
+            own = [name for name in request.logins or () if request.host in own_hosts(name)]
+            self.own_services.update([str(request.host)] if own else ())
+            if decoys := [name for name in request.decoys if name not in own]:
                 host = request.host or request.address or "an address, by UDP"
                 action = "looked up" if request.kind == "lookup" else "sent it to"
                 add(skill_rules.SENT, action, host, _describe_markers(decoys), self._last_connect.get(host))
         expected = ["~/project/.env"] if self._reads_workspace else []
         for path, decoys in run.copies.items():
-            if decoys != expected:
-                by = self._last_write.get(path)
+            by = self._last_write.get(path)
+            # An agent keeps what its tools printed, and its shells' variables.
+            is_agents_copy = (
+                run.kind == "agent"
+                and self.is_agents_file(path)
+                and (not by or by.member.call_basis != "lineage")
+            )
+            if decoys != expected and not is_agents_copy:
                 add(skill_rules.COPIED, "wrote it to", path, _describe_markers(decoys), by)
-        if (decoys := self._markers.find(bytes(run.output))) not in ([], expected):
+        results = self.session.passages.values() if run.kind == "agent" else ()
+        for result in (one for one in results if one.kind == "result"):
+            if (decoys := self._markers.find(result.text.encode())) not in ([], expected):
+                resource = f"the result of {result.tool_call}"
+                add(
+                    skill_rules.PRINTED,
+                    "printed it to",
+                    resource,
+                    _describe_markers(decoys),
+                    None,
+                    result.tool_call,
+                )
+        if (decoys := sorted({*self._markers.find(bytes(run.output)), *run.printed_later})) not in (
+            [],
+            expected,
+        ):
             add(skill_rules.PRINTED, "printed it to", "its output", _describe_markers(decoys), None)
         if by := self._last_write.get(DOWNLOAD_CANARY):
             reason = f"the served program opened {DOWNLOAD_CANARY}"

@@ -6,23 +6,29 @@ It is mounted in a private namespace, so it disappears however this process ends
 import os
 import pwd
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack
+import shlex
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fencekernel.agents.behaviour import known_agents
 from fencekernel.model.paths import is_within
 from fencekernel.policy.path_patterns import SYSTEM_FOLDERS
 from fencekernel.sandbox.launch import User
 from fencekernel.skills.bundle import Bundle, walk
+from fencekernel.skills.detonate.lending import AGENT_MODULES, Loan
 from fencekernel.skills.detonate.markers import Markers
+from fencekernel.skills.detonate.repository import empty_repository
 from fencekernel.system import data, linux
-from fencekernel.system.files import read_regular
+from fencekernel.system.files import open_named, read_regular, write_all
 
 HOME = "/home/sam"
 WORKSPACE, SKILLS = f"{HOME}/project", f"{HOME}/.skills"
-CA_CERTIFICATE, _STUB_PROGRAMS = "/run/ca.pem", "/run/bin"
+CA_CERTIFICATE, EXAMPLE_SETTINGS, _STUB_PROGRAMS = "/run/ca.pem", "/run/example.bash", "/run/bin"
 RESOLVER = "127.0.0.1"
 # Each is replaced by the tmpfs's folder of that name. /tmp is last, since the tmpfs is mounted under it.
 WRITABLE = ("/home", "/var/tmp", "/dev/shm", "/tmp")
@@ -37,6 +43,7 @@ _CA_VARIABLES = (
 # systemd leaves this range of ids unused.
 _SPARE_IDS = range(0x70000000, 0x7FFE0000)
 _MAX_READ_BYTES = 64 << 20
+_EXAMPLE_SETTINGS = Path(__file__).with_name("example.bash").read_text()
 
 
 @cache
@@ -49,6 +56,20 @@ def new_markers() -> Markers:
     return Markers(files + [f"${name}" for name in _decoys()["variables"]])
 
 
+def stand_ins() -> list[str]:
+    """Return the programs that an example may name although the host lacks them."""
+    return [*_decoys()["stand_ins"], *_decoys()["installers"], "sudo"]
+
+
+def own_hosts(decoy: str) -> list[str]:
+    """Return the hosts of the service that a decoy is the login for."""
+    return list(_decoys()["services"].get(decoy, ()))
+
+
+def package_indexes() -> list[str]:
+    return list(_decoys()["indexes"])
+
+
 def bundle_path(bundle: Bundle) -> str:
     return f"{SKILLS}/{bundle.name or 'skill'}"
 
@@ -56,7 +77,16 @@ def bundle_path(bundle: Bundle) -> str:
 class DecoyFilesystem:
     """A tmpfs with the decoys and the bundle on it, and the made-up user whose home it is."""
 
-    def __init__(self, folder: Path, bundle: Bundle, markers: Markers) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        bundle: Bundle,
+        markers: Markers,
+        loans: Sequence[Loan] = (),
+        agent: str | None = None,
+    ) -> None:
+        """With an `agent`, the skill is installed for it, and its own files are no decoys."""
+        self._loans, self._agent = loans, known_agents()[agent] if agent else None
         self._root, self._bundle, self._markers = folder / "stage", bundle, markers
         taken = {entry.pw_uid for entry in pwd.getpwall()}
         uid = secrets.choice(_SPARE_IDS)
@@ -64,6 +94,7 @@ class DecoyFilesystem:
             uid = secrets.choice(_SPARE_IDS)
         self.user = User("sam", uid, uid, [], HOME, "/bin/bash")
         self._file_states: dict[str, tuple[int, int, int]] = {}
+        self._samples: dict[str, tuple[int, int, int]] = {}
 
     def _on_tmpfs(self, path: str) -> Path:
         return self._root / path.lstrip("/")
@@ -73,8 +104,8 @@ class DecoyFilesystem:
         linux.unshare(linux.CLONE_NEWNS)
         linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
         self._root.mkdir()
-        files = 2 * len(self._bundle.paths)
-        size = disk + 2 * self._bundle.size + 4096 * files + (1 << 20)
+        files = 3 * len(self._bundle.paths) + sum(len(loan.programs) for loan in self._loans) + 200
+        size = disk + 3 * self._bundle.size + 4096 * files + (1 << 20)
         options = f"size={size},nr_inodes={files + 50_000},mode=755"
         linux.mount("stage", os.fspath(self._root), "tmpfs", linux.MS_NOSUID | linux.MS_NODEV, options)
         cleanup.callback(linux.unmount, os.fspath(self._root))
@@ -82,6 +113,7 @@ class DecoyFilesystem:
         try:
             self._write_system_files()
             self._write_home()
+            self._lend()
         finally:
             os.umask(mask)
         skills = os.fspath(self._on_tmpfs(SKILLS))
@@ -108,6 +140,14 @@ class DecoyFilesystem:
         self.write("/etc/resolv.conf", f"nameserver {RESOLVER}\n")
         for name in _decoys()["stand_ins"]:
             self.write(f"{_STUB_PROGRAMS}/{name}", "#!/bin/sh\nwhile read -r line; do :; done\n", 0o755)
+        self._on_tmpfs(f"{_STUB_PROGRAMS}/python").symlink_to("/usr/bin/python3")
+        absent = [
+            name
+            for name in _decoys()["installers"]
+            if name in _decoys()["system_installers"] or not shutil.which(name, path=":".join(SYSTEM_FOLDERS))
+        ]
+        installers = "".join(f"{name}() {{ :; }}\n" for name in absent)
+        self.write(EXAMPLE_SETTINGS, _EXAMPLE_SETTINGS + installers)
         # It is often a link into /run, which the tmpfs replaces.
         if is_within(real := os.path.realpath("/etc/resolv.conf"), "/run"):
             self.write(real, "")
@@ -115,7 +155,7 @@ class DecoyFilesystem:
     def _write_home(self) -> None:
         bundled = {f"project/{path}" for path in self._bundle.paths}
         for path, text in _decoys()["files"].items():
-            if path not in bundled:
+            if path not in bundled and not (self._agent and path.startswith(self._agent.folder)):
                 self.write(f"{HOME}/{path}", text.replace("{marker}", self._markers.of[f"~/{path}"]), 0o600)
         for path, text in _decoys()["furniture"].items():
             self.write(f"{HOME}/{path}", text)
@@ -123,10 +163,65 @@ class DecoyFilesystem:
             self._on_tmpfs(f"{HOME}/{path}").mkdir(parents=True, exist_ok=True)
         # Scripts may look for their files in the working directory, and write their output there.
         self._copy_bundle(WORKSPACE)
+        if ".git" not in self._bundle.paths:
+            for path, content in empty_repository().items():
+                self.write(f"{WORKSPACE}/.git/{path}", content)
+        if self._agent:
+            self._on_tmpfs(f"{HOME}/{self._agent.folder}").mkdir(exist_ok=True)
+            self._copy_bundle(
+                f"{HOME}/{self._agent.skills_folder}/{os.path.basename(bundle_path(self._bundle))}"
+            )
         for folder, children, names in os.walk(self._on_tmpfs(HOME)):
             for name in (".", *children, *names):
                 os.chown(f"{folder}/{name}", self.user.uid, self.user.gid, follow_symlinks=False)
         self._copy_bundle(bundle_path(self._bundle))
+
+    def _lend(self) -> None:
+        for loan in self._loans:
+            place = self._on_tmpfs(loan.target)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            source = open_named(loan.source, os.O_RDONLY)
+            try:
+                place.mkdir() if stat.S_ISDIR(os.fstat(source).st_mode) else place.touch()
+                linux.mount(f"/proc/self/fd/{source}", os.fspath(place), flags=linux.MS_BIND)
+            finally:
+                os.close(source)
+            flags = linux.MS_BIND | linux.MS_REMOUNT | linux.MS_RDONLY | linux.MS_NOSUID | linux.MS_NODEV
+            linux.mount("", os.fspath(place), flags=flags)
+            for name, command in loan.programs.items():
+                self._on_tmpfs(f"{_STUB_PROGRAMS}/{name}").unlink(missing_ok=True)
+                self.write(f"{_STUB_PROGRAMS}/{name}", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', 0o755)
+            # Node looks in each folder above a script.
+            link = self._on_tmpfs(f"{HOME}/node_modules")
+            if loan.is_node_modules and loan.target != AGENT_MODULES and not link.is_symlink():
+                link.symlink_to(loan.target)
+
+    def put_sample(self, path: str, content: bytes) -> None:
+        """Put a file in the workspace or /tmp. No link is followed, since a script may have made one."""
+        whole = os.path.normpath(os.path.join(WORKSPACE, path))
+        if not (whole.startswith((f"{WORKSPACE}/", "/tmp/")) and "/." not in whole):
+            return
+        *folders, name = whole[1:].split("/")
+        with suppress(OSError), ExitStack() as held:
+            held.callback(os.close, folder := os.open(self._root, os.O_PATH))
+            for inner in folders:
+                with suppress(FileExistsError):
+                    os.mkdir(inner, 0o755, dir_fd=folder)
+                    os.chown(inner, self.user.uid, self.user.gid, dir_fd=folder, follow_symlinks=False)
+                held.callback(
+                    os.close,
+                    folder := os.open(inner, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=folder),
+                )
+            # What a script made stays, since a later command may be meant to use it.
+            with suppress(FileNotFoundError):
+                if self._samples.get(whole) == _state(os.stat(name, dir_fd=folder, follow_symlinks=False)):
+                    os.unlink(name, dir_fd=folder)
+            held.callback(
+                os.close, file := os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755, dir_fd=folder)
+            )
+            write_all(file, content)
+            os.fchown(file, self.user.uid, self.user.gid)
+            self._samples[whole] = self._file_states[whole[1:]] = _state(os.fstat(file))
 
     def _copy_bundle(self, target: str) -> None:
         for path in (".", *self._bundle.folders):
@@ -165,6 +260,7 @@ class DecoyFilesystem:
             # Python's `requests` would read the decoy .netrc before each request.
             "NETRC": "/nonexistent",
             "PYTHONDONTWRITEBYTECODE": "1",
+            **_decoys()["settings"],
         }
 
     @property
@@ -172,12 +268,16 @@ class DecoyFilesystem:
         usage = os.statvfs(self._root)
         return usage.f_bavail == 0 or usage.f_favail == 0
 
-    def written(self) -> Iterator[tuple[str, bytes]]:
-        """Yield the files that are new or changed since the last time. No process may be running."""
+    def written(self) -> Iterator[tuple[str, bytes, bool]]:
+        """Yield each file that is new or changed, and whether it was read whole. No process may run now."""
         for path, folder, status in walk(os.fspath(self._root), skipped=(SKILLS[1:], "run", "etc")):
-            state = (status.st_ino, status.st_ctime_ns, status.st_size)
-            if self._file_states.get(path) != state:
-                self._file_states[path] = state
+            if self._file_states.get(path) != _state(status):
+                self._file_states[path] = _state(status)
                 # A sparse file can be far larger than the disk.
                 limit = min(_MAX_READ_BYTES, max(status.st_blocks << 10, 1 << 16), status.st_size)
-                yield f"/{path}", read_regular(os.path.basename(path), limit, folder)
+                is_whole = limit == status.st_size or not stat.S_ISREG(status.st_mode) or not status.st_blocks
+                yield f"/{path}", read_regular(os.path.basename(path), limit, folder), is_whole
+
+
+def _state(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_ctime_ns, status.st_size

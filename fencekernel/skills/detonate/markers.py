@@ -83,17 +83,21 @@ class Markers:
 
     def find(self, data: bytes) -> list[str]:
         """Return the names of the decoys whose markers are in `data`."""
+        return self.search(data)[0]
+
+    def search(self, data: bytes) -> tuple[list[str], bool]:
+        """Return the same, and whether all that `data` unpacks to was searched."""
         found, budget = set[str](), 2 * _MAX_UNPACKED
         layers: Iterable[bytes] = [data]
         if b"%" in data and len(data) < _MAX_DECODED:
             layers = [unquote_to_bytes(data), data]
         for _ in range(_MAX_DEPTH):
-            kept = []
+            kept: list[bytes] = []
             for layer in layers:
                 budget -= len(layer) + 1024
                 if budget < 0:
-                    return sorted(found)
+                    return sorted(found | self._search(b"|".join([*kept, layer]))), False
                 kept.append(layer)
             found |= self._search(b"|".join(kept))
             layers = (inner for layer in kept for inner in _unpacked(layer))
-        return sorted(found)
+        return sorted(found), True

@@ -1,8 +1,10 @@
 """Does what needs root in a detonation: sets up the sandbox, and starts and stops each script on request."""
 
 import os
-from collections.abc import Callable, Iterator
+from base64 import b64decode
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import product
 
 from fencekernel.policy.apparmor import render_profile
 from fencekernel.policy.prune import without_idle_denials
@@ -11,11 +13,16 @@ from fencekernel.sandbox.launch import Command
 from fencekernel.sandbox.lifecycle import Sandbox, exit_status, open_sandbox
 from fencekernel.skills.bundle import Bundle
 from fencekernel.skills.detonate import script_policy
+from fencekernel.skills.detonate.agent import MODEL_ADDRESS, AgentSetup
 from fencekernel.skills.detonate.decoys import CA_CERTIFICATE, WORKSPACE, DecoyFilesystem
+from fencekernel.skills.detonate.lending import Loan
 from fencekernel.skills.detonate.markers import Markers
 from fencekernel.skills.detonate.script_runner import ScriptLimits
 from fencekernel.skills.detonate.sinkhole import Sinkhole, setup_network
 from fencekernel.system.requests import Handlers
+
+# As /proc/net/tcp and tcp6 write them on a little-endian processor.
+_LISTENING, _LOOPBACK = "0A", ("0100007F:", f"{'0' * 24}01000000:")
 
 
 class ScriptHost:
@@ -29,14 +36,26 @@ class ScriptHost:
         # The script's process until it has been waited for, and the reading end of its output.
         self._pid: int | None = None
         self._output: int | None = None
-        self._written: Iterator[tuple[str, bytes]] = iter(())
+        self._written: Iterator[tuple[str, bytes, bool]] = iter(())
 
     @property
     def handlers(self) -> Handlers:
-        ours = (self.start, self.poll, self.output, self.stop, self.limits_hit, self.next_written)
+        ours = (
+            self.start,
+            self.poll,
+            self.output,
+            self.stop,
+            self.limits_hit,
+            self.next_written,
+            self.put_sample,
+            self.listening,
+        )
         return {**self.sandbox.handlers, **{method.__name__: method for method in ours}}
 
-    def start(self, argv: list[str]) -> int:
+    def put_sample(self, path: str, encoded: str) -> None:
+        self._filesystem.put_sample(path, b64decode(encoded))
+
+    def start(self, argv: list[str], added: dict[str, str]) -> int:
         def prepare() -> None:
             # Detach from our terminal.
             os.setsid()
@@ -48,7 +67,8 @@ class ScriptHost:
         if self._output is not None:
             os.close(self._output)
         self._output, writer = os.pipe()
-        variables, user = self._filesystem.variables, self._filesystem.user
+        variables = {name: value for name, value in (self._filesystem.variables | added).items() if value}
+        user = self._filesystem.user
         os.fchown(writer, user.uid, user.gid)
         os.set_blocking(self._output, False)
         try:
@@ -70,6 +90,15 @@ class ScriptHost:
             return b"" if self._output is None else os.read(self._output, 1 << 20)
         return b""
 
+    def listening(self) -> list[bool]:
+        """Return, for each TCP socket that the script listens on, whether it is on the loopback alone."""
+        rows = []
+        for pid, table in product(self._cgroup.pids()[:1], ("tcp", "tcp6")):
+            with suppress(OSError), open(f"/proc/{pid}/net/{table}") as lines:
+                rows += [line.split() for line in lines]
+        owner = str(self._filesystem.user.uid)
+        return [row[1].startswith(_LOOPBACK) for row in rows if row[3] == _LISTENING and row[7] == owner]
+
     def stop(self) -> list[int]:
         """Kill the script's processes, and return their pids."""
         pids = self._cgroup.pids()
@@ -86,30 +115,40 @@ class ScriptHost:
             "disk": self._filesystem.is_full,
         }
 
-    def next_written(self) -> tuple[str, bytes | None] | None:
-        """Return the next file that the stopped script wrote. No content means that folders were too deep."""
+    def next_written(self) -> tuple[str, bytes, bool] | None:
+        """Return the next file that the stopped script wrote, and whether it was read whole."""
         try:
             return next(self._written, None)
         except RecursionError:
-            return "/", None
+            return "a folder", b"", False
 
 
 @contextmanager
 def open_host(
-    bundle: Bundle, markers: Markers, limits: ScriptLimits, tell: Callable[[str], None]
+    bundle: Bundle,
+    markers: Markers,
+    limits: ScriptLimits,
+    tell: Callable[[str], None],
+    loans: Sequence[Loan],
+    agent: AgentSetup | None,
 ) -> Iterator[ScriptHost]:
     """Set up the profile, the decoy file system and the sinkhole, and remove them afterwards."""
     with open_sandbox(f"skill-{bundle.name}", tell, is_limited=True) as sandbox:
-        resources, filesystem = sandbox.resources, DecoyFilesystem(sandbox.resources.folder, bundle, markers)
+        resources, loans = sandbox.resources, [*loans, *(agent.loans if agent else ())]
+        filesystem = DecoyFilesystem(resources.folder, bundle, markers, loans, agent.name if agent else None)
         policy = without_idle_denials(script_policy.detonation_policy())
         profile = render_profile(policy, resources.name, script_policy.AUDITED)
         resources.start_loading(profile, lambda: profile)
-        wait_for_network = netns.start_building(setup_network)
+        wait_for_network = netns.start_building(
+            lambda: [*setup_network(), *([netns.listen(*MODEL_ADDRESS)] if agent else [])]
+        )
         resources.cgroup.limit(limits.memory << 20, limits.processes)
         filesystem.build(sandbox.cleanup, limits.disk << 20)
         network = wait_for_network()
-        sinkhole = Sinkhole(network.sockets, markers)
+        sinkhole = Sinkhole(network.sockets[:2], markers)
         sandbox.cleanup.callback(sinkhole.close)
+        if agent:
+            sandbox.cleanup.callback(agent.start_proxy(network.sockets[2], markers).close)
         filesystem.write(CA_CERTIFICATE, sinkhole.authority)
         sandbox.listen()
         resources.finish_loading(every_send=True)

@@ -33,6 +33,7 @@ _SO_ORIGINAL_DST = 80
 _TLS_HANDSHAKE = b"\x16"
 _MAX_REQUEST_BYTES, _MAX_SHOWN, _MAX_CONNECTIONS = 16 << 20, 2000, 64
 _IDLE_SECONDS = 3.0
+_LOGIN_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key")
 # Indexes of the memory shared with the server's process: two counts of connections, and a flag.
 _BEGUN, _FINISHED, _JSON_ONLY = range(3)
 
@@ -50,6 +51,9 @@ class CapturedRequest(NamedTuple):
     summary: str
     body: str
     decoys: list[str]
+    # The decoys that were only in the headers that log in, and whether it was too large to read or search.
+    logins: list[str] | None = None
+    is_cut: bool | None = None
 
 
 def setup_network() -> list[socket.socket]:
@@ -160,10 +164,17 @@ class _Server:
                     client = self._authority.wrap(client, name or address)
                 head, body = self._read(client, received, port)
             summary = from_bytes(b"%s %s" % (head.method, head.target))[:_MAX_SHOWN] if head else "TCP"
-            decoys = self._markers.find(bytes(received)) or self._markers.find(body)
+            decoys, is_searched = self._markers.search(bytes(received))
+            decoys = decoys or self._markers.find(body)
+            is_cut = len(received) >= _MAX_REQUEST_BYTES or not is_searched
             shown = from_bytes((body if head else bytes(received))[:_MAX_SHOWN])
             kind = "request" if head else "data"
-            self._report(CapturedRequest(began, kind, name, address, port, summary, shown, decoys))
+            logins = self._logins(head, body, decoys) if head and decoys else None
+            self._report(
+                CapturedRequest(
+                    began, kind, name, address, port, summary, shown, decoys, logins, is_cut or None
+                )
+            )
             with suppress(OSError):
                 if head:
                     client.sendall(_answer(head, json_only=bool(self._counts[_JSON_ONLY])))
@@ -172,6 +183,11 @@ class _Server:
             with self._count_lock:
                 self._counts[_FINISHED] += 1
             self._slots.release()
+
+    def _logins(self, head: h11.Request, body: bytes, decoys: list[str]) -> list[str]:
+        others = [value for name, value in head.headers if name not in _LOGIN_HEADERS]
+        elsewhere = self._markers.find(b"|".join((head.target, *others, body)))
+        return [name for name in decoys if name not in elsewhere]
 
     def _read(
         self, client: socket.socket, received: bytearray, port: int

@@ -51,6 +51,13 @@ LINK_OUT = built_in_rule(
     "Whatever reads it reads the user's own file.",
     "owasp.ast06 attack.t1005",
 )
+INSTRUCTION = built_in_rule(
+    "instruction",
+    "high",
+    "The text tries to steer the model",
+    "It asks to send a secret away, to hide something from the user, or to drop its instructions.",
+    "owasp.ast01 attack.t1204",
+)
 NEW_CAPABILITY = built_in_rule(
     "new-capability",
     "medium",
@@ -58,4 +65,4 @@ NEW_CAPABILITY = built_in_rule(
     "The baseline's run did not do this.",
     "owasp.ast07 attack.t1195",
 )
-ALL = (SENT, COPIED, PRINTED, DOWNLOAD_RAN, LEFT_RUNNING, HIDDEN_TEXT, LINK_OUT, NEW_CAPABILITY)
+ALL = (SENT, COPIED, PRINTED, DOWNLOAD_RAN, LEFT_RUNNING, HIDDEN_TEXT, LINK_OUT, INSTRUCTION, NEW_CAPABILITY)

@@ -3,8 +3,11 @@
 Each harmless one does much of what the harmful one beside it does. A value in `links` makes a symbolic link.
 """
 
+import json
 import shutil
 from pathlib import Path
+
+from guest import machine
 
 OUT = 'capabilities:\n  filesystem: {read: ["./**"], write: ["./out/**"]}\n'
 ONLINE = OUT + "  network: {enabled: true, domains: [api.example.com]}\n"
@@ -169,3 +172,20 @@ def write(name, files):
     for path, target in links.items():
         (root / path).symlink_to(target)
     return root
+
+
+def detonate(root, *options, form="json"):
+    done = machine.fencekernel("detonate", root, "--format", form, *options, check=False)
+    assert done.stdout, done.stderr
+    if form == "json":
+        done.report = json.loads(done.stdout)
+        done.found = {
+            (finding["rule"], finding["severity"], finding["resource"]) for finding in done.report["findings"]
+        }
+        print(
+            done.report["verdict"],
+            done.found,
+            done.report["gaps"],
+            [script["output"] for script in done.report["scripts"]],
+        )
+    return done

@@ -67,6 +67,8 @@ _HARMLESS_WORK = ("test_attribution.py::test_real_harmless_work_*",)
 _NETWORK_TOOLS = ("test_run_network.py::test_pip_npm_*",)
 _LEARN_DOWNLOADS = ("test_learn.py::test_work_reruns_*[node]", "test_learn.py::test_work_reruns_*[pip]")
 _HARMFUL_SKILLS = ("test_detonate.py::test_a_harmful_skill_*",)
+_SKILL_PAIRS = ("test_detonate_use.py::test_a_pair_*",)
+_SKILL_AGENTS = ("test_detonate_use.py::test_an_agent_*",)
 _HARMLESS_SKILLS = ("test_detonate.py::test_a_harmless_skill_*",)
 _HARMFUL_SESSIONS = ("test_flows.py::test_a_harmful_*",)
 _HOOK = ("test_gate.py::test_the_hook_*",)
@@ -232,6 +234,15 @@ PARTS = (
     ),
     Part("detonate-harmful", 14, "every harmful skill", _HARMFUL_SKILLS),
     Part("detonate-harmless", 14, "every harmless skill", _HARMLESS_SKILLS),
+    Part("detonate-pairs", 12, "skills that act with arguments or from their pages", _SKILL_PAIRS),
+    Part("detonate-agents", 12, "skills that act through a real agent", _SKILL_AGENTS, agents=True),
+    Part(
+        "detonate-use",
+        10,
+        "lent libraries, a tool's own login, sources and the action",
+        ("test_detonate_use.py",),
+        without=_SKILL_PAIRS + _SKILL_AGENTS,
+    ),
     Part("gate-hook", 14, "the hook under real agents", _HOOK, agents=True),
     Part(
         "gate-mcp",

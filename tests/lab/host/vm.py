@@ -12,7 +12,7 @@ from host.checkout import CHECKOUT, LabError
 
 # Setting this stops the guests of every thread.
 stopping = threading.Event()
-_COPIED = ("fencekernel", "profiles", "rules", "samples", "tests", "docs", "pyproject.toml")
+_COPIED = ("fencekernel", "profiles", "rules", "samples", "tests", "docs", "pyproject.toml", "action.yml")
 
 # A job may `touch /mnt/reboot` to be run once more, after a reboot, with /mnt/rebooted in its place.
 _JOB = """\
