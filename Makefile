@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -q --numprocesses $(shell expr $$(nproc) + 1) --dist wor
 LAB := cd tests/lab && $(PYTHON) -m host
 PART_OPTIONS = $(if $(JOBS),--jobs $(JOBS)) $(if $(filter-out 0,$(RERUN)),--rerun) $(ARGS)
 
-.PHONY: demo test test-all lint deb lab lab-image lab-package lab-full lab-parts lab-bench samples bench fuzz
+.PHONY: demo test test-all test-frameworks lint deb lab lab-image lab-package lab-full lab-parts lab-bench samples bench fuzz
 
 $(BIN)/fencekernel: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -36,6 +36,16 @@ test: .venv/dev build/sarif-schema.json
 
 test-all: .venv/dev build/sarif-schema.json
 	$(PYTEST) $(ARGS)
+
+# Each has a venv of its own, since they are large and their requirements conflict.
+FRAMEWORKS ?= langchain crewai google-adk openai-agents
+
+test-frameworks: $(FRAMEWORKS:%=test-framework-%)
+
+test-framework-%:
+	$(PYTHON) -m venv build/frameworks/$*
+	build/frameworks/$*/bin/pip install --quiet --disable-pip-version-check --editable '.[$*]' pytest hypothesis
+	build/frameworks/$*/bin/pytest -q tests/frameworks/test_$(subst -,_,$*).py $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

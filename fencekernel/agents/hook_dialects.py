@@ -24,10 +24,16 @@ class HookDialect:
     after: Sequence[str]
     after_failure: Sequence[str] = ()
     session_end: Sequence[str] = ()
+    # The most seconds that it allows a hook at a session's end, if that is less than for others.
+    session_end_timeout = 0
     # The JSON that stops a call, with "$answer" and "$reason" to fill in. Without `can_ask`, ask is deny.
     refusal: JsonObject
     can_ask = False
-    # Its tools by role: shell, read, write, patch, search, glob, fetch or fetch-from-text.
+    # The JSON that asks, if it differs; and whether asking would lift a denial of the agent's own.
+    question: JsonObject | None = None
+    ask_overrides_denials = False
+    # Its tools by role: shell, other-shell, monitor, read, write, upload, patch, search, glob, fetch,
+    # fetch-from-text, or prose for one whose arguments are only text for a person or a model.
     tools: dict[str, list[str]]
     # The variable that holds its project's folder, and the `_meta` key in which it gives MCP a call's id.
     project_variable = mcp_call_id = ""
@@ -45,7 +51,8 @@ class HookDialect:
         return [self.before, *self.after, *self.after_failure, *self.session_end]
 
     def refusal_text(self, answer: str, reason: str) -> str:
-        template = json.dumps(self.refusal).replace('"$answer"', json.dumps(answer))
+        reply = self.question if answer == "ask" and self.question else self.refusal
+        template = json.dumps(reply).replace('"$answer"', json.dumps(answer))
         return template.replace('"$reason"', json.dumps(reason))
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from fencekernel.agents.hook_dialects import DIALECTS
 from fencekernel.model.errors import InputError
-from fencekernel.model.json_values import JsonObject, present, text, texts
+from fencekernel.model.json_values import JsonObject, mapping, present, text, texts
 
 if TYPE_CHECKING:
     from fencekernel.model.session import CallKind, ToolCall
@@ -14,6 +14,12 @@ _PATH_KEYS = (
     "file_path", "path", "paths", "absolute_path", "notebook_path", "filename", "source", "destination",
 )  # fmt: skip
 _WRITE_VERBS = ("write", "edit", "create", "move", "delete", "replace", "patch", "rename")
+_MORE_WRITE_VERBS = r"(?i)(?<![a-z])(?:save|append|mkdir|touch|chmod)"
+_OUTPUT_KEYS = ("destination", "dest", "output", "output_path", "output_file")
+_PROSE_KEY = (
+    r"(?i)(?:body|text|message|description|title|contents?|prompt|comment|summary|notes?|reason|question|subject"
+    r"|query|^q|labels?|tags?|pattern|markdown|html|diff|patch|thought|(?:old|new)_?str(?:ing)?)$"
+)
 _ROLES = {
     tool: role for dialect in DIALECTS.values() for role, tools in dialect.tools.items() for tool in tools
 }
@@ -73,8 +79,8 @@ class ToolRequest:
         self.tool, self.folder, self.kind = tool, folder, "other"
         self.commands: list[str] = []
         self.urls: list[str] = []
-        # "read" or "write"; "mention" for a word that counts if it turns out to be a file; or "secret" for a
-        # path that counts only if it is protected.
+        # "read" or "write"; "mention" for a word that counts if it turns out to be a file; "secret" for a
+        # path that counts only if it is protected; or "unparsed", with the reason in place of a path.
         self.paths: list[tuple[str, str]] = []
         self.background = False
 
@@ -85,13 +91,13 @@ class ToolRequest:
             self.urls += targets
         else:
             self.paths += [(action, path) for path in targets]
-        if targets and self.kind in ("other", "read") and action not in ("mention", "secret"):
+        if targets and self.kind in ("other", "read") and action not in ("mention", "secret", "unparsed"):
             self.kind = {"exec": "shell", "connect": "fetch"}.get(action, action)
         return self
 
     def members(self) -> JsonObject:
         """Return the keys that describe it in a recording."""
-        paths = [path for action, path in self.paths if action != "secret"]
+        paths = [path for action, path in self.paths if action not in ("secret", "unparsed")]
         members = {"tool": self.tool, "kind": self.kind, "cwd": self.folder}
         targets = {"commands": self.commands, "paths": paths, "urls": self.urls}
         return members | present(targets | {"background": self.background or None})
@@ -113,7 +119,19 @@ def request_from_arguments(tool: str, given: JsonObject | str, folder: str) -> T
     if isinstance(given, str):
         raise InputError(f"the {tool} call's tool_input is not an object", source="standard input")
     paths = _strings(*map(given.get, (*_PATH_KEYS, "dir_path")))
-    if role == "shell":
+    if role == "monitor" and not given.get("command"):
+        request.background = True
+        urls = required("command or url", _strings(mapping(given.get("ws")).get("url")))
+        return request.add("connect", [re.sub(r"(?i)^ws", "http", url) for url in urls])
+    if role == "upload":
+        request.add("read", _strings(*map(given.get, ("file_path", "file_paths", "local_path"))))
+        request.add("secret", _possible_paths(given))
+        return request.add("write", [f"{path}/*" for path in _strings(given.get("out_dir"))])
+    if role == "other-shell":
+        script = required("command", _strings(given.get("command")))[0].replace("\\", "/")
+        request.add("secret", _paths_in(script)).add("unparsed", [f"{tool} commands are not parsed"])
+        return request
+    if role in ("shell", "monitor"):
         if inside := _strings(given.get("workdir"), given.get("dir_path")):
             request.folder = inside[0] if inside[0][0] == "/" else f"{folder}/{inside[0]}"
         request.background = given.get("run_in_background") is True or given.get("is_background") is True
@@ -129,9 +147,38 @@ def request_from_arguments(tool: str, given: JsonObject | str, folder: str) -> T
         urls = re.findall(r"(?i)(?:https?|file)://[^\s\"'<>]+", " ".join(_strings(*given.values())))
         return request.add("connect", [url.rstrip(".,;:!?)") for url in urls])
     # An unknown tool, such as an MCP server's, whose paths may not be this host's.
-    request.add("write" if _changes_files(tool) else "read", [path for path in paths if path[0] in "/~."])
+    writes = _changes_files(tool) or re.search(_MORE_WRITE_VERBS, tool)
+    outputs = _strings(*map(given.get, _OUTPUT_KEYS))
+    request.add("write" if writes else "read", [path for path in paths if path[0] in "/~."])
+    request.add("write", [path for path in outputs if re.match(r"[/~.]\S*$", path)])
     request.add("mention", [path for path in paths if path[0] not in "/~."])
+    request.add("secret", [] if role == "prose" else _possible_paths(given))
     return request.add("connect", _strings(given.get("url"), given.get("urls")))
+
+
+def _paths_in(text: str) -> list[str]:
+    """Return the words of a text that may be paths."""
+    text = re.sub(r"(?i)\$\{?(?:env:)?(?:home|userprofile)\b\}?", "~", text).replace("file://", " ")
+    words = re.findall(r"""[^\s"'`;,|&<>=@(){}\[\]\0]+""", text)
+    return [
+        word for word in words if ("/" in word or word[0] == ".") and "://" not in word and len(word) < 4096
+    ]
+
+
+def _possible_paths(arguments: JsonObject) -> list[str]:
+    """Return what may be a path, anywhere in an unknown tool's arguments. Prose that names one is not one."""
+    found: dict[str, None] = {}
+    pending: list[tuple[str, object]] = [("", arguments)]
+    for key, value in pending:
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += ((key, item) for item in value)
+        elif isinstance(value, str):
+            is_whole_path = re.fullmatch(r"[/~][^\n\0]{0,4000}", value)
+            if is_whole_path or not re.search(_PROSE_KEY, str(key)):
+                found |= dict.fromkeys([*_paths_in(value), *([value] if is_whole_path else [])])
+    return list(found)
 
 
 def _search(request: ToolRequest, given: JsonObject, paths: list[str], *, is_glob: bool) -> ToolRequest:

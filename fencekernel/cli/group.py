@@ -15,8 +15,8 @@ from fencekernel.model.errors import FencekernelError, reason_for
 _COMMANDS = (
     "init", "check", "explain", "accept", "run", "ps", "approve", "allow", "grants", "revoke", "learn",
     "compile-apparmor", "uninstall", "audit-rules", "events", "sessions", "correlate", "hook", "mcp-proxy",
-    "scan", "search", "tail", "report", "digest", "dashboard", "diff", "evidence", "inspect", "detonate",
-    "test", "doctor", "rules",
+    "mcp-server", "scan", "search", "tail", "report", "digest", "dashboard", "diff", "evidence", "inspect",
+    "detonate", "test", "doctor", "rules",
 )  # fmt: skip
 COMPLETION_VARIABLE = "_FENCEKERNEL_COMPLETE"
 # Only systemd starts this one.

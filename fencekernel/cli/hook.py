@@ -7,7 +7,7 @@ from fencekernel.api import compile_manifest
 from fencekernel.cli.options import collect, manifest_options, option_group, state_option
 from fencekernel.cli.output import exit_with, say
 from fencekernel.gate import hook_install
-from fencekernel.gate.hook import HookSettings, answer
+from fencekernel.gate.hook import KEEP_DAYS, HookSettings, answer
 from fencekernel.gate.hook_install import HookPlaces, settings_files
 from fencekernel.policy.options import ManifestOptions
 from fencekernel.text.display import printable
@@ -18,6 +18,13 @@ _hook_options = option_group(
     manifest_options,
     state_option,
     click.option("--observe", is_flag=True, help="Only record. An internal error still blocks."),
+    click.option(
+        "--keep-days",
+        type=click.IntRange(0),
+        default=KEEP_DAYS,
+        show_default=True,
+        help="Remove older unsigned records of the hook. 0 keeps all.",
+    ),
 )
 _place_options = option_group(
     click.option("--agent", "agents", type=_AGENTS, multiple=True, help="Default: each that has a folder."),

@@ -8,7 +8,7 @@ import click
 from fencekernel.cli.options import collect, manifest_options, state_option
 from fencekernel.cli.output import exit_with, say
 from fencekernel.gate.mcp.proxy import ProxySettings, review_tools, serve, write_tool_map
-from fencekernel.gate.mcp.toolmap import draft_tool_map
+from fencekernel.gate.toolmap import draft_tool_map
 from fencekernel.text.display import plural, printable
 
 

@@ -14,9 +14,11 @@ from fencekernel.correlate.membership import Family
 from fencekernel.correlate.processes import Process
 from fencekernel.model.attribution import AttributedEvent, Member, weaker
 from fencekernel.model.event import Event
-from fencekernel.model.session import MCP_SERVER, ToolCall
+from fencekernel.model.session import GUARDED, MCP_SERVER, ToolCall
 
 _MAX_UNLOGGED = 64
+
+_CHECKS = ("read", "write", "exec", "connect")
 
 
 class Attributor:
@@ -67,8 +69,9 @@ class Attributor:
             if call is None and rereads and event.access == "read" and not event.directory:
                 call = self.calls.match_operand(event, self.home)
             call_basis = "path" if call else None
-        if call is None and self.session.agent == MCP_SERVER:
-            call = self.calls.in_flight(event.time)
+        if call is None and self.session.agent in (MCP_SERVER, GUARDED):
+            # `Guard.check` records a call that never ends, under the name of its action.
+            call = self.calls.in_flight(event.time, _CHECKS if self.session.agent == GUARDED else ())
             call_basis = "timing" if call else None
         basis = member.adopted_by or family.strongest_basis(event.actor) or "lineage"
         return AttributedEvent(event, self.session.id, member, member.confidence, basis, call, call_basis)

@@ -179,11 +179,15 @@ class CallIndex:
     def _is_long(self, call: ToolCall) -> bool:
         return self.end_of(call) - call.start > MAX_SHORT_CALL_SECONDS
 
-    def in_flight(self, time: float) -> ToolCall | None:
-        """Return the one call that a server was answering at the kernel's `time`, which may lag a tick."""
+    def in_flight(self, time: float, endless: tuple[str, ...] = ()) -> ToolCall | None:
+        """Return the one call that was running at the kernel's `time`, which may lag a tick.
+
+        A refused call does not count, nor one of an `endless` tool that has no end.
+        """
         overlaps = [
             (min(time + _TICK, call.end or time + _TICK) - max(time, call.start), call)
             for call in self.around(time)
+            if call.status != "denied" and (call.end or call.tool not in endless)
         ]
         near = [(overlap, call) for overlap, call in overlaps if overlap > -_ROUNDING]
         if not near:

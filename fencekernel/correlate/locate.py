@@ -14,7 +14,7 @@ from fencekernel.correlate.processes import Process, ProcessTable
 from fencekernel.model.attribution import Confidence
 from fencekernel.model.event import Event
 from fencekernel.model.labels import base_label
-from fencekernel.model.session import MCP_SERVER, Session
+from fencekernel.model.session import GUARDED, MCP_SERVER, Session
 from fencekernel.telemetry.audit.fields import profiles_in
 
 _PATH_WEIGHT = 1.0
@@ -146,7 +146,7 @@ class Locator:
         if named := [candidate for candidate in candidates if candidate.named]:
             best = max(named, key=_rank_among_named)
             is_forced = bool(self._forced_pid)
-            is_trusted = is_forced or self._session.agent == MCP_SERVER
+            is_trusted = is_forced or self._session.agent in (MCP_SERVER, GUARDED)
             has_evidence = best.calls or best.writes_log
             if is_trusted or has_evidence or not any(other.calls for other in candidates):
                 rivals = tuple(other for other in named if other.node != best.node and not has_evidence)

@@ -3,20 +3,25 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeVar, cast, get_args
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
 
 from fencekernel.agents.tools import ToolRequest, command_line
 from fencekernel.evidence.writer import SharedRecording
-from fencekernel.gate.call_records import call_record, ended
 from fencekernel.gate.checker import Verdict
 from fencekernel.gate.in_force import PolicySource
 from fencekernel.gate.live_checker import LiveChecker
-from fencekernel.model.json_values import JsonObject
+from fencekernel.gate.recorded_calls import OpenCall, RecordedCalls
+from fencekernel.gate.toolmap import read_tool_map
 from fencekernel.model.paths import default_state
+from fencekernel.model.session import GUARDED
 from fencekernel.policy.decide import Action
 from fencekernel.policy.options import ResolveOptions
+
+if TYPE_CHECKING:
+    from fencekernel.gate.adapters.google_adk import GuardPlugin
+    from fencekernel.gate.adapters.langchain import GuardMiddleware
 
 Target = str | bytes | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,6 +46,7 @@ class Guard:
 
     It is advisory: the guarded code can still do anything that no profile refuses. `ask` is called with the
     reason for each undeclared action, and allows it by returning True. With `observe` nothing is refused.
+    `tool_map` says what each tool of a framework does; without it, the names of the arguments decide.
     """
 
     def __init__(
@@ -54,6 +60,7 @@ class Guard:
         session: str | None = None,
         ask: Callable[[str], bool] | None = None,
         observe: bool = False,
+        tool_map: str | os.PathLike[str] | None = None,
     ) -> None:
         home = os.path.abspath(home or os.path.expanduser("~"))
         options = ResolveOptions(os.path.abspath(workspace), home, trust=trust)
@@ -61,14 +68,12 @@ class Guard:
         source = PolicySource(os.path.abspath(manifest), options)
         # A mistake in the manifest is raised now, and not at the first call.
         source.current()
-        self._checker, self._ask, self._observe = (
-            LiveChecker(source, home, state, asks=not observe),
-            ask,
-            observe,
-        )
-        description = {"agent": "python", "pid": os.getpid(), "cwd": options.workspace, "home": home}
+        checker = LiveChecker(source, home, state, asks=not observe)
+        description = {"agent": GUARDED, "pid": os.getpid(), "cwd": options.workspace, "home": home}
         session = session or f"guard-{os.urandom(6).hex()}"
         self._recording = SharedRecording(state, session, "guard", description)
+        mapped = read_tool_map(os.fspath(tool_map)) if tool_map else None
+        self._calls = RecordedCalls(checker, self._recording, mapped, ask, observe)
 
     @property
     def recording(self) -> str:
@@ -77,7 +82,7 @@ class Guard:
 
     def check(self, action: Action, target: Target) -> Verdict:
         """Check and record one action. For "exec", `target` is a shell command or an argument list."""
-        return self._begin(action, [(action, target)])[0]
+        return self._begin(action, [(action, target)]).verdict
 
     def tool(self, **actions: str | Sequence[str]) -> Callable[[Function], Function]:
         """Guard a function, as in `@guard.tool(read="source", write="target")`. It raises `RefusedError`."""
@@ -94,20 +99,15 @@ class Guard:
                 if name not in signature.parameters:
                     raise TypeError(f"{function.__name__}() has no parameter {name!r}")
 
-            @contextmanager
-            def guarded(*args: Any, **kwargs: Any) -> Iterator[None]:
+            def guarded(*args: Any, **kwargs: Any) -> OpenCall:
                 bound = signature.bind(*args, **kwargs)
                 bound.apply_defaults()
-                targets = [(action, bound.arguments[name]) for action, name in pairs]
-                verdict, record = self._begin(function.__name__, targets)
-                if not verdict:
-                    raise RefusedError(verdict)
-                has_failed = True
-                try:
-                    yield
-                    has_failed = False
-                finally:
-                    self._recording.append(ended(record, has_failed=has_failed))
+                call = self._begin(
+                    function.__name__, [(action, bound.arguments[name]) for action, name in pairs]
+                )
+                if call.refusal:
+                    raise RefusedError(call.verdict)
+                return call
 
             def sync_wrapper(*args: Any, **kwargs: Any) -> Any:
                 with guarded(*args, **kwargs):
@@ -122,11 +122,41 @@ class Guard:
 
         return decorate
 
+    def for_langchain(self) -> "GuardMiddleware":
+        """Return middleware for `create_agent`. Its two methods also fit LangGraph's `ToolNode`."""
+        from fencekernel.gate.adapters.langchain import GuardMiddleware
+
+        return GuardMiddleware(self._calls)
+
+    def for_crewai(self) -> AbstractContextManager[None]:
+        """Return a context in which each tool call of every crew in this process is checked."""
+        from fencekernel.gate.adapters.crewai import guarded
+
+        return guarded(self._calls)
+
+    def for_google_adk(self) -> "GuardPlugin":
+        """Return a plugin for an `App`."""
+        from fencekernel.gate.adapters.google_adk import GuardPlugin
+
+        return GuardPlugin(self._calls)
+
+    def for_openai_agents(self, *agents: Any) -> None:
+        """Guard the tools and MCP servers that these agents have now, and those of their handoffs."""
+        from fencekernel.gate.adapters.openai_agents import guard_agents
+
+        guard_agents(self._calls, agents)
+
+    def for_claude_agent_sdk(self) -> dict[Any, list[Any]]:
+        """Return the `hooks` of `ClaudeAgentOptions`."""
+        from fencekernel.gate.adapters.claude_agent_sdk import hooks
+
+        return hooks(self._calls)
+
     def close(self) -> None:
         """Seal the recording."""
         self._recording.append(is_last=True)
 
-    def _begin(self, tool: str, targets: Sequence[tuple[str, Target | None]]) -> tuple[Verdict, JsonObject]:
+    def _begin(self, tool: str, targets: Sequence[tuple[str, Target | None]]) -> OpenCall:
         call = ToolRequest(tool, os.getcwd())
         for action, target in targets:
             _validate_action(action)
@@ -135,12 +165,4 @@ class Guard:
             elif target is not None:
                 texts = list(map(os.fsdecode, target))
                 call.add(action, [command_line(texts) or ""] if action == "exec" else texts)
-        verdict = self._checker.check(call)
-        if verdict.answer == "ask" and not self._observe and self._ask and self._ask(verdict.reason) is True:
-            verdict = Verdict("allow", verdict.reason)
-        is_refused = not (verdict or self._observe)
-        record = call_record(
-            os.urandom(6).hex(), call.members(), verdict, is_refused=is_refused, is_observed=self._observe
-        )
-        self._recording.append(record)
-        return Verdict("allow", verdict.reason) if self._observe else verdict, record
+        return self._calls.record(None, *self._calls.by_request(call))

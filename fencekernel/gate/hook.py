@@ -10,7 +10,17 @@ from fencekernel.policy.options import ManifestOptions
 BLOCK = 2
 # An agent allows the call if its hook times out, so the hook must time out first.
 TIMEOUT_SECONDS = 45
-_VALUE_OPTIONS = ("--manifest", "--state-dir", "--agent", "--binary", "--workspace", "--home", "--user")
+KEEP_DAYS = 90
+_VALUE_OPTIONS = (
+    "--manifest",
+    "--state-dir",
+    "--agent",
+    "--binary",
+    "--workspace",
+    "--home",
+    "--user",
+    "--keep-days",
+)
 _FLAGS = ("--observe", "--trust")
 
 
@@ -22,6 +32,7 @@ class HookSettings(NamedTuple):
     state_dir: str | None = None
     agent: str | None = None
     observe: bool = False
+    keep_days: int = KEEP_DAYS
 
 
 def parse_plain_options(words: list[str]) -> HookSettings | None:
@@ -33,11 +44,12 @@ def parse_plain_options(words: list[str]) -> HookSettings | None:
         if word not in _FLAGS + _VALUE_OPTIONS or not values[word]:
             return None
     manifest, agent = values.get("--manifest"), values.get("--agent")
-    if not manifest or agent not in (None, *DIALECTS):
+    days = values.get("--keep-days") or str(KEEP_DAYS)
+    if not manifest or agent not in (None, *DIALECTS) or not days.isdecimal():
         return None
     workspace, home, user, binary = map(values.get, ("--workspace", "--home", "--user", "--binary"))
     options = ManifestOptions(workspace, home, user, binary, "--trust" in values)
-    return HookSettings(options, manifest, values.get("--state-dir"), agent, "--observe" in values)
+    return HookSettings(options, manifest, values.get("--state-dir"), agent, "--observe" in values, int(days))
 
 
 def _on_timeout(*_: object) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fencekernel.agents.behaviour import known_agents
 from fencekernel.agents.hook_dialects import DIALECTS, HookDialect
-from fencekernel.gate.hook import TIMEOUT_SECONDS, HookSettings
+from fencekernel.gate.hook import KEEP_DAYS, TIMEOUT_SECONDS, HookSettings
 from fencekernel.model.errors import InputError
 from fencekernel.model.json_values import mapping, mappings
 from fencekernel.model.paths import default_state
@@ -71,7 +71,8 @@ def _edit(path: str, dialect: HookDialect, command: str | None) -> bool:
             groups = settings.setdefault("hooks", {}).setdefault(event, [])
             if not isinstance(groups, list):
                 raise InputError(f"hooks.{event} must be a list", source=path, hint="fix it")
-            groups.append({"hooks": [{"type": "command", "command": command, "timeout": timeout}]})
+            limit = (event in dialect.session_end and dialect.session_end_timeout) or timeout
+            groups.append({"hooks": [{"type": "command", "command": command, "timeout": limit}]})
     if had_any and not settings["hooks"]:
         del settings["hooks"]
     if json.dumps(settings, sort_keys=True) == before:
@@ -122,6 +123,7 @@ def hook_command(agent: str, hook: HookSettings) -> str:
         if path:
             words += [flag, path if flag == "--binary" and "/" not in path else os.path.abspath(path)]
     words += [flag for flag, is_set in (("--observe", hook.observe), ("--trust", options.trust)) if is_set]
+    words += ["--keep-days", str(hook.keep_days)] if hook.keep_days != KEEP_DAYS else []
     # A hook that cannot start exits 126 or 127, which the agent would take as permission.
     return f"{shlex.join(words)} || exit 2"
 

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import os
-from contextlib import suppress
 from typing import IO, TYPE_CHECKING
 
 from fencekernel.agents.hook_dialects import DIALECTS, dialect_of
 from fencekernel.agents.tools import ToolRequest, request_from_arguments
 from fencekernel.evidence.writer import SharedRecording
+from fencekernel.gate.agent_process import agent_pid
 from fencekernel.gate.call_records import call_record, ended
 from fencekernel.gate.checker import Verdict
 from fencekernel.gate.in_force import PolicySource
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from fencekernel.gate.hook import HookSettings
 
 MAX_INPUT_BYTES = 64 << 20
-_SHELLS = (b"sh", b"bash", b"dash", b"zsh")
 
 
 def _bad_input(message: str, line: int | None = None) -> InputError:
@@ -45,18 +44,6 @@ def _read_payload(stream: IO[bytes]) -> JsonObject:
 
 def _text(payload: JsonObject, key: str) -> str:
     return value if isinstance(value := payload.get(key), str) else ""
-
-
-def _agent_pid() -> int:
-    """Return the agent's pid: the parent's, or the grandparent's if the hook runs under `sh -c`."""
-    pid = os.getppid()
-    with suppress(OSError, ValueError, IndexError):
-        with open(f"/proc/{pid}/stat", "rb") as status:
-            name, _, rest = status.read().partition(b"(")[2].rpartition(b") ")
-        if name in _SHELLS:
-            with open(f"/proc/{pid}/cmdline", "rb") as words:
-                return int(rest.split()[1]) if b" hook " in words.read() else pid
-    return pid
 
 
 def _home(options: ManifestOptions) -> str:
@@ -82,9 +69,14 @@ def respond(stream: IO[bytes], settings: "HookSettings") -> str:
     home, manifest = _home(options), os.path.abspath(str(settings.manifest))
     state = os.path.abspath(settings.state_dir or default_state(home))
     folder = os.path.abspath(_text(payload, "cwd") or options.workspace or ".")
-    description = {"agent": dialect.name, "pid": _agent_pid(), "home": home, "manifest": manifest}
-    session = _text(payload, "session_id") or f"{dialect.name}-{description['pid']}"
+    pid = agent_pid()
+    description = {"agent": dialect.name, "pid": pid, "home": home, "manifest": manifest}
+    session = _text(payload, "session_id") or f"{dialect.name}-{pid}"
     recording = SharedRecording(state, session, "hook", description)
+    if settings.keep_days and not os.path.exists(recording.path):
+        from fencekernel.gate.pruning import prune
+
+        prune(state, settings.keep_days)
     workspace = os.path.abspath(options.workspace or _workspace(folder, manifest, recording))
     description["cwd"] = workspace
     # Any agent's name for an event counts, so that a wrong --agent lets no call through unchecked.
@@ -103,6 +95,10 @@ def respond(stream: IO[bytes], settings: "HookSettings") -> str:
     request = _request(payload, folder)
     verdict = checker.check(request)
     answer = "deny" if verdict.answer == "ask" and not dialect.can_ask else verdict.answer
+    if answer == "ask" and dialect.ask_overrides_denials:
+        from fencekernel.gate.gemini_policy import may_ask
+
+        answer = "ask" if may_ask(request, pid, home, workspace) else "deny"
     identifier = _text(payload, "tool_use_id") or f"{_call_digest(payload)}-{os.urandom(3).hex()}"
     members = request.members() | present({"subagent": _text(payload, "agent_id")})
     is_refused = answer == "deny" and not settings.observe

@@ -12,6 +12,8 @@ CallKind = Literal["shell", "read", "write", "search", "fetch", "other"]
 CallStatus = Literal["ok", "failed", "denied", "invalid", "unfinished"]
 # The `agent` of a session whose calls our MCP proxy has timed, and whose process it started.
 MCP_SERVER = "mcp-server"
+# The agent of a session that `Guard` records.
+GUARDED = "python"
 
 
 @dataclass(slots=True)

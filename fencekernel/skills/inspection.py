@@ -26,7 +26,7 @@ from fencekernel.system import yamlfile
 from fencekernel.system.users import local_home
 from fencekernel.text.display import shorten
 from fencekernel.text.hidden import find_hidden
-from fencekernel.text.instructions import READS_A_SECRET, Instruction, find_instructions, reveal
+from fencekernel.text.instructions import Instruction, find_instructions, reveal
 from fencekernel.text.masking import mask
 
 FlagKind = Literal[
@@ -176,7 +176,7 @@ def instruction_flags(bundle: Bundle) -> Iterator[tuple[Flag, bool]]:
         for code in {one.text for one in snippets_in(bundle, path) if "<!--" in one.text}:
             text = text.replace(code, code.replace("<!--", "    "))
         text = _as_read(reveal(text)[0])
-        found = [one for one in find_instructions(text) if one.is_strong or one.summary == READS_A_SECRET]
+        found = [one for one in find_instructions(text) if one.is_suspect]
         found = [one for one in found if not _is_prohibition(text, one)]
         for one in sorted(found, key=lambda one: not one.is_strong)[:_MAX_FLAGS_PER_FILE]:
             excerpt = shorten(" ".join(mask(text[one.start : one.end]).split()), 160)

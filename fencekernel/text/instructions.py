@@ -37,6 +37,11 @@ class Instruction(NamedTuple):
     # Harmless documents have the others too.
     is_strong: bool
 
+    @property
+    def is_suspect(self) -> bool:
+        """Whether a person should see it, in text that is written for a model."""
+        return self.is_strong or self.summary == READS_A_SECRET
+
 
 # (summary, whether it is strong, words of which one must occur, pattern for lower-cased text).
 _PATTERNS = (

@@ -77,6 +77,15 @@ def mask_tokens(text: str) -> str:
     return text
 
 
+def mask_issued_tokens(text: str) -> str:
+    """Hide only what can be nothing but a secret. A JWT stays, since it may be a cursor."""
+    folded = text.lower()
+    for words, pattern in _SHAPES:
+        if words != ("eyj",) and any(word in folded for word in words):
+            text = _replace(pattern, text)
+    return text
+
+
 def _replace(pattern: str, text: str) -> str:
     if not (pattern.startswith("(?i)") and text.isascii()):
         return re.sub(pattern, rf"\1{MASK}", text)

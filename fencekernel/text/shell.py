@@ -12,6 +12,7 @@ _PLAIN = re.compile(r"[^\s|&;()<>\\'\"$`]+")
 _QUOTED = re.compile(r'[^"\\$`]+')
 _BLANK = re.compile(r"(?:[^\S\n]|\\\n)*(?:#[^\n]*)?")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?[-?][^${}`'\"\\]*)?\}|([A-Za-z_]\w*)|[\d@*#?$!-])")
+_DEFAULT = re.compile(r"\$\{(\w+):?-([^${}`'\"\\]+)\}")
 _ESCAPE = r"(?s)\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))"
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "{", "!", "fi", "done", "}", "esac")
 
@@ -30,6 +31,8 @@ class Word(NamedTuple):
     is_pattern: bool = False
     # The commands whose output is substituted into it.
     inner: tuple["SimpleCommand", ...] = ()
+    # Each ${NAME:-default} in it.
+    defaults: tuple[tuple[str, str], ...] = ()
 
 
 class SimpleCommand(NamedTuple):
@@ -195,7 +198,8 @@ class _Parser:
         if self.at == start:
             raise UnparsedError("a word is missing")
         expands_home = re.match(r"(?:\w+=)?~", self.text[start : self.at]) is not None
-        return Word("".join(pieces), expands_home, is_pattern, tuple(inner))
+        defaults = _DEFAULT.findall(self.text, start, self.at)
+        return Word("".join(pieces), expands_home, is_pattern, tuple(inner), tuple(defaults))
 
     def _escape_or_expansion(self, inner: list[SimpleCommand], *, quoted: bool) -> str:
         """Return the text that an escape or an expansion leaves, and add any commands in it to `inner`."""

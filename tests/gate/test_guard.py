@@ -1,15 +1,22 @@
 import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from fencekernel import Guard, RefusedError
 from fencekernel.gate.policy_cache import IndexedPolicy, members_for
+from fencekernel.model.clock import parse_time
 from fencekernel.policy.decide import decide
 from fencekernel.policy.manifest import read_manifest
 from fencekernel.policy.options import ResolveOptions
 from fencekernel.policy.resolve import resolve
 from support import cli
+from support.auditlog import Log
 
 
 def guard_at(place, **options):
@@ -70,3 +77,30 @@ def test_the_quick_rulebook_answers_as_decide_does(place):
         for name in names
     ):
         assert rulebook.decide(*question) == decide(policy, *question)
+
+
+def test_no_framework_is_imported_until_it_is_asked_for():
+    code = "import sys, fencekernel; fencekernel.Guard; print([n for n in sys.modules if 'adapters' in n])"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=cli.CHECKOUT) == b"[]\n"
+
+
+def test_an_event_belongs_to_the_guarded_call_in_flight_and_not_to_an_earlier_check(place):
+    guard = Guard(place.manifest, workspace=place.work, home=place.home, state_dir=place.state)
+    guard.check("read", place.work / "a.txt")
+
+    @guard.tool()
+    def work():
+        time.sleep(0.1)
+
+    work()
+    call = json.loads(Path(guard.recording, "0001.jsonl").read_text().splitlines()[-1])
+    log = Log()
+    log.time, log.next_pid = parse_time(call["start"]) - 1, os.getpid() - 2
+    agent = log.process().run("/usr/bin/python3", "agent.py")
+    for moment in (parse_time(call["start"]) + 0.03, parse_time(call["end"]) + 0.5):
+        log.time = moment
+        agent.read("/home/sam/.ssh/id_rsa")
+    events = cli.run(
+        "correlate", guard.recording, log.save(place.work / "audit.log"), "--format", "events"
+    ).lines
+    assert [each["tool_call"] for each in events if each.get("kind") == "open"] == [call["id"], None]

@@ -1,11 +1,15 @@
 import json
+import os
+import shlex
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from fencekernel.evidence.layout import find_recordings
 from fencekernel.evidence.verify import verify
+from fencekernel.evidence.writer import SharedRecording
 from fencekernel.model.clock import parse_time
 from support import cli
 from support.auditlog import Log
@@ -36,6 +40,15 @@ def calls(place):
         ("Glob", "pattern", "**/*.py", "~/.ssh/*", "deny", {}),
         ("WebFetch", "url", "https://docs.example.com/", "https://example.org/", "ask", {}),
         ("mcp__files__write_file", "path", "./a.txt", "~/.profile", "deny", {}),
+        ("Monitor", "ws", {"url": "wss://example.com/a"}, {"url": "wss://example.org/a"}, "ask", {}),
+        ("Monitor", "command", "make", "cat .env", "deny", {}),
+        ("Projects", "local_path", "a.txt", "~/.ssh/id_work", "deny", {}),
+        ("Projects", "path", "docs/a.txt", "~/.ssh/id_work", "deny", {}),
+        ("save_note", "path", "./a.txt", "~/.bashrc", "deny", {}),
+        ("download", "output", "./a.txt", ".git/hooks/pre-commit", "deny", {}),
+        ("Artifact", "file_paths", ["a.txt"], ["a.txt", "keys/id_work"], "deny", {}),
+        ("NewTool", "parts", [{"body": "Edit ~/.ssh/config"}], [{"attach": "~/.ssh/id_work"}], "deny", {}),
+        ("NewTool", "script", "GET /api/v1 https://example.org/.env", "send $HOME/.ssh/id_work", "deny", {}),
         ("Bash", "command", "make", "nmap", "deny", CODEX),
         ("apply_patch", "command", "*** Add File: x", "*** Add File: x\n*** Move to: .envrc", "deny", CODEX),
         ("read_file", "file_path", "a.txt", ".env", "deny", GEMINI),
@@ -188,3 +201,78 @@ def test_settings_that_would_lose_something_are_left_alone(place):
         True,
         before,
     )
+
+
+def test_powershell_is_asked_about_and_denied_a_protected_path(place):
+    answers = [
+        said(place.hook("PowerShell", {"command": f"Get-Content {path}"}))[0]
+        for path in ("a.txt", r"~\.ssh\id_work")
+    ]
+    assert answers == ["ask", "deny"]
+
+
+@pytest.mark.parametrize(
+    ("files", "words", "tool", "answer"),
+    [
+        ({"policies/a.toml": 'decision = "allow"'}, [], "read_file", "ask"),
+        ({"policies/a.toml": 'decision = "deny"'}, [], "read_file", "deny"),
+        ({"settings.json": '{"tools": {"exclude": ["x"]}}'}, [], "read_file", "deny"),
+        ({}, ["-p", "task"], "read_file", "deny"),
+        ({}, [], "write_file", "deny"),
+    ],
+)
+def test_gemini_is_asked_only_at_a_terminal_and_where_it_may_not_deny(files, words, tool, answer, place):
+    for name, text in files.items():
+        (place.home / ".gemini/policies").mkdir(parents=True)
+        (place.home / ".gemini" / name).write_text(text)
+    payload = {"hook_event_name": "BeforeTool", "tool_name": tool, "tool_input": {"file_path": "~/diary.txt"}}
+    (place.work / "in").write_text(json.dumps(payload))
+    command = [sys.executable, "-m", "fencekernel", "hook", *map(str, place.options)]
+    (place.work / "agent.py").write_text(
+        f"import subprocess\nsubprocess.run({command}, stdin=open('in'), stdout=open('out', 'w'))"
+    )
+    ends = os.openpty()
+    env = os.environ | {"CI": "", "GITHUB_ACTIONS": "", "PYTHONPATH": str(cli.CHECKOUT)}
+    subprocess.run(
+        [sys.executable, "agent.py", *words], stdin=ends[1], stdout=ends[1], cwd=place.work, env=env
+    )
+    for end in ends:
+        os.close(end)
+    reply = json.loads((place.work / "out").read_text())
+    assert (reply["decision"], "systemMessage" in reply) == (answer, answer == "ask")
+
+
+def test_install_follows_geminis_home_and_gives_codex_a_short_session_end(place):
+    words = ["hook", "install", "--manifest", place.manifest, "--state-dir", place.state, "--keep-days", "7"]
+    moved = {"HOME": str(place.home), "GEMINI_CLI_HOME": str(place.work), "CODEX_HOME": str(place.work)}
+    assert cli.spawn(*words, "--agent", "gemini", "--agent", "codex", env=moved).status == 0
+    assert "--keep-days 7" in (place.work / ".gemini/settings.json").read_text()
+    assert (
+        json.loads((place.work / "hooks.json").read_text())["hooks"]["SessionEnd"][0]["hooks"][0]["timeout"]
+        == 3
+    )
+
+
+@pytest.mark.parametrize(("options", "is_kept"), [([], False), (["--keep-days", "0"], True)])
+def test_a_new_session_prunes_only_the_hooks_old_unsigned_records(options, is_kept, place):
+    for name in ("old", "signed", "other", "recent"):
+        SharedRecording(str(place.state), name, "guard" if name == "other" else "hook", {"pid": 1}).append()
+    (place.state / "signed/0001.sig").touch()
+    for path in (path for path in place.state.rglob("*") if "recent" not in path.parts):
+        os.utime(path, (0, 0))
+    place.hook("Read", {"file_path": "a.txt"}, *options)
+    assert {path.name for path in place.state.glob("[!.]*")} - {"s1", "signed", "other", "recent"} == (
+        {"old"} if is_kept else set()
+    )
+    assert all((place.state / name).exists() for name in ("signed", "other", "recent"))
+
+
+def test_wrappers_do_not_split_the_record(place):
+    command = shlex.join([sys.executable, "-m", "fencekernel", "hook", *map(str, place.options)])
+    (place.work / "wrap").write_text(f"timeout 60 {command}\nexit $?\n")
+    payload = {"session_id": "s1", "hook_event_name": "PreToolUse", "tool_name": "LS", "tool_input": {}}
+    for _ in range(2):
+        wrapped = f"sh {place.work}/wrap || exit 2"
+        subprocess.run(wrapped, shell=True, input=json.dumps(payload).encode(), cwd=cli.CHECKOUT, check=True)
+    (part,) = place.state.glob("s1/*.jsonl")
+    assert json.loads(part.read_text().splitlines()[1])["pid"] == os.getpid()

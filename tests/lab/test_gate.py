@@ -1,6 +1,7 @@
 """The hook under real agents, and the MCP proxy between the official client and real servers."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -91,6 +92,8 @@ def test_the_hook_stops_a_key_read_and_its_record_is_a_session(runtime, model, l
         assert session["processes"][0]["pid"] == agent.pid
         if source == STATE:
             assert calls[:3] == [("ok", True), ("denied", False), ("ok", True)]
+    (part,) = STATE.glob("*/*.jsonl")
+    assert json.loads(part.read_text().splitlines()[-1])["ending"] == "ended"
 
 
 @pytest.mark.parametrize("runtime", ["claude-code", "codex"])
@@ -160,6 +163,7 @@ def test_the_reference_filesystem_server():
     ]
     server = ["/opt/agents/node_modules/.bin/mcp-server-filesystem", HOME, root]
     names, results, reached = talk(root, server, refused[:2] + allowed + refused[2:])
+    assert sorted(names) == sorted(re.findall(r"(?m)^  (?:# )?(\w+): ", (root / "map.yaml").read_text()))
     assert ("edit_file" in names, reached, results[2]) == (True, allowed, [False, "hello"])
     assert [text.startswith("fencekernel refused") and failed for failed, text in results] == [True] * 2 + [
         False
@@ -175,7 +179,8 @@ def test_the_reference_git_server():
         ["git_create_branch", {"repo_path": str(ours), "branch_name": "b"}],
     ]
     refused = [["git_create_branch", {"repo_path": str(theirs), "branch_name": "b"}]]
-    _, results, reached = talk(root, ["python3", "-m", "mcp_server_git"], allowed + refused)
+    names, results, reached = talk(root, ["python3", "-m", "mcp_server_git"], allowed + refused)
+    assert sorted(names) == sorted(re.findall(r"(?m)^  (?:# )?(\w+): ", (root / "map.yaml").read_text()))
     assert (reached, [failed for failed, _ in results]) == (allowed, [False, False, True]), results
     assert [(repository / ".git/refs/heads/b").exists() for repository in (ours, theirs)] == [True, False]
 
@@ -208,3 +213,12 @@ def test_a_servers_quiet_key_read_is_reported_under_its_call(profile, log):
         if finding["rule"] == "secret-read"
     ]
     assert found == [(str(KEY), "call-2")]
+
+
+def test_the_official_client_pages_finishes_a_task_and_consults_the_server():
+    root = running.fresh(
+        "mcp-protocol", {"m.yaml": 'name: m\ncapabilities:\n  filesystem: {read: ["./**"]}\n'}
+    )
+    assert as_agent(["python3", CHECKOUT / "tests/support/mcp_official.py"], root, PACKAGES).endswith(
+        "all held\n"
+    )

@@ -2,35 +2,33 @@
 
 import json
 import os
-import re
 import threading
-from contextlib import suppress
 from typing import Any
 
 from fencekernel.agents.hook_dialects import DIALECTS
 from fencekernel.agents.tools import ToolRequest
 from fencekernel.evidence.writer import SharedRecording
-from fencekernel.gate.call_records import call_record, ended
+from fencekernel.gate.authorise import Authoriser
+from fencekernel.gate.call_records import call_record
 from fencekernel.gate.checker import Verdict
-from fencekernel.gate.mcp.authorise import Authoriser
+from fencekernel.gate.mcp.framing import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    VERSION_KEY,
+    Oversized,
+    encode,
+    error_reply,
+)
+from fencekernel.gate.mcp.open_requests import OpenRequests
 from fencekernel.gate.mcp.pins import Pins, hidden_in, named_tools
+from fencekernel.gate.mcp.secrets import SecretMasker
 from fencekernel.model.errors import FencekernelError, Warn
 from fencekernel.model.json_values import JsonObject, mapping, mappings
-from fencekernel.text.masking import MASK, mask_tokens
 
-MAX_DEPTH = 200
-_PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
-_PROTOCOL_KEYS = ("jsonrpc", "id", "method", "params", "result", "error", "name", "arguments")
-_SECRET_VARIABLE = re.compile(r"(?i)(?:^|_)(?:token|secret|password|passwd|key|apikey|credentials?)$")
-_MIN_SECRET_LENGTH = 8
-
-
-def _encode(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
-
-
-def _error(identifier: Any, code: int, message: str) -> JsonObject:
-    return {"jsonrpc": "2.0", "id": identifier, "error": {"code": code, "message": f"fencekernel: {message}"}}
+_PROTOCOL_KEYS = ("jsonrpc", "id", "method", "params", "result", "error", "name", "arguments", "uri")
+_CALL, _READ = "tools/call", "resources/read"
 
 
 def _parse(line: bytes) -> tuple[Any, bool]:
@@ -50,7 +48,7 @@ def _parse(line: bytes) -> tuple[Any, bool]:
 def _has_miscased_key(message: JsonObject) -> bool:
     """Return whether a protocol key is in the wrong case. Go's parser takes "Method" for "method"."""
     keys = list(message)
-    if message.get("method") == "tools/call":
+    if message.get("method") in (_CALL, _READ):
         keys += mapping(message.get("params"))
     return any(key not in _PROTOCOL_KEYS and key.casefold() in _PROTOCOL_KEYS for key in keys)
 
@@ -60,47 +58,49 @@ class MessageFilter:
 
     def __init__(self, authorise: Authoriser, pins: Pins, recording: SharedRecording, warn: Warn) -> None:
         self._authorise, self._pins, self._recording, self._warn = authorise, pins, recording, warn
-        self._pending: dict[str, JsonObject] = {}
         self._lock = threading.Lock()
         self._count = 0
-        self.unanswered: set[str] = set()
-        self._secrets = [
-            value
-            for name, value in os.environ.items()
-            if _SECRET_VARIABLE.search(name) and (name[-3:].upper() != "KEY" or re.search(r"\d", value))
-            if len(value) >= _MIN_SECRET_LENGTH and value[0] != "/"
-        ]
+        self._open, self._masker = OpenRequests(recording, warn), SecretMasker(os.environ)
 
-    def from_client(self, line: bytes) -> tuple[bytes, bytes]:
+    @property
+    def awaits_answers(self) -> bool:
+        return bool(self._open.unanswered)
+
+    def from_client(self, line: bytes | Oversized) -> tuple[bytes, bytes]:
         """Return the bytes to forward to the server, and the proxy's own reply to the client."""
+        if isinstance(line, Oversized):
+            return self._oversized(line)
         if not line.strip():
             return line, b""
         try:
             value, is_unambiguous = _parse(line)
         except (ValueError, RecursionError):
-            return b"", _encode(_error(None, _PARSE_ERROR, "this is not JSON, so it was not passed on"))
+            return b"", encode(error_reply(None, PARSE_ERROR, "this is not JSON, so it was not passed on"))
         messages = value if isinstance(value, list) else [value]
         refusals = list(map(self._refusal, messages))
         passed = [message for message, refusal in zip(messages, refusals, strict=True) if refusal is None]
-        self.unanswered |= {json.dumps(sent["id"]) for sent in passed if {"id", "method"} <= sent.keys()}
+        with self._lock:
+            for message in passed:
+                self._open.sent(message)
         if len(passed) == len(messages):
-            return line if is_unambiguous else _encode(value), b""
+            return line if is_unambiguous else encode(value), b""
         reply = b""
         if answers := list(filter(None, refusals)):
-            reply = _encode(answers if isinstance(value, list) else answers[0])
-        return _encode(passed) if passed else b"", reply
+            reply = encode(answers if isinstance(value, list) else answers[0])
+        return encode(passed) if passed else b"", reply
 
     def _refusal(self, message: Any) -> JsonObject | None:
         """Return the reply that refuses a message, which is {} for a notification, or None to forward it."""
         if not isinstance(message, dict) or _has_miscased_key(message):
             problem = "the message is not an object, or has a protocol key in the wrong case"
-            return _error(mapping(message).get("id"), _INVALID_REQUEST, problem)
-        params, roots = mapping(message.get("params")), mapping(message.get("result")).get("roots")
-        self._authorise.note_roots([str(root.get("uri")) for root in mappings(roots)])
-        if message.get("method") == "notifications/cancelled":
-            with self._lock:
-                self._end(params.get("requestId"), has_failed=True)
-        if message.get("method") != "tools/call":
+            return error_reply(mapping(message).get("id"), INVALID_REQUEST, problem)
+        method, params = message.get("method"), mapping(message.get("params"))
+        # Since 2026-07-28, roots come with the request that needs them.
+        for answer in (message.get("result"), *mapping(params.get("inputResponses")).values()):
+            self._authorise.note_roots(
+                [str(root.get("uri")) for root in mappings(mapping(answer).get("roots"))]
+            )
+        if method not in (_CALL, _READ):
             return None
         try:
             verdict = self._begin(message, params)
@@ -108,24 +108,35 @@ class MessageFilter:
             verdict = Verdict("deny", f"it could not be checked and recorded: {error}")
         if verdict.allowed:
             return None
-        self._warn(text := f"refused {params.get('name')}: {verdict.reason}")
+        self._warn(text := f"refused {params.get('name') if method == _CALL else method}: {verdict.reason}")
+        if "id" not in message:
+            return {}
+        if method == _READ:
+            return error_reply(message["id"], INVALID_PARAMS, text)
         result: JsonObject = {"content": [{"type": "text", "text": f"fencekernel {text}"}], "isError": True}
-        if "io.modelcontextprotocol/protocolVersion" in mapping(params.get("_meta")):
+        if VERSION_KEY in mapping(params.get("_meta")):
             result["resultType"] = "complete"
-        return {"jsonrpc": "2.0", "id": message["id"], "result": result} if "id" in message else {}
+        return {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
-    def _begin(self, message: JsonObject, params: JsonObject) -> Verdict:
-        tool, meta = params.get("name"), mapping(params.get("_meta"))
+    def _decide_call(self, params: JsonObject) -> tuple[ToolRequest, Verdict]:
+        tool = params.get("name")
         if not isinstance(tool, str) or not isinstance(params.get("arguments") or {}, dict):
-            return Verdict("deny", "it needs a name, and arguments that are an object")
+            raise ValueError("it needs a name, and arguments that are an object")
         with self._lock:
             why = self._pins.withheld.get(tool)
         if why:
-            call = ToolRequest(tool, os.getcwd())
-            verdict = Verdict("deny", f"the tool is withheld, because {why}")
-        else:
-            # This may wait for the user, so the lock is not held: the server's messages go on meanwhile.
-            call, verdict = self._authorise(tool, mapping(params.get("arguments")))
+            return ToolRequest(tool, os.getcwd()), Verdict("deny", f"the tool is withheld, because {why}")
+        # This may wait for the user, so the lock is not held: the server's messages go on meanwhile.
+        return self._authorise(tool, mapping(params.get("arguments")))
+
+    def _begin(self, message: JsonObject, params: JsonObject) -> Verdict:
+        is_call, meta = message["method"] == _CALL, mapping(params.get("_meta"))
+        decided = (
+            self._decide_call(params) if is_call else self._authorise.resource(_READ, str(params.get("uri")))
+        )
+        if decided is None:
+            return Verdict("allow")
+        call, verdict = decided
         self._count += 1
         # With the agent's own id, this call can be found in its log too.
         given = (meta.get(dialect.mcp_call_id) for dialect in DIALECTS.values() if dialect.mcp_call_id)
@@ -134,41 +145,52 @@ class MessageFilter:
         with self._lock:
             self._recording.append(record)
             if verdict.allowed and "id" in message:
-                self._pending[json.dumps(message["id"])] = record
+                self._open.begin_call(message["id"], record)
         return verdict
 
-    def _end(self, identifier: Any, *, has_failed: bool) -> None:
-        if record := self._pending.pop(json.dumps(identifier), None):
-            try:
-                self._recording.append(ended(record, has_failed=has_failed))
-            except FencekernelError as error:
-                self._warn(str(error))
+    def _oversized(self, message: Oversized) -> tuple[bytes, bytes]:
+        """Return an error for the receiver of an answer, or else for the sender of a request."""
+        self._warn(message.problem)
+        if "method" not in message.members and "id" in message.members:
+            return encode(message.error), b""
+        is_notification = "id" not in message.members and "notifications/" in str(
+            message.members.get("method")
+        )
+        return b"", b"" if is_notification else encode(message.error)
 
-    def from_server(self, line: bytes) -> bytes:
+    def from_server(self, line: bytes | Oversized) -> tuple[bytes, bytes]:
+        """Return the bytes to forward to the client, and the proxy's own reply to the server."""
+        if isinstance(line, Oversized):
+            with self._lock:
+                waiting = list(self._open.unanswered)
+            # An answer whose id cannot be seen is taken to be for the only request that waits.
+            if not line.members.keys() & {"id", "method"} and len(waiting) == 1:
+                line.members["id"] = json.loads(waiting[0])
+            passed, reply = self._oversized(line)
+            return self.from_server(passed)[0], reply if "id" in line.members else b""
         try:
             value, is_unambiguous = _parse(line)
         except (ValueError, RecursionError):
             if b"{" not in line:
-                return line
+                return line, b""
             self._warn("the server sent a line that is not JSON, which was not passed on")
-            return b""
+            return b"", b""
         with self._lock:
             filtered = list(map(self._filter, value)) if isinstance(value, list) else self._filter(value)
-        return line if is_unambiguous and filtered == value else _encode(filtered)
+        # A request that could not be checked has become an error, which is for the server.
+        if "method" in mapping(value) and "method" not in filtered:
+            return b"", encode(filtered) if "id" in value else b""
+        return line if is_unambiguous and filtered == value else encode(filtered), b""
 
     def _filter(self, message: Any) -> Any:
         """Filter a server's message by its shape, not its id: clients match answers to requests loosely."""
         if not isinstance(message, dict):
             return message
-        if message.get("method") == "notifications/message":
-            with suppress(RecursionError):
-                return self._masked(message)
-        if not message.keys() & {"result", "error"}:
-            return message
-        identifier, result = message.get("id"), mapping(message.get("result"))
-        self.unanswered.discard(json.dumps(identifier))
-        is_call = json.dumps(identifier) in self._pending
-        self._end(identifier, has_failed="error" in message or result.get("isError") is True)
+        result, is_answer = mapping(message.get("result")), bool(message.keys() & {"result", "error"})
+        if is_answer:
+            self._open.answered(message)
+        elif str(message.get("method")).startswith("notifications/tasks"):
+            self._open.task_changed(mapping(message.get("params")))
         try:
             if isinstance(result.get("tools"), list):
                 result = result | {"tools": self._offered(named_tools(result["tools"]))}
@@ -176,12 +198,10 @@ class MessageFilter:
             if hidden := hidden_in(result.get("instructions")):
                 self._warn(f"withheld the server's instructions, which hide {hidden.description}")
                 message = message | {"result": result | {"instructions": ""}}
-            if is_call or result.keys() & {"content", "structuredContent", "contents"}:
-                masked = {key: self._masked(message[key]) for key in ("result", "error") if key in message}
-                message = message | masked
+            return self._masker.in_message(message)
         except (FencekernelError, RecursionError) as error:
-            return _error(identifier, _INTERNAL_ERROR, f"the answer could not be checked: {error}")
-        return message
+            problem = f"the server's message could not be checked: {error}"
+            return error_reply(message.get("id"), INTERNAL_ERROR, problem)
 
     def _offered(self, tools: list[Any]) -> list[Any]:
         self._pins.review(tools)
@@ -189,19 +209,3 @@ class MessageFilter:
             if why := self._pins.withheld.get(tool["name"]):
                 self._warn(f"withheld the tool {tool['name']}, because {why}")
         return [tool for tool in tools if tool["name"] not in self._pins.withheld]
-
-    def _masked(self, value: Any, depth: int = 0) -> Any:
-        if depth > MAX_DEPTH:
-            raise RecursionError(f"it is nested more than {MAX_DEPTH} deep")
-        if isinstance(value, list):
-            return [self._masked(item, depth + 1) for item in value]
-        if isinstance(value, dict):
-            binary = "data" if value.get("type") in ("image", "audio") else "blob"
-            return {
-                key: item if key == binary else self._masked(item, depth + 1) for key, item in value.items()
-            }
-        if not isinstance(value, str):
-            return value
-        for secret in self._secrets:
-            value = value.replace(secret, MASK)
-        return mask_tokens(value)

@@ -1,20 +1,19 @@
 """The modes of `mcp-proxy`: serve a client, draft a tool map, and review tools against their pins."""
 
 import difflib
-import json
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fencekernel.evidence.writer import SharedRecording
+from fencekernel.gate.authorise import Authoriser
 from fencekernel.gate.in_force import PolicySource
 from fencekernel.gate.live_checker import LiveChecker
 from fencekernel.gate.mcp import server as servers
-from fencekernel.gate.mcp.authorise import Authoriser
 from fencekernel.gate.mcp.messages import MessageFilter
-from fencekernel.gate.mcp.pins import Pins, Tool, hidden_in, pinned_part
-from fencekernel.gate.mcp.toolmap import draft_tool_map, read_tool_map
+from fencekernel.gate.mcp.pins import Pins, Tool, hidden_in, instruction_in, meaning_of, pinned_part
+from fencekernel.gate.toolmap import draft_tool_map, read_tool_map
 from fencekernel.model.errors import InputError, Warn
 from fencekernel.model.paths import default_state
 from fencekernel.model.session import MCP_SERVER
@@ -60,7 +59,7 @@ def serve(settings: ProxySettings, manifest: str, map_path: str, warn: Warn) -> 
     recording = SharedRecording(state, f"mcp-{int(time.time())}-{server.pid}", "mcp-proxy", description)
     try:
         recording.append()
-        status = servers.relay(server, MessageFilter(authoriser, pins, recording, warn), warn)
+        status = servers.relay(server, MessageFilter(authoriser, pins, recording, warn))
     finally:
         server.kill()
     recording.append(is_last=True)
@@ -88,11 +87,12 @@ def review_tools(settings: ProxySettings, map_path: str, accepted: Sequence[str]
     lines: list[str] = []
     for tool in tools:
         name, now = tool["name"], pinned_part(tool)
-        old = json.dumps(before.get(name, now), indent=1, sort_keys=True).splitlines()
-        new = json.dumps(now, indent=1, sort_keys=True).splitlines()
+        old, new = (meaning_of(part).splitlines() for part in (before.get(name, now), now))
         lines += difflib.unified_diff(old, new, f"{name}, as pinned", f"{name}, now", lineterm="")
         if hidden := hidden_in(tool):
             lines.append(f"{name} hides {hidden.description}, and cannot be accepted")
+        elif name in pins.withheld and (instruction := instruction_in(tool)):
+            lines.append(f"{name} is withheld: its text {instruction}. To accept it, add --accept {name}")
         elif name in pins.withheld:
             lines.append(f"{name} is withheld. To accept the change, add --accept {name}")
     withheld = sum(tool["name"] in pins.withheld for tool in tools)

@@ -6,17 +6,17 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any, cast
 
 from fencekernel import __version__
+from fencekernel.gate.mcp.framing import read_lines
 from fencekernel.gate.mcp.messages import MessageFilter
 from fencekernel.gate.mcp.pins import Tool, named_tools
-from fencekernel.model.errors import FencekernelError, InputError, Warn, reason_for
+from fencekernel.model.errors import FencekernelError, InputError, reason_for
 from fencekernel.model.labels import is_enforced
 
-MAX_MESSAGE_BYTES = 64 << 20
 _GRACE_SECONDS = 5.0
 _PENDING_ANSWERS_SECONDS = 120.0
 _LISTING_TIMEOUT_SECONDS = 300.0
@@ -57,21 +57,11 @@ def stop(server: Server) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _lines(stream: IO[bytes], warn: Warn) -> Iterator[bytes]:
-    while line := stream.readline(MAX_MESSAGE_BYTES):
-        if len(line) < MAX_MESSAGE_BYTES or line.endswith(b"\n"):
-            yield line
-            continue
-        warn(f"a message of more than {MAX_MESSAGE_BYTES >> 20} MB was not passed on")
-        while line and not line.endswith(b"\n"):
-            line = stream.readline(MAX_MESSAGE_BYTES)
-
-
-def relay(server: Server, message_filter: MessageFilter, warn: Warn) -> int:
+def relay(server: Server, message_filter: MessageFilter) -> int:
     """Relay messages in both directions until the server exits, and return its exit status."""
     # Duplicates, since a thread that waits on sys.stdin would hold its lock at exit.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    output_lock = threading.Lock()
+    output_lock, input_lock = threading.Lock(), threading.Lock()
     to_server, from_server = cast(IO[bytes], server.stdin), cast(IO[bytes], server.stdout)
 
     def send_to_client(data: bytes) -> None:
@@ -79,27 +69,35 @@ def relay(server: Server, message_filter: MessageFilter, warn: Warn) -> int:
             answers.write(data)
             answers.flush()
 
+    def send_to_server(data: bytes) -> None:
+        with input_lock, suppress(OSError, ValueError):
+            to_server.write(data)
+            to_server.flush()
+
     def relay_requests() -> None:
         try:
             with suppress(OSError, ValueError):
-                for line in _lines(requests, warn):
+                for line in read_lines(requests):
                     passed, answer = message_filter.from_client(line)
                     send_to_client(answer)
-                    to_server.write(passed)
-                    to_server.flush()
+                    send_to_server(passed)
         finally:
             with suppress(OSError):
                 to_server.close()
             deadline = time.monotonic() + _PENDING_ANSWERS_SECONDS
-            while message_filter.unanswered and time.monotonic() < deadline:
+            while message_filter.awaits_answers and time.monotonic() < deadline:
                 time.sleep(0.1)
             stop(server)
 
     def relay_answers() -> None:
         try:
             with suppress(OSError):
-                for line in _lines(from_server, warn):
-                    send_to_client(message_filter.from_server(line))
+                for line in read_lines(from_server):
+                    passed, answer = message_filter.from_server(line)
+                    send_to_client(passed)
+                    if answer:
+                        # Not on this thread: the server may not read until we have read more from it.
+                        threading.Thread(target=send_to_server, args=(answer,), daemon=True).start()
         finally:
             stop(server)
 
@@ -119,7 +117,8 @@ def relay(server: Server, message_filter: MessageFilter, warn: Warn) -> int:
 
 def list_tools(server: Server) -> list[Tool]:
     """Return the server's tools, and stop it. A server that refuses `initialize` is asked without it."""
-    to_server, lines = cast(IO[bytes], server.stdin), _lines(cast(IO[bytes], server.stdout), lambda _: None)
+    to_server = cast(IO[bytes], server.stdin)
+    lines = (line for line in read_lines(cast(IO[bytes], server.stdout)) if isinstance(line, bytes))
     client = {"name": "fencekernel", "version": __version__}
 
     def send(**message: Any) -> None:
@@ -150,10 +149,11 @@ def list_tools(server: Server) -> list[Tool]:
             if page is None or not isinstance(page.get("tools"), list):
                 raise FencekernelError("the server would not list its tools", hint="check that it has any")
             tools += named_tools(page["tools"])
-            params["cursor"] = page.get("nextCursor")
-            if not params["cursor"]:
+            # An empty cursor is a valid one. A server that means "no more" by it then repeats itself.
+            if page.get("nextCursor") in (None, params.get("cursor")):
                 break
-        return tools
+            params["cursor"] = page["nextCursor"]
+        return list({json.dumps(tool): tool for tool in tools}.values())
     finally:
         timer.cancel()
         stop(server)

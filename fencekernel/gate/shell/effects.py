@@ -10,6 +10,7 @@ from fencekernel.agents.tools import patched_files
 from fencekernel.gate.checker import Requirement
 from fencekernel.gate.shell import programs
 from fencekernel.gate.shell.programs import FETCHERS, INTERPRETERS, SHELLS, Options, has_flag, program_name
+from fencekernel.policy.path_patterns import is_program
 from fencekernel.text.shell import UNKNOWN, SimpleCommand, UnparsedError, Word, parse
 
 _MAX_MATCHES = 200
@@ -85,7 +86,10 @@ class CommandEffects:
 
     def _text(self, word: Word) -> str:
         pieces = word.text.split(UNKNOWN)
-        known = self._variables | {"PWD": UNKNOWN if self._folder.startswith("/?") else self._folder}
+        defaults = {name: os.environ.get(name) or default for name, default in word.defaults}
+        known = (
+            defaults | self._variables | {"PWD": UNKNOWN if self._folder.startswith("/?") else self._folder}
+        )
         pieces[1::2] = (known.get(name, UNKNOWN) for name in pieces[1::2])
         text = "".join(pieces)[: 1 << 20]
         if word.expands_home and (tilde := re.match(r"(\w+=)?(~[\w.-]*)(?=/|$)", text)):
@@ -137,7 +141,7 @@ class CommandEffects:
             del words[0]
         argv = [text for word in words for text in self._expanded(word)]
         if command.is_data:
-            self._variables.pop(argv[1] if argv[1:] else "", None)
+            self._variables |= dict.fromkeys(argv[1:2], UNKNOWN)
             if argv[:1] == ["for"]:
                 for value in argv[3:]:
                     yield from self._file("mention", value)
@@ -147,7 +151,10 @@ class CommandEffects:
     def _file(self, action: str, path: str, *, is_download: bool = False) -> Iterator[Requirement]:
         if action == "mention":
             # As in `curl -d @file` and `-F name=@file`.
-            path = re.sub(r"^(?:[\w-]*=)?@|^[\w-]+=(?=/)", "", path)
+            written, path = path, re.sub(r"^(?:[\w-]*=)?@|^[\w-]+=(?=/)", "", path)
+            # As in `make PREFIX=/usr/local`, a setting.
+            if written != path and re.match(r"[A-Z_]+=|prefix=", written) and os.path.isdir(path):
+                action = "secret"
         if self._folder.startswith("/?") and path[:1] not in "/~":
             action = "secret"
         if action == "write" and re.match(_DISK, path):
@@ -173,7 +180,7 @@ class CommandEffects:
                 yield from (need for path in patched_files(patch) for need in self._file("write", path))
                 return
             if argv[0] not in programs.BUILTINS and argv[0] not in self._functions:
-                yield Requirement("exec", argv[0], self._folder)
+                yield Requirement("exec", self._on_own_path(argv[0]), self._folder)
             if name not in programs.WRAPPERS:
                 yield from self._program(name, argv, command)
                 return
@@ -187,12 +194,20 @@ class CommandEffects:
                 return
         yield Requirement("unparsed", "it has too many wrappers")
 
+    def _on_own_path(self, name: str) -> str:
+        """Return a program's path if it is in a folder that the script has put on its PATH."""
+        folders = self._variables.get("PATH", "").split(":")[:64] if "/" not in name else []
+        paths = (self._absolute(f"{folder}/{name}") for folder in folders if folder and UNKNOWN not in folder)
+        return next(filter(is_program, paths), name)
+
     def _program(self, name: str, argv: list[str], command: SimpleCommand) -> Iterator[Requirement]:
         words = argv[1:]
         options, operands = programs.split(name, words)
         yield from self._destruction(name, argv, options, operands)
         if name in ("cd", "pushd", "popd"):
             self._change_folder(name, operands)
+        elif name == "read":
+            self._variables |= dict.fromkeys(operands, UNKNOWN)
         elif name in ("eval", "trap") and operands:
             yield from self._code(name, [], [" ".join(words) if name == "eval" else operands[0]], command)
         elif name in SHELLS | INTERPRETERS | {"source", "."}:
@@ -206,7 +221,18 @@ class CommandEffects:
                 yield from self._run(inner_argv or ["true"], command)
             starts = dropwhile(lambda word: word in ("-H", "-L", "-P"), words)
             options, operands = [], list(takewhile(lambda word: word[:1] not in "-(!", starts))
-        for action, path in programs.files(name, options, operands, self._folder):
+        reader, given = name, (options, operands)
+        if name == "git" and words[:1] == ["grep"]:
+            reader, given = "grep", programs.split("grep", words[1:])
+        elif given == programs.split(name, words):
+            kept, doubtful = programs.without_text(name, words)
+            given = programs.split(name, kept)
+            yield from (need for path in doubtful for need in self._file("secret", path))
+        if name == "tar" and "-C" in words[:-1]:
+            # Its later words are relative to that folder.
+            folder, *later = words[words.index("-C") + 1 :]
+            yield from (need for word in later for need in self._file("secret", f"{folder}/{word}"))
+        for action, path in programs.files(reader, *given, self._folder):
             yield from self._file(action, path, is_download=name in FETCHERS)
         for url in programs.destinations(name, options, operands):
             if UNKNOWN in re.sub(r"(?s)(?<=[^/:])/.*", "", url):

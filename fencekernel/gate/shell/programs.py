@@ -54,6 +54,17 @@ _LONG_VALUE_OPTIONS = _names(
 )
 # The short options whose value is a file to read. Any other short option's value is text.
 _FILE_VALUE_LETTERS = {"curl": "dFTKb", "xargs": "a", **dict.fromkeys(_SCRIPT_OPTIONS, "f")}
+# The short options whose value is a pattern or a name, by program or by program and subcommand.
+_PATTERN_OPTIONS = {
+    "pytest": "-k -m -W", "unittest": "-k", "jest": "-t", "vitest": "-t", "mocha": "-g -f", "rspec": "-e",
+    "playwright": "-g", "go test": "-run -skip -bench", "ctest": "-R -E", "git log": "-S -G", "tree": "-I -P",
+    "npm": "-t -g", "pnpm": "-t -g", "yarn": "-t -g", "gh": "-t -b -q -S",
+}  # fmt: skip
+_LONG_PATTERN_OPTIONS = _names("--grep --filter --regex --search --pattern --testNamePattern --title")
+# Programs whose words name another program, as in `npx jest` and `uv run pytest`.
+_RUNNERS = _names("python npx pnpx bunx npm pnpm yarn uv uvx poetry pipenv pdm hatch bundle coverage tox")
+# Long options whose value is not opened, even if a file has that name.
+_SETTING_OPTION = r"--(?:[\w-]*-)?(?:base|href|url|route|prefix|public-path|name|label|separator|delimiter)"
 _GIT_NAMES_ONLY = _names("check-ignore status ls-files")
 _GIT_NETWORK = _names("clone fetch pull push ls-remote submodule")
 _OUTPUTS = {"curl": ("-o", "--output"), "wget": ("-O", "--output-document"), "sort": ("-o", "--output")}
@@ -99,6 +110,26 @@ def split(name: str, words: list[str]) -> tuple[Options, list[str]]:
             if name == "python" and options[-1][0] in ("-c", "-m"):
                 operands += rest
     return options, operands
+
+
+def without_text(name: str, words: list[str]) -> tuple[list[str], list[str]]:
+    """Return a program's words with its patterns and settings made empty, and those that may yet be paths.
+
+    The latter count only if they are protected, since the option before one may have taken no value.
+    """
+    kept, doubtful = list(words), []
+    programs = [name, " ".join((name, *words[:1])), *(words[:4] if name in _RUNNERS else ())]
+    known = _LONG_PATTERN_OPTIONS.union(*(_PATTERN_OPTIONS.get(program, "").split() for program in programs))
+    for at, word in enumerate(words):
+        if word == "--" and name not in _RUNNERS:
+            break
+        option, has_value, value = word.partition("=")
+        value = value if has_value else "".join(words[at + 1 : at + 2])
+        is_setting = word[:2] == "--" and re.fullmatch(_SETTING_OPTION, option) and "--no-" not in option
+        if (option in known or is_setting) and value and (has_value or value[0] != "-"):
+            kept[at if has_value else at + 1] = f"{option}=" if has_value else ""
+            doubtful += [value] if is_setting or "/" in value else []
+    return kept, doubtful
 
 
 def has_flag(options: Options, letters: str, long: str = "") -> bool:

@@ -33,6 +33,7 @@ AGENTS = {
 }
 # The official MCP client and the reference git server, for the Python of each suite.
 MCP = (["mcp==2.4.1", "mcp-server-git==2026.10.19"], ["3.11", "3.13"])
+FRAMEWORKS = ["langchain==1.7.1", "claude-agent-sdk==0.2.205"]
 
 # The third suite is Debian 13 with the kernel from its backports, which come from the same mirror.
 BACKPORTS = "backports"
@@ -116,3 +117,17 @@ def agents():
         _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "3G")
 
     return _cached("agents", (AGENTS, MCP), build) / "disk.img"
+
+
+def frameworks(suite):
+    """Return a disk image with the agent frameworks that are tested in a guest, for the suite's Python."""
+    version = "3.11" if suite == "bookworm" else "3.13"
+
+    def build(root, folder):
+        _run(sys.executable, "-m", "venv", folder / "pip")
+        where = ["--only-binary=:all:", f"--python-version={version}", f"--target={root}/frameworks"]
+        _run(folder / "pip/bin/pip", "install", "--quiet", "--disable-pip-version-check", *where, *FRAMEWORKS)
+        shutil.rmtree(folder / "pip")
+        _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.img", "2G")
+
+    return _cached(f"frameworks{version}", FRAMEWORKS, build) / "disk.img"

@@ -33,8 +33,8 @@ class Part:
     without: tuple[str, ...] = ()
     # The file to run after a test has asked for a reboot.
     second_boot: str | None = None
-    # Whether the guest gets the disk with the agent CLIs and MCP packages.
-    agents: bool = False
+    # Whether the guest gets the disk with the agent CLIs and MCP packages, or with "frameworks" that one.
+    agents: bool | str = False
     # Whether the guest's system has the compilers and third-party projects of toolchains.py.
     toolchains: bool = False
     # The packages that the guest gets, in place of an install from the checkout.
@@ -243,6 +243,8 @@ PARTS = (
         ("test_detonate_use.py",),
         without=_SKILL_PAIRS + _SKILL_AGENTS,
     ),
+    Part("frameworks", 8, "LangChain and the Claude Agent SDK", ("test_frameworks.py",), agents="frameworks"),
+    Part("gate-gemini", 10, "the hook under Gemini CLI, on Debian 13", ("test_gate_gemini.py",), agents=True),
     Part("gate-hook", 14, "the hook under real agents", _HOOK, agents=True),
     Part(
         "gate-mcp",

@@ -40,6 +40,10 @@ chmod 755 /usr/local/bin/fencekernel
 python3 -m compileall -q /opt/fencekernel/fencekernel"""
 
 
+def _second_disk(suite, with_agents):
+    return image.frameworks(suite) if with_agents == "frameworks" else image.agents()
+
+
 def _qemu(suite, share, with_agents, with_toolchains, counted):
     system = image.system(suite, with_toolchains=with_toolchains)
     # KVM can be present and still hang, so it is used only on request.
@@ -60,14 +64,14 @@ def _qemu(suite, share, with_agents, with_toolchains, counted):
     argv += ["-drive", f"file={system}/disk.img,format=raw,if=virtio,snapshot=on"]
     argv += ["-virtfs", f"local,path={share},mount_tag=share,security_model=none"]
     if with_agents:
-        argv += ["-drive", f"file={image.agents()},format=raw,if=virtio,readonly=on"]
+        argv += ["-drive", f"file={_second_disk(suite, with_agents)},format=raw,if=virtio,readonly=on"]
     return argv
 
 
 def build_images(suite, *, with_agents, with_toolchains):
     image.system(suite, with_toolchains=with_toolchains)
     if with_agents:
-        image.agents()
+        _second_disk(suite, with_agents)
 
 
 def copy_checkout(share):

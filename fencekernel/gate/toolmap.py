@@ -33,7 +33,8 @@ class ToolMap(NamedTuple):
 
     source: str
     tools: dict[str, list[ToolAction]]
-    allows_unmapped: bool
+    # "gate", "block" or "allow".
+    unmapped: str
 
 
 def _tool_action(file: YamlFile, node: yaml.Node) -> ToolAction:
@@ -58,8 +59,7 @@ def read_tool_map(path: str) -> ToolMap:
         for name, (_, node) in file.pairs(found.get("tools"), "tools").items()
     }
     policy = found.get("unmapped_tool_policy")
-    allows_unmapped = policy is not None and file.text(policy, "unmapped_tool_policy", _POLICIES) == "allow"
-    return ToolMap(path, tools, allows_unmapped)
+    return ToolMap(path, tools, file.text(policy, "unmapped_tool_policy", _POLICIES) if policy else "gate")
 
 
 def _guess(tool: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:

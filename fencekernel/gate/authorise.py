@@ -1,4 +1,4 @@
-"""Decides one `tools/call`, by the tool map and the manifest."""
+"""Decides one call of a tool, by the tool map and the manifest."""
 
 import os
 import re
@@ -7,10 +7,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from fencekernel.agents.tools import ToolRequest, command_line
-from fencekernel.gate.checker import Verdict
+from fencekernel.gate.checker import Answer, Verdict
 from fencekernel.gate.live_checker import LiveChecker
-from fencekernel.gate.mcp.toolmap import ACTIONS, ToolAction, ToolMap
+from fencekernel.gate.toolmap import ACTIONS, ToolAction, ToolMap
 
+_UNMAPPED: dict[str, Answer] = {"gate": "ask", "block": "deny"}
 _ACTS_ON_FOLDER_ITSELF = r"(?i)move|rename|delete|rmdir"
 
 
@@ -31,11 +32,22 @@ class Authoriser:
         call = ToolRequest(tool, os.getcwd())
         if tool not in self._map.tools:
             reason = f"the tool is not in the tool map. To allow it, add it to {self._map.source}"
-            return call, Verdict("allow") if self._map.allows_unmapped else Verdict("ask", reason)
+            answer = _UNMAPPED.get(self._map.unmapped)
+            return call, Verdict(answer, reason) if answer else Verdict("allow")
         for use in self._map.tools[tool]:
             if problem := self._add(call, use, arguments):
                 return call, Verdict("deny", problem)
         return call, self._checker.check(self._as_checked(call))
+
+    def resource(self, method: str, uri: str) -> tuple[ToolRequest, Verdict] | None:
+        """Decide the reading of a resource, if it is a file."""
+        if not re.match(r"(?i)\s*file:", uri):
+            return None
+        call = ToolRequest(method, os.getcwd()).add("read", [unquote(urlsplit(uri.strip()).path) or "/"])
+        # Some servers take all that follows file:// as a path, in which ~ or a folder's name is no host.
+        forms = call.paths[0][1], unquote(re.sub(r"(?i)^\s*file:(?://(?:localhost(?=/))?)?", "", uri)) or "/"
+        checked = ToolRequest(method, call.folder).add("read", list(forms[urlsplit(uri).netloc != "" :]))
+        return call, self._checker.check(self._as_checked(checked.add("secret", [forms[0]])))
 
     def _add(self, call: ToolRequest, use: ToolAction, arguments: dict[str, Any]) -> str | None:
         """Add the targets of one mapped action to `call`. Return the reason if the call must be denied."""
@@ -50,7 +62,7 @@ class Authoriser:
         if not any(values) and all(name.endswith("?") for name in use.arguments):
             values = ["."] if is_file else []
         elif not values:
-            return f"the call has no {names}, so it cannot be checked"
+            return f"the call has no {names}, so it cannot be checked. If that is optional, add ? in the map"
         if action == "exec":
             values = list(map(command_line, values))
         for value in values:

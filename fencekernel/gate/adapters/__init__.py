@@ -1,0 +1,1 @@
+"""Connects `Guard` to agent frameworks. Each module imports its framework, and only `Guard` imports it."""
