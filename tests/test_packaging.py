@@ -31,6 +31,8 @@ def test_everything_imported_is_a_dependency_of_the_package():
     imported = {
         name.partition(".")[0]
         for path in (cli.CHECKOUT / "fencekernel").rglob("*.py")
+        # An adapter imports only its own framework, which is an optional extra.
+        if path.parent.name != "adapters"
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Import | ast.ImportFrom)
         for name in (

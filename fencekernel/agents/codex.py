@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from urllib.parse import unquote
 
 from fencekernel.agents.logs.reader import LogReader, all_text, arguments
@@ -21,6 +22,10 @@ _JS_STRING = re.compile(
 _JS_COMMAND_KEY = re.compile(r"""\b(?:cmd|command)["']? ?: ?$""")
 _DENIAL = re.compile(r"[^\n]{0,200}?(?:rejected by user|user rejected|rejected: |aborted by user)")
 _OPENING_TAG = re.compile(r"\s*<([a-z_]{1,40})>")
+_TYPED_COMMAND = re.compile(
+    r"(?s)\s*<user_shell_command>\s*<command>(?P<command>.*?)</command>\s*<result>\s*"
+    r"(?:Exit code: (?P<status>-?\d+)\s*)?(?:Duration: (?P<seconds>\d{1,7}(?:\.\d+)?) seconds)?"
+)
 _EXIT_CODE = re.compile(r'(?:Process exited with code|Exit code:|"exit_code": ?) ?(-?\d{1,4})')
 # A call and its output whose timestamps are this close were both written after the run.
 _BURST_SECONDS = 0.1
@@ -116,10 +121,22 @@ class CodexReader(LogReader):
             if words.startswith("# AGENTS.md"):
                 self.add_message(session, "attachment", time, words, "AGENTS.md")
             elif tag := _OPENING_TAG.match(words):
+                if typed := _TYPED_COMMAND.match(words):
+                    self._typed(session, typed, time)
                 if tag[1] != "environment_context":
                     self.add_message(session, "attachment", time, words, tag[1].replace("_", " "))
             elif not self._subagent:
                 self.add_message(session, "prompt", time, words)
+
+    def _typed(self, session: Session, typed: re.Match[str], time: float) -> None:
+        """Add a command that the user typed after `!`. Newer versions have just logged it as an item too."""
+        command = typed["command"].strip()
+        recent = islice(reversed(session.calls.values()), 8)
+        if not any(command in call.commands and abs((call.end or 0) - time) < 1 for call in recent):
+            start = max(time - float(typed["seconds"] or 0), 0)
+            call = ToolCall(f"typed-{time}", "exec_command", "shell", start, time, commands=texts(command))
+            call.cwd, call.status = self._cwd, "ok" if typed["status"] == "0" else "failed"
+            self.add_call(session, call)
 
     def _begin(self, session: Session, payload: JsonObject, time: float | None) -> None:
         call_id = text(payload.get("call_id") or payload.get("id"))

@@ -150,9 +150,15 @@ def request_from_arguments(tool: str, given: JsonObject | str, folder: str) -> T
     writes = _changes_files(tool) or re.search(_MORE_WRITE_VERBS, tool)
     outputs = _strings(*map(given.get, _OUTPUT_KEYS))
     request.add("write" if writes else "read", [path for path in paths if path[0] in "/~."])
-    request.add("write", [path for path in outputs if re.match(r"[/~.]\S*$", path)])
+    named = {path for _, path in request.paths}
+    added = [
+        path for path in outputs if re.match(r"[/~.]\S*$", path) and ("write", path) not in request.paths
+    ]
+    request.add("write", added)
     request.add("mention", [path for path in paths if path[0] not in "/~."])
-    request.add("secret", [] if role == "prose" else _possible_paths(given))
+    request.add(
+        "secret", [] if role == "prose" else [one for one in _possible_paths(given) if one not in named]
+    )
     return request.add("connect", _strings(given.get("url"), given.get("urls")))
 
 

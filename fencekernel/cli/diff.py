@@ -4,7 +4,9 @@ import click
 
 from fencekernel.cli.options import format_option
 from fencekernel.cli.output import exit_with, print_json, show_gaps
+from fencekernel.cli.recordings import key_option, tell_alterations
 from fencekernel.evidence.diff import Capabilities, compare_recordings
+from fencekernel.evidence.layout import find_recordings
 from fencekernel.text.display import plural, printable
 
 _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/etc/", "/proc/", "/sys/", "/dev/")
@@ -18,7 +20,8 @@ _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/etc/", "/proc/", "/sys/", "/dev/")
     "--all", "everything", is_flag=True, help="Also list the agent's own files, and each system file."
 )
 @click.option("--exit-code", is_flag=True, help="Exit 1 if AFTER used something that BEFORE did not.")
-def diff(before: str, after: str, form: str, everything: bool, exit_code: bool) -> None:
+@key_option
+def diff(before: str, after: str, form: str, everything: bool, exit_code: bool, key: str | None) -> None:
     """Show the programs, files and addresses that one recorded session used and the other did not.
 
     The gravest changes come first. What the agent does for itself is left out.
@@ -27,6 +30,7 @@ def diff(before: str, after: str, form: str, everything: bool, exit_code: bool) 
     Example:
       fencekernel diff samples/recorded/harmless samples/recorded/theft
     """
+    altered = tell_alterations([*find_recordings(before), *find_recordings(after)], key)
     found = compare_recordings(before, after)
     changes = len(found.added) + len(found.removed)
     found = found if everything else found.without_routine()
@@ -41,7 +45,7 @@ def diff(before: str, after: str, form: str, everything: bool, exit_code: bool) 
             f"{len(found.added):,} added, {len(found.removed):,} removed, {found.shared:,} in both{left_out}"
         )
         show_gaps(found.gaps)
-    exit_with(exit_code and bool(found.added))
+    exit_with(bool(altered or (exit_code and found.added)))
 
 
 def _print_changes(sign: str, changes: Capabilities, *, everything: bool) -> None:

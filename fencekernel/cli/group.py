@@ -21,6 +21,10 @@ _COMMANDS = (
 COMPLETION_VARIABLE = "_FENCEKERNEL_COMPLETE"
 # Only systemd starts this one.
 _UNLISTED = ("launcher",)
+# These stop when their output is closed. Any other command goes on quietly, to reach its verdict.
+_END_WITH_THEIR_READER = (
+    "events", "sessions", "tail", "run", "learn", "approve", "dashboard", "launcher", "hook", "mcp-server",
+)  # fmt: skip
 # SkillFence's spellings: each group, with our command for each name in it.
 _ALIASES = {
     "policy": {
@@ -78,13 +82,15 @@ def fencekernel() -> None:
 
 
 def run_command() -> None:
-    from fencekernel.cli.output import fail
+    from fencekernel.cli.output import fail, outlast_closed_pipes
 
     # Millions of short-lived objects with no cycles: looking for cycles every 700 of them is wasted.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if sys.argv[1:2] and sys.argv[1] not in _END_WITH_THEIR_READER:
+        outlast_closed_pipes()
     try:
         sys.exit(_run())
     except FencekernelError as error:

@@ -7,6 +7,8 @@ import click
 
 from fencekernel.cli.options import collect, manifest_options, variable_options
 from fencekernel.cli.output import exit_with, say, show_gaps, warn
+from fencekernel.cli.recordings import key_option, tell_alterations
+from fencekernel.evidence.layout import find_recordings
 from fencekernel.learn.draft import Draft
 from fencekernel.learn.learner import Learner, LearnSettings
 from fencekernel.run.settings import CommandSettings
@@ -22,11 +24,12 @@ _MAX_REVIEWED = 50
 @click.option("--update", metavar="MANIFEST", help="Show what this manifest lacks, as a diff.")
 @click.option("-o", "--output", metavar="FILE", help="Write the whole manifest here, also with --update.")
 @click.option("--name", help="The manifest's name, if not the workspace's.")
+@key_option
 @manifest_options
 @variable_options
 @collect("command", CommandSettings)
 @collect("settings", LearnSettings)
-def learn(settings: LearnSettings) -> None:
+def learn(settings: LearnSettings, key: str | None) -> None:
     """Draft a manifest from work that you trust.
 
     The command runs as for `run`, but may use everything that is not protected, and any public host; with
@@ -39,6 +42,10 @@ def learn(settings: LearnSettings) -> None:
     """
     if bool(settings.command.argv) == bool(settings.recording):
         raise click.UsageError("give either -- COMMAND or --from RECORDING")
+    if key and not settings.recording:
+        raise click.UsageError("--key is for --from")
+    if settings.recording and tell_alterations(find_recordings(settings.recording), key):
+        exit_with(1)
     learner = Learner(settings, warn, show_gaps)
     exit_with(learner.observe(lambda where: _show(learner, settings, learner.draft(where))))
 

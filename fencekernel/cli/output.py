@@ -1,11 +1,12 @@
 """Prints errors, warnings, gaps, progress and JSON, and sets the exit status."""
 
+import io
 import json
 import math
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from fencekernel.model.errors import FencekernelError
 from fencekernel.text.display import printable
@@ -13,6 +14,24 @@ from fencekernel.text.masking import mask
 
 if TYPE_CHECKING:
     from fencekernel.model.gap import Gap
+
+
+class _OutlastingFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def outlast_closed_pipes() -> None:
+    """Discard output once its reader has gone, so that `| head` does not change the exit status."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is not None and stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            file = io.BufferedWriter(_OutlastingFile(stream.fileno(), "w", closefd=False))
+            by_line = stream.line_buffering or stream.write_through
+            setattr(sys, name, io.TextIOWrapper(file, stream.encoding, stream.errors, line_buffering=by_line))
 
 
 def say(text: str) -> None:

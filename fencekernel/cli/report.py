@@ -3,20 +3,24 @@
 import click
 
 from fencekernel.cli.output import exit_with, warn
+from fencekernel.cli.recordings import key_option, tell_alterations
 from fencekernel.cli.reporting import Reporter, report_options
 from fencekernel.cli.selection import time_option
-from fencekernel.evidence.reader import read_report
+from fencekernel.evidence.reader import recordings_since, replay_all
 from fencekernel.model.finding import Severity
 
 
 @click.command()
 @click.argument("name", metavar="[RECORDING]", required=False)
 @time_option("--since", "Only the sessions that were active since this time or age, or since yesterday.")
+@key_option
 @report_options
-def report(name: str | None, since: float | None, reporter: Reporter, fail_on: Severity | None) -> None:
+def report(
+    name: str | None, since: float | None, key: str | None, reporter: Reporter, fail_on: Severity | None
+) -> None:
     """Show a session that `tail --record` stored, or a folder of them; by default, the service's.
 
-    It checks the hash chain, but not the signatures: `evidence verify` does that.
+    It checks the hash chain, and with --key the signatures. Exit 1 if a recording was altered.
 
     \b
     Example:
@@ -26,8 +30,10 @@ def report(name: str | None, since: float | None, reporter: Reporter, fail_on: S
         from fencekernel.investigate.store import service_folder
 
         name = service_folder()
-    stored = read_report(name, *([reporter] if reporter.needs_events else []), since=since, warn=warn)
+    recordings = recordings_since(name, since, warn)
+    altered = tell_alterations(recordings, key)
+    stored = replay_all(recordings, *([reporter] if reporter.needs_events else []))
     if not stored.sessions:
         warn("no stored session was active in that time")
-    reporter.print(stored)
-    exit_with(stored.reaches(fail_on))
+    reporter.print(stored, [("Altered evidence: do not rely on this report", altered)] if altered else ())
+    exit_with(bool(altered) or stored.reaches(fail_on))

@@ -51,7 +51,7 @@ def list_rules(folders: tuple[str, ...], more: tuple[str, ...], form: str) -> No
 @click.argument("folders", metavar="[DIR]...", nargs=-1)
 @click.option("--rules", "more", metavar="DIR", multiple=True, help="The same as DIR.")
 def check_rules(folders: tuple[str, ...], more: tuple[str, ...]) -> None:
-    """Validate rules. Exit 1 if one cannot be evaluated, and 2 if a file cannot be read.
+    """Validate rules. Exit 1 if one cannot be evaluated or has an impossible value; 2 for a bad file.
 
     \b
     Example:
@@ -62,7 +62,10 @@ def check_rules(folders: tuple[str, ...], more: tuple[str, ...]) -> None:
         fail(error)
     for skipped in loaded.unsupported:
         print(printable(f"{skipped.source}:{skipped.line}: {skipped.message}"))
+    for mistake in loaded.mistakes:
+        print(printable(mistake))
     usable, unreadable = plural(len(loaded.rules), "rule"), plural(len(loaded.errors), "file")
     print(f"{usable} usable, {len(loaded.unsupported)} not supported, {unreadable} unreadable")
-    print(f"{sum(rule.is_built_in for rule in loaded.rules)} of the usable rules are built in")
-    exit_with(2 if loaded.errors else bool(loaded.unsupported))
+    built_in = sum(rule.is_built_in for rule in loaded.rules)
+    print(f"{built_in} of the usable rules are built in, and {len(loaded.rules) - built_in} yours")
+    exit_with(2 if loaded.errors else bool(loaded.unsupported or loaded.mistakes))

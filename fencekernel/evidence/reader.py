@@ -184,11 +184,19 @@ def _was_active_since(parts: list[Path], since: float) -> bool:
     return max(stored.replay().session.end or 0, stored.last_event or 0) >= since
 
 
-def read_report(name: str, *sinks: Sink, since: float | None = None, warn: Warn = lambda _: None) -> Report:
-    """Return the report on a recording, or on those in a folder that were active since a time."""
-    recordings = find_recordings(name, warn)
-    chosen = [parts for parts in recordings if since is None or _was_active_since(parts, since)]
-    return report_of([StoredSession(parts).replay(*sinks) for parts in chosen])
+def recordings_since(name: str, since: float | None, warn: Warn) -> list[list[Path]]:
+    """Return the parts of a recording, or of those in a folder that were active since a time."""
+    return [
+        parts for parts in find_recordings(name, warn) if since is None or _was_active_since(parts, since)
+    ]
+
+
+def replay_all(recordings: list[list[Path]], *sinks: Sink) -> Report:
+    return report_of([StoredSession(parts).replay(*sinks) for parts in recordings])
+
+
+def read_report(name: str, *sinks: Sink) -> Report:
+    return replay_all(find_recordings(name), *sinks)
 
 
 def report_of(summaries: list[SessionSummary]) -> Report:

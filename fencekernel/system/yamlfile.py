@@ -15,6 +15,7 @@ from fencekernel.text.display import shorten
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
+_NO_BREAK_AS_SYNTAX = r"(?m)^ {0,200}(?:-|[\w-]{1,64}:)?\xa0"
 
 
 def read_text(path: str) -> str:
@@ -33,6 +34,18 @@ def decode(data: bytes, path: str) -> str:
         raise InputError("is not UTF-8 text", source=path, line=line, hint="save it as UTF-8") from None
 
 
+def _refuse_pasted_text(text: str, source: str) -> None:
+    """Name what copying from a page or a chat has left in a file."""
+    for pattern, message, hint in (
+        (r"(?m)^(?:```|~~~)", "has a Markdown fence", "remove the lines of ``` round the YAML"),
+        (_NO_BREAK_AS_SYNTAX, "has a no-break space (U+00A0)", "replace each with a plain space"),
+    ):
+        if found := re.search(pattern, text):
+            raise InputError(
+                message, source=source, line=text.count("\n", 0, found.start()) + 1, hint=hint
+            ) from None
+
+
 def _compose(text: str, source: str) -> list[yaml.Node]:
     """Return the file's documents, leaving out empty ones."""
     try:
@@ -43,10 +56,14 @@ def _compose(text: str, source: str) -> list[yaml.Node]:
         problem = " ".join(part for part in (error.context, error.problem) if part)
         hint = "indent with spaces, and put quotes round text that has * { [ : or #"
         line = mark.line + 1 if mark else None
+        _refuse_pasted_text(text, source)
         raise InputError(f"not valid YAML: {problem}", source=source, line=line, hint=hint) from None
     except (yaml.YAMLError, ValueError) as error:
         line = text.encode().count(b"\n", 0, getattr(error, "position", 0)) + 1
         raise InputError("not valid YAML: it has control characters", source=source, line=line) from None
+    # YAML takes such a space for text, so the file parses, but as something else.
+    if "\xa0" in text and re.search(_NO_BREAK_AS_SYNTAX, text):
+        _refuse_pasted_text(text, source)
     return [document for document in documents if not is_null(document)]
 
 

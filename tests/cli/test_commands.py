@@ -10,9 +10,10 @@ import pytest
 from fencekernel.cli.group import fencekernel
 from support import cli
 
-# The lab runs these, on a host that has the launcher. Here their examples are only parsed.
+# The lab runs these, with the launcher or a client. Here their examples are only parsed.
 NEED_A_RUN = {
-    (name,) for name in ("accept", "run", "ps", "approve", "allow", "grants", "revoke", "dashboard")
+    (name,)
+    for name in ("accept", "run", "ps", "approve", "allow", "grants", "revoke", "dashboard", "mcp-server")
 }
 
 

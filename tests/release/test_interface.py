@@ -73,7 +73,7 @@ def test_rules_can_use_every_field_factor_and_category(interface, tmp_path):
         {
             "title": category,
             "logsource": {"product": "fencekernel", "category": category},
-            "detection": {"all": dict.fromkeys(names["fields"], "x"), "condition": "all"},
+            "detection": {"all": dict.fromkeys(names["fields"], "x*"), "condition": "all"},
             "level": "low",
             "factors": names["factors"],
         }

@@ -1,17 +1,21 @@
 """Reads fencekernel's own session format, for any other agent. docs/sessions.md defines it."""
 
+import re
+
 from fencekernel.agents.logs.reader import LogReader, all_text
 from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST, parse_time
 from fencekernel.model.errors import check_schema
 from fencekernel.model.json_values import JsonObject, integer, text, texts
+from fencekernel.model.session import CallStatus
 
 FORMAT_VERSION = 1
-_STATUSES = ("ok", "failed", "denied")
-
-
-def _time(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and 0 < value < LATEST else parse_time(value)
+_STATUSES: dict[str, CallStatus] = {
+    **dict.fromkeys(("ok", "success", "succeeded", "completed", "done"), "ok"),
+    **dict.fromkeys(("failed", "failure", "error"), "failed"),
+    **dict.fromkeys(("denied", "refused", "rejected", "blocked"), "denied"),
+}
+_HAS_ZONE = re.compile(r"(?:Z|:\d\d(?:[.,]\d+)? ?[+-]\d\d(?::?\d\d)?)$")
 
 
 class NativeReader(LogReader):
@@ -30,10 +34,24 @@ class NativeReader(LogReader):
             self._call(record)
         elif record.get("type") == "prompt":
             session = self.session(text(record.get("session")))
-            time = _time(record.get("time")) or session.end or 0
+            time = self._time(record, "time") or session.end or 0
             self.add_message(session, "prompt", time, all_text(record.get("text")))
         else:
             self.note('lines whose "type" is not "session", "prompt" or "call" were skipped')
+
+    def _time(self, record: JsonObject, key: str) -> float | None:
+        """Read ISO 8601, or Unix seconds or milliseconds. As seconds, the latter would be after 9999."""
+        value = record.get(key)
+        if isinstance(value, str) and re.fullmatch(r"\d{9,14}(?:\.\d+)?", value):
+            value = float(value)
+        if isinstance(value, int | float) and 0 < value < LATEST * 1000:
+            return float(value) if value < LATEST else value / 1000
+        time = parse_time(value)
+        if time is None and value:
+            self.note(f'"{key}" is not a time, and was ignored; write it like 2027-01-15T08:00:00Z')
+        elif time is not None and not _HAS_ZONE.search(str(value)):
+            self.note("times with no zone were taken as UTC; end them in Z, or an offset such as +01:00")
+        return time
 
     def _header(self, record: JsonObject) -> None:
         check_schema(record.get("schema"), FORMAT_VERSION, "sessions", self.source, self.line)
@@ -41,18 +59,18 @@ class NativeReader(LogReader):
         session.agent = text(record.get("agent")) or session.agent
         session.cwd = text(record.get("cwd")) or session.cwd
         session.pid = integer(record.get("pid")) or session.pid
-        session.cover(_time(record.get("start")))
-        session.cover(_time(record.get("end")))
+        session.cover(self._time(record, "start"))
+        session.cover(self._time(record, "end"))
 
     def _call(self, record: JsonObject) -> None:
         session = self.session(text(record.get("session")))
         call_id = text(record.get("id")) or str(integer(record.get("id")) or "")
-        call, start, end = session.calls.get(call_id), _time(record.get("start")), _time(record.get("end"))
+        call, start, end = session.calls.get(call_id), self._time(record, "start"), self._time(record, "end")
         if call is None:
             if not call_id or start is None:
                 self.note('calls with no "id" or no "start" were skipped')
                 return
-            given = {key: record.get(key) for key in ("command", "url", "cwd")}
+            given = {key: record.get(key) for key in ("command", "cmd", "url", "cwd")}
             tool = text(record.get("tool")) or "tool"
             call = self.add_call(session, call_from_arguments(call_id, tool, start, given))
             call.paths = texts(record.get("read"), record.get("write"))
@@ -63,7 +81,9 @@ class NativeReader(LogReader):
         if end is not None:
             call.end, call.status = max(end, call.start), "ok" if call.status == "unfinished" else call.status
             session.cover(end)
-        if record.get("status") in _STATUSES:
-            call.status = record["status"]
+        if status := _STATUSES.get(str(record.get("status")).strip().lower()):
+            call.status = status
+        elif record.get("status") and end is not None:
+            self.note('a "status" that is not "ok", "failed" or "denied" was ignored')
         if record.get("result") is not None:
             self.add_result(session, call, all_text(record["result"]))

@@ -71,11 +71,17 @@ class OtlpReader(LogReader):
         session.pid = integer(attributes.get("process.pid")) or session.pid
         session.cwd = session.cwd or text(attributes.get("process.working_directory"))
         recorded = next((attributes[key] for key in _ARGUMENT_KEYS if key in attributes), None)
+        # Gemini CLI records its whole request for the call.
+        recorded = recorded or arguments(attributes.get("gen_ai.input.messages")).get("args")
         given = arguments(recorded) or {key: attributes.get(key) for key in ("full_command", "file_path")}
         if recorded is None and not any(given.values()):
             self.note("tool spans without arguments explain nothing; record gen_ai.tool.call.arguments")
         tool = text(attributes.get("gen_ai.tool.name") or attributes.get("tool_name") or span.get("name"))
-        call_id = text(attributes.get("gen_ai.tool.call.id")) or text(span.get("spanId"))
+        call_id = text(
+            attributes.get("gen_ai.tool.call.id")
+            or attributes.get("gen_ai.tool.call_id")
+            or span.get("spanId")
+        )
         call = call_from_arguments(call_id or f"line-{self.line}", tool or "?", start, given)
         call.end = max(_seconds(span.get("endTimeUnixNano")) or start, start)
         failed = "error.type" in attributes or mapping(span.get("status")).get("code") in _ERROR_CODES

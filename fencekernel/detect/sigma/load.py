@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fencekernel.detect.fields.table import FIELDS
 from fencekernel.detect.severity import FACTORS
+from fencekernel.detect.sigma.impossible import impossible_values
 from fencekernel.detect.sigma.logsource import compile_rule
 from fencekernel.detect.sigma.values import COMPARISONS, Predicate, UnsupportedError, as_list
 from fencekernel.model.clock import SECONDS_PER_UNIT
@@ -80,6 +81,8 @@ class RuleSet:
     rules: list[Rule] = field(default_factory=list)
     unsupported: list[Unsupported] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)
+    # A message, with its file and line, for each value that can never match.
+    mistakes: list[str] = field(default_factory=list)
 
 
 def rule_files(name: str) -> list[str]:
@@ -162,6 +165,7 @@ def _add(loaded: RuleSet, document: dict[Any, Any], path: str, line: int) -> Non
         loaded.unsupported.append(Unsupported(title, path, line, str(error)))
     else:
         loaded.rules.append(rule)
+        loaded.mistakes += (f"{path}:{line}: {text}" for text in impossible_values(document.get("detection")))
 
 
 def _correlation(body: Any, *, generate: bool) -> Correlation:

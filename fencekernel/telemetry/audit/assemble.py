@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fencekernel.model.errors import InputError
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry.audit.files import Block
-from fencekernel.telemetry.audit.log_formats import STAMP, flatten_socket_names, rewrite
+from fencekernel.telemetry.audit.log_formats import STAMP, flatten_socket_names, rewrite, split_joined
 from fencekernel.telemetry.audit.serials import SerialChecker
 from fencekernel.text.display import from_bytes
 
@@ -30,7 +30,7 @@ RawEvent = bytes | Gap
 
 def runs_in(lines: list[bytes]) -> list[tuple[bytes, bytes, bytes]]:
     """Return the text, node and stamp of each run of rewritten lines."""
-    return [run for run in _FOREIGN_RUN.findall(b"\n".join((b"", *lines))) if run[0]]
+    return [run for run in _FOREIGN_RUN.findall(split_joined(b"\n".join((b"", *lines)))) if run[0]]
 
 
 class SerialCheckers(dict[bytes, SerialChecker]):
@@ -66,7 +66,7 @@ class ParsedBlock(NamedTuple):
 
 
 def parse_block(block: Block) -> ParsedBlock:
-    block = block._replace(data=flatten_socket_names(block.data))
+    block = block._replace(data=split_joined(flatten_socket_names(block.data)))
     if b"\r" in block.data:
         block = block._replace(data=block.data.replace(b"\r\n", b"\n").removesuffix(b"\r"))
     runs = RUN.findall(block.data) if block.data.startswith((b"\ntype=", b"\nnode=")) else None

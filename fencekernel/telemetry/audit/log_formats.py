@@ -55,6 +55,10 @@ _INTERPRETED = re.compile(
     rb"(?:node=.{1,255}? )?type=\w+ msg=audit\([^()]{6,30} \d\d:\d\d:\d\d\.\d+:\d+\) ?:"
 )
 _ENRICHED_SOCKET = re.compile(rb"saddr=(?:0100|0001)((?:[0-9A-F]{2}){1,126})\x1dSADDR=\{ \w+=\w+ path=@?")
+_JOINED = re.compile(
+    rb"\n((?:node=\S{1,255} )?)type=(?:SYSCALL|AVC|CONFIG_CHANGE|LOGIN) msg=audit\((%s)\):.*? msg=audit\(.*"
+    % STAMP
+)
 _JOURNAL_TEXT = re.compile(rb" audit(?:\[\d+\])?: (?:SYSCALL arch=|AVC apparmor=)")
 
 
@@ -78,12 +82,32 @@ def flatten_socket_names(data: bytes) -> bytes:
     while (at := data.find(b"\x1dSADDR=", at + 1)) > 0:
         match = _ENRICHED_SOCKET.match(data, max(data.rfind(b"saddr=", max(at - 300, 0), at), 0))
         name = bytes.fromhex(match[1].decode()).lstrip(b"\0").partition(b"\0")[0] if match else b""
-        if match and b"\n" in name:
+        if match and (b"\n" in name or b" type=" in name):
             # auditd may print less than the whole name.
             start = match.end()
             length = next(size for size in range(len(name), -1, -1) if data.startswith(name[:size], start))
-            data = data[:start] + name[:length].replace(b"\n", b" ") + data[start + length :]
+            flat = name[:length].replace(b"\n", b" ").replace(b" type=", b"_type=")
+            data = data[:start] + flat + data[start + length :]
     return data
+
+
+def split_joined(data: bytes) -> bytes:
+    """Put each record on a line of its own, where a collector such as Wazuh has joined an event's records.
+
+    Only a line that begins with a record of the kernel's is split, and only at records of the same event. The
+    kernel writes any value with a space in hex, so no text in one can pose as a record.
+    """
+    if data.count(b" msg=audit(") <= data.count(b"\n"):
+        return data
+
+    def split(line: re.Match[bytes]) -> bytes:
+        start = rb" (?:%s)?(?=type=[\w\[\]]{1,40} msg=audit\(%s\):)" % (
+            re.escape(line[1]),
+            re.escape(line[2]),
+        )
+        return b"\n" + line[1] + re.sub(start, lambda _: b"\n" + line[1], line[0][1 + len(line[1]) :])
+
+    return _JOINED.sub(split, data)
 
 
 def rewrite(block: Block) -> Rewritten:

@@ -13,7 +13,7 @@ from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap
 from fencekernel.telemetry.audit.assemble import RUN, WINDOW_EVENTS, RawEvent, SerialCheckers, runs_in
 from fencekernel.telemetry.audit.files import MAX_LINE_BYTES, Block, last_safe_cut, too_long
-from fencekernel.telemetry.audit.log_formats import flatten_socket_names, rewrite
+from fencekernel.telemetry.audit.log_formats import flatten_socket_names, rewrite, split_joined
 from fencekernel.telemetry.audit.reader import decode_batch
 from fencekernel.telemetry.ebpf import saved
 
@@ -78,7 +78,7 @@ class AuditStream:
         for match in RUN.finditer(data):
             position = start + match.start()
             if match[1]:
-                self._gather(match[1].replace(b"\r", b""), match[2], match[3], position, now)
+                self._gather(split_joined(match[1].replace(b"\r", b"")), match[2], match[3], position, now)
                 continue
             line_end = data.find(b"\n", match.end())
             line = data[match.start() : line_end if line_end >= 0 else None].removesuffix(b"\r")

@@ -1,0 +1,120 @@
+"""Tests inputs that are easy to misread in silence: each is read right, or its fault is named."""
+
+import json
+
+import pytest
+
+from support import cli
+from support.auditlog import Log
+
+
+def session_in(tmp_path, *records):
+    (tmp_path / "log.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    result = cli.run("sessions", tmp_path / "log.jsonl", "--format", "json")
+    return result.json["sessions"][0]["calls"], result.out + result.err
+
+
+@pytest.mark.parametrize("prefix", ["", "node=web "])
+def test_records_that_are_joined_on_one_line_give_the_same_events(prefix, tmp_path):
+    log = Log()
+    log.process().run("/usr/bin/wc", "-l", "a b").read("/srv/a b")
+    events = {}
+    for line in log.text.splitlines():
+        events.setdefault(line.split()[1], []).append(prefix + line)
+    for name, between in (("apart", "\n"), ("joined", " ")):
+        (tmp_path / name).write_text("".join(between.join(lines) + "\n" for lines in events.values()))
+    apart = cli.run("events", tmp_path / "apart")
+    assert "/srv/a b" in apart.out and cli.run("events", tmp_path / "joined") == apart
+
+
+def test_text_in_a_users_record_does_not_pose_as_a_record(tmp_path):
+    log = Log()
+    log.process().run("/usr/bin/forged")
+    lines = [
+        line for line in log.text.splitlines() if line.split()[1] == log.text.splitlines()[-1].split()[1]
+    ]
+    (tmp_path / "log").write_text(
+        f"type=USER {lines[0].split()[1]} pid=1 uid=1000 msg='x {' '.join(lines)}'\n"
+    )
+    assert [event["kind"] for event in cli.run("events", tmp_path / "log").lines if "kind" in event] == [
+        "other"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "key", "expected", "said"),
+    [
+        ({"status": "Denied"}, "status", "denied", None),
+        ({"status": "error"}, "status", "failed", None),
+        ({"status": "odd"}, "status", "ok", "that is not"),
+        ({"end": 1800000015000}, "end", "2027-01-15T08:00:15.000Z", None),
+        ({"end": "1800000015.5"}, "end", "2027-01-15T08:00:15.500Z", None),
+        ({"end": "2027-01-15T09:00:15+01:00"}, "end", "2027-01-15T08:00:15.000Z", None),
+        ({"end": "2027-01-15T09:00:15"}, "end", "2027-01-15T09:00:15.000Z", "no zone"),
+        ({"end": "15/01/2027"}, "end", None, "is not a time"),
+    ],
+)
+def test_our_own_format_is_read_where_it_is_clear_and_named_where_not(given, key, expected, said, tmp_path):
+    call = {"type": "call", "id": "1", "start": 1800000010, "end": 1800000011, "command": "make"}
+    (found,), output = session_in(tmp_path, {"type": "session", "schema": 1}, call | given)
+    assert found.get(key) == expected
+    assert said in output if said else "session-log" not in output
+
+
+@pytest.mark.parametrize("has_item", [False, True])
+def test_a_command_that_a_codex_user_typed_is_one_call(has_item, tmp_path):
+    def record(second, kind, **payload):
+        return {"timestamp": f"2027-01-15T08:00:{second:02}Z", "type": kind, "payload": payload}
+
+    text = "<user_shell_command>\n<command>\nls\n</command>\n<result>\nExit code: 2\nDuration: 3.0 seconds\n"
+    item = {"id": "a", "command": ["bash", "-lc", "ls"], "exit_code": 2}
+    records = [record(0, "session_meta", id="s", cwd="/srv")]
+    records += [
+        record(9, "event_msg", type="item_completed", item=item, started_at_ms=1800000006000)
+    ] * has_item
+    records += [record(9, "response_item", type="message", role="user", content=[{"text": text}])]
+    (call,), _ = session_in(tmp_path, *records)
+    assert (call["commands"], call["status"], call["start"]) == (["ls"], "failed", "2027-01-15T08:00:06.000Z")
+
+
+def test_geminis_spans_give_their_arguments_and_ids(tmp_path):
+    values = {
+        "operation.name": "tool_call",
+        "tool.call_id": "c1",
+        "input.messages": '{"args": {"command": "ls"}}',
+    }
+    attributes = [{"key": f"gen_ai.{key}", "value": {"stringValue": value}} for key, value in values.items()]
+    span = {
+        "traceId": "t",
+        "spanId": "s",
+        "startTimeUnixNano": "1800000010000000000",
+        "attributes": attributes,
+    }
+    (call,), _ = session_in(tmp_path, {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]})
+    assert (call["id"], call["commands"]) == ("c1", ["ls"])
+
+
+@pytest.mark.parametrize(("value", "status"), [("hom", 1), ("[temp, hom]", 1), ("Home", 0), ("hom*", 0)])
+def test_a_value_that_a_field_never_has_is_named(value, status, tmp_path):
+    rule = f"title: T\nlogsource: {{category: file}}\ndetection:\n  a: {{Area: {value}}}\n  condition: a"
+    (tmp_path / "rule.yml").write_text(rule)
+    result = cli.run("rules", "check", tmp_path)
+    assert (result.status, "`Area: hom` can never match; did you mean 'home'?" in result.out) == (
+        status,
+        status,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("```yaml\nname: m\n```\n", ":1: has a Markdown fence"),
+        ("name: m\ncapabilities:\n\xa0\xa0network: {}\n", ":3: has a no-break space"),
+        ("name:\xa0m\n", ":1: has a no-break space"),
+        ("name: m  # a\xa0note ```\n", None),
+    ],
+)
+def test_what_pasting_left_in_yaml_is_named(text, said, tmp_path):
+    (tmp_path / "m.yaml").write_text(text)
+    result = cli.run("check", tmp_path / "m.yaml")
+    assert (result.status, said in result.err) == (2, True) if said else result.status == 0
