@@ -6,6 +6,7 @@ from contextlib import suppress
 
 _SHELLS = (b"sh", b"bash", b"dash", b"zsh")
 _MAX_WRAPPERS = 8
+_WRAPPER_NAME = rb"(?i)(?<![a-z])hooks?(?![a-z])[^/]*(?:/[^/]*)?$|fencekernel[^/]*$"
 
 
 def words_of(pid: int) -> list[bytes]:
@@ -20,10 +21,9 @@ def _is_wrapper(words: list[bytes]) -> bool:
         return True
     is_script = os.path.basename(words[0]).startswith((*_SHELLS, b"python"))
     scripts = [word for word in words[1:] if word[:1] != b"-"][:1] if is_script else []
-    return any(
-        re.search(rb"(?i)(?<![a-z])hooks?(?![a-z])[^/]*(?:/[^/]*)?$|fencekernel[^/]*$", path)
-        for path in scripts
-    )
+    # The word is looked for first, since compiling the pattern would slow every call.
+    named = (path for path in scripts if b"hook" in path.lower() or b"fencekernel" in path)
+    return any(re.search(_WRAPPER_NAME, path) for path in named)
 
 
 def _is_new_shell(words: list[bytes], started: int, own_start: int) -> bool:

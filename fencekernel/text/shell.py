@@ -12,7 +12,7 @@ _PLAIN = re.compile(r"[^\s|&;()<>\\'\"$`]+")
 _QUOTED = re.compile(r'[^"\\$`]+')
 _BLANK = re.compile(r"(?:[^\S\n]|\\\n)*(?:#[^\n]*)?")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?[-?][^${}`'\"\\]*)?\}|([A-Za-z_]\w*)|[\d@*#?$!-])")
-_DEFAULT = re.compile(r"\$\{(\w+):?-([^${}`'\"\\]+)\}")
+_DEFAULT = r"\$\{(\w+):?-([^${}`'\"\\]+)\}"
 _ESCAPE = r"(?s)\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))"
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "{", "!", "fi", "done", "}", "esac")
 
@@ -197,8 +197,9 @@ class _Parser:
                 break
         if self.at == start:
             raise UnparsedError("a word is missing")
-        expands_home = re.match(r"(?:\w+=)?~", self.text[start : self.at]) is not None
-        defaults = _DEFAULT.findall(self.text, start, self.at)
+        written = self.text[start : self.at]
+        expands_home = re.match(r"(?:\w+=)?~", written) is not None
+        defaults = re.findall(_DEFAULT, written) if "${" in written else ()
         return Word("".join(pieces), expands_home, is_pattern, tuple(inner), tuple(defaults))
 
     def _escape_or_expansion(self, inner: list[SimpleCommand], *, quoted: bool) -> str:
