@@ -26,11 +26,6 @@ def _is_wrapper(words: list[bytes]) -> bool:
     return any(re.search(_WRAPPER_NAME, path) for path in named)
 
 
-def _is_new_shell(words: list[bytes], started: int, own_start: int) -> bool:
-    """Return whether a shell began just before the hook, and so was started for this call."""
-    return os.path.basename(words[0]) in _SHELLS and own_start - started < os.sysconf("SC_CLK_TCK")
-
-
 def _parent_and_start(pid: int) -> tuple[int, int]:
     with open(f"/proc/{pid}/stat", "rb") as status:
         fields = status.read().rpartition(b") ")[2].split()
@@ -40,10 +35,15 @@ def _parent_and_start(pid: int) -> tuple[int, int]:
 def agent_pid() -> int:
     pid = os.getppid()
     with suppress(OSError, ValueError, IndexError):
-        own_start = _parent_and_start(os.getpid())[1]
         for _ in range(_MAX_WRAPPERS):
-            (parent, started), words = _parent_and_start(pid), words_of(pid)
-            if parent <= 1 or not (_is_wrapper(words) or _is_new_shell(words, started, own_start)):
+            is_wrapper = _is_wrapper(words := words_of(pid))
+            # Under a profile, reading the agent's own `stat` would be logged as a denial.
+            if not (is_wrapper or os.path.basename(words[0]) in _SHELLS):
+                break
+            parent, started = _parent_and_start(pid)
+            # A shell that began within a second of the hook was started for this call.
+            is_new = _parent_and_start(os.getpid())[1] - started < os.sysconf("SC_CLK_TCK")
+            if parent <= 1 or not (is_wrapper or is_new):
                 break
             pid = parent
     return pid
