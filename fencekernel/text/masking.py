@@ -29,7 +29,7 @@ _BY_CONTEXT = (
     (("sshpass",), rf"(sshpass -p ?){_VALUE}"),
     (("mysql", "mariadb"), rf"((?<!\S)-p){_VALUE}"),
 )
-_SHAPES = (
+_ISSUED = (
     (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----).+?(?=-----END|\Z)"),
     (("://",), r"(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"),
     (("akia", "asia"), r"\b(A[KS]IA|a[ks]ia(?=[a-z]{0,15}\d))(?:[A-Z0-9]{16}|[a-z0-9]{16})\b"),
@@ -37,8 +37,9 @@ _SHAPES = (
     (("sk-", "glpat-", "xox", "pypi-"), r"(?<![\w-])(sk-|glpat-|xox[abeprs]-|pypi-(?=AgE))[\w-]{16,}"),
     (("npm_", "hf_", "k_live_"), r"\b(npm_|hf_|[sr]k_live_)[A-Za-z0-9]{24,}"),
     (("aiza", "ya29."), r"\b(AIza|ya29\.)[\w-]{30,}"),
-    (("eyj",), r"(?<![\w-])(eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
 )
+_JWT = (("eyj",), r"(?<![\w-])(eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]*")
+_SHAPES = (*_ISSUED, _JWT)
 _PATTERNS: tuple[tuple[tuple[str, ...], str], ...] = (*_SHAPES[:2], *_BY_CONTEXT, *_SHAPES[2:])
 _RANDOM = r"(?=[\w+/=.~-]{0,200}\d)[\w+/=.~-]{20,512}+(?![(\[])"
 _SURELY_ASSIGNED = (
@@ -70,18 +71,18 @@ def mask(text: str, *, program: str = "") -> str:
 
 def mask_tokens(text: str) -> str:
     """Hide only what is a secret by its shape, so that code and prose about tokens come through whole."""
-    folded = text.lower()
-    for words, pattern in (*_SHAPES, *_SURELY_ASSIGNED):
-        if any(word in folded for word in words):
-            text = _replace(pattern, text)
-    return text
+    return _mask_by((*_SHAPES, *_SURELY_ASSIGNED), text)
 
 
 def mask_issued_tokens(text: str) -> str:
     """Hide only what can be nothing but a secret. A JWT stays, since it may be a cursor."""
+    return _mask_by(_ISSUED, text)
+
+
+def _mask_by(patterns: Sequence[tuple[tuple[str, ...], str]], text: str) -> str:
     folded = text.lower()
-    for words, pattern in _SHAPES:
-        if words != ("eyj",) and any(word in folded for word in words):
+    for words, pattern in patterns:
+        if any(word in folded for word in words):
             text = _replace(pattern, text)
     return text
 
