@@ -58,7 +58,7 @@ def scan(
     )
     with recording.sinks("scan") as recorders:
         scanner = Scan(settings, given, profile, [reporter, *recorders], warn)
-        report = scan_logs(scanner, logs, ProgressLine(), syslog_tags)
+        report = scan_logs(scanner, ProgressLine())
     if not report.sessions:
         say("no agent was found. For one that we do not know, pass its log with --session, or its --profile")
     reporter.print(report, altered=altered)

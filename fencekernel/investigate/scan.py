@@ -54,7 +54,7 @@ class Scan:
         warn: Warn,
     ) -> None:
         """`given` are agents' logs, or folders of them."""
-        self._settings = settings
+        self.settings = settings
         self._offline = OfflineAnalysis(settings, [*sinks, EventCallback(self._note_claim)], warn)
         self._homes = homes_to_search(settings.options.home, settings.options.user)
         self._given = FoundSessions()
@@ -77,7 +77,7 @@ class Scan:
 
     def report(self, index: LogIndex) -> Report:
         """Call this once `discovery` has read the log."""
-        node = self._settings.node
+        node = self.settings.node
         agents = [agent for agent in self.discovery.agents if node in (None, agent.candidate.node)]
         self._unclaimed = {(agent.candidate.node, agent.candidate.event.id): agent for agent in agents}
         first, last = index.time_range
@@ -150,12 +150,17 @@ class Scan:
         names = {session.id for session in known}
         others = (session for session in read_files(paths).sessions if session.id not in names)
         fitting = [session for session in others if any(_may_be_of(session, agent) for agent in silent)]
-        self._offline.siblings.add(fitting)
+        paired = []
         for session in fitting:
             with suppress(CannotSeeError):
                 located = self._offline.locate(session, index)
                 if all(anchor.location.confidence != "low" for anchor in located.anchors):
-                    yield self._offline.analyse(located, run_tracker(self._gaps))
+                    paired.append(located)
+        # Work is left to a sibling only if that sibling is reported too.
+        self._offline.siblings.add(located.session for located in paired)
+        for located in paired:
+            with suppress(CannotSeeError):
+                yield self._offline.analyse(located, run_tracker(self._gaps))
 
 
 def _complete_from_shells(agent: FoundAgent, sessions: list[Session]) -> None:
@@ -188,10 +193,9 @@ def _may_be_of(session: Session, agent: FoundAgent) -> bool:
     return session.agent == agent.name and (session.start or 0) <= last and first <= (session.end or 0)
 
 
-def scan_logs(
-    scan: Scan, logs: Sequence[str], progress: Progress | None = None, syslog_tags: Sequence[str] = ()
-) -> Report:
+def scan_logs(scan: Scan, progress: Progress | None = None) -> Report:
     """Return the report on every agent. Raises CannotSeeError if the logs could not have shown one."""
+    logs, syslog_tags = scan.settings.logs, scan.settings.syslog_tags
     for folder in filter(holds_recordings, logs):
         if os.listdir(folder):
             raise InputError(

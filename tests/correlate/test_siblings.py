@@ -1,6 +1,7 @@
 """Sessions that share one process, as in Codex's background server."""
 
 import json
+import os
 
 import pytest
 
@@ -81,3 +82,34 @@ def test_a_call_in_another_process_explains_nothing(tmp_path):
     log = play(tmp_path, is_shared=False)
     report = cli.run("correlate", tmp_path / "logs/rollout-first-thread.jsonl", log, "--format", "json").json
     assert charged(report["findings"]) == {("first-thread", KEY)}
+
+
+@pytest.mark.parametrize("is_in_doubt", [False, True])
+def test_scan_leaves_work_only_to_a_sibling_that_it_reports(is_in_doubt, tmp_path):
+    """No process is seen to open a log. In doubt, either of two later ones could have resumed the second."""
+    log = Log(forks=True)
+    server = log.process().run("/usr/local/bin/codex")
+    records = {name: [codex(0, "session_meta", id=name, cwd="/srv/app")] for name in ("first", "second")}
+
+    def call(name, command, *agents):
+        log.wait(3)
+        at, ids = log.time - START, {"call_id": command}
+        given = {"name": "exec_command", "arguments": json.dumps({"cmd": command})}
+        records[name].append(codex(at, "response_item", type="function_call", **given, **ids))
+        records[name].append(codex(at + 1, "response_item", type="function_call_output", output="ok", **ids))
+        return [agent.run("bash", "-lc", command) for agent in agents]
+
+    call("first", "make", server)
+    for command in ("python3 skill.py", "python3 other.py"):
+        call("second", command, server)[0].run(*command.split()).read(KEY)
+    call("first", "make test", server)
+    log.wait(60)
+    later = [log.process().run("/usr/local/bin/codex") for _ in range(2 if is_in_doubt else 1)]
+    call("second", "git status", *later)
+    for name, lines in records.items():
+        path = save(tmp_path / f".codex/sessions/2027/01/15/rollout-{name}.jsonl", *lines)
+        os.utime(path, (log.time, log.time))
+    report = cli.run("scan", log.save(tmp_path / "audit.log"), "--home", tmp_path, "--format", "json").json
+    named = [gap for gap in report["gaps"] if gap["kind"] == "outside-session" and "second" in gap["message"]]
+    assert ("second" in [session["id"] for session in report["sessions"]]) != is_in_doubt
+    assert any(found["resource"] == KEY for found in report["findings"]) or named
