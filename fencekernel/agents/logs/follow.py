@@ -1,39 +1,29 @@
 """Follows agents' logs as they grow, and folders in which new ones appear."""
 
 import os
-import re
 import stat
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import IO
 from weakref import WeakKeyDictionary
 
 from fencekernel.agents.logs.find import LOG_NAME, is_skipped, last_change
-from fencekernel.agents.logs.formats import SessionLog, fill_in_workspace
-from fencekernel.agents.logs.records import MAX_RECORD_BYTES, SQLITE_MAGIC, parse_line, read_records
+from fencekernel.agents.logs.formats import fill_in_workspace
+from fencekernel.agents.logs.growing import DatabaseQueries, GrowingLog, belongs_to_folder_owner
 from fencekernel.model.errors import InputError, unreadable
 from fencekernel.model.gap import Gap
-from fencekernel.model.json_values import JsonObject
 from fencekernel.model.paths import is_within
 from fencekernel.model.session import Session, SessionChanges
-from fencekernel.system.compression import CHUNK, chunks, has_bare_cr, is_plain
-from fencekernel.system.files import open_as_owner, open_named, owner_of
+from fencekernel.system.files import owner_of
 
 # A log that has not changed for this many seconds is closed until it changes again.
 DORMANT = 3600.0
 MAX_OPEN = 256
 MAX_NAMES = 50_000
 MAX_DEPTH = 6
-MAX_LOG_BYTES = 2 << 30
 _TOO_MANY_NAMES = f"there are over {MAX_NAMES:,} logs and folders; further ones are not followed"
 _FOLDER_INTERVAL, _DORMANT_INTERVAL = 0.4, 2.0
 _RETRY_SECONDS = 30.0
-_BYTES_PER_POLL = 2 << 20
-# A database is queried at most this often, and a row may be committed this long after the time that it holds.
-_QUERY_INTERVAL, _COMMIT_SECONDS = 0.4, 30.0
-# One user's databases may take this long at a time, and this share of all the time.
-_MAX_QUERY_SECONDS, _MAX_QUERY_SHARE = 10.0, 0.25
 
 
 @dataclass(eq=False)
@@ -48,19 +38,10 @@ class FollowedSession:
 
 
 @dataclass(eq=False)
-class _Log:
-    path: str
-    named: bool
+class _Log(GrowingLog):
     # Its inode, size and time when it was last read to the end, or skipped.
     seen: tuple[int, int, float] | None = None
-    file: IO[bytes] | None = None
-    content: SessionLog | None = None
-    offset: int = 0
-    line: int = 0
-    rest: bytearray = field(default_factory=bytearray)
     last_read: float = 0.0
-    # For a database, the time from which its rows are yet to be read.
-    rows_since: float | None = None
     reported: set[Gap] = field(default_factory=set)
     # The inode that could not be read, and when to try it again.
     refused: tuple[int, float] = (0, 0.0)
@@ -81,8 +62,7 @@ class SessionFollower:
         # For each folder: its time when it was listed, and the folders in it.
         self._folders: dict[str, tuple[int, list[str]]] = {}
         self._next_folders = self._next_dormant = 0.0
-        # By uid, when that user's databases may next be read.
-        self._next_query: dict[int, float] = {}
+        self._queries = DatabaseQueries(max(since - DORMANT, 0))
         self._is_full = False
 
     def add(self, path: str, *, named: bool) -> None:
@@ -126,9 +106,7 @@ class SessionFollower:
         del self.sessions[key if self.sessions.get(key) is followed else (*key, followed.owner)]
 
     def _close(self, log: _Log) -> None:
-        if log.file:
-            log.file.close()
-        log.file, log.content, log.offset, log.line, log.rest = None, None, 0, 0, bytearray()
+        log.close()
         log.merged.clear()
         self._active.pop(log, None)
 
@@ -144,7 +122,7 @@ class SessionFollower:
             return
         listed, children = self._folders.get(path, (0, []))
         if listed != status.st_mtime_ns:
-            children = list(self._list(path)) if named or _belongs_to_folder_owner(path, status) else []
+            children = list(self._list(path)) if named or belongs_to_folder_owner(path, status) else []
             # A second change within one clock tick leaves the mtime as it is, so list a fresh folder again.
             is_fresh = abs(time.time() - status.st_mtime) < 0.05
             self._folders[path] = (0 if is_fresh else status.st_mtime_ns, children)
@@ -181,7 +159,7 @@ class SessionFollower:
             status = os.stat(log.path, follow_symlinks=log.named)
         except OSError:
             status = None
-        if log.file and (status is None or _is_replaced(log.file, log.offset, status)):
+        if log.is_replaced(status):
             self._report(
                 log, Gap("session-log", "the log was removed, replaced or cut short", source=log.path)
             )
@@ -190,10 +168,9 @@ class SessionFollower:
             del self._logs[log.path]
             self._close(log)
             return []
-        is_database = log.rows_since is not None or log.path.endswith(".db")
-        if is_database and not final and now < self._next_query.get(status.st_uid, 0):
+        if log.is_database and not final and self._queries.must_wait(status.st_uid, now):
             return []
-        state = (status.st_ino, status.st_size, last_change(log.path) if is_database else status.st_mtime)
+        state = (status.st_ino, status.st_size, last_change(log.path) if log.is_database else status.st_mtime)
         is_refused = log.refused[0] == status.st_ino and now < log.refused[1]
         if is_refused or (state == log.seen and not (final and log.rest)):
             return []
@@ -201,7 +178,8 @@ class SessionFollower:
             log.seen = state
             return []
         try:
-            self._read(log, now, final=final)
+            # One huge log must not delay the reading of kernel events.
+            log.read(self._queries, now, to_end=final or not self._since, final=final)
         except (InputError, OSError) as error:
             problem = error if isinstance(error, InputError) else unreadable(log.path, error)
             self._close(log)
@@ -214,48 +192,6 @@ class SessionFollower:
         if len(self._active) > MAX_OPEN:
             self._close(min(self._active, key=lambda active: active.last_read))
         return changed
-
-    def _read(self, log: _Log, now: float, *, final: bool) -> None:
-        if log.file is None or log.content is None:
-            log.file = _open(log)
-            log.content = (log.content if log.rows_since is not None else None) or SessionLog(log.path)
-        descriptor = log.file.fileno()
-        head = b"" if log.offset else os.pread(descriptor, CHUNK, 0).removeprefix(b"\xef\xbb\xbf")
-        if head.startswith(SQLITE_MAGIC):
-            with log.file:
-                log.file, owner = None, os.fstat(descriptor).st_uid
-            self._read_rows(log, log.content, owner, now)
-            return
-        if os.fstat(descriptor).st_size > MAX_LOG_BYTES:
-            raise InputError(f"is larger than {MAX_LOG_BYTES >> 30} GB")
-        if not is_plain(head) or has_bare_cr(head) or re.match(rb"[{[]\r?\n", head):
-            # A single document, which is rewritten on each change. It may be half written, so drop the gaps.
-            with log.file as file:
-                log.file = None
-                items = read_records(chunks(file, log.path), log.path)
-                log.content.feed(item for item in items if not isinstance(item, Gap))
-            return
-        while data := os.pread(descriptor, _BYTES_PER_POLL, log.offset):
-            log.content.feed(_whole_lines(log, data if log.offset else data.removeprefix(b"\xef\xbb\xbf")))
-            log.offset += len(data)
-            # One huge log must not delay the reading of kernel events.
-            if self._since and not final:
-                break
-        if final:
-            log.content.feed(_whole_lines(log, b"\n"))
-
-    def _read_rows(self, log: _Log, content: SessionLog, owner: int, now: float) -> None:
-        from fencekernel.agents.logs.database import read_database
-
-        since = max(self._since - DORMANT, 0) if log.rows_since is None else log.rows_since
-        began, next_since = time.monotonic(), time.time() - _COMMIT_SECONDS
-        try:
-            content.feed(read_database(log.path, owner, since, _MAX_QUERY_SECONDS))
-            log.rows_since = next_since
-        finally:
-            self._next_query[owner] = now + max(
-                (time.monotonic() - began) / _MAX_QUERY_SHARE, _QUERY_INTERVAL
-            )
 
     def _report(self, log: _Log, gap: Gap) -> None:
         if (kind := replace(gap, count=1)) not in log.reported:
@@ -286,34 +222,6 @@ class SessionFollower:
         for gap in log.content.gaps:
             self._report(log, replace(gap, session=changed[-1].session.id) if changed else gap)
         return changed
-
-
-def _belongs_to_folder_owner(path: str, status: os.stat_result) -> bool:
-    """Return whether a file belongs to the user whose folder it is in. A link could lead to anyone's."""
-    return owner_of(path) in (None, os.geteuid(), status.st_uid)
-
-
-def _is_replaced(file: IO[bytes], offset: int, status: os.stat_result) -> bool:
-    return status.st_ino != os.fstat(file.fileno()).st_ino or status.st_size < offset
-
-
-def _open(log: _Log) -> IO[bytes]:
-    flags = os.O_RDONLY | os.O_NONBLOCK
-    file = os.fdopen(open_named(log.path, flags), "rb") if log.named else open_as_owner(log.path)
-    status = os.fstat(file.fileno())
-    if stat.S_ISREG(status.st_mode) and (log.named or _belongs_to_folder_owner(log.path, status)):
-        return file
-    file.close()
-    raise InputError("is not a regular file of the user whose folder it is in")
-
-
-def _whole_lines(log: _Log, data: bytes) -> Iterator[tuple[int, JsonObject] | Gap]:
-    *endings, rest = data.split(b"\n")
-    for ending in endings:
-        line, log.rest, log.line = bytes(log.rest + ending), bytearray(), log.line + 1
-        yield from parse_line(line, log.path, log.line)
-    # Past the limit a line is cut, and is then reported as broken.
-    log.rest += rest[: MAX_RECORD_BYTES - len(log.rest)]
 
 
 def _merge(session: Session, changes: SessionChanges) -> bool:
