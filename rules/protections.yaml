@@ -6,6 +6,7 @@
 # but_not   endings that a path's final * does not match.
 # supervised  what replaces the /**/ paths and folders under `run`. It is wider, since the supervisor can create
 #           these for git: bare repositories named NAME.git, and every folder of a submodule or a worktree.
+# unguarded  how the paths start whose folders are ordinary ones, which the work must be able to make and rename.
 # folders   the folders above a /**/ path, which must not be moved. For other paths they are derived.
 schema: 1
 protections:
@@ -164,6 +165,11 @@ protections:
       - ${workspace}/.github/{hooks,copilot,extensions}/**
       - ${workspace}/.{mcp.json,cursor/mcp.json,cursor/hooks.json,vscode/tasks.json,vscode/settings.json,vscode/mcp.json}
       - /etc/{claude-code,codex,gemini-cli,github-copilot,opencode}/**
+    unguarded:
+      - ${workspace}/*/
+      - ${workspace}/packages/*/
+      - ${workspace}/apps/*/
+      - ${workspace}/.github/
   confinement:
     category: evidence
     summary: the audit log, and the settings of auditd, AppArmor and fencekernel

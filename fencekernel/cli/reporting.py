@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO
 
 import click
@@ -61,7 +62,8 @@ class Reporter(Sink):
         """
         warning = [("Altered evidence: do not rely on this report", list(altered))] if altered else []
         sections = [*warning, *sections]
-        report.gaps[:0] = (Gap("evidence", f"altered evidence: {problem}") for problem in altered)
+        first = [Gap("evidence", f"altered evidence: {problem}") for problem in altered]
+        report = replace(report, gaps=first + report.gaps)
         view = ReportView(report, masked=self._masked)
         if self.form == "text":
             from fencekernel.report.text import print_report

@@ -1,6 +1,5 @@
 """Expands a manifest's path patterns for this host, and follows only the links that can be trusted."""
 
-import errno
 import os
 import re
 import stat
@@ -140,21 +139,7 @@ _link_reader = ContextVar[Callable[[str], str | None]]("link_reader", default=_r
 @contextmanager
 def reading_links_once() -> Iterator[None]:
     """Remember each link for the length of the block. Resolving a manifest asks for the same ones often."""
-    missing: set[str] = set()
-
-    @cache
-    def read_link(path: str) -> str | None:
-        # Most protected paths are in a folder that does not exist, and nothing in that can be a link.
-        if path.rpartition("/")[0] not in missing:
-            try:
-                return os.readlink(path)
-            except OSError as error:
-                if error.errno != errno.ENOENT:
-                    return None
-        missing.add(path)
-        return None
-
-    token = _link_reader.set(read_link)
+    token = _link_reader.set(cache(_read_link))
     try:
         yield
     finally:

@@ -37,6 +37,7 @@ class Protection(NamedTuple):
     but_not: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()
     supervised: tuple[str, ...] = ()
+    unguarded: tuple[str, ...] = ()
 
     @property
     def hides(self) -> bool:
@@ -233,8 +234,7 @@ class DenyRules:
             place = expand_pattern(pattern.removeprefix("/**/"), workspace, home)
             if protection.but_not and place.rest:
                 continue
-            # Each folder above these is an ordinary one, which the work must be able to make.
-            if pattern.startswith("${workspace}/") and ("*/." in pattern or "/.github/" in pattern):
+            if pattern.startswith(protection.unguarded):
                 continue
             links = _links_inside(place) if listing else []
             # Few paths have a link, and there are hundreds of them at each launch.

@@ -58,7 +58,7 @@ def _qemu(suite, share, with_agents, with_toolchains, counted):
     argv += ["-display", "none", "-monitor", "none", "-nic", "none", "-serial", f"file:{share}/console.log"]
     argv += ["-kernel", f"{system}/kernel", "-initrd", f"{system}/initrd"]
     options = "root=/dev/vda rw console=ttyS0 quiet mitigations=off init_on_alloc=0 fencekernel-lab"
-    # At random addresses, QEMU translates each process's libraries anew, and an exec takes four times as long.
+    # QEMU translates libraries anew at each random address, which makes an exec four times slower.
     options += " norandmaps"
     if suite == image.BACKPORTS:
         options += " sysctl.kernel.apparmor_restrict_unprivileged_unconfined=1"
