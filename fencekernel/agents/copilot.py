@@ -88,7 +88,8 @@ class CopilotReader(LogReader):
         if mapping(data.get("error")).get("code") in ("denied", "rejected"):
             call.status = "denied"
         else:
-            has_failed = not data.get("success") or mapping(data.get("shellExecution")).get("exitCode")
+            exit_code = mapping(data.get("shellExecution")).get("exitCode")
+            has_failed = not data.get("success") or exit_code not in (None, 0, "0")
             call.status = "failed" if has_failed else "ok"
         call.background |= call.kind == "shell" and bool(_STILL_RUNNING.search(output[-512:]))
         self.add_result(session, call, output)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from fencekernel.evidence.chain import Head, parse_object
+from fencekernel.evidence.chain import Head, parse_object, record_in
 from fencekernel.evidence.keys import PublicKey, SigningKey
 from fencekernel.evidence.layout import Line, is_being_written, marker_of, read_lines, signature_of
 from fencekernel.evidence.writer import statement
@@ -68,6 +68,8 @@ def _claim(members: Any, witness: str) -> list[Claim]:
 
 def check_link(line: Line, head: Head, rest: Iterator[Line]) -> tuple[VerifyStatus, str, int] | None:
     """Say what is wrong, if `line` is not the record that follows `head`."""
+    if not line.record and line.text.endswith(b"\r\n") and record_in(line.text[:-2] + b"\n"):
+        return "edited", "this line's end was changed to CRLF; use an exact copy, or dos2unix", line.number
     if not line.record:
         return "edited", "this record does not match its hash", line.number
     seq, wanted = line.record["seq"], head.seq + 1

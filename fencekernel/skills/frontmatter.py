@@ -14,7 +14,7 @@ from fencekernel.system.yamlfile import YamlFile, describe, is_null
 _MAX_LENGTHS = {"name": 64, "description": 1024, "compatibility": 500, "license": None, "allowed-tools": None}
 _ENTRY = re.compile(r"(?m)^([\w-]{1,64}):(.*(?:\n(?![\w-]{1,64}:).*)*)")
 _MAX_KEYS = 100
-_BLOCK = re.compile(r"(?s)---[ \t]*(\r?\n.*?\n|\r?\n)---[ \t]*(?:\r?\n|\Z)")
+_BLOCK = re.compile(r"(?s)---[ \t]*([\r\n].*?(?<=[\r\n]))---[ \t]*(?:\r\n?|\n|\Z)")
 
 
 class FrontMatter(NamedTuple):

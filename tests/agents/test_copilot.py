@@ -24,6 +24,12 @@ def call(name, at, tool, given, **outcome):
 HEADER = event(0, "session.start", sessionId=ID, context={"cwd": WORKSPACE})
 
 
+@pytest.mark.parametrize(("code", "status"), [(0, "ok"), ("0", "ok"), (-9, "failed"), ("2", "failed")])
+def test_an_exit_code_may_be_text(code, status, tmp_path):
+    records = call("a", 1, "bash", {"command": "make"}, shellExecution={"exitCode": code})
+    assert calls(save(tmp_path / "events.jsonl", HEADER, *records)) == [("a", "shell", status, "make")]
+
+
 def test_calls_and_their_statuses(tmp_path):
     path = save(
         tmp_path / f".copilot/session-state/{ID}/events.jsonl",

@@ -97,6 +97,14 @@ def test_verify_names_what_was_done(part, name):
     ) == (expected[1] in ("cut", "reordered") or name in ("an edit", "an addition"))
 
 
+@pytest.mark.parametrize("is_edited_too", [False, True])
+def test_changed_line_ends_are_named_but_excuse_no_edit(part, is_edited_too):
+    text = part.read_bytes().replace(b"\n", b"\r\n")
+    part.write_bytes(text.replace(b'"type"', b'"kind"', 1) if is_edited_too else text)
+    result = cli.run("evidence", "verify", part, "--key", PUBLIC, "--format", "json")
+    assert (result.status, "CRLF" in json.dumps(result.json)) == (1, not is_edited_too)
+
+
 def test_a_forged_sign_of_a_crash_does_not_excuse_a_cut(part):
     lines = up_to_first_seal(part.read_bytes().splitlines(keepends=True))
     part.write_bytes(b"".join(lines))

@@ -34,9 +34,11 @@ def test_bad_front_matter_is_named_by_its_line(front, line, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_good_front_matter_passes_however_it_was_saved(encoding, tmp_path):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_good_front_matter_passes_however_it_was_saved(encoding, line_end, tmp_path):
     text = f"---\r\nname: tidy\r\ndescription: {'é' * 1024}\r\n"
     text += "license: MIT\r\nmetadata:\r\n  version: 1.0\r\n---"
+    text = text.replace("\r\n", line_end)
     assert flags(skill(tmp_path, files={"SKILL.md": text.encode(encoding)})) == (0, [])
 
 
