@@ -25,6 +25,8 @@ class SharedProcesses:
     """Gives each session its siblings: those that are reported on too, or else those beside its log."""
 
     def __init__(self) -> None:
+        # False if the report stands for the whole log, so that no work may be left out of it.
+        self.looks_beside = True
         self._reported: dict[str, Session] = {}
         self._calls: dict[str, CallIndex] = {}
         self._processes: dict[str, set[_Process]] = {}
@@ -46,7 +48,9 @@ class SharedProcesses:
             for other in self._reported.values()
             if other.agent == session.agent and other is not session
         ]
-        others = [other for other in others or sessions_beside(session, since) if (other.end or 0) >= since]
+        if not others and self.looks_beside:
+            others = list(sessions_beside(session, since))
+        others = [other for other in others if (other.end or 0) >= since]
 
         def shares_process(other: Session) -> bool:
             if other.id not in self._processes:

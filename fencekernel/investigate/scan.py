@@ -56,6 +56,7 @@ class Scan:
         """`given` are agents' logs, or folders of them."""
         self.settings = settings
         self._offline = OfflineAnalysis(settings, [*sinks, EventCallback(self._note_claim)], warn)
+        self._offline.siblings.looks_beside = False
         self._homes = homes_to_search(settings.options.home, settings.options.user)
         self._given = FoundSessions()
         for name in given:

@@ -110,6 +110,5 @@ def test_scan_leaves_work_only_to_a_sibling_that_it_reports(is_in_doubt, tmp_pat
         path = save(tmp_path / f".codex/sessions/2027/01/15/rollout-{name}.jsonl", *lines)
         os.utime(path, (log.time, log.time))
     report = cli.run("scan", log.save(tmp_path / "audit.log"), "--home", tmp_path, "--format", "json").json
-    named = [gap for gap in report["gaps"] if gap["kind"] == "outside-session" and "second" in gap["message"]]
     assert ("second" in [session["id"] for session in report["sessions"]]) != is_in_doubt
-    assert any(found["resource"] == KEY for found in report["findings"]) or named
+    assert any(found["resource"] == KEY for found in report["findings"])
