@@ -25,10 +25,10 @@ SELECT substr(id, 1, 256), substr(parent_id, 1, 256), substr(directory, 1, 4096)
     CAST(time_created AS INTEGER), CAST(time_updated AS INTEGER) AS updated
 FROM session ORDER BY updated DESC
 """
-_PARTS = """
-SELECT part.id, part.time_created, part.data, message.data LIKE '%"role":"user"%'
-FROM part LEFT JOIN message ON message.id = part.message_id
-WHERE part.session_id = ? AND part.time_updated >= ? ORDER BY part.rowid
+_PARTS = "SELECT rowid, id, time_created FROM part WHERE session_id = ? AND time_updated >= ? ORDER BY rowid"
+_PART = """
+SELECT part.data, message.data LIKE '%"role":"user"%'
+FROM part LEFT JOIN message ON message.id = part.message_id WHERE part.rowid = ?
 """
 _NEWER_CALLS = (
     """SELECT 1 FROM session_message WHERE session_id = ? AND data LIKE '%"type":"tool"%' LIMIT 1"""
@@ -52,8 +52,13 @@ def database_records(database: "Connection", since: float) -> Iterator[JsonObjec
         common = {"session": root, "subagent": None if root == own_id else own_id, "cwd": folder}
         yield {"opencode": "session", "version": version, "time": created, **common}
         has_parts = False
-        for part_id, time, data, is_users in database.execute(_PARTS, (own_id, since * 1000)):
+        for row, part_id, time in database.execute(_PARTS, (own_id, since * 1000)):
             has_parts = True
+            try:
+                data, is_users = database.execute(_PART, [row]).fetchone()
+            except database.DataError:
+                # A row that is too big counts as broken, and must not hide those after it.
+                data, is_users = "", False
             yield {
                 "opencode": "part",
                 "id": part_id,

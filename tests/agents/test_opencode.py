@@ -117,9 +117,50 @@ def test_a_read_ends_at_its_deadline(database):
         list(read_database(str(database.path), owner + 1))
 
 
-def test_a_huge_computed_value_is_refused(database):
+def test_a_huge_computed_value_is_a_gap(database):
     database.execute("ALTER TABLE part DROP data; ALTER TABLE part ADD data AS (hex(zeroblob(150000000)))")
-    assert "too big" in cli.run("sessions", database.path).err
+    assert "broken rows" in cli.run("sessions", database.path, "--format", "json").err
+
+
+def test_a_row_that_is_too_big_hides_no_later_call(database):
+    database.part("ses_main", "huge", START + 3, {"type": "file"})
+    database.execute("UPDATE part SET data = hex(zeroblob(34000000)) WHERE id LIKE '%huge'")
+    database.call("ses_main", "b", "bash", {"command": "ls"}, START + 4, START + 5)
+    session = only_session(database.path)
+    assert (list(session.calls), [gap.kind for gap in session.gaps]) == (["a", "b"], ["session-log"])
+
+
+@pytest.mark.parametrize("name", ["opencode-{}.db", "log{}.jsonl"])
+def test_a_users_databases_take_turns_whatever_their_names(name, database, tmp_path):
+    follower, now = SessionFollower(since=time.time() - 60), time.time()
+    (folder := tmp_path / "copies").mkdir()
+    for number in range(3):
+        database.execute("DELETE FROM session")
+        database.session(f"ses_{number}", now)
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        shutil.copy(database.path, folder / name.format(number))
+    follower.add(str(folder), named=False)
+    for turn in range(3):
+        # Each looks busy, so the first would take every turn if it could.
+        for path in folder.iterdir():
+            os.utime(path, (now, now + turn))
+        follower.poll(100 * (turn + 1))
+        assert len(follower.sessions) == turn + 1
+
+
+def test_an_id_that_is_used_again_after_a_pause_is_another_call(database):
+    follower, now = SessionFollower(since=time.time() - 7200), time.time()
+    database.execute("DELETE FROM session")
+    follower.add(str(database.path.parent), named=False)
+    database.session("ses_one", now - 600)
+    database.call("ses_one", "call_0", "bash", {"command": "make"}, now - 600, now - 599)
+    follower.poll(10)
+    follower.poll(20 + DORMANT)
+    time.sleep(0.02)
+    database.execute("UPDATE part SET id = id || '-first'")
+    database.call("ses_one", "call_0", "bash", {"command": "ls"}, now)
+    (followed,) = follower.poll(30 + DORMANT)
+    assert [call.commands for call in followed.session.calls.values()] == [["make"], ["ls"]]
 
 
 def test_a_database_that_wakes_is_not_read_from_its_start_again(database):

@@ -1,7 +1,7 @@
 """Reads an agent's SQLite log as JSON records, without changing it.
 
 SQLite opens files by name, and the user controls both the names and the content. So it runs in a child, which
-has no more than that user's rights, and is killed if it stalls.
+reads only that user's files, and is killed if it stalls. Root's child first becomes that user.
 """
 
 import json

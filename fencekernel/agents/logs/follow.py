@@ -59,6 +59,8 @@ class SessionFollower:
         self._since = since
         self._logs: dict[str, _Log] = {}
         self._active: dict[_Log, None] = {}
+        # The databases that have changed and have not had their turn, in the order in which they asked.
+        self._waiting: dict[_Log, None] = {}
         # For each folder: its time when it was listed, and the folders in it.
         self._folders: dict[str, tuple[int, list[str]]] = {}
         self._next_folders = self._next_dormant = 0.0
@@ -90,6 +92,7 @@ class SessionFollower:
         logs = list(self._active)
         if final or now >= self._next_dormant:
             self._next_dormant, logs = now + _DORMANT_INTERVAL, list(self._logs.values())
+        logs, self._waiting = list(dict.fromkeys([*self._waiting, *logs])), {}
         changed = [session for log in logs for session in self._refresh(log, now, final=final)]
         for log in [log for log in self._active if now - log.last_read > DORMANT]:
             self._close(log)
@@ -109,6 +112,7 @@ class SessionFollower:
         log.close()
         log.merged.clear()
         self._active.pop(log, None)
+        self._waiting.pop(log, None)
 
     def _scan(self, path: str, depth: int, *, named: bool = False) -> None:
         try:
@@ -168,8 +172,6 @@ class SessionFollower:
             del self._logs[log.path]
             self._close(log)
             return []
-        if log.is_database and not final and self._queries.must_wait(status.st_uid, now):
-            return []
         state = (status.st_ino, status.st_size, last_change(log.path) if log.is_database else status.st_mtime)
         is_refused = log.refused[0] == status.st_ino and now < log.refused[1]
         if is_refused or (state == log.seen and not (final and log.rest)):
@@ -179,7 +181,9 @@ class SessionFollower:
             return []
         try:
             # One huge log must not delay the reading of kernel events.
-            log.read(self._queries, now, to_end=final or not self._since, final=final)
+            if not log.read(self._queries, now, to_end=final or not self._since, final=final):
+                self._waiting[log] = None
+                return []
         except (InputError, OSError) as error:
             problem = error if isinstance(error, InputError) else unreadable(log.path, error)
             self._close(log)
@@ -216,7 +220,7 @@ class SessionFollower:
                 followed = self.sessions[part.agent, part.id, owner] = new
             if followed not in log.merged or log.merged[followed].session is not part:
                 log.merged[followed] = SessionChanges(part)
-            if followed.owner == owner and _merge(followed.session, log.merged[followed]):
+            if followed.owner == owner and _merge(followed.session, log.merged[followed], log):
                 followed.changed = now
                 changed.append(followed)
         for gap in log.content.gaps:
@@ -224,7 +228,7 @@ class SessionFollower:
         return changed
 
 
-def _merge(session: Session, changes: SessionChanges) -> bool:
+def _merge(session: Session, changes: SessionChanges, log: _Log) -> bool:
     """Bring `session` up to date with one of its files. A call that is taken out of the log stays."""
     part = changes.session
     before = (session.start, session.end, session.pid)
@@ -235,8 +239,12 @@ def _merge(session: Session, changes: SessionChanges) -> bool:
     fill_in_workspace(session, part.source)
     is_changed = not session.calls or before != (session.start, session.end, session.pid)
     session.passages |= changes.passages()
-    for call in changes.calls():
-        known = session.calls.get(call.id)
+    for changed in changes.calls():
+        call, known = changed, session.calls.get(changed.id)
+        # A database is not read from its start again, so its reader cannot tell that an id was used before.
+        if known and log.is_database and abs(known.start - call.start) > 1:
+            call = replace(call, id=f"{call.id}-{call.start:.0f}")
+            known = session.calls.get(call.id)
         if known == call:
             continue
         is_changed = True

@@ -34,10 +34,10 @@ class DatabaseQueries:
         # By uid, when that user's databases may next be read.
         self._next_query: dict[int, float] = {}
 
-    def must_wait(self, owner: int, now: float) -> bool:
-        return now < self._next_query.get(owner, 0)
-
-    def read(self, log: "GrowingLog", content: SessionLog, owner: int, now: float) -> None:
+    def read(self, log: "GrowingLog", content: SessionLog, owner: int, now: float, *, final: bool) -> bool:
+        """Return False, with nothing read, if the owner's databases have had their time for now."""
+        if not final and now < self._next_query.get(owner, 0):
+            return False
         from fencekernel.agents.logs.database import read_database
 
         since = self._since if log.rows_since is None else log.rows_since
@@ -48,6 +48,7 @@ class DatabaseQueries:
         finally:
             pause = (time.monotonic() - began) / _MAX_QUERY_SHARE
             self._next_query[owner] = now + max(pause, _QUERY_INTERVAL)
+        return True
 
 
 @dataclass(eq=False)
@@ -75,8 +76,11 @@ class GrowingLog:
         inode = os.fstat(self.file.fileno()).st_ino
         return status is None or status.st_ino != inode or status.st_size < self.offset
 
-    def read(self, queries: DatabaseQueries, now: float, *, to_end: bool, final: bool) -> None:
-        """Add what is new to `content`. If `final`, a last line need not have ended."""
+    def read(self, queries: DatabaseQueries, now: float, *, to_end: bool, final: bool) -> bool:
+        """Add what is new to `content`, or return False if a database must wait for its turn.
+
+        If `final`, nothing waits, and a last line need not have ended.
+        """
         if self.file is None or self.content is None:
             self.file = self._open()
             self.content = (self.content if self.rows_since is not None else None) or SessionLog(self.path)
@@ -85,8 +89,7 @@ class GrowingLog:
         if head.startswith(SQLITE_MAGIC):
             with self.file:
                 self.file, owner = None, os.fstat(descriptor).st_uid
-            queries.read(self, self.content, owner, now)
-            return
+            return queries.read(self, self.content, owner, now, final=final)
         if os.fstat(descriptor).st_size > MAX_LOG_BYTES:
             raise InputError(f"is larger than {MAX_LOG_BYTES >> 30} GB")
         if not is_plain(head) or has_bare_cr(head) or re.match(rb"[{[]\r?\n", head):
@@ -95,7 +98,7 @@ class GrowingLog:
                 self.file = None
                 items = read_records(chunks(file, self.path), self.path)
                 self.content.feed(item for item in items if not isinstance(item, Gap))
-            return
+            return True
         while data := os.pread(descriptor, _BYTES_PER_READ, self.offset):
             self.content.feed(self._whole_lines(data if self.offset else data.removeprefix(_BYTE_ORDER_MARK)))
             self.offset += len(data)
@@ -103,6 +106,7 @@ class GrowingLog:
                 break
         if final:
             self.content.feed(self._whole_lines(b"\n"))
+        return True
 
     def close(self) -> None:
         if self.file:
