@@ -1,6 +1,5 @@
 """Writes globs in AppArmor's pattern language. All text that enters a rule goes through `escape`."""
 
-from functools import lru_cache
 from itertools import groupby
 
 from fencekernel.policy.globs import ONE, SLASH, AnyBut, Either, Glob, Wildcard
@@ -25,8 +24,6 @@ def quoted(glob: Glob) -> str:
     return f'"{_render(glob)}"'
 
 
-# Most protections are the same in every profile, so the launcher has rendered them before a run starts.
-@lru_cache(maxsize=4096)
 def _render(glob: Glob, *, in_braces: bool = False) -> str:
     pieces = []
     for is_text, group in groupby(enumerate(glob), lambda pair: isinstance(pair[1], int)):
