@@ -179,6 +179,29 @@ def links_on_the_way(path: str) -> list[str]:
     return links
 
 
+class LinkedPaths:
+    """Says which of many normalised paths have a link on the way. Each folder is looked at once."""
+
+    def __init__(self) -> None:
+        # None for a path that is missing, so that nothing inside it can be a link.
+        self._known: dict[str, bool | None] = {"": False}
+
+    def __contains__(self, path: str) -> bool:
+        folder, unknown = path, []
+        while folder not in self._known:
+            unknown.append(folder)
+            folder = folder.rpartition("/")[0]
+        found = self._known[folder]
+        for each in reversed(unknown):
+            if found is False:
+                try:
+                    found = stat.S_ISLNK(os.lstat(each).st_mode)
+                except OSError:
+                    found = None
+            self._known[each] = found
+        return bool(found)
+
+
 def real_path(path: str) -> str:
     """Resolve every link in `path`, except /proc/self."""
     return resolve_links(path)[0]

@@ -11,6 +11,7 @@ from fencekernel.policy import globs
 from fencekernel.policy.globs import Exclusion, Glob
 from fencekernel.policy.model import DENY_READ, DENY_WRITE, Exemption, FileRule, Origin, PrivateTmp
 from fencekernel.policy.path_patterns import (
+    LinkedPaths,
     PathPattern,
     expand_braces,
     expand_pattern,
@@ -147,6 +148,7 @@ class DenyRules:
         self._is_writable: dict[str, bool] = {}
         self._exemptions = exemptions
         self._creatable = [exclusion for folder in creatable for exclusion in PathPattern(folder).exclusions]
+        self._linked = LinkedPaths()
         self._guarded: set[Glob] = set()
         # Where other users' homes are, if anything there is writable. It is worked out once.
         self._other_homes: list[str] | None = None
@@ -238,7 +240,7 @@ class DenyRules:
                 continue
             links = _links_inside(place) if listing else []
             # Few paths have a link, and there are hundreds of them at each launch.
-            if links or links_on_the_way(place.base):
+            if links or place.base in self._linked:
                 self._protect_through_links(place, links, origin, hides=hides)
             # A path that is protected at any depth stays so wherever it is moved.
             if not pattern.startswith("/**/"):
