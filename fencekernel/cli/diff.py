@@ -1,5 +1,7 @@
 """`fencekernel diff`: compares two recorded sessions."""
 
+from dataclasses import replace
+
 import click
 
 from fencekernel.cli.options import format_option
@@ -44,7 +46,8 @@ def diff(before: str, after: str, form: str, everything: bool, exit_code: bool, 
         print(
             f"{len(found.added):,} added, {len(found.removed):,} removed, {found.shared:,} in both{left_out}"
         )
-        show_gaps(found.gaps)
+        for name, summary in ((before, found.before), (after, found.after)):
+            show_gaps(replace(gap, source=gap.source or name) for gap in summary.gaps)
     exit_with(bool(altered or (exit_code and found.added)))
 
 

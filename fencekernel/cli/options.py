@@ -40,7 +40,9 @@ manifest_options = option_group(
     click.option("--workspace", metavar="DIR", help="Where relative paths start."),
     click.option("--home", metavar="DIR", help="What ~ means."),
     click.option("--user", metavar="NAME", help="Whose home ~ means, if not the caller's."),
-    click.option("--trust", is_flag=True, help="Grant the requests: secrets, unprotect, addresses, sockets."),
+    click.option(
+        "--trust", is_flag=True, help="Grant the requests: secrets, unprotect, addresses, sockets, services."
+    ),
     collect("options", ManifestOptions),
 )
 detection_options = option_group(

@@ -38,4 +38,4 @@ def _has_our_records(part: Path) -> bool:
 def what_was_checked(key: str | None) -> str:
     if key:
         return f"the hash chains were checked, and their signatures with {key}"
-    return "the hash chains were checked, but not their signatures; for that, pass --key"
+    return "the hash chains were checked, but not their signatures; `evidence verify --key` checks both"

@@ -11,7 +11,6 @@ from fencekernel.correlate.processes import Process
 from fencekernel.investigate.hits import Search, SearchHit
 from fencekernel.investigate.scan import MANY_SESSIONS, Scan, run_tracker
 from fencekernel.model.attribution import CONFIDENCES, AttributedEvent, OpenDirectories
-from fencekernel.model.clock import rfc3339
 from fencekernel.model.errors import CannotSeeError, Warn
 from fencekernel.model.event import Event
 from fencekernel.model.gap import Gap, GapTally
@@ -89,8 +88,7 @@ def search_logs(
 def _check_coverage(search: Search, kinds: set[str], first: float, last: float) -> None:
     """Raise CannotSeeError if the log could not have had a hit."""
     wanted = search.events
-    if (wanted.since or 0) > last or (wanted.until or last) < first:
-        message = f"the log covers {rfc3339(first)} to {rfc3339(last)}, and not the time that was asked about"
+    if message := wanted.why_outside(first, last):
         raise CannotSeeError(message, hint="pass the rotated logs too, as in /var/log/audit/")
     needs = [("open", wanted.paths), ("connect", wanted.addresses), ("exec", wanted.commands)]
     needs += [

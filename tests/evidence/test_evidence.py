@@ -331,6 +331,7 @@ def test_diff_shows_what_one_run_used_and_the_other_did_not():
     assert (result.status, any("CHANGES.md" in each[1] for each in added)) == (1, False)
     assert "- read    ~/.ssh/id_ed25519" in cli.run("diff", theft, harmless).out
     assert cli.run("diff", theft, theft, "--exit-code").status == 0
+    assert f"gap: {harmless}: the log has no connect record" in cli.run("diff", harmless, theft).err
     assert "name one of them" in cli.run("diff", RECORDED, theft).err
 
 

@@ -329,6 +329,19 @@ def test_filters(options, kinds, tmp_path):
     ] == kinds
 
 
+@pytest.mark.parametrize(
+    ("options", "is_outside"),
+    [
+        (["--since", "1800000500"], True),
+        (["--until", "1799999000"], True),
+        (["--since", "1799999000", "--until", "1800000500", "--pid", "1"], False),
+    ],
+)
+def test_a_time_that_the_log_does_not_cover_is_a_gap(options, is_outside, tmp_path):
+    result = cli.run("events", curl_log().save(tmp_path / "log"), *options)
+    assert (result.status, result.out, "not the time that was asked" in result.err) == (0, "", is_outside)
+
+
 def test_a_long_log_keeps_its_order_and_head_ends_it_quietly(tmp_path):
     log = curl_log(5000).save(tmp_path / "log")
     serials = [int(event["id"].split(":")[1]) for event in cli.spawn("events", log).lines]
