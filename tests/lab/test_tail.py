@@ -14,7 +14,7 @@ import pytest
 from guest import agents, machine, scenario
 from guest.machine import HOME, fencekernel, json_lines, sh
 from guest.model import serve_sink
-from support.tailing import Tail, gist
+from support.tailing import Tail, gist, wait_until
 
 ROOT = Path("/srv/tailed")
 LOGS = Path("/srv/tailed-logs")
@@ -196,6 +196,8 @@ def test_an_overload_is_a_gap_with_a_count(watcher):
         os.kill(held_pid, signal.SIGSTOP)
     try:
         machine.run(flood, ROOT, "tailed")
+        # Records that are still in the kernel's backlog would reach a reader that has time for them.
+        wait_until(lambda: "backlog 0" in sh("auditctl", "-s").stdout.splitlines())
     finally:
         sh("auditctl", "-r", "0")
         for held_pid in held:
