@@ -18,6 +18,8 @@ from fencekernel.telemetry.drain import Drain
 
 _SMALL_BUFFER = 8 << 20
 _GATHER_SECONDS = 0.01
+# After this long with no record, none is taken to be on its way from the kernel.
+_QUIET_SECONDS = 0.5
 
 
 class Source(ABC):
@@ -60,6 +62,10 @@ class Source(ABC):
         """Say how many events it has counted and not returned, for a source that filters."""
         return None
 
+    def has_caught_up(self, moment: float) -> bool:
+        """Return whether all that happened before `moment`, a monotonic time, has reached the source."""
+        return True
+
     def stop(self) -> None:
         """From now on, read only what is already there, and then set `has_ended`."""
         self.has_ended = True
@@ -71,6 +77,7 @@ class Source(ABC):
 class _RecordSource(Source):
     _stream: AuditStream
     _is_stopping = False
+    _last_read = _last_data = 0.0
 
     @property
     def unfinished(self) -> int:
@@ -87,11 +94,22 @@ class _RecordSource(Source):
     def read(self, now: float, *, final: bool = False) -> list[PositionedItem]:
         data = b"" if final else self._next_bytes(now)
         self.is_idle = len(data) < CHUNK // 8
+        self._last_read = now
         if data:
+            self._last_data = now
             self._stream.feed(data, now)
         if final and self._is_stopping:
             return list(self._stream.take_after_stop(now))
         return list(self._stream.take(now, final=final))
+
+    def has_caught_up(self, moment: float) -> bool:
+        # On a busy host, records wait in the kernel's backlog for seconds. They leave it in order.
+        if not self.is_this_host or time.time() - self._stream.last_time < time.monotonic() - moment:
+            return True
+        if self._last_read - max(self._last_data, moment) < _QUIET_SECONDS:
+            return False
+        status = netlink.status()
+        return not (status and status.backlog)
 
 
 class FileSource(_RecordSource):

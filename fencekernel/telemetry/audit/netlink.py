@@ -42,6 +42,7 @@ class AuditStatus(NamedTuple):
     rate_limit: int
     backlog_limit: int
     lost: int
+    backlog: int
 
 
 class Condition(NamedTuple):
@@ -144,7 +145,7 @@ def send_message(link: socket.socket, text: bytes) -> None:
 def status() -> AuditStatus | None:
     """Return the audit status, or None without CAP_AUDIT_CONTROL."""
     try:
-        return AuditStatus(*struct.unpack_from("=6I", next(_request(_GET)), 4))
+        return AuditStatus(*struct.unpack_from("=7I", next(_request(_GET)), 4))
     except OSError:
         return None
 

@@ -48,6 +48,7 @@ class AuditStream:
         self._serials = SerialCheckers()
         self._holes_since: float | None = None
         self._is_skipping = False
+        self._last_stamp = b"0:0"
         # The error to raise if the input ends with no usable record.
         self.format_error: InputError | None = None
 
@@ -55,6 +56,11 @@ class AuditStream:
     def unfinished(self) -> int:
         """The position of the first input that `take` has not yet yielded."""
         return next((pending.position for pending in self._pending.values()), self._position)
+
+    @property
+    def last_time(self) -> float:
+        """The time on the record that arrived last, or 0."""
+        return float(self._last_stamp.partition(b":")[0])
 
     def feed(self, data: bytes, now: float) -> None:
         self._last_fed = now
@@ -100,7 +106,7 @@ class AuditStream:
                 self._gather(*run, position, now)
 
     def _gather(self, text: bytes, node: bytes, stamp: bytes, position: int, now: float) -> None:
-        key = node + stamp
+        key, self._last_stamp = node + stamp, stamp
         # Most events arrive whole, so the last line is looked at first.
         is_complete = bool(_CLOSING.match(text, text.rfind(b"\n")) or _CLOSING.search(text))
         if known := self._pending.get(key):
