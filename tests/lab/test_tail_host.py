@@ -162,6 +162,18 @@ def test_a_reader_that_reads_nothing_stalls_nothing(rules):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("source", ["file", "netlink"])
+def test_a_signal_just_after_a_burst_loses_nothing(rules, source):
+    machine.load_rules(rules)
+    machine.mark()
+    # This is faster than auditd, so its last records are still in the kernel when the signal comes.
+    burst = "n=0; while [ $n -lt 1500 ]; do : < manifest.yaml; n=$((n + 1)); done"
+    with Tail("--source", source, "--profile", "hosted", "--format", "events") as tail:
+        machine.run(["sh", "-c", burst], ROOT, "hosted")
+    assert sum(event.get("path") == f"{ROOT}/manifest.yaml" for event in tail.lines) == 1500
+
+
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_that_spoils_nothing(rules, tmp_path):
     machine.load_rules(rules)
     disk, key = tmp_path / "disk", tmp_path / "key"
