@@ -100,21 +100,19 @@ class TailLoop:
         self.finish(time.monotonic())
 
     def _loop(self, reload: Callable[[], None]) -> None:
-        writer, signalled, is_stopping = self._output.writer, None, False
+        writer, stop_by = self._output.writer, None
         while not self.source.has_ended and writer.status is None:
-            if self.should_stop:
-                signalled = signalled or time.monotonic()
-                if self.should_stop_now or time.monotonic() > signalled + MAX_STOP_SECONDS:
-                    break
-                if not is_stopping and self.source.has_caught_up(signalled):
-                    is_stopping = True
-                    self.source.stop()
+            if self.should_stop and stop_by is None:
+                stop_by = time.monotonic() + MAX_STOP_SECONDS
+                self.source.stop()
+            if stop_by and (self.should_stop_now or time.monotonic() > stop_by):
+                break
             if self.should_reload:
                 self.should_reload = False
                 reload()
                 self._health_timer.next = self._audit_rules_timer.next = 0.0
             if self.source.can_wait and self._output.is_backed_up:
-                if signalled:
+                if stop_by:
                     break
                 writer.pump(_PAUSE_SECONDS)
                 continue
@@ -124,9 +122,6 @@ class TailLoop:
                 pause_ends = time.monotonic() + pause
                 writer.pump(_PAUSE_SECONDS)
                 time.sleep(max(pause_ends - time.monotonic(), 0))
-        if signalled and not is_stopping:
-            # The source must know that reading may have ended inside an event.
-            self.source.stop()
 
     def poll(self, now: float) -> None:
         items = self.source.read(now)

@@ -62,12 +62,8 @@ class Source(ABC):
         """Say how many events it has counted and not returned, for a source that filters."""
         return None
 
-    def has_caught_up(self, moment: float) -> bool:
-        """Return whether all that happened before `moment`, a monotonic time, has reached the source."""
-        return True
-
     def stop(self) -> None:
-        """From now on, read only what is already there, and then set `has_ended`."""
+        """Read only what has happened up to now, and then set `has_ended`."""
         self.has_ended = True
 
     def close(self) -> None:
@@ -77,7 +73,8 @@ class Source(ABC):
 class _RecordSource(Source):
     _stream: AuditStream
     _is_stopping = False
-    _last_read = _last_data = 0.0
+    # The time of `stop` on the records' clock, and the monotonic time of that or of the last data.
+    _stop_time = _quiet_since = 0.0
 
     @property
     def unfinished(self) -> int:
@@ -94,19 +91,23 @@ class _RecordSource(Source):
     def read(self, now: float, *, final: bool = False) -> list[PositionedItem]:
         data = b"" if final else self._next_bytes(now)
         self.is_idle = len(data) < CHUNK // 8
-        self._last_read = now
         if data:
-            self._last_data = now
+            self._quiet_since = now
             self._stream.feed(data, now)
         if final and self._is_stopping:
             return list(self._stream.take_after_stop(now))
         return list(self._stream.take(now, final=final))
 
-    def has_caught_up(self, moment: float) -> bool:
-        # On a busy host, records wait in the kernel's backlog for seconds. They leave it in order.
-        if not self.is_this_host or time.time() - self._stream.last_time < time.monotonic() - moment:
-            return True
-        if self._last_read - max(self._last_data, moment) < _QUIET_SECONDS:
+    def stop(self) -> None:
+        self._is_stopping, self._stop_time, self._quiet_since = True, time.time(), time.monotonic()
+
+    def _has_passed_stop(self) -> bool:
+        """Return whether a record from after `stop` has been read. The kernel sends them in order."""
+        return self._stop_time < self._stream.last_time <= time.time()
+
+    def _is_backlog_empty(self, now: float) -> bool:
+        """Return whether the kernel holds no more records. On a busy host they wait there for seconds."""
+        if now - self._quiet_since < _QUIET_SECONDS:
             return False
         status = netlink.status()
         return not (status and status.backlog)
@@ -134,12 +135,14 @@ class FileSource(_RecordSource):
             self._stream.end_line(now)
         self.gaps += self.log.gaps
         self.log.gaps.clear()
-        if self._stop_at is not None:
-            self.has_ended = not data or self.log.position >= self._stop_at
+        if self._stop_at is not None and (not data or self.log.position >= self._stop_at):
+            self.has_ended = (
+                not self.is_this_host or self._has_passed_stop() or (not data and self._is_backlog_empty(now))
+            )
         return data
 
     def stop(self) -> None:
-        self._is_stopping = True
+        super().stop()
         self._stop_at = self.log.position + self.log.unread()
 
 
@@ -172,8 +175,10 @@ class PipeSource(_RecordSource):
         return data
 
     def stop(self) -> None:
-        # Enough for the largest pipe.
-        self._reads_left, self._is_stopping = 5, True
+        super().stop()
+        if self.can_wait:
+            # Enough for the largest pipe.
+            self._reads_left = 5
 
 
 class _DrainedSource(PipeSource):
@@ -192,11 +197,10 @@ class _DrainedSource(PipeSource):
             self.gaps.append(Gap("lost", message, dropped, time.time()))
         if overflows:
             self.gaps.append(Gap("lost", "the netlink socket overflowed (ENOBUFS)", overflows, time.time()))
-        return super()._next_bytes(now)
-
-    def stop(self) -> None:
-        self._is_stopping = True
-        self._drain.stop()
+        data = super()._next_bytes(now)
+        if self._is_stopping and (self._has_passed_stop() or (not data and self._is_backlog_empty(now))):
+            self._drain.stop()
+        return data
 
     def close(self) -> None:
         self._drain.close()
@@ -225,6 +229,8 @@ class NetlinkSource(_DrainedSource):
             raise CannotSeeError(
                 "the process that reads the audit group has died", hint="restart fencekernel"
             )
+        # The rest of the queue is later still. Unlike auditd, this source never carries other hosts' records.
+        self.has_ended |= self._is_stopping and self._has_passed_stop()
         return data
 
 

@@ -1,6 +1,5 @@
 """What `tail` still reads after a signal to stop, tested with a fake clock."""
 
-import os
 from unittest import mock
 
 import pytest
@@ -12,22 +11,31 @@ from fencekernel.detect.config import read_detection_config
 from fencekernel.tail import loop
 from fencekernel.telemetry import sources
 from fencekernel.telemetry.audit import netlink
+from fencekernel.telemetry.audit.follow import LogFollower
 from support.auditlog import Log
 from support.story import launch
 
 
 class SlowKernel:
-    """A clock that starts after the log's last event. Records in `backlog` arrive as it advances."""
+    """A clock that starts after the log's last event. Records in `backlog` reach the file as it advances."""
 
-    def __init__(self, log, *, delay, tells_backlog=False):
-        self.log, self.delay, self.tells_backlog = log, delay, tells_backlog
-        self.reading, self.writing = os.pipe()
-        self.start, self.elapsed, self.due, self.backlog = log.time + 60, 0.0, delay, []
+    def __init__(self, folder, *, delay, tells_backlog=True):
+        self.log, self.path = Log(forks=True), folder / "audit.log"
+        self.delay, self.tells_backlog = delay, tells_backlog
+        self.start, self.elapsed, self.due, self.backlog = self.log.time + 60, 0.0, delay, []
+        self.process, self.paths = launch(self.log), [f"/srv/late/{number}" for number in range(5)]
+        self.path.touch()
+        for path in self.paths:
+            self.backlog.append(self.record_of(path))
 
-    def queue(self, process, path):
-        process.read(path)
-        self.backlog.append(self.log.text.encode())
-        self.log.lines.clear()
+    def record_of(self, path):
+        self.process.read(path)
+        text, self.log.lines = self.log.text, []
+        return text
+
+    def write(self, text):
+        with self.path.open("a") as file:
+            file.write(text)
 
     def monotonic(self):
         return 100 + self.elapsed
@@ -38,7 +46,7 @@ class SlowKernel:
     def sleep(self, seconds):
         self.elapsed += seconds
         if self.backlog and self.elapsed >= self.due:
-            os.write(self.writing, self.backlog.pop(0))
+            self.write(self.backlog.pop(0))
             self.due = self.elapsed + self.delay
 
     def status(self):
@@ -46,11 +54,11 @@ class SlowKernel:
 
 
 def signal_at_once(kernel, monkeypatch, *, is_this_host=True):
-    """Return the paths that `tail` reads, and its gaps, if it is told to stop before any record arrives."""
+    """Return the paths that `tail` reads, and its gaps, if it is told to stop before it has read anything."""
     publisher = mock.MagicMock(checkpoint=None)
     publisher.output.writer.status, publisher.output.is_backed_up = None, False
     config = WatchConfig(read_detection_config((), (), print), ContextFactory(), {"skill"})
-    source = sources.PipeSource(kernel.reading)
+    source = sources.FileSource(str(kernel.path), LogFollower(str(kernel.path)), 0.0)
     tail = loop.TailLoop(source, config, SessionFollower(since=0), publisher)
     # Only now, so that the loop does not examine the auditing of the machine that runs the test.
     source.is_this_host = is_this_host
@@ -64,38 +72,40 @@ def signal_at_once(kernel, monkeypatch, *, is_this_host=True):
     return [path for path in saved if path.startswith("/srv/late/")], gaps
 
 
-def kernel_with(count, **options):
-    log = Log(forks=True)
-    process = launch(log)
-    kernel, paths = SlowKernel(log, **options), [f"/srv/late/{number}" for number in range(count)]
-    for path in paths:
-        kernel.queue(process, path)
-    return kernel, process, paths
-
-
 @pytest.mark.parametrize(("delay", "tells_backlog"), [(0.05, False), (3, True)])
-def test_records_that_were_in_the_kernels_backlog_are_read(monkeypatch, delay, tells_backlog):
-    kernel, _, paths = kernel_with(5, delay=delay, tells_backlog=tells_backlog)
-    assert signal_at_once(kernel, monkeypatch) == (paths, [])
+def test_records_that_were_in_the_kernels_backlog_are_read(tmp_path, monkeypatch, delay, tells_backlog):
+    kernel = SlowKernel(tmp_path, delay=delay, tells_backlog=tells_backlog)
+    assert signal_at_once(kernel, monkeypatch) == (kernel.paths, [])
 
 
-def test_a_backlog_that_outlasts_the_limit_is_a_gap(monkeypatch):
-    kernel, _, paths = kernel_with(5, delay=10, tells_backlog=True)
-    assert signal_at_once(kernel, monkeypatch) == (
-        paths[:2],
-        ["watching stopped before all queued events were read"],
-    )
+def test_a_backlog_that_outlasts_the_limit_is_a_gap(tmp_path, monkeypatch):
+    kernel = SlowKernel(tmp_path, delay=10)
+    gap = "watching stopped before all queued events were read"
+    assert signal_at_once(kernel, monkeypatch) == (kernel.paths[:2], [gap])
 
 
-def test_what_happens_after_the_signal_does_not_keep_it_reading(monkeypatch):
-    kernel, process, paths = kernel_with(5, delay=0.05, tells_backlog=True)
-    kernel.log.wait(61)
-    for _ in range(1000):
-        kernel.queue(process, "/srv/app/later")
-    assert signal_at_once(kernel, monkeypatch) == (paths, [])
-    assert len(kernel.backlog) > 990
+def test_what_happens_after_the_signal_does_not_keep_it_reading(tmp_path, monkeypatch):
+    kernel = SlowKernel(tmp_path, delay=0.05)
+    kernel.log.wait(60)
+    kernel.backlog.append(kernel.record_of("/srv/app/later"))
+    kernel.backlog.append("".join(kernel.record_of("/srv/app/" + "x" * 4000) for _ in range(2000)))
+    kernel.backlog.append(kernel.record_of("/srv/late/never-read"))
+    assert signal_at_once(kernel, monkeypatch) == (kernel.paths, [])
 
 
-def test_a_log_from_elsewhere_is_not_waited_for(monkeypatch):
-    kernel, _, _ = kernel_with(5, delay=0.05, tells_backlog=True)
-    assert signal_at_once(kernel, monkeypatch, is_this_host=False) == ([], [])
+@pytest.mark.parametrize(
+    "record",
+    [
+        "type=DAEMON_ROTATE msg=audit({soon:.3f}:9): op=rotate-logs auid=0 pid=1 res=success\n",
+        "node=b type=USER_END msg=audit({ahead:.3f}:9): pid=1 uid=0 auid=0 ses=1 msg='res=success'\n",
+    ],
+    ids=["auditd's own", "from a clock that is ahead"],
+)
+def test_a_later_record_that_skipped_the_backlog_does_not_end_the_wait(tmp_path, monkeypatch, record):
+    kernel = SlowKernel(tmp_path, delay=1)
+    kernel.backlog.insert(0, record.format(soon=kernel.start + 0.1, ahead=kernel.start + 60))
+    assert signal_at_once(kernel, monkeypatch) == (kernel.paths, [])
+
+
+def test_a_log_from_elsewhere_is_not_waited_for(tmp_path, monkeypatch):
+    assert signal_at_once(SlowKernel(tmp_path, delay=0.05), monkeypatch, is_this_host=False) == ([], [])

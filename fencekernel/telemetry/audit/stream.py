@@ -59,7 +59,7 @@ class AuditStream:
 
     @property
     def last_time(self) -> float:
-        """The time on the record that arrived last, or 0."""
+        """The time on the last record, or 0. auditd's own do not count: they skip the kernel's backlog."""
         return float(self._last_stamp.partition(b":")[0])
 
     def feed(self, data: bytes, now: float) -> None:
@@ -106,7 +106,9 @@ class AuditStream:
                 self._gather(*run, position, now)
 
     def _gather(self, text: bytes, node: bytes, stamp: bytes, position: int, now: float) -> None:
-        key, self._last_stamp = node + stamp, stamp
+        key = node + stamp
+        if b"type=DAEMON_" not in text:
+            self._last_stamp = stamp
         # Most events arrive whole, so the last line is looked at first.
         is_complete = bool(_CLOSING.match(text, text.rfind(b"\n")) or _CLOSING.search(text))
         if known := self._pending.get(key):
