@@ -204,6 +204,20 @@ def test_a_second_run_repeats_only_what_failed_and_rerun_repeats_all(guests, tmp
     assert [name for name, _ in guests.started] == ["one", "two", "one", "one", "two"]
 
 
+def test_a_part_is_left_out_only_on_a_suite_that_cannot_run_it(guests, tmp_path, capsys):
+    selected = parts.select(["gate-gemini", "gate-hook"])
+    assert runner.run_parts(selected, ["bookworm", "trixie"], output=tmp_path) == 0
+    assert guests.started == [("gate-hook", "bookworm"), ("gate-gemini", "trixie"), ("gate-hook", "trixie")]
+    assert "gate-gemini on bookworm: left out" in capsys.readouterr().out
+
+
+def test_a_run_with_every_part_left_out_does_not_pass(guests, tmp_path):
+    selected = parts.select(["gate-gemini"])
+    with pytest.raises(LabError, match="choose another SUITE"):
+        runner.run_parts(selected, ["bookworm"], output=tmp_path)
+    assert runner.run_parts(selected, ["trixie"], output=tmp_path) == 0
+
+
 def test_an_interrupted_run_goes_on_from_the_part_that_it_was_in(guests, tmp_path):
     guests.actions["two"] = raises(KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):

@@ -39,6 +39,8 @@ class Part:
     toolchains: bool = False
     # The packages that the guest gets, in place of an install from the checkout.
     packages: tuple[str, ...] = ()
+    # The suites that can run none of its tests. It would fail there, for having run no test.
+    not_on: tuple[str, ...] = ()
 
     @property
     def on_backports(self):
@@ -252,7 +254,15 @@ PARTS = (
         without=_SKILL_PAIRS + _SKILL_AGENTS,
     ),
     Part("frameworks", 5, "LangChain and the Claude Agent SDK", ("test_frameworks.py",), agents="frameworks"),
-    Part("gate-gemini", 10, "the hook under Gemini CLI, on Debian 13", ("test_gate_gemini.py",), agents=True),
+    Part(
+        "gate-gemini",
+        10,
+        "the hook under Gemini CLI, on Debian 13",
+        ("test_gate_gemini.py",),
+        agents=True,
+        # Gemini CLI needs node 20, and Debian 12 has 18.
+        not_on=("bookworm",),
+    ),
     Part("gate-hook", 14, "the hook under real agents", _HOOK, agents=True),
     Part(
         "gate-mcp",

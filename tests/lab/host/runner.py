@@ -100,14 +100,26 @@ def run_part(part, suite, *, rerun=False, echo=True, output=OUTPUT):
         return result
 
 
+def _plan(parts, suites):
+    """Return the pairs of part and suite to run, and say which cannot run."""
+    pairs = []
+    for suite in suites:
+        for part in parts:
+            if suite in part.not_on:
+                print(f"lab: {part.name} on {suite}: left out, since its tests cannot run there", flush=True)
+            elif part.on_backports or len(suites) == 1 or suite != image.BACKPORTS:
+                pairs.append((part, suite))
+    if not pairs:
+        raise LabError("no part is left to run; choose another SUITE")
+    return pairs
+
+
 def run_parts(parts, suites, *, jobs=1, rerun=False, output=OUTPUT):
     """Run every part on every suite, going on after a failure. Print a summary, and return an exit status."""
     with ThreadPoolExecutor(jobs) as pool:
         runs = [
             pool.submit(run_part, part, suite, rerun=rerun, echo=jobs == 1, output=output)
-            for suite in suites
-            for part in parts
-            if part.on_backports or len(suites) == 1 or suite != image.BACKPORTS
+            for part, suite in _plan(parts, suites)
         ]
         try:
             for run in runs:
