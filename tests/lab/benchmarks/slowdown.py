@@ -4,15 +4,13 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.ticks import busy_ticks
+from benchmarks.ticks import DRAIN_SECONDS, busy_ticks
 from guest import launcher, machine, service
 from guest.machine import fencekernel, sh
 from support.tailing import Tail
 
 ROOT = Path("/srv/slowdown")
 JOBS = 4
-# Long enough for a watcher to analyse the last events, and to close and seal the session.
-DRAIN_SECONDS = 15
 MANIFEST = """\
 name: watched
 runtimes: [python, git]

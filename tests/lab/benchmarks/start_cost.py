@@ -3,12 +3,10 @@
 import sys
 import time
 
-from benchmarks.ticks import busy_ticks
+from benchmarks.ticks import DRAIN_SECONDS, busy_ticks
 from guest import launcher, running, service
 
 ROUNDS, TARGET = 20, 15
-# Long enough for the service to analyse, seal and close the last run's recording.
-DRAIN_SECONDS = 20
 MANIFESTS = {
     "offline.yaml": "name: bench\n",
     "online.yaml": "name: bench\ncapabilities: {network: {enabled: true, domains: [example.com]}}\n",

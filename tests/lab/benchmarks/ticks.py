@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+# Long enough for a watcher to finish with a job: it analyses the last events, seals the recording, and
+# indexes it up to a minute later.
+DRAIN_SECONDS = 80
+
 
 def busy_ticks():
     """A tick is ten million instructions."""
