@@ -5,8 +5,10 @@ import json
 import pytest
 
 from fencekernel.system.variables import read_variables
+from fencekernel.telemetry.audit.line_breaks import split_joined
 from support import cli, transcripts
 from support.auditlog import Log
+from support.story import launch
 
 
 def session_in(tmp_path, *records):
@@ -26,6 +28,41 @@ def test_records_that_are_joined_on_one_line_give_the_same_events(prefix, tmp_pa
         (tmp_path / name).write_text("".join(between.join(lines) + "\n" for lines in events.values()))
     apart = cli.run("events", tmp_path / "apart")
     assert "/srv/a b" in apart.out and cli.run("events", tmp_path / "joined") == apart
+
+
+@pytest.mark.parametrize("prefix", ["", "node=web "])
+@pytest.mark.parametrize("command", [["events"], ["tail", "--profile", "skill", "--format", "events"]])
+@pytest.mark.parametrize("apart", [1, 2, 3, 4])
+def test_records_that_are_joined_after_the_first_few_give_the_same_events(prefix, command, apart):
+    log = Log()
+    process = launch(log).run("/usr/bin/wc", "-l", "a b")
+    process.read("/srv/a b")
+    process.connect(("192.0.2.7", 443))
+    events = {}
+    for line in log.lines:
+        events.setdefault(line.split()[1], []).append(prefix + line)
+    joined = [line for lines in events.values() for line in (*lines[:apart], " ".join(lines[apart:])) if line]
+    expected, found = (
+        cli.spawn(*command, "-", input="".join(f"{line}\n" for line in lines).encode())
+        for lines in ([prefix + line for line in log.lines], joined)
+    )
+    assert "/srv/a b" in expected.out and found == expected
+
+
+def test_a_path_that_is_joined_to_an_unknown_record_is_a_gap(tmp_path):
+    log = Log()
+    log.process().read("/srv/a")
+    (tmp_path / "log").write_text(
+        log.text.replace("type=CWD", "type=NOVEL").replace("\ntype=PATH", " type=PATH")
+    )
+    assert "lack their PATH record" in cli.run("events", tmp_path / "log").err
+
+
+@pytest.mark.parametrize(("shown", "count"), [("saddr_fam=local path=/run/a", 1), ("saddr_fam=inet", 2)])
+def test_a_sockets_name_does_not_pose_as_a_joined_record(shown, count):
+    header = "msg=audit(1800000000.000:7):"
+    line = f"\ntype=SOCKADDR {header} saddr=00#035SADDR={{ {shown} type=CWD {header} cwd=00 }}"
+    assert split_joined(line.encode()).count(b"\n") == count
 
 
 def test_text_in_a_users_record_does_not_pose_as_a_record(tmp_path):
@@ -48,6 +85,11 @@ def test_text_in_a_users_record_does_not_pose_as_a_record(tmp_path):
         ({"status": "Denied"}, "status", "denied", None),
         ({"status": "error"}, "status", "failed", None),
         ({"status": "odd"}, "status", "ok", "that is not"),
+        ({"status": "odd", "end": None}, "status", "unfinished", "that is not"),
+        ({"status": "running", "end": None}, "status", "unfinished", None),
+        ({"command": {"line": "make"}}, "commands", None, 'not text in "command"'),
+        ({"read": ["a", 1]}, "paths", ["a"], 'not text in "read"'),
+        ({"command": ["make", "all"]}, "commands", ["make all"], None),
         ({"end": 1800000015000}, "end", "2027-01-15T08:00:15.000Z", None),
         ({"end": "1800000015.5"}, "end", "2027-01-15T08:00:15.500Z", None),
         ({"end": "2027-01-15T09:00:15+01:00"}, "end", "2027-01-15T08:00:15.000Z", None),
@@ -59,7 +101,18 @@ def test_our_own_format_is_read_where_it_is_clear_and_named_where_not(given, key
     call = {"type": "call", "id": "1", "start": 1800000010, "end": 1800000011, "command": "make"}
     (found,), output = session_in(tmp_path, {"type": "session", "schema": 1}, call | given)
     assert found.get(key) == expected
-    assert said in output if said else "session-log" not in output
+    assert said in output if said else "gap: " not in output
+
+
+@pytest.mark.parametrize(
+    ("later", "is_gap"),
+    [({"command": "curl"}, True), ({"write": "a"}, True), ({"command": "make"}, False), ({}, False)],
+)
+def test_a_later_line_that_gives_a_call_another_target_is_a_gap(later, is_gap, tmp_path):
+    call = {"type": "call", "id": "1", "start": 1800000010}
+    records = {"type": "session", "schema": 1}, call | {"command": "make"}, call | later
+    (found,), output = session_in(tmp_path, *records)
+    assert (found["commands"], 'use a new "id"' in output) == (["make"], is_gap)
 
 
 @pytest.mark.parametrize("has_item", [False, True])
@@ -104,6 +157,25 @@ def test_a_value_that_a_field_never_has_is_named(value, status, tmp_path):
         status,
         status,
     )
+
+
+@pytest.mark.parametrize(
+    ("field", "wrong", "right"),
+    [
+        ("ProgramKind", "shell", "shells"),
+        ("Protection", "shh", "ssh"),
+        ("ProtectionCategory", "secrets", "secret"),
+        ("Error", "EACCESS", "EACCES"),
+        ("Named", "mabye", "maybe"),
+        ("Refused", "ture", "true"),
+    ],
+)
+def test_each_field_with_few_values_is_checked(field, wrong, right, tmp_path):
+    for value, status in ((wrong, 1), (right, 0)):
+        rule = f"title: T\nlogsource: {{}}\ndetection:\n  a: {{{field}: {value}}}\n  condition: a"
+        (tmp_path / "rule.yml").write_text(rule)
+        result = cli.run("rules", "check", tmp_path)
+        assert (result.status, f"did you mean '{right}'?" in result.out) == (status, status)
 
 
 @pytest.mark.parametrize(

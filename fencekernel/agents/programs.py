@@ -21,11 +21,15 @@ def program_list(kind: str) -> frozenset[str]:
     return frozenset(_table()[kind])
 
 
+def program_kinds() -> list[str]:
+    """Return the names of that file's lists of programs."""
+    return [kind for kind, entries in _table().items() if isinstance(entries, list)]
+
+
 @lru_cache(maxsize=1024)
 def kinds_of(names: frozenset[str]) -> frozenset[str]:
     """Return the lists of that file, such as "shells", that have one of these programs."""
-    lists = (kind for kind, entries in _table().items() if isinstance(entries, list))
-    return frozenset(kind for kind in lists if not names.isdisjoint(program_list(kind)))
+    return frozenset(kind for kind in program_kinds() if not names.isdisjoint(program_list(kind)))
 
 
 @cache

@@ -120,6 +120,15 @@ def test_a_file_of_one_other_tag_is_read_with_a_warning_and_a_whole_syslog_is_no
     assert (among.status, "--syslog-tag secops" in among.err) == (2, True)
 
 
+def test_a_csv_whose_rows_have_another_tag_names_it(tmp_path):
+    text = io.StringIO()
+    rows = (["secops", line] for line in curl_log().lines)
+    csv.writer(text).writerows([["ProcessName", "SyslogMessage"], *rows])
+    refused = read(tmp_path, text.getvalue())
+    assert (refused.status, "--syslog-tag secops" in refused.err) == (2, True)
+    assert len(read(tmp_path, text.getvalue(), "--syslog-tag", "secops").lines) == 4
+
+
 def test_tail_takes_tags_too():
     log = Log()
     launch(log).read("/srv/app/a")

@@ -7,7 +7,7 @@ from fencekernel.agents.tools import call_from_arguments
 from fencekernel.model.clock import LATEST, parse_time
 from fencekernel.model.errors import check_schema
 from fencekernel.model.json_values import JsonObject, integer, text, texts
-from fencekernel.model.session import CallStatus
+from fencekernel.model.session import CallStatus, ToolCall
 
 FORMAT_VERSION = 1
 _STATUSES: dict[str, CallStatus] = {
@@ -15,7 +15,13 @@ _STATUSES: dict[str, CallStatus] = {
     **dict.fromkeys(("failed", "failure", "error"), "failed"),
     **dict.fromkeys(("denied", "refused", "rejected", "blocked"), "denied"),
 }
+_NOT_ENDED = ("", "unfinished", "running", "started", "pending", "in_progress")
+_TARGET_KEYS = ("command", "cmd", "url", "read", "write")
 _HAS_ZONE = re.compile(r"(?:Z|:\d\d(?:[.,]\d+)? ?[+-]\d\d(?::?\d\d)?)$")
+
+
+def _targets(call: ToolCall) -> set[str]:
+    return {*call.commands, *call.paths, *call.urls}
 
 
 class NativeReader(LogReader):
@@ -62,6 +68,19 @@ class NativeReader(LogReader):
         session.cover(self._time(record, "start"))
         session.cover(self._time(record, "end"))
 
+    def _described_call(self, record: JsonObject, call_id: str, start: float) -> ToolCall:
+        """Return the call that this line describes by itself."""
+        for key in _TARGET_KEYS:
+            words = value if isinstance(value := record.get(key), list) else [value]
+            if not all(word is None or isinstance(word, str) for word in words):
+                self.note(f'what is not text in "{key}" was ignored; write a string, or a list of strings')
+        given = {key: record.get(key) for key in ("command", "cmd", "url", "cwd")}
+        call = call_from_arguments(call_id, text(record.get("tool")) or "tool", start, given)
+        call.paths = texts(record.get("read"), record.get("write"))
+        if call.paths and not call.commands:
+            call.kind = "write" if record.get("write") else "read"
+        return call
+
     def _call(self, record: JsonObject) -> None:
         session = self.session(text(record.get("session")))
         call_id = text(record.get("id")) or str(integer(record.get("id")) or "")
@@ -70,20 +89,20 @@ class NativeReader(LogReader):
             if not call_id or start is None:
                 self.note('calls with no "id" or no "start" were skipped')
                 return
-            given = {key: record.get(key) for key in ("command", "cmd", "url", "cwd")}
-            tool = text(record.get("tool")) or "tool"
-            call = self.add_call(session, call_from_arguments(call_id, tool, start, given))
-            call.paths = texts(record.get("read"), record.get("write"))
-            if call.paths and not call.commands:
-                call.kind = "write" if record.get("write") else "read"
+            call = self.add_call(session, self._described_call(record, call_id, start))
+        elif not _targets(self._described_call(record, call_id, call.start)) <= _targets(call):
+            self.note(
+                'a later line gave a call a new command, path or URL, which was ignored; use a new "id"'
+            )
         session.note_change(call)
         call.background |= record.get("background") is True
         if end is not None:
             call.end, call.status = max(end, call.start), "ok" if call.status == "unfinished" else call.status
             session.cover(end)
-        if status := _STATUSES.get(str(record.get("status")).strip().lower()):
-            call.status = status
-        elif record.get("status") and end is not None:
+        status = str(record.get("status") or "").strip().lower()
+        if status in _STATUSES:
+            call.status = _STATUSES[status]
+        elif status and (end is not None or status not in _NOT_ENDED):
             self.note('a "status" that is not "ok", "failed" or "denied" was ignored')
         if record.get("result") is not None:
             self.add_result(session, call, all_text(record["result"]))

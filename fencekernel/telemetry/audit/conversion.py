@@ -115,6 +115,7 @@ def _csv_separator(head: bytes) -> str | None:
 
 def _from_csv(blocks: Blocks, separator: str, log: LogFile) -> Blocks:
     gaps: list[Gap] = []
+    has_records, format_error = False, None
 
     def lines() -> Iterator[str]:
         for block in blocks:
@@ -136,11 +137,14 @@ def _from_csv(blocks: Blocks, separator: str, log: LogFile) -> Blocks:
                     gaps.append(result.gap("unreadable", "rows that are not audit records were skipped"))
             yield from chain(gaps, result.gaps, [_block_of(result.lines, log.source)] if result.lines else ())
             gaps.clear()
+            has_records, format_error = has_records or bool(result.lines), format_error or result.format_error
     except csv.Error as error:
         hint = "export it again, or close the quotes of this row"
         raise InputError(
             f"is not valid CSV: {error}", source=log.source, line=rows.line_num, hint=hint
         ) from None
+    if format_error and log.named and not has_records:
+        raise format_error
 
 
 def _in_order(blocks: Blocks, source: str) -> Blocks:

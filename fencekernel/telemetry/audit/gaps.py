@@ -10,6 +10,7 @@ from fencekernel.telemetry.audit.decode import COMPANIONS
 
 AUDITD_STOPPED = "auditd stopped"
 _RUN_KEY = re.compile(f"fencekernel-{RUN_LABEL}(?:{NARROW_MARK})?")
+_PATH_RECORD = re.compile(rb"\n(?:node=[^=\n]{1,255} )?type=PATH ")
 _FILE_KINDS = ("open", "rename", "link", "delete")
 _BEFORE_THE_ADDRESS = (-errno.EBADF, -errno.EFAULT, -errno.EINVAL, -errno.ENOTSOCK)
 _CHANGES = {
@@ -31,7 +32,7 @@ def missing_operand(event: Event) -> str | None:
     if event.path is not None or event.address is not None or b"type=SYSCALL " not in raw:
         return None
     # A call can fail before the kernel has looked at its argument, and then has no such record.
-    if event.kind in _FILE_KINDS and b"type=PATH " not in raw and (has_worked or b" items=0 " not in raw):
+    if event.kind in _FILE_KINDS and not _PATH_RECORD.search(raw) and (has_worked or b" items=0 " not in raw):
         return "events lack their PATH record, so the file is unknown"
     if event.kind == "connect" and not event.apparmor and event.result not in _BEFORE_THE_ADDRESS:
         return "connections lack their SOCKADDR record, so the address is unknown"
