@@ -19,6 +19,8 @@ _COMMANDS = (
     "detonate", "test", "doctor", "rules",
 )  # fmt: skip
 COMPLETION_VARIABLE = "_FENCEKERNEL_COMPLETE"
+# Set in the context's `meta` once a command has said that a recording was altered.
+ALTERED_KEY = "fencekernel.altered"
 # Only systemd starts this one.
 _UNLISTED = ("launcher",)
 # These stop when their output is closed. Any other command goes on quietly, to reach its verdict.
@@ -103,13 +105,23 @@ def run_command() -> None:
         sys.exit(fail(FencekernelError(reason_for(error), source=error.filename)))
 
 
+def _invoke(context: click.Context) -> None:
+    try:
+        fencekernel.invoke(context)
+    except FencekernelError as error:
+        # An alteration can leave too little to read. That is still a failed check, and not bad input.
+        if context.meta.get(ALTERED_KEY):
+            error.exit_code = 1
+        raise
+
+
 def _run() -> int:
     """Run click without its own error handling, which turns a closed pipe into a failure."""
     if os.environ.get(COMPLETION_VARIABLE):
         fencekernel.main(prog_name="fencekernel")
     try:
         with fencekernel.make_context("fencekernel", sys.argv[1:]) as context:
-            fencekernel.invoke(context)
+            _invoke(context)
         status = 0
     except click.exceptions.Exit as request:
         status = request.exit_code

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from fencekernel.cli.group import ALTERED_KEY
 from fencekernel.cli.output import say
 from fencekernel.evidence.chain import is_part_name
 from fencekernel.text.display import first_and_count
@@ -22,6 +23,7 @@ def tell_alterations(recordings: list[list[Path]], key: str | None) -> list[str]
     found = first_and_count(alterations(recordings, key), 20)
     for problem in found:
         say(f"ALTERED EVIDENCE: {problem}")
+        click.get_current_context().meta[ALTERED_KEY] = True
     say(what_was_checked(key))
     return found
 

@@ -6,7 +6,7 @@ from fencekernel.cli.output import exit_with, warn
 from fencekernel.cli.recordings import key_option, tell_alterations
 from fencekernel.cli.reporting import Reporter, report_options
 from fencekernel.cli.selection import time_option
-from fencekernel.evidence.reader import recordings_since, replay_all
+from fencekernel.evidence.reader import recordings_changed_since, replay_all, was_active_since
 from fencekernel.model.finding import Severity
 
 
@@ -30,8 +30,10 @@ def report(
         from fencekernel.investigate.store import service_folder
 
         name = service_folder()
-    recordings = recordings_since(name, since, warn)
-    altered = tell_alterations(recordings, key)
+    changed = recordings_changed_since(name, since, warn)
+    # An edit can move a session out of the time asked about, so check before choosing.
+    altered = tell_alterations(changed, key)
+    recordings = [parts for parts in changed if since is None or was_active_since(parts, since)]
     stored = replay_all(recordings, *([reporter] if reporter.needs_events else []))
     if not stored.sessions:
         warn("no stored session was active in that time")

@@ -1,5 +1,6 @@
 """Reads a recording back into the values that a report is made of."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -173,22 +174,19 @@ class StoredSession:
 
 def _changed_since(parts: list[Path], since: float) -> bool:
     with suppress(OSError):
-        return any(part.stat().st_mtime >= since for part in parts)
+        # Whoever edits a file can set its mtime back, but not its ctime.
+        return any(max(status.st_mtime, status.st_ctime) >= since for status in map(os.stat, parts))
     return True
 
 
-def _was_active_since(parts: list[Path], since: float) -> bool:
-    if not _changed_since(parts, since):
-        return False
+def was_active_since(parts: list[Path], since: float) -> bool:
     stored = StoredSession(parts)
     return max(stored.replay().session.end or 0, stored.last_event or 0) >= since
 
 
-def recordings_since(name: str, since: float | None, warn: Warn) -> list[list[Path]]:
-    """Return the parts of a recording, or of those in a folder that were active since a time."""
-    return [
-        parts for parts in find_recordings(name, warn) if since is None or _was_active_since(parts, since)
-    ]
+def recordings_changed_since(name: str, since: float | None, warn: Warn) -> list[list[Path]]:
+    """Return the parts of a recording, or of those in a folder, whose files have changed since a time."""
+    return [parts for parts in find_recordings(name, warn) if since is None or _changed_since(parts, since)]
 
 
 def replay_all(recordings: list[list[Path]], *sinks: Sink) -> Report:

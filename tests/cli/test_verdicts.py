@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import subprocess
 
@@ -104,7 +105,26 @@ def test_a_recording_that_stands_for_an_agents_log_is_checked_too(tmp_path):
     part = alter(copy)
     for words in (["sessions", part], ["correlate", copy, THEFT[1]], ["scan", THEFT[1], "--session", copy]):
         result = cli.run(*words)
-        assert (result.status != 0, result.err.startswith("ALTERED EVIDENCE")) == (True, True)
+        assert (result.status, result.err.startswith("ALTERED EVIDENCE")) == (1, True)
+
+
+def test_an_alteration_that_leaves_nothing_to_read_is_still_a_failed_check(tmp_path):
+    part = shutil.copytree(HARMLESS, tmp_path / "copy") / "0001.jsonl"
+    assert cli.run("correlate", part, tmp_path / "missing.log").status == 2
+    part.write_text(part.read_text().partition("\n")[2])
+    for words in (["sessions", part], ["correlate", part, THEFT[1]], ["report", part]):
+        result = cli.run(*words)
+        assert (result.status, result.err.startswith("ALTERED EVIDENCE")) == (1, True)
+
+
+def test_an_edit_cannot_move_a_session_out_of_the_time_asked_about(tmp_path):
+    part = shutil.copytree(HARMLESS, tmp_path / "copy") / "0001.jsonl"
+    words = "report", part, "--since", "2026-01-01T00:00:00Z"
+    assert cli.run(*words).status == 0
+    part.write_text(re.sub(r"20\d\d(?=-\d\d-\d\dT)", "2001", part.read_text()))
+    os.utime(part, (0, 0))
+    result = cli.run(*words)
+    assert (result.status, result.err.startswith("ALTERED EVIDENCE")) == (1, True)
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "json", "html"])
