@@ -18,6 +18,8 @@ ROOT = Path("/srv/hosted")
 MANIFEST = (
     'name: hosted\ncapabilities:\n  filesystem: {read: ["./**"]}\n  process: {execute: [sh, cat, "true"]}\n'
 )
+OPENS = 1500
+BURST = ["sh", "-c", f"n=0; while [ $n -lt {OPENS} ]; do : < manifest.yaml; n=$((n + 1)); done"]
 ONLY_AUDIT_READ = [
     "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
     "--inh-caps=+audit_read", "--ambient-caps=+audit_read",
@@ -150,15 +152,11 @@ def test_a_reader_that_reads_nothing_stalls_nothing(rules):
         "--source", "netlink", "--profile", "hosted", "--format", "events", stdout=subprocess.PIPE
     ) as tail:
         lost = sh("auditctl", "-s").stdout.partition("lost ")[2].split()[0]
-        done = machine.run(
-            ["sh", "-c", "n=0; while [ $n -lt 1500 ]; do : < manifest.yaml; n=$((n + 1)); done"],
-            ROOT,
-            "hosted",
-        )
+        done = machine.run(BURST, ROOT, "hosted")
         assert (done.returncode, f"lost {lost}\n" in sh("auditctl", "-s").stdout) == (0, True)
         tail.process.terminate()
         events = [json.loads(line) for line in tail.process.stdout]
-    assert sum(event.get("path") == f"{ROOT}/manifest.yaml" for event in events) == 1500
+    assert sum(event.get("path") == f"{ROOT}/manifest.yaml" for event in events) == OPENS
 
 
 @pytest.mark.slow
@@ -166,11 +164,10 @@ def test_a_reader_that_reads_nothing_stalls_nothing(rules):
 def test_a_signal_just_after_a_burst_loses_nothing(rules, source):
     machine.load_rules(rules)
     machine.mark()
-    # This is faster than auditd, so its last records are still in the kernel when the signal comes.
-    burst = "n=0; while [ $n -lt 1500 ]; do : < manifest.yaml; n=$((n + 1)); done"
+    # The burst is faster than auditd, so its last records are still in the kernel when the signal comes.
     with Tail("--source", source, "--profile", "hosted", "--format", "events") as tail:
-        machine.run(["sh", "-c", burst], ROOT, "hosted")
-    assert sum(event.get("path") == f"{ROOT}/manifest.yaml" for event in tail.lines) == 1500
+        machine.run(BURST, ROOT, "hosted")
+    assert sum(event.get("path") == f"{ROOT}/manifest.yaml" for event in tail.lines) == OPENS
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ class SerialChecker:
 
     def observe(self, serial: int, stamp: bytes) -> Gap | None:
         """Handle a serial that does not follow the highest one, and return any gap that it shows."""
-        time, latest = _time(stamp), _time(self.stamp)
+        time, latest = time_of(stamp), time_of(self.stamp)
         gap = None
         if self.highest < 0:
             self._restart(serial, time)
@@ -50,7 +50,7 @@ class SerialChecker:
 
     def boot_record(self, serial: int, stamp: bytes) -> Gap | None:
         """Handle systemd's SYSTEM_BOOT record, and return a reboot that the serials did not show."""
-        time = _time(stamp)
+        time = time_of(stamp)
         is_current_boot = self._first_serial < REORDER_WINDOW and time - self._first_time < _MAX_BOOT_SECONDS
         gap = self._reboot(serial, time) if self._saw_boot_record or not is_current_boot else None
         self._saw_boot_record = True
@@ -83,5 +83,5 @@ class SerialChecker:
         return False
 
 
-def _time(stamp: bytes) -> float:
+def time_of(stamp: bytes) -> float:
     return float(stamp.partition(b":")[0])

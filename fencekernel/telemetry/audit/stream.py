@@ -17,6 +17,7 @@ from fencekernel.telemetry.audit.files import MAX_LINE_BYTES, Block, last_safe_c
 from fencekernel.telemetry.audit.line_breaks import flatten_socket_names, split_joined
 from fencekernel.telemetry.audit.log_formats import rewrite
 from fencekernel.telemetry.audit.reader import decode_batch
+from fencekernel.telemetry.audit.serials import time_of
 from fencekernel.telemetry.ebpf import saved
 
 PositionedItem = tuple[int, Event | Gap]
@@ -60,7 +61,7 @@ class AuditStream:
     @property
     def last_time(self) -> float:
         """The time on the last record, or 0. auditd's own do not count: they skip the kernel's backlog."""
-        return float(self._last_stamp.partition(b":")[0])
+        return time_of(self._last_stamp)
 
     def feed(self, data: bytes, now: float) -> None:
         self._last_fed = now
@@ -107,7 +108,7 @@ class AuditStream:
 
     def _gather(self, text: bytes, node: bytes, stamp: bytes, position: int, now: float) -> None:
         key = node + stamp
-        if b"type=DAEMON_" not in text:
+        if not text.startswith(b"type=DAEMON_", len(node) + 1):
             self._last_stamp = stamp
         # Most events arrive whole, so the last line is looked at first.
         is_complete = bool(_CLOSING.match(text, text.rfind(b"\n")) or _CLOSING.search(text))
