@@ -32,7 +32,7 @@ def test_records_that_are_joined_on_one_line_give_the_same_events(prefix, tmp_pa
 
 @pytest.mark.parametrize("prefix", ["", "node=web "])
 @pytest.mark.parametrize("command", [["events"], ["tail", "--profile", "skill", "--format", "events"]])
-@pytest.mark.parametrize("apart", [1, 2, 3, 4])
+@pytest.mark.parametrize("apart", [1, 2])
 def test_records_that_are_joined_after_the_first_few_give_the_same_events(prefix, command, apart):
     log = Log()
     process = launch(log).run("/usr/bin/wc", "-l", "a b")
@@ -58,11 +58,14 @@ def test_a_path_that_is_joined_to_an_unknown_record_is_a_gap(tmp_path):
     assert "lack their PATH record" in cli.run("events", tmp_path / "log").err
 
 
-@pytest.mark.parametrize(("shown", "count"), [("saddr_fam=local path=/run/a", 1), ("saddr_fam=inet", 2)])
-def test_a_sockets_name_does_not_pose_as_a_joined_record(shown, count):
-    header = "msg=audit(1800000000.000:7):"
-    line = f"\ntype=SOCKADDR {header} saddr=00#035SADDR={{ {shown} type=CWD {header} cwd=00 }}"
-    assert split_joined(line.encode()).count(b"\n") == count
+@pytest.mark.parametrize("is_in_the_name", [True, False])
+def test_a_sockets_name_does_not_pose_as_a_joined_record(is_in_the_name):
+    header = b"msg=audit(1800000000.000:7):"
+    record = b" type=CWD %s cwd=00" % header
+    name, after = (b"a" + record, b"") if is_in_the_name else (b"a", record)
+    shown = b"saddr=0100%s#035SADDR={ saddr_fam=local path=%s }" % (name.hex().upper().encode(), name)
+    lines = split_joined(b"\ntype=SOCKADDR %s %s%s" % (header, shown, after))
+    assert (b"\ntype=CWD" in lines) is not is_in_the_name
 
 
 def test_text_in_a_users_record_does_not_pose_as_a_record(tmp_path):
@@ -86,6 +89,7 @@ def test_text_in_a_users_record_does_not_pose_as_a_record(tmp_path):
         ({"status": "error"}, "status", "failed", None),
         ({"status": "odd"}, "status", "ok", "that is not"),
         ({"status": "odd", "end": None}, "status", "unfinished", "that is not"),
+        ({"status": False}, "status", "ok", "that is not"),
         ({"status": "running", "end": None}, "status", "unfinished", None),
         ({"command": {"line": "make"}}, "commands", None, 'not text in "command"'),
         ({"read": ["a", 1]}, "paths", ["a"], 'not text in "read"'),

@@ -1,6 +1,7 @@
 """Audit logs as syslog, laurel, shippers and SIEMs keep them."""
 
 import csv
+import gzip
 import io
 import json
 import re
@@ -227,6 +228,13 @@ def test_laurel(text, expected, prefix, tmp_path):
 def test_a_missing_record_is_a_gap(lost, said, tmp_path):
     result = read(tmp_path, "".join(f"{line}\n" for line in curl_log().lines if f"type={lost} " not in line))
     assert (len(result.lines), said in result.err) == (4, True)
+
+
+@pytest.mark.parametrize("nametype", ["CREATE", "DELETE", "NONE"])
+def test_one_missing_path_record_of_several_is_a_gap(nametype, tmp_path):
+    text = gzip.decompress((cli.SAMPLES / "theft/audit.log.gz").read_bytes()).decode()
+    kept = (line for line in text.split("\n") if f" nametype={nametype} " not in line)
+    assert ("lack one of their PATH" in read(tmp_path, "\n".join(kept)).err) is (nametype != "NONE")
 
 
 def test_a_call_that_failed_before_its_argument_was_read_lacks_nothing(tmp_path):

@@ -15,7 +15,7 @@ _STATUSES: dict[str, CallStatus] = {
     **dict.fromkeys(("failed", "failure", "error"), "failed"),
     **dict.fromkeys(("denied", "refused", "rejected", "blocked"), "denied"),
 }
-_NOT_ENDED = ("", "unfinished", "running", "started", "pending", "in_progress")
+_NOT_ENDED = ("unfinished", "running", "started", "queued", "pending", "in_progress")
 _TARGET_KEYS = ("command", "cmd", "url", "read", "write")
 _HAS_ZONE = re.compile(r"(?:Z|:\d\d(?:[.,]\d+)? ?[+-]\d\d(?::?\d\d)?)$")
 
@@ -71,8 +71,9 @@ class NativeReader(LogReader):
     def _described_call(self, record: JsonObject, call_id: str, start: float) -> ToolCall:
         """Return the call that this line describes by itself."""
         for key in _TARGET_KEYS:
-            words = value if isinstance(value := record.get(key), list) else [value]
-            if not all(word is None or isinstance(word, str) for word in words):
+            value = record.get(key)
+            words = value if isinstance(value, list) else [value]
+            if value is not None and not all(isinstance(word, str) for word in words):
                 self.note(f'what is not text in "{key}" was ignored; write a string, or a list of strings')
         given = {key: record.get(key) for key in ("command", "cmd", "url", "cwd")}
         call = call_from_arguments(call_id, text(record.get("tool")) or "tool", start, given)
@@ -99,7 +100,7 @@ class NativeReader(LogReader):
         if end is not None:
             call.end, call.status = max(end, call.start), "ok" if call.status == "unfinished" else call.status
             session.cover(end)
-        status = str(record.get("status") or "").strip().lower()
+        status = "" if record.get("status") is None else str(record["status"]).strip().lower()
         if status in _STATUSES:
             call.status = _STATUSES[status]
         elif status and (end is not None or status not in _NOT_ENDED):

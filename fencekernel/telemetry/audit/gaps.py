@@ -11,6 +11,7 @@ from fencekernel.telemetry.audit.decode import COMPANIONS
 AUDITD_STOPPED = "auditd stopped"
 _RUN_KEY = re.compile(f"fencekernel-{RUN_LABEL}(?:{NARROW_MARK})?")
 _PATH_RECORD = re.compile(rb"\n(?:node=[^=\n]{1,255} )?type=PATH ")
+_SEVERAL_PATHS = re.compile(rb" items=([2-9]) ppid=")
 _FILE_KINDS = ("open", "rename", "link", "delete")
 _BEFORE_THE_ADDRESS = (-errno.EBADF, -errno.EFAULT, -errno.EINVAL, -errno.ENOTSOCK)
 _CHANGES = {
@@ -29,6 +30,9 @@ _DAEMON = {
 def missing_operand(event: Event) -> str | None:
     """Describe the record that a syscall must have had to name its file or address, if the log lacks it."""
     raw, has_worked = event.raw, event.outcome in ("ok", "pending")
+    promised = _SEVERAL_PATHS.search(raw) if event.kind in _FILE_KINDS else None
+    if promised and 0 < len(_PATH_RECORD.findall(raw)) < int(promised[1]):
+        return "events lack one of their PATH records, so the file may be unknown or wrong"
     if event.path is not None or event.address is not None or b"type=SYSCALL " not in raw:
         return None
     # A call can fail before the kernel has looked at its argument, and then has no such record.

@@ -5,10 +5,10 @@ import re
 STAMP = rb"\d{1,12}\.\d{1,9}:\d{1,10}"
 _ENRICHED_SOCKET = re.compile(rb"saddr=(?:0100|0001)((?:[0-9A-F]{2}){1,126})\x1dSADDR=\{ \w+=\w+ path=@?")
 # A collector joins only adjacent records, so where events interleave a line can begin with any of these.
-# auditd prints a Unix socket's name as it is, so a SOCKADDR record with one is never taken for a joined line.
+# auditd prints a Unix socket's name as it is, so SOCKADDR counts only if its hex has no " type=".
 _KERNEL_RECORD = (
     rb"SYSCALL|AVC|CONFIG_CHANGE|LOGIN|CWD|PATH|EXECVE|BPRM_FCAPS|OPENAT2|SOCKETCALL|OBJ_PID|PROCTITLE"
-    rb"|MAC_TASK_CONTEXTS|SOCKADDR(?!.* path=)"
+    rb"|MAC_TASK_CONTEXTS|SOCKADDR(?! \S+ saddr=\w*20747970653D)"
 )
 _JOINED = re.compile(
     rb"\n((?:node=\S{1,255} )?)type=(?:%s) msg=audit\((%s)\):.*? msg=audit\(.*" % (_KERNEL_RECORD, STAMP)

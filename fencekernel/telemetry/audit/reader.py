@@ -72,6 +72,7 @@ def decode_batch(
         if isinstance(item, Gap):
             yield item
         elif event := decode(item, wants_open):
-            if (event.record or event.kind != "open" or event.path is None) and (gap := gap_in(event)):
+            is_whole_open = event.kind == "open" and event.path and event.path_resolved and not event.record
+            if not is_whole_open and (gap := gap_in(event)):
                 yield gap
             yield event
