@@ -62,7 +62,7 @@ class TailLoop:
         self.new_log_roots: Callable[[], list[str]] = list
         self._output, self._config = publisher.output, config
         self._runs = RunTracker(config.runs, publisher.announce, publisher.gap, follows_runs=follows_runs)
-        config.history_for = self._runs.attach
+        config.history_for, config.earlier_name = self._runs.attach, publisher.earlier_name
         is_local_audit = source.uses_audit and source.is_this_host
         self._health = Health(needs_auditd=source.kind != "netlink") if is_local_audit else None
         self._own_pid = os.getpid() if source.is_this_host else None
@@ -297,8 +297,11 @@ class TailLoop:
 
     def _update_checkpoint(self) -> None:
         if (checkpoint := self.publisher.checkpoint) and isinstance(self.source, FileSource):
-            checkpoint.landmarks = list(self.source.log.landmarks)
-            checkpoint.reached = self.source.log.position
+            # While a restart reads the log again, it must not forget how far the last run got.
+            log = self.source.log
+            ahead = (mark for mark in checkpoint.landmarks if mark.position >= log.position)
+            checkpoint.landmarks = list(dict.fromkeys([*log.landmarks, *ahead]))
+            checkpoint.reached = max(checkpoint.reached, log.position)
             waiting = (self.source.unfinished, self.dispatcher.unfinished, self.publisher.unfinished)
             settled = min(position for position in waiting if position is not None)
             checkpoint.settled = max(checkpoint.settled, settled)

@@ -63,12 +63,19 @@ class Publisher:
             return False
         own, roots = f"session {live.session.id}", [f"pid {agent.pid}" for agent in live.summary.processes]
         # A process tree may have been reported before its log was found.
-        for key in [own] if live.session.has_log else roots:
+        for key in [own] if live.session.has_log else [own, *roots]:
             self.checkpoint.marks[key] = max(self.checkpoint.marks.get(key, 0), position)
         if position > self._at_restart.reached:
             return False
         is_settled = not live.session.has_log and position < self._at_restart.settled
         return is_settled or any(position <= self._at_restart.marks.get(key, -1) for key in (own, *roots))
+
+    def earlier_name(self, stem: str, position: int) -> str | None:
+        """Return the session named `stem` and a time that had events from `position` on, before a restart."""
+        marks = self._at_restart.marks if self._at_restart else {}
+        keys = (key for key, last in marks.items() if position <= last)
+        found = next((key for key in keys if key.rpartition("-")[0] == f"session {stem}"), None)
+        return found and found.removeprefix("session ")
 
     def is_old_result(self, position: int, *identity: object) -> bool:
         """`is_old_event`, for a result that no single event caused. Checkpoints store `identity`'s hash."""

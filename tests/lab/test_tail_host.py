@@ -129,7 +129,8 @@ def test_after_kill_9_nothing_is_lost_or_doubled(rules, tmp_path):
     script = "n=0; while [ $n -lt 600 ]; do /bin/true counted $n; n=$((n + 1)); done"
     tails = [Tail(*options)]
     with machine.rotating() as rotate:
-        process = machine.start(["sh", "-c", script], ROOT, "hosted")
+        # A restart finds the process in /proc, whose start time is then a second before its first record.
+        process = machine.start(["sh", "-c", 'sleep 1; exec aa-exec -p hosted -- sh -c "$0"', script], ROOT)
         for _ in range(2):
             tails[-1].wait_for(lambda: "counted" in tails[-1].out or process.poll() is not None)
             tails[-1].stop(signal.SIGKILL)
@@ -141,6 +142,7 @@ def test_after_kill_9_nothing_is_lost_or_doubled(rules, tmp_path):
     stored = machine.json_lines(fencekernel("report", tmp_path / "kept", "--format", "events"))
     for events in ([event for tail in tails for event in tail.lines], stored):
         counts = Counter(event["argv"][2] for event in events if event.get("argv", [])[1:2] == ["counted"])
+        assert len({event["session"] for event in events}) == 1
         assert counts == dict.fromkeys(map(str, range(600)), 1)
         assert len({event["id"] for event in events}) == len(events)
 

@@ -133,6 +133,36 @@ def test_a_restart_loses_and_doubles_nothing_in_output_or_evidence(file, tmp_pat
     assert counted(cli.run("report", tmp_path / "kept", "--format", "events")) == once_each(4500)
 
 
+def test_a_restart_that_is_killed_while_it_reads_the_log_again_doubles_nothing(file, tmp_path):
+    options = [file.path, *WATCH, "--state", tmp_path / "state"]
+    with Tail(*options) as first:
+        count_on(launch(file.log), range(2000))
+        file.write()
+    second = Tail(*options)
+    second.stop(signal.SIGKILL)
+    with Tail(*options) as third:
+        pass
+    assert counted(first, second, third) == once_each(2000)
+
+
+def test_a_tree_keeps_its_name_when_a_restart_first_sees_it_at_another_time(file, tmp_path):
+    options = [file.path, *WATCH, "--state", tmp_path / "state", "--record", tmp_path / "kept"]
+    with Tail(*options) as first:
+        process = launch(file.log)
+        file.write()
+        first.wait_for(lambda: first.lines)
+        file.rotate()
+        file.log.wait(5)
+        count_on(process, range(5))
+        file.write()
+    os.unlink(f"{file.path}.1")
+    with Tail(*options) as second:
+        count_on(process, range(5, 10))
+        file.write()
+    assert len({each["session"] for each in first.lines + second.lines}) == 1
+    assert counted(cli.run("report", tmp_path / "kept", "--format", "events")) == once_each(10)
+
+
 def test_a_finding_is_not_repeated_after_a_restart_and_its_session_is_remembered(tmp_path):
     story = Story(tmp_path, forks=True)
     file = Growing(tmp_path, story.log)
