@@ -49,8 +49,8 @@ class WatchConfig:
     runs: set[str] = field(default_factory=set)
     # Ties a new session's context to the changes of its policy, given its first event, and returns those.
     history_for: Callable[[Context, Event], PolicyHistory | None] = lambda *_: None
-    # Returns the name that a tree had before a restart, given the start of its name and its log position.
-    earlier_name: Callable[[str, int], str | None] = lambda *_: None
+    # Given a new tree's name and log position, returns that name or the one that it had before a restart.
+    name_for: Callable[[str, int], str] = lambda name, _: name
     # Whether advice may open this host's programs, which the service's own profile does not allow.
     tries_runtimes: bool = False
 
@@ -267,9 +267,7 @@ class Dispatcher:
             return None
         agent = agent_running(event) or "process"
         source = f"profile {profile}" if profile else f"pid {root.pid}"
-        stem = f"{profile or 'pid'}-{root.pid}"
-        # A restart can see the process start at another time, from /proc or from a later record.
-        name = self.config.earlier_name(stem, entry.position) or f"{stem}-{int(root.first_time)}"
+        name = self.config.name_for(f"{profile or 'pid'}-{root.pid}-{int(root.first_time)}", entry.position)
         session = Session(name, agent, source, root.first_time, root.first_time, event.cwd, has_log=False)
         live = self._open_session(session, entry, event, None)
         live.profile = profile

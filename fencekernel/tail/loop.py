@@ -62,7 +62,7 @@ class TailLoop:
         self.new_log_roots: Callable[[], list[str]] = list
         self._output, self._config = publisher.output, config
         self._runs = RunTracker(config.runs, publisher.announce, publisher.gap, follows_runs=follows_runs)
-        config.history_for, config.earlier_name = self._runs.attach, publisher.earlier_name
+        config.history_for, config.name_for = self._runs.attach, publisher.name_for
         is_local_audit = source.uses_audit and source.is_this_host
         self._health = Health(needs_auditd=source.kind != "netlink") if is_local_audit else None
         self._own_pid = os.getpid() if source.is_this_host else None

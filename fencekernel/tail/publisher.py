@@ -37,6 +37,7 @@ class Publisher:
         self.open: list[LiveSession] = []
         self.has_seen_a_session = False
         self._at_restart = deepcopy(checkpoint)
+        self._unclaimed_marks = dict(checkpoint.marks) if checkpoint else {}
         self._batch: list[tuple[int | None, Gap]] = []
         self._batch_ends = 0.0
         # Gaps about one session, which may not have begun yet.
@@ -70,12 +71,20 @@ class Publisher:
         is_settled = not live.session.has_log and position < self._at_restart.settled
         return is_settled or any(position <= self._at_restart.marks.get(key, -1) for key in (own, *roots))
 
-    def earlier_name(self, stem: str, position: int) -> str | None:
-        """Return the session named `stem` and a time that had events from `position` on, before a restart."""
-        marks = self._at_restart.marks if self._at_restart else {}
-        keys = (key for key, last in marks.items() if position <= last)
-        found = next((key for key in keys if key.rpartition("-")[0] == f"session {stem}"), None)
-        return found and found.removeprefix("session ")
+    def name_for(self, name: str, position: int) -> str:
+        """Return the name that the tree first seen at `position` had before a restart, or else `name`.
+
+        A name ends in the tree's start time, which a restart can take from /proc or from a later record.
+        """
+        own, stem = f"session {name}", f"session {name.rpartition('-')[0]}"
+        earlier = [
+            key
+            for key, last in self._unclaimed_marks.items()
+            if position <= last and key.rpartition("-")[0] == stem
+        ]
+        key = own if own in earlier or not earlier else earlier[0]
+        self._unclaimed_marks.pop(key, None)
+        return key.removeprefix("session ")
 
     def is_old_result(self, position: int, *identity: object) -> bool:
         """`is_old_event`, for a result that no single event caused. Checkpoints store `identity`'s hash."""

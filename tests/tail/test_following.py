@@ -12,6 +12,8 @@ from contextlib import suppress
 
 import pytest
 
+from fencekernel.tail.checkpoint import Checkpoint
+from fencekernel.tail.publisher import Publisher
 from support import cli
 from support.auditlog import HOME, Log
 from support.story import Story, launch
@@ -161,6 +163,34 @@ def test_a_tree_keeps_its_name_when_a_restart_first_sees_it_at_another_time(file
         file.write()
     assert len({each["session"] for each in first.lines + second.lines}) == 1
     assert counted(cli.run("report", tmp_path / "kept", "--format", "events")) == once_each(10)
+
+
+def test_two_trees_with_one_pid_keep_their_own_names():
+    checkpoint = Checkpoint("log", marks={"session skill-7-100": 900, "session skill-7-103": 800})
+    publisher = Publisher(None, checkpoint)
+    asked = [("skill-7-103", 500), ("skill-7-99", 950), ("skill-7-99", 10), ("skill-7-98", 20)]
+    names = [publisher.name_for(*question) for question in asked]
+    assert names == ["skill-7-103", "skill-7-99", "skill-7-100", "skill-7-98"]
+
+
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_a_log_that_became_shorter_is_a_gap_and_loses_no_new_event(file, tmp_path, is_cut):
+    options = [file.path, *WATCH, "--state", tmp_path / "state"]
+    with Tail(*options):
+        process = launch(file.log)
+        file.write()
+        size = file.path.stat().st_size
+        count_on(process, range(100, 200))
+        file.write()
+    if is_cut:
+        os.truncate(file.path, size)
+    tails = []
+    for start in (0, 10):
+        count_on(process, range(start, start + 10))
+        file.write()
+        with Tail(*options) as tail:
+            tails.append(tail)
+    assert (counted(*tails), ["is shorter" in tail.err for tail in tails]) == (once_each(20), [is_cut, False])
 
 
 def test_a_finding_is_not_repeated_after_a_restart_and_its_session_is_remembered(tmp_path):

@@ -108,6 +108,11 @@ class LogFollower:
         if known:
             index, start = next((pair for pair in reversed(known) if pair[1] <= position), known[0])
             files[index].seek_line(min(max(position - start, 0), files[index].size))
+            if start + sum(file.size for file in files[index:]) < reached:
+                # New records may stand where reported ones stood, so all from here on must count as new.
+                start = reached + 1 - files[index].offset
+                message = "the log is shorter than when it was last read, so events may be lost or repeated"
+                self.gaps.append(Gap("lost", message, source=self.path))
         else:
             mtimes = (os.fstat(file.descriptor).st_mtime for file in files)
             newer = (index for index, mtime in enumerate(mtimes) if mtime >= saved_at)
