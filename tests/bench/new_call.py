@@ -45,6 +45,7 @@ class Watched:
         output = SimpleNamespace(save=_ignore, draw=_ignore, writer=writer)
         publisher = SimpleNamespace(output=output, sinks_for=lambda _: [recorder], flush=recorder.flush)
         vars(publisher).update(checkpoint=None, open=None, gap=_ignore, announce=_ignore)
+        publisher.name_for = lambda name, _position: name
         logs = SessionFollower(since=0)
         logs.add(str(self._path), named=True)
         config = WatchConfig(read_detection_config((), (), print), ContextFactory(), follows_logs=True)
