@@ -41,20 +41,23 @@ class SerialCheckers(dict[bytes, SerialChecker]):
         checker = self[node] = SerialChecker(from_bytes(node[len(b"node=") : -1]) or None)
         return checker
 
-    def observe(self, text: bytes, node: bytes, stamp: bytes) -> list[Gap]:
+    def observe(self, text: bytes, node: bytes, stamp: bytes, now: float = 0.0) -> list[Gap]:
         checker, gaps = self[node], []
         serial = int(stamp.partition(b":")[2])
         if serial == checker.highest + 1:
             checker.highest, checker.stamp = serial, stamp
         # auditd numbers its own records separately, and a saved stream reports its own losses.
         elif not text.startswith((b"type=DAEMON_", b"type=EBPF "), len(node) + 1):
-            gaps.append(checker.observe(serial, stamp))
+            gaps.append(checker.observe(serial, stamp, now))
         if text.startswith(b"type=SYSTEM_BOOT ", len(node) + 1):
             gaps.append(checker.boot_record(serial, stamp))
         return [gap for gap in gaps if gap] if gaps else []
 
     def lost(self, *, final: bool = False) -> Iterator[Gap]:
         return (gap for checker in self.values() for gap in checker.lost(final=final))
+
+    def overdue(self, before: float) -> list[Gap]:
+        return [gap for checker in self.values() for gap in checker.overdue(before)]
 
 
 class ParsedBlock(NamedTuple):

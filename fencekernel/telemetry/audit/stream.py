@@ -4,6 +4,7 @@ A position counts bytes from where following first began. It is the same however
 reader that starts again can tell what it has already reported.
 """
 
+import math
 import re
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -47,7 +48,6 @@ class AuditStream:
         self._pending: OrderedDict[object, _Pending] = OrderedDict()
         self._closed: OrderedDict[object, None] = OrderedDict()
         self._serials = SerialCheckers()
-        self._holes_since: float | None = None
         self._is_skipping = False
         self._last_stamp = b"0:0"
         # The error to raise if the input ends with no usable record.
@@ -118,7 +118,7 @@ class AuditStream:
             known.item = b"\n".join(dict.fromkeys((known.item + text).split(b"\n")))
             known.is_complete |= is_complete
         elif key not in self._closed and not _LONE_EOE.fullmatch(text):
-            for gap in self._serials.observe(text, node, stamp):
+            for gap in self._serials.observe(text, node, stamp, now):
                 self._add(position, gap, now)
             self._pending[key] = _Pending(position, now, text, is_complete)
 
@@ -153,8 +153,5 @@ class AuditStream:
                 self._closed.popitem(last=False)
             for item in decode_batch((first.item,)):
                 yield first.position, item
-        has_holes = any(checker.holes for checker in self._serials.values())
-        self._holes_since = (self._holes_since or now) if has_holes else None
-        if self._holes_since and (final or now - self._holes_since > MAX_WAIT_SECONDS):
-            self._holes_since = None
-            yield from ((self.unfinished - 1, gap) for gap in self._serials.lost(final=True))
+        for gap in self._serials.overdue(math.inf if final else now - MAX_WAIT_SECONDS):
+            yield self.unfinished - 1, gap
