@@ -119,6 +119,13 @@ def test_a_later_line_that_gives_a_call_another_target_is_a_gap(later, is_gap, t
     assert (found["commands"], 'use a new "id"' in output) == (["make"], is_gap)
 
 
+@pytest.mark.parametrize(("later", "is_gap"), [("write", True), ("read", False)])
+def test_a_later_line_that_writes_what_a_call_read_is_a_gap(later, is_gap, tmp_path):
+    call = {"type": "call", "id": "1", "start": 1800000010}
+    records = {"type": "session", "schema": 1}, call | {"read": "a"}, call | {later: "a"}
+    assert ('use a new "id"' in session_in(tmp_path, *records)[1]) == is_gap
+
+
 @pytest.mark.parametrize("has_item", [False, True])
 def test_a_command_that_a_codex_user_typed_is_one_call(has_item, tmp_path):
     def record(second, kind, **payload):

@@ -24,6 +24,11 @@ def _targets(call: ToolCall) -> set[str]:
     return {*call.commands, *call.paths, *call.urls}
 
 
+def _adds_target(later: ToolCall, call: ToolCall) -> bool:
+    """Return whether `later` names something new, or writes what `call` only read."""
+    return not _targets(later) <= _targets(call) or (call.kind, later.kind) == ("read", "write")
+
+
 class NativeReader(LogReader):
     """Reads `session`, `prompt` and `call` lines. A later line with a call's id updates that call."""
 
@@ -91,7 +96,7 @@ class NativeReader(LogReader):
                 self.note('calls with no "id" or no "start" were skipped')
                 return
             call = self.add_call(session, self._described_call(record, call_id, start))
-        elif not _targets(self._described_call(record, call_id, call.start)) <= _targets(call):
+        elif _adds_target(self._described_call(record, call_id, call.start), call):
             self.note(
                 'a later line gave a call a new command, path or URL, which was ignored; use a new "id"'
             )
