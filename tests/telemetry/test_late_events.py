@@ -9,11 +9,15 @@ from fencekernel.telemetry.audit.stream import MAX_WAIT_SECONDS, AuditStream
 from support.auditlog import Log
 
 
-def gaps_from(*arrivals):
-    """Feed each (time, serial, ...) in turn, and return the time, kind and count of each gap."""
+def gaps_from(*arrivals, clock_steps=None):
+    """Feed each (time, serial, ...) in turn, and return the time, kind and count of each gap.
+
+    `clock_steps` maps a serial to the seconds by which the log's clock moves just before it.
+    """
     log, stream, texts, gaps = Log(), AuditStream("live.log"), {}, []
     process = log.process()
     for serial in range(max(serial for _, *serials in arrivals for serial in serials) + 1):
+        log.wait((clock_steps or {}).get(serial, 0))
         process.read(f"/etc/{serial}")
         texts[serial], log.lines = log.text, []
     events = 0
@@ -43,6 +47,13 @@ def test_a_serial_that_is_still_missing_at_the_end_is_lost():
 def test_an_event_that_comes_after_its_wait_is_read_and_causes_no_further_gap(behind):
     arrivals = (10, 0, *range(2, behind)), (12, behind, behind + 1), (13, 1, behind + 2), (20, behind + 3)
     assert gaps_from(*arrivals) == [(12, "lost", 1)]
+
+
+@pytest.mark.parametrize(("step", "kind"), [(3600, "reboot"), (-3600, "overlap")])
+def test_a_serial_that_was_reported_lost_hides_no_reboot_or_overlap(step, kind):
+    arrivals = (10, 0, 90), (12, 91), (13, 15, 16, 40), (20, 41)
+    gaps = gaps_from(*arrivals, clock_steps={15: step, 90: -step})
+    assert gaps == [(12, "lost", 89), (13, kind, 1), (20, "lost", 23)]
 
 
 @given(st.lists(st.floats(0, MAX_WAIT_SECONDS - 0.01), min_size=40, max_size=40))

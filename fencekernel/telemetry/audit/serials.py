@@ -11,6 +11,8 @@ _WRAP = 1 << 32
 REORDER_WINDOW = 2048
 _MAX_OPEN_HOLES = 256
 _MAX_BOOT_SECONDS = 600
+# A late event is stamped this close to its hole. After a reboot or in another file, the same serial is not.
+_LATE_SECONDS = 5
 
 
 class _Hole(NamedTuple):
@@ -49,7 +51,7 @@ class SerialChecker:
             self._holes.append(_Hole(self.highest + 1, serial - 1, time, now))
         elif self.highest - serial > _WRAP - REORDER_WINDOW:
             self._first_serial = 0
-        elif self._fill(self._holes, serial) or self._fill(self._reported, serial) or serial > self.highest:
+        elif self._fill(serial) or self._is_late(serial, time) or serial > self.highest:
             return None
         elif time > latest + 1 and (self.highest - serial > 16 or time > latest + 5):
             gap = self._reboot(serial, time)
@@ -106,7 +108,15 @@ class SerialChecker:
         self._first_serial, self._first_time, self._saw_boot_record = serial, time, False
         self._reported.clear()
 
-    def _fill(self, holes: list[_Hole], serial: int) -> bool:
+    def _is_late(self, serial: int, time: float) -> bool:
+        """Return whether this event has already been reported as lost."""
+        return any(
+            hole.first <= serial <= hole.last and abs(time - hole.time) < _LATE_SECONDS
+            for hole in self._reported
+        )
+
+    def _fill(self, serial: int) -> bool:
+        holes = self._holes
         for index in range(len(holes) - 1, max(len(holes) - _MAX_OPEN_HOLES, 0) - 1, -1):
             hole = holes[index]
             if hole.first <= serial <= hole.last and self.highest - serial < REORDER_WINDOW:
