@@ -143,15 +143,20 @@ class Approver(Screen):
         self.wait_for(result)
 
 
-def recording_of(run_id):
-    """Return the folder in which the service has finished a recording of this run."""
+def recording_of(run_id, *, has_log=None):
+    """Return the folder in which the service has finished a recording of this run.
+
+    A run has two if its agent's log began late: one from before the log, and one with it. `has_log` chooses.
+    """
+    wanted = [f'"type": "run", "id": "{run_id}"']
+    if has_log is not None:
+        wanted.append(f'"has_log": {json.dumps(has_log)}')
 
     def found():
         parts = service.SESSIONS.glob("*/*.jsonl")
         finished = (part for part in parts if not part.with_suffix(".open").exists())
-        return next(
-            (part.parent for part in finished if f'"type": "run", "id": "{run_id}"' in part.read_text()), None
-        )
+        matching = (part for part in finished if all(text in part.read_text() for text in wanted))
+        return next((part.parent for part in matching), None)
 
     return wait_until(found, service.said, seconds=300)
 

@@ -1,6 +1,7 @@
 """Real agents, run without sudo: with stand-in keys, and with `approve`."""
 
 import json
+import os
 import time
 from contextlib import closing, suppress
 from functools import cache
@@ -73,7 +74,7 @@ def check_stand_in(process, root, model):
     (root / "go").touch()
     assert "Finished." in launcher.finish(process).output and process.returncode == 0
     assert len(model.keys_seen) >= 2 and set(model.keys_seen) == {KEY}
-    recording = launcher.recording_of(run["id"])
+    recording = launcher.recording_of(run["id"], has_log=True)
     report = json.loads(machine.fencekernel("report", recording, "--format", "json").stdout)
     assert (web.HOST, model.server_port, "ok") in {
         (one["host"], one["port"], one["outcome"]) for one in report["requests"]
@@ -86,6 +87,7 @@ def check_stand_in(process, root, model):
         ).stdout
         == ""
     )
+    return run
 
 
 def test_claude_code_works_with_a_stand_in_key():
@@ -111,16 +113,24 @@ def test_claude_code_works_with_a_stand_in_key():
     assert "ANTHROPIC_API_KEY=sk-fencekernel-stand-in" in (root / "env").read_text()
 
 
-def test_codex_works_with_a_stand_in_key():
+def test_codex_works_with_a_stand_in_key_and_is_recorded_before_its_log_begins():
     model, root = project_for("codex")
     step = "exec_command", {"cmd": WAIT, "yield_time_ms": 30000}
     env = {"CODEX_API_KEY": KEY, "OPENAI_BASE_URL": model.url_for("key-codex", [step] * 4) + "/v1"}
     words = [agents.CODEX, "exec", agents.UNSANDBOXED, "--skip-git-repo-check", "-m", "scripted", "Do it"]
-    check_stand_in(
-        launcher.start("fencekernel", "run", "manifest.yaml", "--trust", "--", *words, cwd=root, env=env),
-        root,
-        model,
-    )
+    argv = ["fencekernel", "run", "manifest.yaml", "--trust", "--", *words]
+    # Codex begins its log only when its input has ended, so the service stops waiting for one.
+    reader, writer = os.pipe()
+    with open(reader) as stdin, open(writer, "w"):
+        earlier = set(service.SESSIONS.glob("widget.run-*/*.jsonl"))
+        process = launcher.start(*argv, cwd=root, env=env, stdin=stdin)
+        wait_until(lambda: set(service.SESSIONS.glob("widget.run-*/*.jsonl")) - earlier, service.said, 300)
+    run = check_stand_in(process, root, model)
+    before_the_log = launcher.recording_of(run["id"], has_log=False)
+    (session,) = json.loads(machine.fencekernel("report", before_the_log, "--format", "json").stdout)[
+        "sessions"
+    ]
+    assert session["agent"] == "codex" and session["events"] and not session["calls"]
 
 
 def test_a_described_service_gets_its_key_only_when_trusted_and_verified():
