@@ -82,6 +82,7 @@ bench: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
 
 fuzz: .venv/dev
+	@mkdir -p build
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/audit_log.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/launch_request.py $(ARGS)
